@@ -1,0 +1,221 @@
+//! What each stage reads, as a worker gets it from its job's parameters with
+//! [`sweeps::from_params`].
+
+use serde::{Deserialize, Serialize};
+
+/// The stages. A job's `needs` and a run's `jobs` use these names as roles too.
+pub mod stage {
+    /// Reads a corpus and resamples it. Settings: [`super::Prepare`].
+    pub const PREPARE: &str = "prepare";
+    /// Judges each modality and types the cases. Settings: [`super::Annotate`].
+    pub const ANNOTATE: &str = "annotate";
+    /// Trains, and writes the prediction table. Settings: [`super::Training`].
+    pub const TRAIN: &str = "train";
+    /// Predicts with steering. Settings: [`super::Steering`], and its training's [`super::Training`].
+    pub const PREDICT: &str = "predict";
+}
+
+/// The roles of a job's inputs.
+pub mod input {
+    /// Of `prepare`, unless the corpus is the demo: a pickle or a processed file.
+    pub const CORPUS: &str = "corpus";
+    /// Of `annotate`, when they are supplied: the folder with `<dataset>_<split>.jsonl`.
+    pub const ANNOTATIONS: &str = "annotations";
+    /// Of `train` and `predict`, unless the backbone is the demo: a Hugging Face model's folder.
+    pub const BACKBONE: &str = "backbone";
+}
+
+/// The name of the generated corpus, and of the built-in backbone.
+pub const DEMO: &str = "demo";
+
+/// How a corpus is prepared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prepare {
+    /// A corpus's name, `demo`, or `custom` for a user's own pickle.
+    pub dataset: String,
+    pub source: CorpusSource,
+    /// T: the number of time steps that every modality is resampled to.
+    pub frames: usize,
+    pub label_range: [f64; 2],
+}
+
+/// What a corpus is made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CorpusSource {
+    /// Generated.
+    Demo,
+    /// An MMSA pickle.
+    Raw,
+    /// The authors' processed `.pt`, which has the wanted frames.
+    Processed,
+}
+
+/// Where the judgments of each modality come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "source", rename_all = "snake_case")]
+pub enum Annotate {
+    /// The corpus's own unimodal labels.
+    Human,
+    /// The files `<dataset>_<split>.jsonl` of the input `annotations`.
+    Supplied { dataset: String },
+    /// Experts trained with the seeds 0 to `expert_seeds` − 1.
+    Experts {
+        expert_epochs: usize,
+        expert_seeds: u32,
+    },
+}
+
+/// What is trained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    Cover,
+    LlmFusion,
+    LearnedGate,
+}
+
+impl Method {
+    /// Part of a training's id. Raise it whenever the method's arithmetic changes, so that no
+    /// store mixes old results with new ones.
+    pub fn version(self) -> u32 {
+        match self {
+            Self::Cover => 1,
+            Self::LlmFusion => 1,
+            Self::LearnedGate => 1,
+        }
+    }
+}
+
+/// The number type of the decoder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Precision {
+    Bf16,
+    F32,
+}
+
+/// The error that the loss measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Regression {
+    Mse,
+    L1,
+}
+
+/// Where a training's unimodal labels come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnimodalLabels {
+    /// The corpus's own.
+    Human,
+    /// The `unimodal` values of the training split's annotations.
+    Annotations,
+}
+
+/// The judgment that a learned gate's target is made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateTargets {
+    /// The unimodal label.
+    Unimodal,
+    /// The single view's prediction.
+    Views,
+}
+
+/// When a judgment agrees with the label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateAgreement {
+    /// It has the label's polarity.
+    Polarity,
+    /// It has the label's polarity and is within 0.15 of it.
+    Close,
+}
+
+/// The settings that only the learned gate has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LearnedGate {
+    pub gate_alpha: f64,
+    pub gate_targets: GateTargets,
+    pub gate_agreement: GateAgreement,
+}
+
+/// One training, in the authors' names. A setting that the method does not read is 0 or `None`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Training {
+    pub method: Method,
+    pub seed: u64,
+    /// `demo`, a hub name, or `folder`. A job's files are those of its input `backbone`.
+    pub backbone: String,
+    /// Use only the backbone's first layers.
+    pub backbone_layers: Option<usize>,
+    pub precision: Precision,
+    /// Whether views share the tokens that they have in common.
+    pub share_views: bool,
+    pub num_fusion_tokens: usize,
+    /// 0 for no LoRA.
+    pub lora_r: usize,
+    #[serde(default)]
+    pub lora_dropout: f64,
+    pub dropout: f64,
+    pub lambda_task: f64,
+    pub lambda_con: f64,
+    pub lambda_reg: f64,
+    #[serde(default)]
+    pub lambda_uni: f64,
+    /// The disagreement gate's threshold; `None` for no gate.
+    pub tau: Option<f64>,
+    pub regression: Regression,
+    pub batch: usize,
+    pub epochs: usize,
+    pub lr: f64,
+    pub weight_decay: f64,
+    pub warmup_epochs: f64,
+    pub lr_floor: f64,
+    /// 0 for no clipping.
+    pub grad_clip: f64,
+    /// 0 for no weight averaging.
+    pub ema: f64,
+    /// The epochs over which either gate is ramped up.
+    #[serde(default)]
+    pub gate_warmup: f64,
+    /// The weight of conflict cases. Unless it is 1, the job needs `annotate`.
+    pub conflict_weight: f64,
+    /// Present exactly for [`Method::LearnedGate`].
+    #[serde(flatten)]
+    pub learned_gate: Option<LearnedGate>,
+    /// `None` if the training reads no unimodal labels.
+    pub unimodal_labels: Option<UnimodalLabels>,
+}
+
+/// Activation steering, against all four reference views.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Steering {
+    /// The strength α.
+    #[serde(rename = "steering_alpha")]
+    pub alpha: f64,
+    /// The distance above which a reference view is steered away from.
+    #[serde(rename = "steering_tau")]
+    pub tau_d: f64,
+}
+
+/// Which prediction a run is scored on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Accuracy,
+    Robust,
+    /// That of the run's `predict` job.
+    Steering,
+}
+
+/// How a run is scored: its [`sweeps::Run::evaluation`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    pub mode: Mode,
+    /// In a plan, present exactly in robust mode.
+    pub tau_test: Option<f64>,
+    /// The number of generators behind the rate masks: the authors' `num_workers`.
+    pub rate_streams: usize,
+}

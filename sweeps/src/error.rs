@@ -1,0 +1,178 @@
+//! Mistakes, and the places where they were written.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
+
+use crate::InputError;
+
+/// A mistake whose place in the recipe is not known yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub message: String,
+    /// How to mend it.
+    pub hint: Option<String>,
+    /// The parameters at fault. The first that the user wrote gives the place.
+    pub keys: &'static [&'static str],
+}
+
+impl Fault {
+    /// A mistake with this message.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            hint: None,
+            keys: &[],
+        }
+    }
+
+    /// Says how to mend it.
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self {
+            hint: Some(hint.into()),
+            ..self
+        }
+    }
+
+    /// Names the parameters at fault.
+    pub fn about(self, keys: &'static [&'static str]) -> Self {
+        Self { keys, ..self }
+    }
+
+    /// Hints at the known name that is nearest to the `written` one, or lists them if they are few.
+    pub fn suggest<S: AsRef<str>>(self, written: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let known: Vec<S> = known.into_iter().collect();
+        let written = written.to_lowercase();
+        let nearest = (known.iter().map(S::as_ref))
+            .map(|name| (likeness(&written, &name.to_lowercase()), name))
+            .filter(|(likeness, _)| *likeness > 0.75)
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        match nearest {
+            Some((_, name)) => self.hint(format!("did you mean `{name}`?")),
+            None if (1..=16).contains(&known.len()) => {
+                let names: Vec<_> = known.iter().map(|n| format!("`{}`", n.as_ref())).collect();
+                self.hint(format!("expected one of {}", names.join(", ")))
+            }
+            None => self,
+        }
+    }
+}
+
+/// Jaro-Winkler similarity, which by itself misses two swapped letters in a short name.
+fn likeness(a: &str, b: &str) -> f64 {
+    let one_slip = strsim::osa_distance(a, b) == 1 && b.len() > 1;
+    strsim::jaro_winkler(a, b).max(if one_slip { 0.9 } else { 0.0 })
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint
+            .iter()
+            .try_for_each(|hint| write!(f, "\n(hint: {hint})"))
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl From<InputError> for Fault {
+    fn from(error: InputError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// A recipe file, or one `--set`.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub text: NamedSource<String>,
+    /// What the paths in it are relative to.
+    pub folder: PathBuf,
+}
+
+/// Where something was written.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub source: Arc<Source>,
+    pub bytes: Range<usize>,
+}
+
+impl Place {
+    /// The mistake, at this place.
+    pub fn blame(&self, fault: Fault) -> RecipeError {
+        RecipeError {
+            fault,
+            place: Some(self.clone()),
+        }
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> RecipeError {
+        self.blame(Fault::new(message))
+    }
+
+    fn line(&self) -> usize {
+        let before = self.source.text.inner().bytes().take(self.bytes.start);
+        before.filter(|&byte| byte == b'\n').count() + 1
+    }
+}
+
+/// The name of a source that is a flag, not a file.
+pub(crate) const SET_FLAG: &str = "--set";
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.source.text.name() {
+            SET_FLAG => write!(f, "{SET_FLAG} {}", self.source.text.inner()),
+            file => write!(f, "{file}:{}", self.line()),
+        }
+    }
+}
+
+/// Why a recipe cannot be planned. `Display` gives the file, the line and the message; as a
+/// [`Diagnostic`] it also has the hint and the text around the mistake.
+#[derive(Debug)]
+pub struct RecipeError {
+    fault: Fault,
+    place: Option<Place>,
+}
+
+impl RecipeError {
+    /// How to mend it.
+    pub fn hint(&self) -> Option<&str> {
+        self.fault.hint.as_deref()
+    }
+}
+
+impl From<Fault> for RecipeError {
+    fn from(fault: Fault) -> Self {
+        Self { fault, place: None }
+    }
+}
+
+impl fmt::Display for RecipeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.place
+            .iter()
+            .try_for_each(|place| write!(f, "{place}: "))?;
+        f.write_str(&self.fault.message)
+    }
+}
+
+impl std::error::Error for RecipeError {}
+
+impl Diagnostic for RecipeError {
+    fn help(&self) -> Option<Box<dyn fmt::Display + '_>> {
+        Some(Box::new(self.hint()?))
+    }
+
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        Some(&self.place.as_ref()?.source.text)
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        let label = LabeledSpan::underline(self.place.as_ref()?.bytes.clone());
+        Some(Box::new(std::iter::once(label)))
+    }
+}

@@ -1,0 +1,158 @@
+//! The jobs and inputs of a plan, as a workload adds them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use indexmap::{IndexMap, IndexSet};
+
+use crate::digest::Encoder;
+use crate::{
+    Content, Digest, Fault, Host, Input, InputId, Job, JobId, Key, Missing, Params, Resources,
+    paths,
+};
+
+/// A job before it has a name. The fields are those of [`Job`].
+#[derive(Debug, Default)]
+pub struct JobSpec {
+    pub stage: Key,
+    /// Raised whenever the stage's arithmetic changes, so that old results are not reused.
+    pub version: u32,
+    pub params: Params,
+    pub needs: BTreeMap<Key, JobId>,
+    pub inputs: BTreeMap<Key, InputId>,
+    pub command: Vec<String>,
+    pub cost: f64,
+    pub gpu: bool,
+}
+
+/// Collects jobs and inputs, each once however many runs ask for it.
+pub struct Graph<'a> {
+    pub(crate) host: &'a Host,
+    /// Those of the run being added.
+    pub(crate) resources: Resources,
+    pub(crate) jobs: IndexMap<JobId, Job>,
+    pub(crate) inputs: IndexMap<String, (Input, Digest)>,
+    pub(crate) missing: Vec<Missing>,
+    pub(crate) downloads: IndexSet<String>,
+    pub(crate) notes: IndexSet<String>,
+}
+
+impl<'a> Graph<'a> {
+    pub(crate) fn new(host: &'a Host) -> Self {
+        Self {
+            host,
+            resources: Resources::default(),
+            jobs: IndexMap::new(),
+            inputs: IndexMap::new(),
+            missing: Vec::new(),
+            downloads: IndexSet::new(),
+            notes: IndexSet::new(),
+        }
+    }
+
+    /// Adds a job, unless one that computes the same is there already.
+    pub fn job(&mut self, spec: JobSpec) -> JobId {
+        let id = self.name(&spec);
+        let resources = self.resources;
+        let job = self.jobs.entry(id).or_insert_with(|| Job {
+            id,
+            stage: spec.stage,
+            params: spec.params,
+            needs: spec.needs,
+            inputs: spec.inputs,
+            command: spec.command,
+            resources,
+            cost: spec.cost,
+            gpu: spec.gpu,
+        });
+        job.resources = job.resources.largest(resources);
+        id
+    }
+
+    fn name(&self, spec: &JobSpec) -> JobId {
+        let mut encoder = Encoder::new("job");
+        encoder
+            .text(&spec.stage)
+            .number(spec.version.into())
+            .params(&spec.params)
+            .digests(spec.needs.iter().map(|(role, id)| (role, id.0)))
+            .digests((spec.inputs.iter()).map(|(role, id)| (role, self.inputs[id.0].1)));
+        for argument in &spec.command {
+            encoder.text(argument);
+        }
+        JobId(encoder.finish())
+    }
+
+    /// Pins a file by its content. Like the other inputs, it is read once for each `name`.
+    pub fn file(&mut self, name: &str, path: &Path) -> Result<InputId, Fault> {
+        self.input(name, path, |graph| {
+            Ok(Content::File(graph.host.digest(path)?))
+        })
+    }
+
+    /// Pins the files of a folder that match any of the patterns.
+    pub fn folder(
+        &mut self,
+        name: &str,
+        path: &Path,
+        patterns: &[String],
+    ) -> Result<InputId, Fault> {
+        self.input(name, path, |graph| {
+            Ok(Content::Folder {
+                files: graph.host.digest_folder(&paths::real(path), patterns)?,
+                patterns: patterns.to_vec(),
+            })
+        })
+    }
+
+    /// Pins a folder that never changes by the name of its revision.
+    pub fn revision(&mut self, name: &str, path: &Path, revision: &str) -> Result<InputId, Fault> {
+        self.input(name, path, |_| Ok(Content::Revision(revision.into())))
+    }
+
+    /// Stands in for a file that the user must supply from `source`.
+    pub fn missing(&mut self, name: &str, path: &Path, source: &str) -> Result<InputId, Fault> {
+        self.input(name, path, |graph| {
+            graph.missing.push(Missing {
+                path: path.into(),
+                source: source.into(),
+            });
+            Ok(Content::Absent)
+        })
+    }
+
+    /// Stands in for something that [`crate::Workload::pin_download`] has yet to pin.
+    pub fn download(&mut self, name: &str) -> Result<InputId, Fault> {
+        self.input(name, Path::new(name), |graph| {
+            graph.downloads.insert(name.into());
+            Ok(Content::Absent)
+        })
+    }
+
+    /// Adds a note to the table, once.
+    pub fn note(&mut self, note: &str) {
+        if !self.notes.contains(note) {
+            self.notes.insert(note.into());
+        }
+    }
+
+    fn input(
+        &mut self,
+        name: &str,
+        path: &Path,
+        pin: impl FnOnce(&mut Self) -> Result<Content, Fault>,
+    ) -> Result<InputId, Fault> {
+        if let Some(index) = self.inputs.get_index_of(name) {
+            return Ok(InputId(index));
+        }
+        let input = Input {
+            name: name.into(),
+            path: paths::absolute(path),
+            content: pin(self)?,
+        };
+        let digest = input.digest();
+        Ok(InputId(
+            self.inputs.insert_full(name.into(), (input, digest)).0,
+        ))
+    }
+}

@@ -1,0 +1,243 @@
+//! Files that jobs read: pinned by content when planned, and checked again before use.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Encoder;
+use crate::{Digest, Workload, command, paths};
+
+/// Smaller files are hashed every time, which is about as quick as looking them up.
+const LARGE_FILE: u64 = 1 << 20;
+/// A file this new could be written again within one tick of a coarse file system clock.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+/// The machine on which a plan is made or checked.
+#[derive(Clone, Debug)]
+pub struct Host {
+    /// The store, which need not exist yet. A command's folder is named relative to it.
+    pub store: PathBuf,
+    /// The folder that remembers the digests of large files. It is made when first needed.
+    pub digests: PathBuf,
+    /// Write nothing and download nothing.
+    pub dry_run: bool,
+}
+
+/// A file or a folder, with the content that it had when the sweep was planned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// What the workload calls it, to find it again on another host.
+    pub name: String,
+    /// Where it was when planned.
+    pub path: PathBuf,
+    pub content: Content,
+}
+
+/// How an input is pinned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    File(Digest),
+    /// The files of a folder that match some patterns, by relative name.
+    Folder {
+        patterns: Vec<String>,
+        files: BTreeMap<String, Digest>,
+    },
+    /// A folder that never changes, such as one commit of a repository.
+    Revision(String),
+    /// A stand-in for what is not on this host.
+    Absent,
+}
+
+/// Why an input cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("input changed: {} is not what it was when the sweep was planned", .0.display())]
+    Changed(PathBuf),
+    #[error("input changed: {} is new since the sweep was planned", .0.display())]
+    Added(PathBuf),
+    #[error("input changed: {} is gone", .0.display())]
+    Gone(PathBuf),
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("`{pattern}` is not a valid pattern: {cause}")]
+    Pattern {
+        pattern: String,
+        cause: glob::PatternError,
+    },
+}
+
+impl Input {
+    /// The digest that enters the ids of the jobs that read it. It holds no absolute path.
+    pub fn digest(&self) -> Digest {
+        match &self.content {
+            Content::File(digest) => *digest,
+            Content::Folder { files, .. } => Encoder::new("folder")
+                .digests(files.iter().map(|(name, digest)| (name, *digest)))
+                .finish(),
+            Content::Revision(revision) => Encoder::new("revision").text(revision).finish(),
+            Content::Absent => Encoder::new("absent").text(&self.name).finish(),
+        }
+    }
+
+    /// Finds the pinned content on this host: where the workload would look now, or else where
+    /// it was when planned.
+    pub fn resolve(&self, workload: &dyn Workload, host: &Host) -> Result<PathBuf, InputError> {
+        let mut places = match command::folder_of(self, host) {
+            Some(folder) => vec![folder],
+            None => workload.locate(self),
+        };
+        places.push(self.path.clone());
+        let mut first_error = None;
+        for place in places.iter().filter(|place| place.exists()) {
+            match self.check_at(place, host) {
+                Ok(()) => return Ok(paths::absolute(place)),
+                Err(error) => first_error.get_or_insert(error),
+            };
+        }
+        Err(first_error.unwrap_or_else(|| InputError::Gone(self.path.clone())))
+    }
+
+    /// Checks that `path` still holds the pinned content.
+    pub fn check_at(&self, path: &Path, host: &Host) -> Result<(), InputError> {
+        match &self.content {
+            _ if !path.exists() => Err(InputError::Gone(path.into())),
+            Content::File(digest) if host.digest(path)? == *digest => Ok(()),
+            Content::Revision(_) => Ok(()),
+            Content::File(_) | Content::Absent => Err(InputError::Changed(path.into())),
+            Content::Folder { patterns, files } => {
+                let mut now = host.digest_folder(path, patterns)?;
+                for (name, digest) in files {
+                    match now.remove(name) {
+                        Some(found) if found == *digest => {}
+                        Some(_) => return Err(InputError::Changed(path.join(name))),
+                        None => return Err(InputError::Gone(path.join(name))),
+                    }
+                }
+                let added = now.keys().next();
+                added.map_or(Ok(()), |name| Err(InputError::Added(path.join(name))))
+            }
+        }
+    }
+}
+
+impl Host {
+    /// The digest of a file's content.
+    pub(crate) fn digest(&self, path: &Path) -> Result<Digest, InputError> {
+        self.read_digest(path)
+            .map_err(|cause| InputError::Unreadable {
+                path: path.into(),
+                cause,
+            })
+    }
+
+    fn read_digest(&self, path: &Path) -> io::Result<Digest> {
+        let file = File::open(path)?;
+        let before = file.metadata()?;
+        let large = before.len() >= LARGE_FILE;
+        let memo = self.digests.join(stamp(&before).to_string());
+        // A torn memo does not parse, and is written again.
+        if large && let Some(known) = fs::read_to_string(&memo).ok().and_then(|t| t.parse().ok()) {
+            return Ok(known);
+        }
+        let settled = before
+            .modified()?
+            .elapsed()
+            .map_or(true, |age| age > SETTLING_TIME);
+        let digest = Digest::from(blake3::Hasher::new().update_reader(&file)?.finalize());
+        if large && settled && !self.dry_run && stamp(&file.metadata()?) == stamp(&before) {
+            // The memo only saves time, so a full or read-only disk is no reason to fail.
+            let _ = fs::create_dir_all(&self.digests)
+                .and_then(|()| fs::write(memo, digest.to_string()));
+        }
+        Ok(digest)
+    }
+
+    /// The digests of a folder's files that match any of the patterns, by relative name.
+    pub(crate) fn digest_folder(
+        &self,
+        folder: &Path,
+        patterns: &[String],
+    ) -> Result<BTreeMap<String, Digest>, InputError> {
+        let mut digests = BTreeMap::new();
+        for pattern in patterns {
+            for path in self.matching(folder, pattern)? {
+                let name = path.strip_prefix(folder).unwrap_or(&path);
+                digests.insert(name.to_string_lossy().into_owned(), self.digest(&path)?);
+            }
+        }
+        Ok(digests)
+    }
+
+    /// The files that a pattern names, and all those in the folders that it names. Hidden files,
+    /// Python's caches and the store are passed over: running a job would change them.
+    pub(crate) fn matching(
+        &self,
+        folder: &Path,
+        pattern: &str,
+    ) -> Result<Vec<PathBuf>, InputError> {
+        let escape = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
+        let store = paths::real(&self.store);
+        let wanted = |path: &PathBuf| {
+            let mut parts = path.strip_prefix(folder).unwrap_or(path).iter();
+            !parts.any(|part| part == "__pycache__")
+                && (!path.starts_with(&store) || folder.starts_with(&store))
+        };
+        // `src/**` alone would match only the folders below `src`.
+        let named = paths::expand_home(pattern.strip_suffix("/**").unwrap_or(pattern));
+        let literal = folder.join(&named);
+        let matches = match literal.exists() {
+            true => vec![literal.components().collect()],
+            false => glob(&escape(folder).join(named), pattern)?,
+        };
+        let mut files = Vec::new();
+        for path in matches.into_iter().filter(wanted) {
+            match path.is_dir() {
+                true => files.extend(glob(&escape(&path).join("**/*"), pattern)?),
+                false => files.push(path),
+            }
+        }
+        files.retain(|path| wanted(path) && path.is_file());
+        Ok(files)
+    }
+}
+
+fn glob(full: &Path, pattern: &str) -> Result<Vec<PathBuf>, InputError> {
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
+    glob::glob_with(&full.to_string_lossy(), options)
+        .map_err(|cause| InputError::Pattern {
+            pattern: pattern.into(),
+            cause,
+        })?
+        .map(|entry| {
+            entry.map_err(|error| InputError::Unreadable {
+                path: error.path().into(),
+                cause: error.into(),
+            })
+        })
+        .collect()
+}
+
+/// What changes when a file is written. The change time catches a copy that keeps the old
+/// modification time.
+fn stamp(file: &Metadata) -> Digest {
+    let mut encoder = Encoder::new("stamp");
+    encoder.number(file.len()).number(file.ino());
+    for time in [
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec(),
+    ] {
+        encoder.number(time.cast_unsigned());
+    }
+    encoder.finish()
+}

@@ -1,0 +1,169 @@
+//! What a recipe expands to.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Encoder;
+use crate::{Digest, Input, JobId, Key, Params, Value};
+
+/// Everything that is needed to run a sweep and print its table, without the recipe.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The recipe's name: its file's stem.
+    pub name: String,
+    /// The recipe's absolute path.
+    pub recipe: PathBuf,
+    /// Whether this is the recipe's own plan: made without `--only`, and no `--set` but `+=`.
+    pub own: bool,
+    /// The keys that cells are made of, in the recipe's order, without `seed`.
+    pub axes: Vec<Key>,
+    /// Every job once, each after the jobs that it needs.
+    pub jobs: Vec<Job>,
+    /// The runs, in the table's order.
+    pub runs: Vec<Run>,
+    /// The files that jobs read.
+    pub inputs: Vec<Input>,
+    pub report: Report,
+    /// What a reader of the table must be told, such as that its data is synthetic.
+    pub notes: Vec<String>,
+    /// Files that the user must supply. A plan with any has stand-in ids: never store or run it.
+    pub missing: Vec<Missing>,
+    /// What a real run would download. Empty unless this is a dry run or files are missing.
+    pub downloads: Vec<String>,
+}
+
+impl Plan {
+    /// Names the plan by its recipe, rows, jobs, resources and report.
+    pub fn id(&self) -> Digest {
+        let mut encoder = Encoder::new("plan");
+        encoder.text(&self.recipe.to_string_lossy());
+        encoder.number(u64::from(self.own));
+        for names in [&self.report.columns, &self.report.metrics] {
+            encoder.value(&Value::List(
+                names.iter().map(|n| n.as_str().into()).collect(),
+            ));
+        }
+        for run in &self.runs {
+            encoder
+                .text(&run.label)
+                .params(&run.params)
+                .params(&run.cell);
+        }
+        for job in &self.jobs {
+            let Resources {
+                gpus,
+                gpu_memory,
+                retries,
+                timeout,
+            } = job.resources;
+            encoder.digest(job.id.0);
+            let timeout = timeout.map(|limit| limit.as_millis() as u64);
+            for limit in [
+                gpus.map(u64::from),
+                gpu_memory,
+                retries.map(u64::from),
+                timeout,
+            ] {
+                encoder.number(limit.unwrap_or(u64::MAX));
+            }
+        }
+        encoder.finish()
+    }
+
+    /// A job's inputs, by role.
+    pub fn inputs_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (&'a str, &'a Input)> {
+        (job.inputs.iter()).map(|(role, id)| (&**role, &self.inputs[id.0]))
+    }
+}
+
+/// An index into [`Plan::inputs`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct InputId(pub usize);
+
+/// One process's work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub stage: Key,
+    /// The parameters that this stage reads, with defaults filled in.
+    pub params: Params,
+    /// The jobs whose outputs it reads, by role.
+    pub needs: BTreeMap<Key, JobId>,
+    /// The files that it reads, by role.
+    pub inputs: BTreeMap<Key, InputId>,
+    /// A user's program and its arguments; empty for a workload's own stages.
+    /// It runs in the folder that its input [`crate::COMMAND`] resolves to.
+    pub command: Vec<String>,
+    pub resources: Resources,
+    /// A guess at its running time, good only for comparing jobs of one plan.
+    pub cost: f64,
+    /// Whether it can use a GPU at all.
+    pub gpu: bool,
+}
+
+/// One seed of one row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub label: Key,
+    /// Every parameter that the run reads, with defaults filled in.
+    pub params: Params,
+    pub seed: Option<Value>,
+    /// Its values on the axes other than `seed`. Runs of one label and cell are averaged.
+    pub cell: Params,
+    /// The jobs that its result is read from, by role.
+    pub jobs: BTreeMap<Key, JobId>,
+    /// The parameters that only say how to score those jobs' outputs.
+    pub evaluation: Params,
+}
+
+/// What a job may use. `None` leaves the choice to the pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    pub gpus: Option<u32>,
+    /// In bytes.
+    pub gpu_memory: Option<u64>,
+    pub retries: Option<u32>,
+    pub timeout: Option<Duration>,
+}
+
+impl Resources {
+    /// These, with whatever `later` states in their place.
+    pub(crate) fn overridden_by(self, later: Self) -> Self {
+        Self {
+            gpus: later.gpus.or(self.gpus),
+            gpu_memory: later.gpu_memory.or(self.gpu_memory),
+            retries: later.retries.or(self.retries),
+            timeout: later.timeout.or(self.timeout),
+        }
+    }
+
+    /// The larger of each stated figure, for a job that two runs share.
+    pub(crate) fn largest(self, other: Self) -> Self {
+        Self {
+            gpus: self.gpus.max(other.gpus),
+            gpu_memory: self.gpu_memory.max(other.gpu_memory),
+            retries: self.retries.max(other.retries),
+            timeout: self.timeout.max(other.timeout),
+        }
+    }
+}
+
+/// The recipe's `[report]`. An empty list leaves the choice to the table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// The parameters whose values become groups of columns.
+    pub columns: Vec<String>,
+    pub metrics: Vec<String>,
+}
+
+/// A file that the user must supply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missing {
+    /// Where it was expected.
+    pub path: PathBuf,
+    /// What it is and where to get it.
+    pub source: String,
+}

@@ -1,0 +1,107 @@
+//! Parameter values, in the one form in which they are compared and hashed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// A parameter's name. Shared, since a plan repeats it in every run.
+pub type Key = Arc<str>;
+
+/// Parameters by name, sorted so that the order in a file changes nothing.
+pub type Params = BTreeMap<Key, Value>;
+
+/// A parameter's value. A whole number is always an `Int`, so `1` and `1.0` are equal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, try_from = "serde_json::Value")]
+pub enum Value {
+    Bool(bool),
+    Int(i64),
+    /// Finite and not whole. Build it with `Value::from`.
+    Float(f64),
+    Text(Arc<str>),
+    List(Arc<[Value]>),
+}
+
+impl Value {
+    /// The number, whole or not.
+    pub fn as_f64(&self) -> Option<f64> {
+        match *self {
+            Self::Int(whole) => Some(whole as f64),
+            Self::Float(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// The text, if it is text.
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// A list's items, or the value itself: people write a single value for a list of one.
+    pub fn items(&self) -> &[Value] {
+        match self {
+            Self::List(items) => items,
+            single => std::slice::from_ref(single),
+        }
+    }
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
+        if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
+            Self::Int(number as i64)
+        } else {
+            Self::Float(number)
+        }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl TryFrom<serde_json::Value> for Value {
+    type Error = String;
+
+    fn try_from(json: serde_json::Value) -> Result<Self, String> {
+        use serde_json::Value as Json;
+        match json {
+            Json::Bool(flag) => Ok(Self::Bool(flag)),
+            Json::Number(number) => (number.as_i64().map(Self::Int))
+                .or_else(|| number.as_f64().map(Self::from))
+                .ok_or_else(|| format!("{number} is out of range")),
+            Json::String(text) => Ok(Self::Text(text.into())),
+            Json::Array(items) => {
+                let items: Result<_, _> = items.into_iter().map(Self::try_from).collect();
+                items.map(Self::List)
+            }
+            Json::Null | Json::Object(_) => Err(format!("{json} is not a parameter's value")),
+        }
+    }
+}
+
+/// The value as a command receives it: text unquoted, whole numbers without a point, lists as JSON.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(flag) => flag.fmt(f),
+            Self::Int(whole) => whole.fmt(f),
+            Self::Float(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::List(_) => serde_json::to_string(self).map_err(|_| fmt::Error)?.fmt(f),
+        }
+    }
+}
+
+/// Reads parameters into a struct whose fields have their names.
+pub fn from_params<T: DeserializeOwned>(params: &Params) -> serde_json::Result<T> {
+    serde_json::from_value(serde_json::to_value(params)?)
+}

@@ -1,0 +1,60 @@
+//! The seam between recipes and what they run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::{Fault, Graph, Input, JobId, Key, Params, Value};
+
+/// Says which parameters exist and which jobs a run needs.
+pub trait Workload {
+    /// Checks that a parameter of this name exists.
+    fn check_key(&self, key: &str) -> Result<(), Fault>;
+
+    /// Checks a value and gives its one spelling. A path is relative to `folder`.
+    fn canonical(&self, key: &str, value: &Value, folder: &Path) -> Result<Value, Fault>;
+
+    /// Whether one value of this key is a list of numbers, so that such a list is not an axis.
+    fn takes_list(&self, _key: &str) -> bool {
+        false
+    }
+
+    /// Checks that a metric of this name can exist.
+    fn check_metric(&self, _name: &str) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Adds the default of each key that was not given.
+    fn fill_defaults(&self, _params: &mut Params) {}
+
+    /// Drops the keys that this run does not read. It must not look at the machine.
+    fn keep_read(&self, _params: &mut Params) {}
+
+    /// Adds the jobs of one run, given the parameters that it reads.
+    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault>;
+
+    /// Learns enough about one of [`crate::Plan::downloads`] to pin it. It is called only once the
+    /// recipe is known to be sound and no file is missing, and never in a dry run.
+    fn pin_download(&mut self, _name: &str) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Completes an input's download, if it has one. Call it before resolving the inputs of jobs
+    /// that are yet to run. `progress` is told of each file as it starts.
+    fn fetch(&self, _input: &Input, _progress: &mut dyn FnMut(&str)) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The places where an input could be on this host.
+    fn locate(&self, _input: &Input) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}
+
+/// Where a run's result comes from.
+#[derive(Debug, Default)]
+pub struct Reads {
+    /// The jobs, by role.
+    pub jobs: BTreeMap<Key, JobId>,
+    /// The parameters that say how to score them.
+    pub evaluation: Params,
+}
