@@ -1,0 +1,111 @@
+//! The paper's seven corpora. orch distributes none of them.
+
+use super::LabelRange;
+
+/// Where a corpus's unimodal judgments come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Judges {
+    /// The corpus has human labels of each modality alone.
+    Human,
+    /// One small network is trained for each modality.
+    Experts,
+}
+
+/// A corpus that can be asked for by name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Known {
+    /// The value of `dataset`.
+    pub name: &'static str,
+    /// The name as the paper spells it.
+    pub title: &'static str,
+    /// The ends of its label scale.
+    pub label_range: LabelRange,
+    /// Where its unimodal judgments come from.
+    pub judges: Judges,
+    /// Its pickle under `raw/` in the authors' layout.
+    pub raw_file: &'static str,
+    /// Its pickle's paths in MMSA's download.
+    pub downloaded_files: &'static [&'static str],
+    /// Where to get it, as a phrase that can follow "get it from".
+    pub source: &'static str,
+}
+
+const MMSA: &str = "the MMSA toolkit, whose README has the links (https://github.com/thuiar/MMSA)";
+const EXTRACTED: &str = "the corpus's owners, and extract its features as the authors do (https://github.com/peacelwh/CoVeR)";
+
+/// Every corpus that has a name, in the paper's order.
+pub const CORPORA: [Known; 7] = [
+    Known {
+        name: "mosi",
+        title: "CMU-MOSI",
+        label_range: LabelRange::symmetric(3.0),
+        judges: Judges::Experts,
+        raw_file: "MOSI/aligned_50.pkl",
+        downloaded_files: &["MOSI/Processed/aligned_50.pkl"],
+        source: MMSA,
+    },
+    Known {
+        name: "mosei",
+        title: "CMU-MOSEI",
+        label_range: LabelRange::symmetric(3.0),
+        judges: Judges::Experts,
+        raw_file: "MOSEI/aligned_50.pkl",
+        downloaded_files: &["MOSEI/Processed/aligned_50.pkl"],
+        source: MMSA,
+    },
+    Known {
+        name: "sims",
+        title: "CH-SIMS",
+        label_range: LabelRange::symmetric(1.0),
+        judges: Judges::Human,
+        raw_file: "SIMS/unaligned_39.pkl",
+        downloaded_files: &["SIMS/Processed/unaligned_39.pkl"],
+        source: MMSA,
+    },
+    Known {
+        name: "simsv2",
+        title: "CH-SIMSv2",
+        label_range: LabelRange::symmetric(1.0),
+        judges: Judges::Human,
+        raw_file: "SIMSv2/sims_unaligned.pkl",
+        downloaded_files: &[
+            "CH-SIMS v2(s)/Processed/unaligned.pkl",
+            "SIMSv2/Processed/sims_unaligned.pkl",
+        ],
+        source: MMSA,
+    },
+    Known {
+        name: "iemocap",
+        title: "IEMOCAP",
+        label_range: LabelRange::symmetric(2.0),
+        judges: Judges::Experts,
+        raw_file: "IEMOCAP/iemocap_50.pkl",
+        downloaded_files: &[],
+        source: EXTRACTED,
+    },
+    Known {
+        name: "meld",
+        title: "MELD",
+        label_range: LabelRange::symmetric(1.0),
+        judges: Judges::Experts,
+        raw_file: "MELD/meld_50.pkl",
+        downloaded_files: &[],
+        source: EXTRACTED,
+    },
+    Known {
+        name: "mustardpp",
+        title: "MUStARD++",
+        label_range: LabelRange::symmetric(1.0),
+        judges: Judges::Experts,
+        raw_file: "MUSTARDPP/mustardpp_50.pkl",
+        downloaded_files: &[],
+        source: EXTRACTED,
+    },
+];
+
+/// The corpus with this name or title, in any case.
+pub fn find(name: &str) -> Option<&'static Known> {
+    CORPORA.iter().find(|known| {
+        name.eq_ignore_ascii_case(known.name) || name.eq_ignore_ascii_case(known.title)
+    })
+}

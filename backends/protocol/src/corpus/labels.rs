@@ -1,0 +1,100 @@
+//! The label scale, and a split's ids and labels.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::pattern::Modality;
+
+/// The ends of a corpus's label scale. It is stated, never taken from the data.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LabelRange {
+    /// The most negative label.
+    pub lo: f64,
+    /// The most positive label.
+    pub hi: f64,
+}
+
+impl LabelRange {
+    /// The scale from `-end` to `end`.
+    pub const fn symmetric(end: f64) -> Self {
+        Self { lo: -end, hi: end }
+    }
+
+    /// Maps a label to [0,1], without clipping.
+    pub fn to_unit(self, label: f32) -> f32 {
+        (label - self.lo as f32) / (self.hi - self.lo) as f32
+    }
+
+    /// Maps a prediction from [0,1] to the label scale, in float32 as the protocol does.
+    pub fn to_label(self, unit: f32) -> f32 {
+        unit * (self.hi - self.lo) as f32 + self.lo as f32
+    }
+
+    /// κ: how far from zero a unimodal judgment must be to count as confident.
+    pub fn kappa(self) -> f64 {
+        if (self.hi - self.lo) / 2.0 <= 1.0 {
+            0.2
+        } else {
+            0.5
+        }
+    }
+
+    /// Labels are often means, so one may pass an end by a rounding error.
+    fn holds(self, label: f32) -> bool {
+        (-1e-6..=1.0 + 1e-6).contains(&self.to_unit(label))
+    }
+}
+
+impl fmt::Display for LabelRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}, {}]", self.lo, self.hi)
+    }
+}
+
+/// Everything about a split's samples but their features.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Samples {
+    /// Names, unique within the split.
+    pub ids: Vec<String>,
+    /// Labels on the label scale.
+    pub labels: Vec<f32>,
+    /// Human labels of text, audio and visual alone, on the label scale.
+    pub unimodal: Option<[Vec<f32>; 3]>,
+}
+
+impl Samples {
+    /// Refuses an empty split, repeated ids, and labels that are too few or outside `range`.
+    pub fn check(&self, range: LabelRange) -> Result<()> {
+        ensure!(!self.ids.is_empty(), "it has no samples");
+        self.check_labels(&self.labels, "label", range)?;
+        for (modality, labels) in Modality::ALL.iter().zip(self.unimodal.iter().flatten()) {
+            self.check_labels(labels, &format!("{} label", modality.name()), range)?;
+        }
+        let mut seen = HashSet::new();
+        match self.ids.iter().find(|&id| !seen.insert(id)) {
+            Some(id) => {
+                bail!("the id {id:?} is repeated, so annotations could not be matched to samples")
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_labels(&self, labels: &[f32], kind: &str, range: LabelRange) -> Result<()> {
+        ensure!(
+            labels.len() == self.ids.len(),
+            "it has {} ids but {} {kind}s",
+            self.ids.len(),
+            labels.len()
+        );
+        for (id, &label) in self.ids.iter().zip(labels) {
+            ensure!(
+                range.holds(label),
+                "the {kind} of {id:?} is {label}, outside the label range {range}"
+            );
+        }
+        Ok(())
+    }
+}

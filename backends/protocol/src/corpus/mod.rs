@@ -1,0 +1,88 @@
+//! A prepared corpus: one safetensors file, memory-mapped and shared by every job.
+//!
+//! Each split has the tensors `<split>.t`, `.a` and `.v` (float16, samples × frames × width), `.y`
+//! and, with human unimodal labels, `.y_t`, `.y_a` and `.y_v` (float32, on the label scale). The
+//! metadata entry `corpus` is a JSON object with the name, the label range, the sizes and the ids.
+
+pub mod known;
+mod labels;
+mod read;
+mod write;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use labels::{LabelRange, Samples};
+pub use read::{Corpus, Split};
+pub use write::{FeatureWriter, write};
+
+use crate::pattern::Modality;
+
+/// The version of the file's layout.
+const FORMAT: u32 = 1;
+/// The metadata entry that holds the [`Header`].
+const HEADER_KEY: &str = "corpus";
+
+/// The parts of a corpus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SplitName {
+    /// What is trained on.
+    Train,
+    /// What chooses the epoch.
+    Valid,
+    /// What is reported.
+    Test,
+    /// MR-Bench-H clips that are kept out of training. Most corpora have none.
+    Pool,
+}
+
+impl SplitName {
+    /// The splits that every corpus has.
+    pub const REQUIRED: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
+    /// Those, and the pool.
+    pub const ALL: [Self; 4] = [Self::Train, Self::Valid, Self::Test, Self::Pool];
+
+    /// The name in files.
+    pub const fn as_str(self) -> &'static str {
+        ["train", "valid", "test", "pool"][self as usize]
+    }
+
+    fn features_tensor(self, modality: Modality) -> String {
+        format!("{self}.{}", modality.letter())
+    }
+
+    fn labels_tensor(self, modality: Option<Modality>) -> String {
+        match modality {
+            Some(modality) => format!("{self}.y_{}", modality.letter()),
+            None => format!("{self}.y"),
+        }
+    }
+}
+
+impl fmt::Display for SplitName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// What is true of all of a corpus's splits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    /// The name that its annotation files start with.
+    pub name: String,
+    /// The ends of the label scale.
+    pub label_range: LabelRange,
+    /// Time steps per sample.
+    pub frames: usize,
+    /// Feature widths of text, audio and visual.
+    pub dims: [usize; 3],
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    description: Description,
+    ids: std::collections::BTreeMap<SplitName, Vec<String>>,
+}

@@ -1,0 +1,72 @@
+//! Mapping a file to read it, and writing one so that it appears whole or not at all.
+
+use std::fs::{File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use memmap2::Mmap;
+use safetensors::tensor::Metadata;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+/// Maps a file read-only and hands it to `read`, naming the file in any error.
+pub(crate) fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) -> Result<T> {
+    let attempt = || {
+        ensure!(path.metadata()?.is_file(), "it is not a file");
+        // SAFETY: orch replaces its own files by renaming and never writes to an input. That
+        // nobody else truncates an input during a job is assumed, as by any mapping.
+        read(unsafe { Mmap::map(&File::open(path)?) }?)
+    };
+    attempt().with_context(|| format!("cannot read `{}`", path.display()))
+}
+
+/// The JSON object that one of orch's safetensors files keeps under `key`, if its `format` is the
+/// one that this release reads.
+pub(crate) fn header<T: DeserializeOwned>(
+    metadata: &Metadata,
+    key: &str,
+    format: u32,
+) -> Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let entries = metadata.metadata().as_ref();
+    let json = entries
+        .and_then(|entries| entries.get(key))
+        .with_context(|| format!("it is not a {key} that orch wrote"))?;
+    let found = serde_json::from_str::<Version>(json)?.format;
+    ensure!(
+        found == format,
+        "it has format {found}, and this release reads format {format}"
+    );
+    Ok(serde_json::from_str(json)?)
+}
+
+/// Lets `fill` write a temporary file, which takes the name `path` once it is on the disk.
+pub(crate) fn write_with(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    let attempt = || -> Result<()> {
+        let file = temporary_beside(path)?;
+        fill(file.as_file())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    attempt().with_context(|| format!("cannot write `{}`", path.display()))
+}
+
+/// Writes `bytes` as [`write_with`] does.
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(path, |mut file| Ok(file.write_all(bytes)?))
+}
+
+fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    std::fs::create_dir_all(folder)?;
+    // The umask decides who may read it, as for any other file in a shared store.
+    tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)
+}
