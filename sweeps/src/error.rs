@@ -92,6 +92,15 @@ pub(crate) struct Source {
     pub folder: PathBuf,
 }
 
+impl Source {
+    pub fn new(name: &str, text: &str, folder: PathBuf) -> Self {
+        Self {
+            text: NamedSource::new(name, text.into()),
+            folder,
+        }
+    }
+}
+
 /// Where something was written.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
@@ -110,6 +119,18 @@ impl Place {
 
     pub fn error(&self, message: impl Into<String>) -> RecipeError {
         self.blame(Fault::new(message))
+    }
+
+    /// Other bytes of the same source.
+    pub fn moved_to(&self, bytes: Range<usize>) -> Self {
+        Self {
+            source: self.source.clone(),
+            bytes,
+        }
+    }
+
+    pub fn is_flag(&self) -> bool {
+        self.source.text.name() == SET_FLAG
     }
 
     fn line(&self) -> usize {

@@ -78,6 +78,8 @@ impl Input {
         match &self.content {
             Content::File(digest) => *digest,
             Content::Folder { files, .. } => Encoder::new("folder")
+                // A program may read undeclared files beside it, so its folder is part of what it is.
+                .text(command::folder_name(self).unwrap_or_default())
                 .digests(files.iter().map(|(name, digest)| (name, *digest)))
                 .finish(),
             Content::Revision(revision) => Encoder::new("revision").text(revision).finish(),
@@ -88,8 +90,8 @@ impl Input {
     /// Finds the pinned content on this host: where the workload would look now, or else where
     /// it was when planned.
     pub fn resolve(&self, workload: &dyn Workload, host: &Host) -> Result<PathBuf, InputError> {
-        let mut places = match command::folder_of(self, host) {
-            Some(folder) => vec![folder],
+        let mut places = match command::folder_name(self) {
+            Some(from_store) => vec![paths::real(&host.store.join(from_store))],
             None => workload.locate(self),
         };
         places.push(self.path.clone());

@@ -1,12 +1,22 @@
 //! Turns a recipe into a [`Plan`]: a graph of jobs named by their content.
+//!
+//! [`Recipe::load`] reads the file and those that it extends, and [`plan`] expands it. A
+//! [`Workload`] says which parameters exist and which jobs a run needs.
 
 mod command;
 mod digest;
 mod error;
 mod graph;
+mod grid;
 mod input;
+mod layer;
+mod overrides;
 mod paths;
 mod plan;
+mod planner;
+mod recipe;
+mod sections;
+mod syntax;
 mod value;
 mod workload;
 
@@ -14,8 +24,12 @@ pub use command::COMMAND;
 pub use digest::{Digest, JobId};
 pub use error::{Fault, RecipeError};
 pub use graph::{Graph, JobSpec};
+pub use grid::MAX_RUNS;
 pub use input::{Content, Host, Input, InputError};
+pub use overrides::{Overrides, parse_setting};
 pub use paths::written_path;
 pub use plan::{InputId, Job, Missing, Plan, Report, Resources, Run};
+pub use planner::plan;
+pub use recipe::Recipe;
 pub use value::{Key, Params, Value, from_params};
 pub use workload::{Reads, Workload};

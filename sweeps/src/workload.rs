@@ -29,6 +29,11 @@ pub trait Workload {
     /// Drops the keys that this run does not read. It must not look at the machine.
     fn keep_read(&self, _params: &mut Params) {}
 
+    /// Which runs would read a key, for the user who gave it to runs that do not.
+    fn who_reads(&self, _key: &str) -> Option<String> {
+        None
+    }
+
     /// Adds the jobs of one run, given the parameters that it reads.
     fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault>;
 

@@ -1,0 +1,248 @@
+//! A recipe file, merged with those that it extends.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::error::{Place, Source};
+use crate::layer::{Binding, Layer};
+use crate::sections::{Rule, Variant, unknown_label};
+use crate::syntax::{Body, Node, Result};
+use crate::{Fault, Key, paths};
+
+/// Tables in which a child's key replaces its parent's, and nothing more happens.
+const TABLES: [&str; 6] = ["report", "command", "resources", "data", "slurm", "wandb"];
+/// Keys that a child replaces whole.
+const REPLACED: [&str; 3] = ["devices", "select", "include"];
+/// Keys with rules of their own.
+const GRID: [&str; 4] = ["params", "matrix", "variant", "when"];
+const INHERITANCE: [&str; 3] = ["extends", "unset", "keep_variants"];
+/// What the caller gets, unread.
+const SETTINGS: [&str; 4] = ["data", "slurm", "wandb", "devices"];
+
+/// A recipe whose shape is sound. Its parameters are checked when it is planned.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub(crate) name: String,
+    pub(crate) path: PathBuf,
+    pub(crate) params: Layer,
+    pub(crate) matrix: Layer,
+    pub(crate) variants: Vec<Variant>,
+    pub(crate) rules: Vec<Rule>,
+    /// A table of the `TABLES` and the `REPLACED` keys.
+    pub(crate) rest: Node,
+    settings: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Recipe {
+    /// Reads a recipe and those that it extends.
+    pub fn load(path: &Path) -> Result<Self> {
+        let files = read_chain(path)?;
+        let mut recipe = Self {
+            name: path
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
+            path: paths::real(path),
+            params: Layer::default(),
+            matrix: Layer::default(),
+            variants: Vec::new(),
+            rules: Vec::new(),
+            rest: Node {
+                body: Body::Table(Vec::new()),
+                ..files[0].clone()
+            },
+            settings: serde_json::Map::new(),
+        };
+        // An inherited rule may name a row that a child has replaced.
+        let mut labels = Vec::new();
+        for file in files.iter().rev() {
+            recipe.inherit(file)?;
+            labels.extend(recipe.variants.iter().map(|variant| variant.label.clone()));
+        }
+        for key in ["select", "include"] {
+            if let Some(node) = recipe.rest.get(key) {
+                return Err(node
+                    .key_place
+                    .error(format!("`{key}` is not implemented yet")));
+            }
+        }
+        recipe.check_labels(labels)?;
+        recipe.settings = settings(&recipe.rest)?;
+        Ok(recipe)
+    }
+
+    /// The recipe's `[data]`, `[slurm]`, `[wandb]` and `devices`. Paths in `[data]` are absolute.
+    pub fn settings(&self) -> &serde_json::Map<String, serde_json::Value> {
+        &self.settings
+    }
+
+    /// Lays a file over what its parents gave.
+    fn inherit(&mut self, file: &Node) -> Result<()> {
+        file.allow_only(&[&INHERITANCE[..], &GRID, &TABLES, &REPLACED].concat())?;
+        for name in file.list("unset") {
+            self.unset(name)?;
+        }
+        let params = Layer::under(file, "params", Binding::single)?;
+        let matrix = Layer::under(file, "matrix", Binding::axis)?;
+        params.keys().for_each(|key| self.matrix.remove(key));
+        matrix.keys().for_each(|key| self.params.remove(key));
+        self.params.apply(&params.0);
+        self.matrix.apply(&matrix.0);
+
+        if !file.flag("keep_variants")? && file.get("variant").is_some() {
+            self.variants.clear();
+        }
+        for variant in file.list("variant") {
+            self.variants.push(Variant::read(variant)?);
+        }
+        for rule in file.list("when") {
+            self.rules.push(Rule::read(rule)?);
+        }
+        for node in file.fields()? {
+            if TABLES.contains(&&*node.key) {
+                let mut merged = Node {
+                    body: Body::Table(Vec::new()),
+                    ..node.clone()
+                };
+                let inherited = self.rest.get(&node.key).map_or(Ok(&[][..]), Node::fields)?;
+                inherited
+                    .iter()
+                    .chain(node.fields()?)
+                    .for_each(|field| merged.put(field.clone()));
+                self.rest.put(merged);
+            } else if REPLACED.contains(&&*node.key) {
+                self.rest.put(node.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn unset(&mut self, node: &Node) -> Result<()> {
+        let name = node.text()?;
+        let known = self.unsettable();
+        if !known.contains(&name) {
+            let fault = Fault::new(format!("`{name}` is not inherited, so it cannot be unset"));
+            return Err(node.place.blame(fault.suggest(&name, known)));
+        }
+        match name.split_once('.') {
+            Some(("params", key)) => self.params.remove(key),
+            Some(("matrix", keys)) => keys.split(',').for_each(|key| self.matrix.remove(key)),
+            Some((table, key)) => {
+                if let Some(mut table) = self.rest.take(table) {
+                    table.take(key);
+                    self.rest.put(table);
+                }
+            }
+            None => match &*name {
+                "params" => self.params.0.clear(),
+                "matrix" => self.matrix.0.clear(),
+                "variant" => self.variants.clear(),
+                "when" => self.rules.clear(),
+                other => drop(self.rest.take(other)),
+            },
+        }
+        Ok(())
+    }
+
+    fn unsettable(&self) -> Vec<String> {
+        let mut names: Vec<_> = (GRID.iter().chain(&TABLES).chain(&REPLACED))
+            .map(|name| name.to_string())
+            .collect();
+        names.extend(self.params.keys().map(|key| format!("params.{key}")));
+        names.extend(self.matrix.keys().map(|key| format!("matrix.{key}")));
+        names.extend(
+            self.matrix
+                .0
+                .iter()
+                .map(|axis| format!("matrix.{}", axis.keys.join(","))),
+        );
+        for table in TABLES.iter().filter_map(|name| self.rest.get(name)) {
+            let fields = table.fields().unwrap_or_default();
+            names.extend(
+                fields
+                    .iter()
+                    .map(|field| format!("{}.{}", table.key, field.key)),
+            );
+        }
+        names
+    }
+
+    fn check_labels(&self, mut known: Vec<Key>) -> Result<()> {
+        let mut seen = HashSet::new();
+        if let Some(twin) = self
+            .variants
+            .iter()
+            .find(|variant| !seen.insert(&variant.label))
+        {
+            return Err(twin
+                .place
+                .error(format!("two variants have the label `{}`", twin.label)));
+        }
+        if self.variants.is_empty() {
+            known.push(self.name.as_str().into());
+        }
+        let mut named = self.rules.iter().flat_map(|rule| &rule.labels);
+        match named.find(|(label, _)| !known.contains(label)) {
+            Some((label, place)) => Err(place.blame(unknown_label(label, &known))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The file and its ancestors, youngest first.
+fn read_chain(path: &Path) -> Result<Vec<Node>> {
+    let mut files = vec![read_file(path, None)?];
+    let mut visited = vec![paths::real(path)];
+    while let Some(extends) = files.last().and_then(|file| file.get("extends")) {
+        let parent = paths::real(&paths::written_path(
+            &extends.text()?,
+            &extends.place.source.folder,
+        ));
+        let is_cycle = visited.contains(&parent);
+        visited.push(parent.clone());
+        if is_cycle {
+            let names: Vec<_> = (visited.iter())
+                .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
+                .collect();
+            return Err(extends.place.error(format!(
+                "`extends` goes round in a cycle: {}",
+                names.join(" -> ")
+            )));
+        }
+        files.push(read_file(&parent, Some(&extends.place))?);
+    }
+    Ok(files)
+}
+
+fn read_file(path: &Path, named_at: Option<&Place>) -> Result<Node> {
+    let text = fs::read_to_string(path).map_err(|error| {
+        let fault = Fault::new(format!(
+            "cannot read the recipe {}: {error}",
+            path.display()
+        ));
+        match named_at {
+            Some(place) => place.blame(fault),
+            None => fault.into(),
+        }
+    })?;
+    let folder = paths::real(paths::absolute(path).parent().unwrap_or(path));
+    Node::document(Arc::new(Source::new(
+        &path.to_string_lossy(),
+        text.trim_start_matches('\u{feff}'),
+        folder,
+    )))
+}
+
+fn settings(rest: &Node) -> Result<serde_json::Map<String, serde_json::Value>> {
+    let nodes = SETTINGS.iter().filter_map(|key| rest.get(key));
+    let mut settings: serde_json::Map<_, _> =
+        nodes.map(|node| (node.key.clone(), node.json())).collect();
+    for file in rest.get("data").map_or(Ok(&[][..]), Node::fields)? {
+        let path = paths::written_path(&file.text()?, &file.place.source.folder);
+        settings["data"][&file.key] = path.to_string_lossy().into();
+    }
+    Ok(settings)
+}

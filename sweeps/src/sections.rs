@@ -1,0 +1,161 @@
+//! A recipe's `[[variant]]`, `[[when]]` and `[resources]` tables.
+
+use crate::error::Place;
+use crate::layer::{Binding, Layer};
+use crate::syntax::{Node, Result};
+use crate::{Fault, Key, Params, Resources};
+
+const RESOURCES: &str = "resources";
+const LABEL: &str = "label";
+
+/// A labelled row.
+#[derive(Clone, Debug)]
+pub(crate) struct Variant {
+    pub label: Key,
+    pub place: Place,
+    pub params: Layer,
+    pub matrix: Layer,
+    pub resources: Resources,
+}
+
+impl Variant {
+    pub fn read(node: &Node) -> Result<Self> {
+        const OWN_KEYS: [&str; 3] = [LABEL, "matrix", RESOURCES];
+        let params = node
+            .fields()?
+            .iter()
+            .filter(|field| !OWN_KEYS.contains(&&*field.key));
+        if let Some(command) = node
+            .get("command")
+            .filter(|command| command.fields().is_ok())
+        {
+            return Err(command
+                .key_place
+                .error("a variant's own `command` is not implemented yet"));
+        }
+        let label = node
+            .get(LABEL)
+            .ok_or_else(|| node.place.error("this variant has no `label`"))?;
+        if label.text()?.trim().is_empty() {
+            return Err(label.place.error("`label` is empty"));
+        }
+        Ok(Self {
+            label: label.text()?.into(),
+            place: label.place.clone(),
+            params: Layer::read(params, Binding::single)?,
+            matrix: Layer::under(node, "matrix", Binding::axis)?,
+            resources: resources(node)?,
+        })
+    }
+}
+
+/// An exception for the runs that match.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    /// Empty for any label.
+    pub labels: Vec<(Key, Place)>,
+    /// A run must have one of the choices of each binding.
+    pub conditions: Layer,
+    pub set: Layer,
+    pub skip: bool,
+    pub resources: Resources,
+}
+
+impl Rule {
+    pub fn read(node: &Node) -> Result<Self> {
+        node.allow_only(&["match", "set", "skip", RESOURCES])?;
+        let matching = node
+            .get("match")
+            .ok_or_else(|| node.place.error("this `when` has no `match`"))?;
+        if node.fields()?.len() == 1 {
+            return Err(node
+                .place
+                .error("this `when` needs `set`, `resources` or `skip = true`"));
+        }
+        let mut conditions = Layer::read(matching.fields()?, Binding::axis)?;
+        conditions.remove(LABEL);
+        let label = |label: &Node| Ok((label.text()?.into(), label.place.clone()));
+        let mut rule = Self {
+            labels: matching
+                .list(LABEL)
+                .iter()
+                .map(label)
+                .collect::<Result<_>>()?,
+            conditions,
+            set: Layer::default(),
+            skip: node.flag("skip")?,
+            resources: resources(node)?,
+        };
+        if let Some(set) = node.get("set") {
+            if rule.skip {
+                return Err(set.key_place.error("a `when` cannot both `set` and `skip`"));
+            }
+            let params = set.fields()?.iter().filter(|field| field.key != RESOURCES);
+            rule.set = Layer::read(params, Binding::single)?;
+            rule.resources = rule.resources.overridden_by(resources(set)?);
+        }
+        Ok(rule)
+    }
+
+    pub fn matches(&self, label: &Key, params: &Params) -> bool {
+        let holds = |binding: &Binding| {
+            binding.choices.iter().any(|choice| {
+                (binding.keys.iter().zip(&choice.values))
+                    .all(|(key, value)| params.get(key) == Some(value))
+            })
+        };
+        (self.labels.is_empty() || self.labels.iter().any(|(own, _)| own == label))
+            && self.conditions.0.iter().all(holds)
+    }
+}
+
+/// Reads the `resources` of a recipe, a variant or a rule.
+pub(crate) fn resources(parent: &Node) -> Result<Resources> {
+    let Some(table) = parent.get(RESOURCES) else {
+        return Ok(Resources::default());
+    };
+    table.allow_only(&["gpus", "gpu_memory", "retries", "timeout"])?;
+    let count = |text: &str| text.parse().ok();
+    // A bare number could be meant in any unit.
+    let bytes = |text: &str| {
+        let size: bytesize::ByteSize = text.parse().ok()?;
+        (size.0 > 0 && text.contains(char::is_alphabetic)).then_some(size.0)
+    };
+    let duration = |text: &str| {
+        humantime::parse_duration(text)
+            .ok()
+            .filter(|limit| !limit.is_zero())
+    };
+    Ok(Resources {
+        gpus: field(table, "gpus", "a whole number, 0 or more", count)?,
+        gpu_memory: field(
+            table,
+            "gpu_memory",
+            "a size with a unit, such as \"8GiB\"",
+            bytes,
+        )?,
+        retries: field(table, "retries", "a whole number, 0 or more", count)?,
+        timeout: field(
+            table,
+            "timeout",
+            "a time with a unit, such as \"90m\" or \"6h\"",
+            duration,
+        )?,
+    })
+}
+
+fn field<T>(
+    table: &Node,
+    key: &str,
+    what: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let read =
+        |node: &Node| parse(node.value()?.to_string().trim()).ok_or_else(|| node.expected(what));
+    table.get(key).map(read).transpose()
+}
+
+/// The fault of naming a row that does not exist.
+pub(crate) fn unknown_label<'a>(label: &str, known: impl IntoIterator<Item = &'a Key>) -> Fault {
+    Fault::new(format!("no row has the label `{label}`")).suggest(label, known)
+}

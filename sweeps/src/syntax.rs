@@ -1,0 +1,222 @@
+//! TOML as a tree in which everything knows where it was written.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Place, Source};
+use crate::{Fault, RecipeError, Value};
+
+pub(crate) type Result<T> = std::result::Result<T, RecipeError>;
+
+/// A value, and the key that it was written under. A list's items have the list's key.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub key: String,
+    pub key_place: Place,
+    pub place: Place,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Scalar(Value),
+    List(Vec<Node>),
+    Table(Vec<Node>),
+}
+
+impl Node {
+    /// Parses a whole file.
+    pub fn document(source: Arc<Source>) -> Result<Self> {
+        let start = Place {
+            source,
+            bytes: 0..0,
+        };
+        let table = DeTable::parse(start.source.text.inner()).map_err(|error| {
+            let place = start.moved_to(error.span().unwrap_or_default());
+            place.error(format!("not valid TOML: {}", error.message()))
+        })?;
+        let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+        Self::convert("", &start, &root, 0)
+    }
+
+    /// Reads the bytes of a flag at `place` as a TOML value, or else as a string.
+    pub fn flag_value(key: &str, key_place: Place, place: Place) -> Result<Self> {
+        let text = &place.source.text.inner()[place.bytes.clone()];
+        match DeValue::parse(text) {
+            Ok(value) => Self::convert(key, &key_place, &value, place.bytes.start),
+            Err(_) => Ok(Self {
+                key: key.into(),
+                body: Body::Scalar(text.into()),
+                key_place,
+                place,
+            }),
+        }
+    }
+
+    fn convert(
+        key: &str,
+        key_place: &Place,
+        value: &Spanned<DeValue>,
+        offset: usize,
+    ) -> Result<Self> {
+        let at = |span: Range<usize>| key_place.moved_to(span.start + offset..span.end + offset);
+        let place = at(value.span());
+        let body = match value.get_ref() {
+            DeValue::String(text) => Body::Scalar((&**text).into()),
+            DeValue::Boolean(flag) => Body::Scalar(Value::Bool(*flag)),
+            DeValue::Datetime(_) => {
+                Body::Scalar(place.source.text.inner()[place.bytes.clone()].into())
+            }
+            DeValue::Integer(whole) => match i64::from_str_radix(whole.as_str(), whole.radix()) {
+                Ok(whole) => Body::Scalar(Value::Int(whole)),
+                Err(_) => {
+                    return Err(place.error(format!("`{key}` is too large for a 64-bit integer")));
+                }
+            },
+            DeValue::Float(number) => match number.as_str().parse::<f64>() {
+                Ok(number) if number.is_finite() => Body::Scalar(number.into()),
+                _ => return Err(place.error(format!("`{key}` must be a finite number"))),
+            },
+            DeValue::Array(items) => {
+                let items = items
+                    .iter()
+                    .map(|item| Self::convert(key, key_place, item, offset));
+                Body::List(items.collect::<Result<_>>()?)
+            }
+            DeValue::Table(table) => {
+                let fields = (table.iter()).map(|(name, field)| {
+                    Self::convert(name.get_ref(), &at(name.span()), field, offset)
+                });
+                Body::Table(fields.collect::<Result<_>>()?)
+            }
+        };
+        Ok(Self {
+            key: key.into(),
+            key_place: key_place.clone(),
+            place,
+            body,
+        })
+    }
+
+    /// The error for a value that is not `what` it should be.
+    pub fn expected(&self, what: &str) -> RecipeError {
+        self.place.error(format!("`{}` must be {what}", self.key))
+    }
+
+    /// A table's entries.
+    pub fn fields(&self) -> Result<&[Node]> {
+        match &self.body {
+            Body::Table(fields) => Ok(fields),
+            _ => Err(self.expected("a table")),
+        }
+    }
+
+    /// Checks that this is a table with no other keys than these.
+    pub fn allow_only(&self, known: &[&str]) -> Result<()> {
+        let Some(stray) = self
+            .fields()?
+            .iter()
+            .find(|field| !known.contains(&&*field.key))
+        else {
+            return Ok(());
+        };
+        let table = if self.key.is_empty() {
+            "at the top of the recipe".into()
+        } else {
+            format!("in `{}`", self.key)
+        };
+        let fault = Fault::new(format!("unknown key `{}` {table}", stray.key));
+        Err(stray.key_place.blame(fault.suggest(&stray.key, known)))
+    }
+
+    /// A table's entry of this name.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.fields().ok()?.iter().find(|field| field.key == key)
+    }
+
+    /// Removes a table's entry.
+    pub fn take(&mut self, key: &str) -> Option<Node> {
+        let Body::Table(fields) = &mut self.body else {
+            return None;
+        };
+        Some(fields.remove(fields.iter().position(|field| field.key == key)?))
+    }
+
+    /// Adds or replaces a table's entry.
+    pub fn put(&mut self, field: Node) {
+        self.take(&field.key);
+        if let Body::Table(fields) = &mut self.body {
+            fields.push(field);
+        }
+    }
+
+    /// The items of a table's entry, or none if it lacks the entry.
+    pub fn list(&self, key: &str) -> &[Node] {
+        self.get(key).map_or(&[], Node::items)
+    }
+
+    /// A list's items, or the node itself: people write a single value for a list of one.
+    pub fn items(&self) -> &[Node] {
+        match &self.body {
+            Body::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The entries that are not tables, at any depth. `opt.lr` and `"opt.lr"` come out alike.
+    pub fn leaves(&self) -> Vec<Node> {
+        let Body::Table(fields) = &self.body else {
+            return vec![self.clone()];
+        };
+        let prefixed = |leaf: Node| Node {
+            key: format!("{}.{}", self.key, leaf.key),
+            ..leaf
+        };
+        fields.iter().flat_map(Node::leaves).map(prefixed).collect()
+    }
+
+    pub fn value(&self) -> Result<Value> {
+        match &self.body {
+            Body::Scalar(value) => Ok(value.clone()),
+            Body::List(items) => items
+                .iter()
+                .map(Node::value)
+                .collect::<Result<_>>()
+                .map(Value::List),
+            Body::Table(_) => Err(self.expected("a number, a string, a boolean or a list of them")),
+        }
+    }
+
+    /// A single value as text, so that a label or an argument may be written as a number.
+    pub fn text(&self) -> Result<String> {
+        match &self.body {
+            Body::Scalar(value) => Ok(value.to_string()),
+            _ => Err(self.expected("a string")),
+        }
+    }
+
+    /// Whether a table's entry is there and true.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        let parse = |node: &Node| {
+            node.text()
+                .ok()
+                .and_then(|text| text.parse().ok())
+                .ok_or_else(|| node.expected("true or false"))
+        };
+        self.get(key).map_or(Ok(false), parse)
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        match &self.body {
+            Body::Scalar(value) => serde_json::json!(value),
+            Body::List(items) => items.iter().map(Node::json).collect(),
+            Body::Table(fields) => fields
+                .iter()
+                .map(|field| (field.key.clone(), field.json()))
+                .collect(),
+        }
+    }
+}
