@@ -1,0 +1,134 @@
+//! Proof that a process belongs to a job.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+use std::{fmt, io, ptr, str::FromStr, thread};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use crate::process;
+
+/// The top bits of every mark, so that no ordinary limit is ever taken for one.
+const TAG: u64 = 0x4f52 << RANDOM_BITS;
+const RANDOM_BITS: u32 = 48;
+
+/// How long killed processes get to disappear. Handing back a GPU's memory can take seconds.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A random number that all processes of one attempt carry.
+///
+/// It is kept in the soft `RLIMIT_LOCKS`, which Linux hands down to every descendant and has not
+/// enforced since 2.4. A process group is lost by `setsid`, a variable by `env -i` or by setting
+/// the process title, and a recorded pid is given to a stranger sooner or later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Mark(u64);
+
+impl Mark {
+    /// A mark that no process has yet.
+    pub fn random() -> Self {
+        let bits = RandomState::new().hash_one(std::process::id());
+        Self(TAG | bits >> (u64::BITS - RANDOM_BITS))
+    }
+
+    fn from_limit(limit: u64) -> Option<Self> {
+        (limit >> RANDOM_BITS == TAG >> RANDOM_BITS).then_some(Self(limit))
+    }
+
+    /// Marks the calling process. It makes only system calls, so it may run between fork and exec.
+    pub(crate) fn put_on_self(self) -> nix::Result<()> {
+        let (_, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
+        // Under a lowered hard limit the job goes unmarked, and only its supervisor can find it.
+        setrlimit(Resource::RLIMIT_LOCKS, self.0.min(hard), hard)
+    }
+
+    /// The mark of a process of this user, if it has one.
+    pub(crate) fn of(pid: Pid) -> Option<Self> {
+        let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: no new limit is passed, and `limit` outlives the call.
+        let status =
+            unsafe { libc::prlimit64(pid.as_raw(), libc::RLIMIT_LOCKS, ptr::null(), &mut limit) };
+        (status == 0).then_some(limit.rlim_cur).and_then(Self::from_limit)
+    }
+
+    /// Kills every process that carries this mark, and waits until they are gone.
+    pub fn kill_all(self) -> io::Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        // One empty pass is no proof: a process may fork and exit while the table is being read.
+        let mut empty_passes = 0;
+        while empty_passes < 2 {
+            match self.kill_once()? {
+                None => empty_passes += 1,
+                Some(pid) if Instant::now() > deadline => {
+                    return Err(io::Error::other(format!(
+                        "process {pid} of an earlier job does not end, although it was killed"
+                    )));
+                }
+                Some(_) => {
+                    empty_passes = 0;
+                    thread::sleep(Duration::from_millis(2));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns one of the processes that were still alive.
+    fn kill_once(self) -> io::Result<Option<Pid>> {
+        let alive = |pid: &Pid| process::stat(*pid).is_some_and(|stat| !stat.dead);
+        let marked = process::all()?.filter(|pid| Self::of(*pid) == Some(self));
+        let killed = marked.filter(alive).filter(|pid| kill(*pid, Signal::SIGKILL).is_ok());
+        Ok(killed.max())
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for Mark {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mark = u64::from_str_radix(text, 16).ok().and_then(Self::from_limit);
+        mark.ok_or_else(|| format!("`{text}` is not a process mark"))
+    }
+}
+
+impl TryFrom<String> for Mark {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Mark> for String {
+    fn from(mark: Mark) -> Self {
+        mark.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_survives_being_written_down() {
+        let mark = Mark::random();
+        assert_eq!(mark.to_string().parse(), Ok(mark));
+        assert_ne!(mark, Mark::random());
+    }
+
+    #[test]
+    fn an_ordinary_limit_is_no_mark() {
+        for limit in [0, 1024, u64::MAX, i64::MAX as u64] {
+            assert!(format!("{limit:016x}").parse::<Mark>().is_err());
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The process table, as `/proc` shows it.
+
+use std::{fs, io};
+
+use nix::unistd::Pid;
+
+/// Every process that is visible to us.
+pub(crate) fn all() -> io::Result<impl Iterator<Item = Pid>> {
+    let names = fs::read_dir("/proc")?.flatten();
+    Ok(names.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)))
+}
+
+/// The few fields of `/proc/PID/stat` that we act on.
+pub(crate) struct Stat {
+    pub(crate) parent: Pid,
+    /// Whether it has let go of its memory and files, and only waits to be reaped.
+    pub(crate) dead: bool,
+}
+
+/// `None` once the process is gone.
+pub(crate) fn stat(pid: Pid) -> Option<Stat> {
+    let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    // The name in brackets is the process's own choice, and may hold spaces and brackets.
+    let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+    let (state, parent, threads) = (fields.first()?, fields.get(1)?, fields.get(17)?);
+    Some(Stat {
+        parent: Pid::from_raw(parent.parse().ok()?),
+        // A process whose first thread has ended reads as a zombie while the others still run.
+        dead: matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1"),
+    })
+}

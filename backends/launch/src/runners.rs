@@ -1,0 +1,116 @@
+//! The coordinator's side of its runners: copies of this program that see jobs through.
+//!
+//! A runner takes one job after another, so a short job does not pay for starting one. The two
+//! speak in JSON lines over a socket that is the runner's standard input.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::process::Child;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+/// This very program, even if its file has been rebuilt or deleted since it started.
+pub fn own_program() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(std::env::args_os().next().unwrap_or_default());
+    command
+}
+
+/// Names one of the [`Runners`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RunnerId(usize);
+
+/// What came from a runner.
+#[derive(Debug)]
+pub enum Heard<Reply> {
+    /// It is through with its job, and free again.
+    Reply(Reply),
+    /// It has died.
+    Gone,
+}
+
+/// The runners of one coordinator. When this is dropped, each exits as soon as it is free.
+pub struct Runners<Reply> {
+    subcommand: &'static str,
+    writers: Vec<Option<OwnedWriteHalf>>,
+    idle: Vec<RunnerId>,
+    sender: UnboundedSender<(RunnerId, Heard<Reply>)>,
+    receiver: UnboundedReceiver<(RunnerId, Heard<Reply>)>,
+}
+
+impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
+    /// Runners will be started as this program with `subcommand`, as they are needed.
+    pub fn new(subcommand: &'static str) -> Self {
+        let (sender, receiver) = unbounded_channel();
+        Self { subcommand, writers: Vec::new(), idle: Vec::new(), sender, receiver }
+    }
+
+    /// A runner that has nothing to do. It counts as busy until it replies.
+    pub fn take(&mut self) -> io::Result<RunnerId> {
+        if let Some(runner) = self.idle.pop() {
+            return Ok(runner);
+        }
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let mut command = own_program();
+        // A runner that outlives us must not hold our pipes open for whoever reads them.
+        command.arg(self.subcommand).stdin(OwnedFd::from(theirs));
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let child = tokio::process::Command::from(command).spawn()?;
+        ours.set_nonblocking(true)?;
+        let (reader, writer) = UnixStream::from_std(ours)?.into_split();
+        let runner = RunnerId(self.writers.len());
+        self.writers.push(Some(writer));
+        tokio::spawn(listen(runner, child, reader, self.sender.clone()));
+        Ok(runner)
+    }
+
+    /// Sends a message. If the runner has died, [`Self::hear`] will say so.
+    pub async fn tell(&mut self, runner: RunnerId, message: &impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        if let Some(writer) = &mut self.writers[runner.0]
+            && let Err(error) = writer.write_all(&line).await
+        {
+            tracing::debug!("a runner did not get its message: {error}");
+        }
+        Ok(())
+    }
+
+    /// The next thing that any runner says. Nothing is lost if the call is cancelled.
+    pub async fn hear(&mut self) -> (RunnerId, Heard<Reply>) {
+        let (runner, heard) = self.receiver.recv().await.expect("we hold a sender ourselves");
+        match heard {
+            Heard::Reply(_) => self.idle.push(runner),
+            Heard::Gone => {
+                self.idle.retain(|idle| *idle != runner);
+                self.writers[runner.0] = None;
+            }
+        }
+        (runner, heard)
+    }
+}
+
+async fn listen<Reply: DeserializeOwned>(
+    runner: RunnerId,
+    mut child: Child,
+    reader: OwnedReadHalf,
+    sender: UnboundedSender<(RunnerId, Heard<Reply>)>,
+) {
+    let mut lines = BufReader::new(reader).lines();
+    // Sending fails only when the coordinator has stopped listening.
+    while let Ok(Some(line)) = lines.next_line().await
+        && let Ok(reply) = serde_json::from_str(&line)
+    {
+        let _ = sender.send((runner, Heard::Reply(reply)));
+    }
+    // Once it is reaped, its locks are certain to be free.
+    let _ = child.kill().await;
+    let _ = sender.send((runner, Heard::Gone));
+}

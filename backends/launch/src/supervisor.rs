@@ -1,0 +1,157 @@
+//! Starts one job at a time, and sees to it that none of its processes outlives it.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid, getppid, setsid};
+
+use crate::mark::{Mark, PATIENCE};
+use crate::process;
+
+/// Why [`Supervisor::wait`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    /// The supervisor itself was asked to stop, by SIGINT, SIGTERM or SIGHUP.
+    Signalled,
+    /// The input can be read.
+    Input,
+    /// The time is up, or some child has ended.
+    Other,
+}
+
+/// The state of a process whose only children are jobs.
+pub struct Supervisor {
+    signals: SignalFd,
+}
+
+impl Supervisor {
+    /// Makes this process adopt its orphaned descendants. Call it before starting any thread.
+    pub fn new() -> io::Result<Self> {
+        // The terminal's Ctrl-C is for the coordinator, which passes it on in good order. This
+        // fails only in a process that leads a group already.
+        let _ = setsid();
+        prctl::set_child_subreaper(true)?;
+        let watched = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+        let watched = SigSet::from_iter(watched);
+        watched.thread_block()?;
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        Ok(Self { signals: SignalFd::with_flags(&watched, flags)? })
+    }
+
+    /// Starts `command` in a process group of its own, carrying `mark`. It dies if we do.
+    pub fn spawn(&self, command: &mut Command, mark: Mark) -> io::Result<Supervised> {
+        let supervisor = getpid();
+        let prepare = move || {
+            mark.put_on_self()?;
+            prctl::set_pdeathsig(Signal::SIGKILL)?;
+            if getppid() != supervisor {
+                return Err(Errno::ESRCH.into());
+            }
+            Ok(SigSet::empty().thread_set_mask()?)
+        };
+        // SAFETY: `prepare` makes system calls only: it neither allocates nor takes a lock.
+        let child = unsafe { command.process_group(0).pre_exec(prepare) }.spawn()?;
+        Ok(Supervised { pid: Pid::from_raw(child.id().cast_signed()), status: None })
+    }
+
+    /// Sleeps until a signal arrives, `input` can be read, or `limit` has passed.
+    pub fn wait(&self, input: Option<BorrowedFd<'_>>, limit: Option<Duration>) -> io::Result<Wake> {
+        let sources = [Some(self.signals.as_fd()), input].into_iter().flatten();
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let limit = limit.and_then(|limit| PollTimeout::try_from(limit).ok());
+        match poll(&mut sources, limit) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let readable = sources.get(1).and_then(PollFd::any).unwrap_or(false);
+        let mut wake = if readable { Wake::Input } else { Wake::Other };
+        while let Some(signal) = self.signals.read_signal()? {
+            if signal.ssi_signo != Signal::SIGCHLD as u32 {
+                wake = Wake::Signalled;
+            }
+        }
+        Ok(wake)
+    }
+}
+
+/// A job's first process. Dropping it kills the job.
+pub struct Supervised {
+    pid: Pid,
+    status: Option<ExitStatus>,
+}
+
+impl Supervised {
+    /// How the first process ended, once it has.
+    pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        self.reap()?;
+        Ok(self.status)
+    }
+
+    /// Asks the job's process group to stop.
+    pub fn terminate(&self) {
+        self.signal(Signal::SIGTERM);
+    }
+
+    /// Kills the job's process group.
+    pub fn kill(&self) {
+        self.signal(Signal::SIGKILL);
+    }
+
+    fn signal(&self, signal: Signal) {
+        // Until the first process is reaped, its number cannot pass to a stranger. Should it have
+        // left its group, it is signalled alone.
+        if self.status.is_none() {
+            let _ = killpg(self.pid, signal).or_else(|_| kill(self.pid, signal));
+        }
+    }
+
+    /// Kills whatever is left of the job, and returns once all of it is gone.
+    pub fn clear(&mut self) -> io::Result<()> {
+        let (supervisor, deadline) = (getpid(), Instant::now() + PATIENCE);
+        // Each round's orphans become our children, so this works its way down the whole tree.
+        while self.reap()? {
+            let ours = |pid: &Pid| process::stat(*pid).is_some_and(|s| s.parent == supervisor);
+            for child in process::all()?.filter(ours) {
+                kill(child, Signal::SIGKILL)?;
+            }
+            if Instant::now() > deadline {
+                return Err(io::Error::other("a process of the job does not end when killed"));
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Collects the children that have ended. Returns whether any others remain.
+    fn reap(&mut self) -> io::Result<bool> {
+        loop {
+            let mut status = 0;
+            // SAFETY: `status` outlives the call.
+            match Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) }) {
+                Ok(0) => return Ok(true),
+                Ok(pid) if pid == self.pid.as_raw() && self.status.is_none() => {
+                    self.status = Some(ExitStatus::from_raw(status));
+                }
+                Ok(_) => {}
+                Err(Errno::ECHILD) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        if let Err(error) = self.clear() {
+            tracing::warn!("{error}");
+        }
+    }
+}
