@@ -1,0 +1,30 @@
+//! What happened: the store's files, their index, and the tables made from them.
+//!
+//! Whatever must not be lost is a file, written with `fsync` and one rename. The sled [`Index`]
+//! is derived from those files, and is thrown away at the first doubt.
+
+mod attempt;
+mod error;
+mod files;
+mod garbage;
+mod index;
+mod job;
+mod metrics;
+mod session;
+mod store;
+mod summary;
+mod table;
+mod text;
+
+pub use attempt::{Attempt, Cause, End, Failure, Outcome, Success, UsedCard, now};
+pub use error::{At, StoreError};
+pub use files::{read_json, replace_json};
+pub use garbage::{Garbage, Wanted};
+pub use index::Index;
+pub use job::{AttemptFolder, Claim, JobFolder, JobState};
+pub use metrics::{Metrics, read_metrics};
+pub use session::{Session, SessionHandle};
+pub use store::{FORMAT, Store, Sweep, SweepId};
+pub use summary::{Cell, RunResult, Statistic, summarise};
+pub use table::{Layout, Style, grid};
+pub use text::printable;

@@ -71,7 +71,9 @@ impl Card {
     pub(crate) fn holders(&self) -> Vec<(Mark, u64)> {
         let processes = self.device().and_then(Device::running_compute_processes);
         let holders = processes.into_iter().flatten().filter_map(|process| {
-            let UsedGpuMemory::Used(bytes) = process.used_gpu_memory else { return None };
+            let UsedGpuMemory::Used(bytes) = process.used_gpu_memory else {
+                return None;
+            };
             Some((Mark::of(Pid::from_raw(process.pid.cast_signed()))?, bytes))
         });
         holders.collect()
@@ -84,7 +86,11 @@ impl Card {
 }
 
 pub(crate) fn held_by(holders: &[(Mark, u64)], job: Mark) -> u64 {
-    holders.iter().filter(|(mark, _)| *mark == job).map(|(_, bytes)| bytes).sum()
+    holders
+        .iter()
+        .filter(|(mark, _)| *mark == job)
+        .map(|(_, bytes)| bytes)
+        .sum()
 }
 
 fn discover() -> Result<Vec<(Card, Device<'static>)>, CardError> {
@@ -96,7 +102,10 @@ fn discover() -> Result<Vec<(Card, Device<'static>)>, CardError> {
     let mut found = Vec::new();
     for index in 0..nvml.device_count().map_err(|error| failed(&error))? {
         // One card that has fallen off the bus must not take the others with it.
-        match nvml.device_by_index(index).and_then(|device| offered(index, device)) {
+        match nvml
+            .device_by_index(index)
+            .and_then(|device| offered(index, device))
+        {
             Ok(cards) => found.extend(cards),
             Err(error) => tracing::warn!("GPU {index} is left out: {error}"),
         }
@@ -107,7 +116,9 @@ fn discover() -> Result<Vec<(Card, Device<'static>)>, CardError> {
 /// The card itself or, if it is divided, its slices.
 fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Card, Device<'_>)>, NvmlError> {
     let devices = if device.mig_mode().is_ok_and(|mode| mode.current != 0) {
-        (0..device.mig_device_count()?).flat_map(|i| device.mig_device_by_index(i)).collect()
+        (0..device.mig_device_count()?)
+            .flat_map(|i| device.mig_device_by_index(i))
+            .collect()
     } else {
         vec![device]
     };
@@ -117,7 +128,10 @@ fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Card, Device<'_>)>, Nv
             uuid: device.uuid()?,
             name: device.name().unwrap_or_default(),
             // The total would count what the driver keeps for itself.
-            memory: device.memory_info().ok().map(|memory| memory.free + memory.used),
+            memory: device
+                .memory_info()
+                .ok()
+                .map(|memory| memory.free + memory.used),
         };
         Ok((card, device))
     });
@@ -147,10 +161,14 @@ fn restrict(cards: &[Card], list: &str) -> Vec<Card> {
 /// The cards among `visible` that the user names, by number or by the start of their UUID.
 pub fn find_cards(visible: &[Card], names: &[String]) -> Result<Vec<Card>, CardError> {
     let find = |name: &String| {
-        named(visible, name)
-            .ok_or_else(|| CardError::Unknown { name: name.clone(), visible: choices(visible) })
+        named(visible, name).ok_or_else(|| CardError::Unknown {
+            name: name.clone(),
+            visible: choices(visible),
+        })
     };
-    Ok(distinct(names.iter().map(find).collect::<Result<Vec<_>, _>>()?))
+    Ok(distinct(
+        names.iter().map(find).collect::<Result<Vec<_>, _>>()?,
+    ))
 }
 
 fn choices(visible: &[Card]) -> String {
@@ -160,7 +178,10 @@ fn choices(visible: &[Card]) -> String {
         .unwrap_or_default();
     match numbers.is_empty() {
         true => format!("no GPU is visible{under}"),
-        false => format!("by nvidia-smi's numbers, the GPUs visible{under} are {}", numbers.join(", ")),
+        false => format!(
+            "by nvidia-smi's numbers, the GPUs visible{under} are {}",
+            numbers.join(", ")
+        ),
     }
 }
 
@@ -171,7 +192,10 @@ fn named<'a>(cards: &'a [Card], name: &str) -> Option<Vec<&'a Card>> {
         let found: Vec<_> = cards.iter().filter(|card| card.index == index).collect();
         return (!found.is_empty()).then_some(found);
     }
-    let found: Vec<_> = cards.iter().filter(|card| card.uuid.starts_with(name)).collect();
+    let found: Vec<_> = cards
+        .iter()
+        .filter(|card| card.uuid.starts_with(name))
+        .collect();
     (!name.is_empty() && found.len() == 1).then_some(found)
 }
 
@@ -193,7 +217,12 @@ mod tests {
     fn the_inherited_list_is_read_as_cuda_reads_it() {
         let cards: Vec<_> = (0..)
             .zip(["GPU-aa", "GPU-ab", "GPU-c"])
-            .map(|(index, uuid)| Card { index, uuid: uuid.into(), name: "card".into(), memory: None })
+            .map(|(index, uuid)| Card {
+                index,
+                uuid: uuid.into(),
+                name: "card".into(),
+                memory: None,
+            })
             .collect();
         for (list, expected) in [
             ("", &[][..]),
@@ -204,7 +233,10 @@ mod tests {
             ("GPU-c,GPU-ab", &[2, 1]),
             ("GPU-a", &[]),
         ] {
-            let found: Vec<_> = restrict(&cards, list).iter().map(|card| card.index).collect();
+            let found: Vec<_> = restrict(&cards, list)
+                .iter()
+                .map(|card| card.index)
+                .collect();
             assert_eq!(found, expected, "CUDA_VISIBLE_DEVICES={list}");
         }
     }

@@ -47,11 +47,16 @@ impl Mark {
 
     /// The mark of a process of this user, if it has one.
     pub(crate) fn of(pid: Pid) -> Option<Self> {
-        let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+        let mut limit = libc::rlimit64 {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
         // SAFETY: no new limit is passed, and `limit` outlives the call.
         let status =
             unsafe { libc::prlimit64(pid.as_raw(), libc::RLIMIT_LOCKS, ptr::null(), &mut limit) };
-        (status == 0).then_some(limit.rlim_cur).and_then(Self::from_limit)
+        (status == 0)
+            .then_some(limit.rlim_cur)
+            .and_then(Self::from_limit)
     }
 
     /// Kills every process that carries this mark, and waits until they are gone.
@@ -80,7 +85,9 @@ impl Mark {
     fn kill_once(self) -> io::Result<Option<Pid>> {
         let alive = |pid: &Pid| process::stat(*pid).is_some_and(|stat| !stat.dead);
         let marked = process::all()?.filter(|pid| Self::of(*pid) == Some(self));
-        let killed = marked.filter(alive).filter(|pid| kill(*pid, Signal::SIGKILL).is_ok());
+        let killed = marked
+            .filter(alive)
+            .filter(|pid| kill(*pid, Signal::SIGKILL).is_ok());
         Ok(killed.max())
     }
 }
@@ -95,7 +102,9 @@ impl FromStr for Mark {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mark = u64::from_str_radix(text, 16).ok().and_then(Self::from_limit);
+        let mark = u64::from_str_radix(text, 16)
+            .ok()
+            .and_then(Self::from_limit);
         mark.ok_or_else(|| format!("`{text}` is not a process mark"))
     }
 }

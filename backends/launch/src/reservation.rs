@@ -49,9 +49,14 @@ impl Load {
         match (share, self.memory) {
             _ if self.whole => false,
             (_, None) => self.jobs == 0,
-            (Share::Whole, Some(memory)) => self.jobs == 0 && self.foreign <= memory / TOLERATED_PART,
+            (Share::Whole, Some(memory)) => {
+                self.jobs == 0 && self.foreign <= memory / TOLERATED_PART
+            }
             (Share::Bytes(bytes), Some(memory)) => {
-                bytes <= memory.saturating_sub(self.promised).saturating_sub(self.foreign)
+                bytes
+                    <= memory
+                        .saturating_sub(self.promised)
+                        .saturating_sub(self.foreign)
             }
         }
     }
@@ -103,7 +108,12 @@ impl Entry {
             bytes => Share::Bytes(bytes.parse().ok()?),
         };
         let (mark, uuid) = (parts.next()?.parse().ok()?, parts.next()?.to_owned());
-        Some(Self { path, uuid, mark, share })
+        Some(Self {
+            path,
+            uuid,
+            mark,
+            share,
+        })
     }
 
     /// Whether the reservation stands. What a killed runner left on the card is cleared here.
@@ -139,13 +149,22 @@ impl Ledger {
     }
 
     /// Reserves `share` of every one of `cards`, or of none if one has no room.
-    pub fn reserve(&self, cards: &[Card], share: Share, mark: Mark) -> io::Result<Option<Reservation>> {
+    pub fn reserve(
+        &self,
+        cards: &[Card],
+        share: Share,
+        mark: Mark,
+    ) -> io::Result<Option<Reservation>> {
         let mut reservation = Reservation::default();
         if cards.is_empty() {
             return Ok(Some(reservation));
         }
         let _guard = self.lock()?;
-        if !self.read(cards)?.into_iter().all(|load| load.is_ok_and(|load| load.admits(share))) {
+        if !self
+            .read(cards)?
+            .into_iter()
+            .all(|load| load.is_ok_and(|load| load.admits(share)))
+        {
             return Ok(None);
         }
         let amount = match share {
@@ -153,7 +172,9 @@ impl Ledger {
             Share::Bytes(bytes) => bytes.to_string(),
         };
         for card in cards {
-            let path = self.folder.join(format!("{}.{mark}.{amount}", file_name(card)));
+            let path = self
+                .folder
+                .join(format!("{}.{mark}.{amount}", file_name(card)));
             let file = File::create_new(&path)?;
             // Other users must be able to test the lock, whatever our umask.
             file.set_permissions(Permissions::from_mode(0o644))?;
@@ -191,7 +212,10 @@ impl Ledger {
                 locked => return Ok(locked.map(|()| folder)?),
             }
         }
-        Err(io::Error::new(io::ErrorKind::WouldBlock, "another process keeps it locked"))
+        Err(io::Error::new(
+            io::ErrorKind::WouldBlock,
+            "another process keeps it locked",
+        ))
     }
 }
 
@@ -204,7 +228,11 @@ fn load(card: &Card, standing: &[Entry]) -> Result<Load, String> {
     // Read in this order, memory taken in between counts twice and not never.
     let holders = card.holders();
     let foreign = card.used().map_err(|error| error.to_string())?;
-    let mut load = Load { memory: card.memory, foreign, ..Load::default() };
+    let mut load = Load {
+        memory: card.memory,
+        foreign,
+        ..Load::default()
+    };
     let name = file_name(card);
     for entry in standing.iter().filter(|entry| entry.uuid == name) {
         let held = held_by(&holders, entry.mark);
@@ -223,10 +251,22 @@ mod tests {
 
     #[test]
     fn a_card_admits_only_what_fits() {
-        let empty = Load { memory: Some(24), ..Load::default() };
-        let desktop = Load { foreign: 2, ..empty };
+        let empty = Load {
+            memory: Some(24),
+            ..Load::default()
+        };
+        let desktop = Load {
+            foreign: 2,
+            ..empty
+        };
         assert!(desktop.admits(Share::Whole));
-        assert!(!Load { foreign: 12, ..empty }.admits(Share::Whole));
+        assert!(
+            !Load {
+                foreign: 12,
+                ..empty
+            }
+            .admits(Share::Whole)
+        );
 
         let mut shared = desktop;
         shared.add(Share::Bytes(12));
@@ -243,8 +283,17 @@ mod tests {
     fn a_reservation_holds_until_it_is_dropped() {
         let folder = tempfile::tempdir().unwrap();
         let ledger = Ledger::new(folder.path().join("cards"));
-        let cards = [Card { index: 0, uuid: "MIG-GPU-a/1/0".into(), name: "card".into(), memory: None }];
-        let reserve = || ledger.reserve(&cards, Share::Whole, Mark::random()).unwrap();
+        let cards = [Card {
+            index: 0,
+            uuid: "MIG-GPU-a/1/0".into(),
+            name: "card".into(),
+            memory: None,
+        }];
+        let reserve = || {
+            ledger
+                .reserve(&cards, Share::Whole, Mark::random())
+                .unwrap()
+        };
         let first = reserve();
         assert!(first.is_some());
         assert!(reserve().is_none());

@@ -49,7 +49,13 @@ impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
     /// Runners will be started as this program with `subcommand`, as they are needed.
     pub fn new(subcommand: &'static str) -> Self {
         let (sender, receiver) = unbounded_channel();
-        Self { subcommand, writers: Vec::new(), idle: Vec::new(), sender, receiver }
+        Self {
+            subcommand,
+            writers: Vec::new(),
+            idle: Vec::new(),
+            sender,
+            receiver,
+        }
     }
 
     /// A runner that has nothing to do. It counts as busy until it replies.
@@ -85,7 +91,11 @@ impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
 
     /// The next thing that any runner says. Nothing is lost if the call is cancelled.
     pub async fn hear(&mut self) -> (RunnerId, Heard<Reply>) {
-        let (runner, heard) = self.receiver.recv().await.expect("we hold a sender ourselves");
+        let (runner, heard) = self
+            .receiver
+            .recv()
+            .await
+            .expect("we hold a sender ourselves");
         match heard {
             Heard::Reply(_) => self.idle.push(runner),
             Heard::Gone => {

@@ -39,11 +39,18 @@ impl Supervisor {
         // fails only in a process that leads a group already.
         let _ = setsid();
         prctl::set_child_subreaper(true)?;
-        let watched = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+        let watched = [
+            Signal::SIGCHLD,
+            Signal::SIGINT,
+            Signal::SIGTERM,
+            Signal::SIGHUP,
+        ];
         let watched = SigSet::from_iter(watched);
         watched.thread_block()?;
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        Ok(Self { signals: SignalFd::with_flags(&watched, flags)? })
+        Ok(Self {
+            signals: SignalFd::with_flags(&watched, flags)?,
+        })
     }
 
     /// Starts `command` in a process group of its own, carrying `mark`. It dies if we do.
@@ -59,13 +66,18 @@ impl Supervisor {
         };
         // SAFETY: `prepare` makes system calls only: it neither allocates nor takes a lock.
         let child = unsafe { command.process_group(0).pre_exec(prepare) }.spawn()?;
-        Ok(Supervised { pid: Pid::from_raw(child.id().cast_signed()), status: None })
+        Ok(Supervised {
+            pid: Pid::from_raw(child.id().cast_signed()),
+            status: None,
+        })
     }
 
     /// Sleeps until a signal arrives, `input` can be read, or `limit` has passed.
     pub fn wait(&self, input: Option<BorrowedFd<'_>>, limit: Option<Duration>) -> io::Result<Wake> {
         let sources = [Some(self.signals.as_fd()), input].into_iter().flatten();
-        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let mut sources: Vec<_> = sources
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .collect();
         let limit = limit.and_then(|limit| PollTimeout::try_from(limit).ok());
         match poll(&mut sources, limit) {
             Ok(_) | Err(Errno::EINTR) => {}
@@ -123,7 +135,9 @@ impl Supervised {
                 kill(child, Signal::SIGKILL)?;
             }
             if Instant::now() > deadline {
-                return Err(io::Error::other("a process of the job does not end when killed"));
+                return Err(io::Error::other(
+                    "a process of the job does not end when killed",
+                ));
             }
             thread::sleep(Duration::from_millis(1));
         }

@@ -1,0 +1,3 @@
+//! The paper's workload: its stages, and how its runs are scored.
+
+pub mod stages;

@@ -1,0 +1,76 @@
+//! What can go wrong with a store.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::FORMAT;
+
+/// Why the store could not be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// The file system refused.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// A verb, such as "write".
+        action: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A file does not hold what we wrote.
+    #[error("{} is damaged: {cause}\n(hint: delete it, and run the sweep again)", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: serde_json::Error,
+    },
+    /// A later release made the store.
+    #[error(
+        "the store {} has format {found}, from a newer release; this orch reads format {FORMAT}\n\
+         (hint: upgrade orch, or choose another --store)",
+        path.display()
+    )]
+    Newer {
+        /// The store.
+        path: PathBuf,
+        /// Its format.
+        found: u64,
+    },
+    /// Too little room is left to start anything.
+    #[error("the disk of {} is full ({free} bytes are free)", path.display())]
+    Full {
+        /// The store.
+        path: PathBuf,
+        /// The bytes that are left.
+        free: u64,
+    },
+}
+
+impl StoreError {
+    /// Whether freeing space would mend it.
+    pub fn is_full_disk(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        match self {
+            Self::Io { cause, .. } => matches!(cause.kind(), StorageFull | QuotaExceeded),
+            other => matches!(other, Self::Full { .. }),
+        }
+    }
+}
+
+/// Names the action and the file in an I/O error.
+pub trait At<T> {
+    /// Fails with "cannot `action` `path`".
+    fn at(self, action: &'static str, path: &Path) -> Result<T, StoreError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T, StoreError> {
+        self.map_err(|cause| StoreError::Io {
+            action,
+            path: path.into(),
+            cause,
+        })
+    }
+}

@@ -1,0 +1,266 @@
+//! A job's folder: its lock, its attempts, its checkpoints and its one result.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::Error as _;
+
+use crate::files::{self, entries, if_present, name_of};
+use crate::{At, Attempt, StoreError, Success, read_json, replace_json};
+
+/// How much of a log's end is kept with a failure.
+const TAIL_BYTES: u64 = 4096;
+
+/// Where a job stands, as its files tell.
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobState {
+    /// Never tried, stopped, or cut off by a crash.
+    Pending,
+    /// A living process holds it.
+    Running(Box<Attempt>),
+    /// Its latest attempt failed.
+    Failed(Box<Attempt>),
+    /// It has its result.
+    Done(Success),
+}
+
+impl JobState {
+    /// The result, if there is one.
+    pub fn success(&self) -> Option<&Success> {
+        match self {
+            Self::Done(success) => Some(success),
+            _ => None,
+        }
+    }
+}
+
+/// The folder of one job. It need not exist.
+#[derive(Clone, Debug)]
+pub struct JobFolder {
+    pub(crate) path: PathBuf,
+}
+
+/// The files of one attempt. The job's own output is a folder apart, so that nothing it writes or
+/// deletes there can touch them.
+#[derive(Clone, Debug)]
+pub struct AttemptFolder {
+    out: PathBuf,
+}
+
+impl AttemptFolder {
+    /// The folder that the job writes its output to.
+    pub fn out(&self) -> &Path {
+        &self.out
+    }
+
+    /// Its standard output and error.
+    pub fn log(&self) -> PathBuf {
+        self.out.with_extension("log")
+    }
+
+    /// The JSON lines that a command appends to.
+    pub fn metrics(&self) -> PathBuf {
+        self.out.with_extension("metrics")
+    }
+
+    /// What the job is told: a command's parameters, or a worker's assignment.
+    pub fn params(&self) -> PathBuf {
+        self.out.with_extension("params")
+    }
+
+    /// How far a worker has got.
+    pub fn progress(&self) -> PathBuf {
+        self.out.with_extension("progress")
+    }
+
+    fn record(&self) -> PathBuf {
+        self.out.with_extension("json")
+    }
+
+    fn stop_request(&self) -> PathBuf {
+        self.out.with_extension("stop")
+    }
+
+    /// Asks the attempt's runner to stop it: in good order, or with `at_once` by killing it.
+    pub fn request_stop(&self, at_once: bool) -> Result<(), StoreError> {
+        let at_once = at_once || self.stop_requested() == Some(true);
+        replace_json(&self.stop_request(), &at_once)
+    }
+
+    /// The `at_once` of [`Self::request_stop`], once that has been called.
+    pub fn stop_requested(&self) -> Option<bool> {
+        read_json(&self.stop_request()).ok().flatten()
+    }
+
+    /// The end of the log; empty if there is none.
+    pub fn tail(&self) -> String {
+        let mut bytes = Vec::new();
+        // This only adorns a failure, and must not hide it behind another.
+        let _ = File::open(self.log()).and_then(|mut log| {
+            log.seek(SeekFrom::Start(
+                log.metadata()?.len().saturating_sub(TAIL_BYTES),
+            ))?;
+            log.take(TAIL_BYTES).read_to_end(&mut bytes)
+        });
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+impl JobFolder {
+    /// The folder itself.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The folder that outlasts attempts.
+    pub fn checkpoints(&self) -> PathBuf {
+        self.path.join("checkpoints")
+    }
+
+    /// The files of an attempt.
+    pub fn attempt(&self, number: u32) -> AttemptFolder {
+        AttemptFolder {
+            out: self.path.join(format!("attempt-{number}")),
+        }
+    }
+
+    pub(crate) fn result_file(&self) -> PathBuf {
+        self.path.join("result.json")
+    }
+
+    /// Whether it has a result.
+    pub fn is_done(&self) -> bool {
+        self.result_file().exists()
+    }
+
+    /// Whether a living process has claimed it.
+    pub fn is_claimed(&self) -> Result<bool, StoreError> {
+        files::is_locked(&self.path)
+    }
+
+    /// Its result, if it has one.
+    pub fn success(&self) -> Result<Option<Success>, StoreError> {
+        let path = self.result_file();
+        let Some(attempt) = read_json::<Attempt>(&path)? else {
+            return Ok(None);
+        };
+        let cause = serde_json::Error::custom("it records no success");
+        attempt
+            .success()
+            .map(Some)
+            .ok_or(StoreError::Damaged { path, cause })
+    }
+
+    /// The number of its latest attempt; 0 if it was never tried.
+    pub fn latest_number(&self) -> Result<u32, StoreError> {
+        let number = |path: &PathBuf| {
+            name_of(path)
+                .strip_prefix("attempt-")?
+                .strip_suffix(".json")?
+                .parse()
+                .ok()
+        };
+        Ok(entries(&self.path)?
+            .iter()
+            .filter_map(number)
+            .max()
+            .unwrap_or(0))
+    }
+
+    /// The record of an attempt that did not succeed, or has not yet.
+    pub fn record(&self, number: u32) -> Result<Option<Attempt>, StoreError> {
+        match read_json(&self.attempt(number).record()) {
+            // Only results are synced. What a power cut tore is an attempt that came to nothing.
+            Err(StoreError::Damaged { .. }) => Ok(None),
+            other => other,
+        }
+    }
+
+    /// The records of all its attempts, oldest first.
+    pub fn attempts(&self) -> Result<Vec<Attempt>, StoreError> {
+        let result = read_json::<Attempt>(&self.result_file())?;
+        let last = result
+            .as_ref()
+            .map_or(self.latest_number()?, |r| r.number.saturating_sub(1));
+        let earlier = (1..=last).filter_map(|number| self.record(number).transpose());
+        earlier.chain(result.map(Ok)).collect()
+    }
+
+    /// Where it stands now.
+    pub fn state(&self) -> Result<JobState, StoreError> {
+        let number = self.latest_number()?;
+        // In this order, an attempt that ends while we look is seen as running or as ended.
+        let claimed = number > 0 && self.is_claimed()?;
+        if let Some(success) = self.success()? {
+            return Ok(JobState::Done(success));
+        }
+        Ok(match self.record(number)? {
+            Some(attempt) if attempt.failure().is_some() => JobState::Failed(attempt.into()),
+            Some(attempt) if claimed && attempt.end.is_none() => JobState::Running(attempt.into()),
+            _ => JobState::Pending,
+        })
+    }
+
+    /// Takes the job for this process, unless another has it. The claim dies with the process.
+    pub fn claim(&self) -> Result<Option<Claim>, StoreError> {
+        let take = || {
+            fs::create_dir_all(&self.path)?;
+            let lock = File::open(&self.path)?;
+            let locked = files::got(lock.try_lock())?;
+            // `gc` may have deleted the folder between our opening and locking it.
+            let inode = if_present(self.path.metadata())?.map(|found| found.ino());
+            Ok((locked && inode == Some(lock.metadata()?.ino())).then_some(lock))
+        };
+        let lock = take().at("claim", &self.path)?;
+        Ok(lock.map(|lock| Claim {
+            folder: self.clone(),
+            _lock: lock,
+        }))
+    }
+}
+
+/// The sole right to run a job and to write to its folder.
+#[derive(Debug)]
+pub struct Claim {
+    folder: JobFolder,
+    _lock: File,
+}
+
+impl Claim {
+    /// Records that an attempt starts, and makes its folders.
+    pub fn begin(&self, attempt: &Attempt) -> Result<AttemptFolder, StoreError> {
+        let files = self.folder.attempt(attempt.number);
+        replace_json(&files.record(), attempt)?;
+        // After a power cut, the number of an attempt that left no record is given out again.
+        files::remove(files.out())?;
+        for folder in [files.out(), &self.folder.checkpoints()] {
+            fs::create_dir_all(folder).at("create", folder)?;
+        }
+        Ok(files)
+    }
+
+    /// Records how an attempt ended. A success is on the disk, output and all, when this returns,
+    /// and can never be replaced.
+    pub fn commit(&self, attempt: &Attempt) -> Result<(), StoreError> {
+        let files = self.folder.attempt(attempt.number);
+        if attempt.success().is_none() {
+            return replace_json(&files.record(), attempt);
+        }
+        files::sync_tree(files.out())?;
+        let result = self.folder.result_file();
+        files::save_new(&result, &files::json(attempt, &result)?)?;
+        self.folder.path.parent().map_or(Ok(()), files::sync)
+    }
+
+    /// Whether the job has saved anything to continue from.
+    pub fn has_checkpoints(&self) -> Result<bool, StoreError> {
+        Ok(!entries(&self.folder.checkpoints())?.is_empty())
+    }
+
+    /// Deletes the job's checkpoints.
+    pub fn discard_checkpoints(&self) -> Result<(), StoreError> {
+        files::remove(&self.folder.checkpoints())
+    }
+}

@@ -1,0 +1,106 @@
+//! The file to which a user's program appends its metrics, one JSON object a line.
+
+use std::io::BufRead;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+/// Numbers by name, in the order in which they first appeared. `None` is not finite.
+pub type Metrics = IndexMap<String, Option<f64>>;
+
+/// What Python's `json` writes for numbers that JSON does not have.
+const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+
+/// The last value of each metric. Nested objects give dotted names; text and lists are no metrics.
+///
+/// A line that does not parse is an error: passing over it could make an earlier value the result.
+pub fn read_metrics(file: impl BufRead) -> Result<Metrics, String> {
+    let mut metrics = Metrics::new();
+    for (number, line) in (1..).zip(file.lines()) {
+        let line = line.map_err(|error| format!("line {number} cannot be read: {error}"))?;
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if !line.is_empty() {
+            let object =
+                serde_json::from_str(line).or_else(|_| serde_json::from_str(&strict(line)));
+            let object = object.map_err(|_| {
+                let start: String = line.chars().take(80).collect();
+                format!("line {number} is not one JSON object: {start}")
+            })?;
+            collect("", object, &mut metrics);
+        }
+    }
+    Ok(metrics)
+}
+
+fn collect(prefix: &str, object: Map<String, Value>, metrics: &mut Metrics) {
+    for (key, value) in object {
+        let name = format!("{prefix}{key}");
+        match value {
+            Value::Number(_) | Value::Null => drop(metrics.insert(name, value.as_f64())),
+            Value::Bool(flag) => drop(metrics.insert(name, Some(f64::from(flag)))),
+            Value::Object(inner) => collect(&format!("{name}."), inner, metrics),
+            // An earlier number is not this metric's last value.
+            Value::String(_) | Value::Array(_) => {
+                metrics.entry(name).and_modify(|earlier| *earlier = None);
+            }
+        }
+    }
+}
+
+/// The line with `null` for each of [`NOT_FINITE`] that stands outside a string.
+fn strict(mut line: &str) -> String {
+    let mut strict = String::with_capacity(line.len());
+    let (mut quoted, mut escaped) = (false, false);
+    while let Some(next) = line.chars().next() {
+        if !quoted && let Some(rest) = NOT_FINITE.iter().find_map(|word| line.strip_prefix(word)) {
+            strict.push_str("null");
+            line = rest;
+            continue;
+        }
+        quoted ^= next == '"' && !escaped;
+        escaped = next == '\\' && !escaped;
+        strict.push(next);
+        line = &line[next.len_utf8()..];
+    }
+    strict
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<(String, Option<f64>)>, String> {
+        read_metrics(text.as_bytes()).map(Vec::from_iter)
+    }
+
+    #[test]
+    fn the_last_value_counts() {
+        let text =
+            "\u{feff}{\"loss\": 2, \"val\": {\"acc\": 0.5}}\r\n\n{\"loss\": 1, \"note\": \"x\"}";
+        assert_eq!(
+            read(text),
+            Ok(vec![
+                ("loss".into(), Some(1.0)),
+                ("val.acc".into(), Some(0.5))
+            ])
+        );
+    }
+
+    #[test]
+    fn pythons_words_are_numbers_only_outside_strings() {
+        let text = r#"{"a": 1}
+                      {"a": NaN, "b": -Infinity, "\"NaN\\": 3}"#;
+        let expected = vec![
+            ("a".into(), None),
+            ("b".into(), None),
+            ("\"NaN\\".into(), Some(3.0)),
+        ];
+        assert_eq!(read(text), Ok(expected));
+    }
+
+    #[test]
+    fn a_torn_line_is_named() {
+        let error = read("{\"a\": 1}\n{\"a\": 0.").unwrap_err();
+        assert_eq!(error, "line 2 is not one JSON object: {\"a\": 0.");
+    }
+}

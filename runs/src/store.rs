@@ -1,0 +1,167 @@
+//! The store's root folder, and the sweeps that it holds.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use nix::sys::statvfs::statvfs;
+use serde::{Deserialize, Serialize};
+use sweeps::{Digest, JobId, Plan};
+
+use crate::files::{self, entries, name_of};
+use crate::{At, JobFolder, StoreError, read_json};
+
+/// The version of the layout and of every file in it.
+pub const FORMAT: u64 = 1;
+
+/// The room that is kept for running jobs to save and commit in: this many bytes or, on a small
+/// disk, one part in [`RESERVED_PART`].
+const RESERVED_BYTES: u64 = 256 << 20;
+const RESERVED_PART: u64 = 50;
+
+/// A plan's id.
+pub type SweepId = Digest;
+
+#[derive(Serialize, Deserialize)]
+struct Format {
+    format: u64,
+}
+
+/// What is kept beside a plan, so that sweeps can be listed without reading their plans.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sweep {
+    /// The plan's id.
+    pub id: SweepId,
+    /// The recipe's name.
+    pub name: String,
+    /// The recipe's absolute path.
+    pub recipe: PathBuf,
+    /// Whether it was planned without `--set` or `--only`.
+    pub own: bool,
+    /// How many runs it has.
+    pub runs: usize,
+    /// When it was last started or resumed; see [`crate::now`].
+    pub started: f64,
+    /// Where that was.
+    pub host: String,
+    /// The settings that the recipe held.
+    pub settings: serde_json::Map<String, serde_json::Value>,
+    /// The settings that flags gave on that host.
+    pub flags: serde_json::Map<String, serde_json::Value>,
+}
+
+/// A folder of plans and results.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    /// The store at `root`. Nothing is written, and one that does not exist reads as empty.
+    pub fn open(root: &Path) -> Result<Self, StoreError> {
+        let store = Self {
+            root: std::path::absolute(root).at("find", root)?,
+        };
+        match read_json(&store.format_file())? {
+            Some(Format { format }) if format > FORMAT => Err(StoreError::Newer {
+                path: root.into(),
+                found: format,
+            }),
+            _ => Ok(store),
+        }
+    }
+
+    /// The folder itself.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The folder that remembers the digests of large inputs.
+    pub fn digests(&self) -> PathBuf {
+        self.root.join("digests")
+    }
+
+    fn format_file(&self) -> PathBuf {
+        self.root.join("format.json")
+    }
+
+    pub(crate) fn sweep_folder(&self, id: SweepId) -> PathBuf {
+        self.root.join(format!("sweeps/{id}"))
+    }
+
+    /// Where a detached sweep writes what it would have shown.
+    pub fn sweep_log(&self, id: SweepId) -> PathBuf {
+        self.sweep_folder(id).join("log")
+    }
+
+    /// A job's folder.
+    pub fn job(&self, id: JobId) -> JobFolder {
+        JobFolder {
+            path: self.root.join(format!("jobs/{id}")),
+        }
+    }
+
+    /// Every job that was ever claimed.
+    pub fn job_ids(&self) -> Result<Vec<JobId>, StoreError> {
+        let folders = entries(&self.root.join("jobs"))?;
+        Ok(folders
+            .iter()
+            .filter_map(|path| name_of(path).parse().ok())
+            .collect())
+    }
+
+    /// Keeps a plan and its entry, making the store if this is its first.
+    pub fn save(&self, sweep: &Sweep, plan: &Plan) -> Result<(), StoreError> {
+        let folder = self.sweep_folder(sweep.id);
+        for folder in [&folder, &self.root.join("jobs")] {
+            fs::create_dir_all(folder).at("create", folder)?;
+        }
+        let (format, plan_file) = (self.format_file(), folder.join("plan.json"));
+        if !format.exists() {
+            files::save(&format, &files::json(&Format { format: FORMAT }, &format)?)?;
+        }
+        // One id can come with other paths, after the data has moved.
+        let bytes = files::json(plan, &plan_file)?;
+        if fs::read(&plan_file).ok().as_ref() != Some(&bytes) {
+            files::save(&plan_file, &bytes)?;
+            files::sync(&self.root.join("sweeps"))?;
+        }
+        let entry = folder.join("sweep.json");
+        files::save(&entry, &files::json(sweep, &entry)?)
+    }
+
+    /// Every sweep, the one that was started last first.
+    pub fn sweeps(&self) -> Result<Vec<Sweep>, StoreError> {
+        let mut sweeps: Vec<Sweep> = Vec::new();
+        for folder in entries(&self.root.join("sweeps"))? {
+            if name_of(&folder).parse::<SweepId>().is_ok() {
+                sweeps.extend(read_json(&folder.join("sweep.json"))?);
+            }
+        }
+        sweeps.sort_by(|a, b| b.started.total_cmp(&a.started));
+        Ok(sweeps)
+    }
+
+    /// The plan of one of [`Self::sweeps`].
+    pub fn plan(&self, id: SweepId) -> Result<Plan, StoreError> {
+        let path = self.sweep_folder(id).join("plan.json");
+        read_json(&path)?
+            .ok_or(io::ErrorKind::NotFound.into())
+            .at("read", &path)
+    }
+
+    /// Fails if so little of the disk is left that no job should start.
+    pub fn check_room(&self) -> Result<(), StoreError> {
+        let disk = statvfs(&self.root)
+            .map_err(io::Error::from)
+            .at("measure", &self.root)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+        let free = bytes(disk.blocks_available());
+        if free < RESERVED_BYTES.min(bytes(disk.blocks()) / RESERVED_PART) {
+            return Err(StoreError::Full {
+                path: self.root.clone(),
+                free,
+            });
+        }
+        Ok(())
+    }
+}
