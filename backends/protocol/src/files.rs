@@ -11,15 +11,19 @@ use safetensors::tensor::Metadata;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-/// Maps a file read-only and hands it to `read`, naming the file in any error.
+/// Maps a file read-only.
+pub(crate) fn map(path: &Path) -> Result<Mmap> {
+    ensure!(path.metadata()?.is_file(), "it is not a file");
+    // SAFETY: orch replaces its own files by renaming and never writes to an input. That nobody
+    // else truncates an input during a job is assumed, as by any mapping.
+    Ok(unsafe { Mmap::map(&File::open(path)?) }?)
+}
+
+/// Maps a file for `read`, naming it in any error.
 pub(crate) fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) -> Result<T> {
-    let attempt = || {
-        ensure!(path.metadata()?.is_file(), "it is not a file");
-        // SAFETY: orch replaces its own files by renaming and never writes to an input. That
-        // nobody else truncates an input during a job is assumed, as by any mapping.
-        read(unsafe { Mmap::map(&File::open(path)?) }?)
-    };
-    attempt().with_context(|| format!("cannot read `{}`", path.display()))
+    map(path)
+        .and_then(read)
+        .with_context(|| format!("cannot read `{}`", path.display()))
 }
 
 /// The JSON object that one of orch's safetensors files keeps under `key`, if its `format` is the

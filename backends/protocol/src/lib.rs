@@ -1,12 +1,19 @@
 //! The paper without tensors: parameters, stages, corpora, masks, metrics and MR-Bench.
 
+pub mod annotations;
+mod array;
 pub mod backbone;
 pub mod corpus;
+pub mod demo;
+pub mod evaluate;
 mod files;
 pub mod gate;
 pub mod masks;
 pub mod metrics;
 pub mod pattern;
+mod pickle;
+pub mod prepare;
 pub mod schedule;
 pub mod settings;
 pub mod table;
+pub mod torch;

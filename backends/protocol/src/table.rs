@@ -12,6 +12,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use crate::pattern::{Key, Modality};
+use crate::settings::Steering;
 use crate::{files, gate};
 
 /// The version of the file's layout.
@@ -104,7 +105,7 @@ impl Predictions {
         self.patterns.iter().chain(self.singles.iter().flatten())
     }
 
-    fn check_lengths(&self, samples: usize) -> Result<()> {
+    pub(crate) fn check_lengths(&self, samples: usize) -> Result<()> {
         let flags = self.text_gate.iter().flatten().map(Vec::len);
         for found in self.rows().map(Vec::len).chain(flags) {
             ensure!(
@@ -166,15 +167,6 @@ fn rows<const N: usize>(
     Ok(Some(std::array::from_fn(|row| {
         values[row * width..][..width].to_vec()
     })))
-}
-
-/// The settings that steered predictions were made with.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Steering {
-    /// The strength α.
-    pub alpha: f64,
-    /// The threshold τ_d on a reference view's distance.
-    pub tau_d: f64,
 }
 
 /// The result of a training, or of steering a trained model.

@@ -20,6 +20,8 @@ pub struct Known {
     pub title: &'static str,
     /// The ends of its label scale.
     pub label_range: LabelRange,
+    /// The size of its training split, where the paper states it.
+    pub train_samples: Option<usize>,
     /// Where its unimodal judgments come from.
     pub judges: Judges,
     /// Its pickle under `raw/` in the authors' layout.
@@ -39,6 +41,7 @@ pub const CORPORA: [Known; 7] = [
         name: "mosi",
         title: "CMU-MOSI",
         label_range: LabelRange::symmetric(3.0),
+        train_samples: Some(1284),
         judges: Judges::Experts,
         raw_file: "MOSI/aligned_50.pkl",
         downloaded_files: &["MOSI/Processed/aligned_50.pkl"],
@@ -48,6 +51,7 @@ pub const CORPORA: [Known; 7] = [
         name: "mosei",
         title: "CMU-MOSEI",
         label_range: LabelRange::symmetric(3.0),
+        train_samples: Some(16326),
         judges: Judges::Experts,
         raw_file: "MOSEI/aligned_50.pkl",
         downloaded_files: &["MOSEI/Processed/aligned_50.pkl"],
@@ -57,6 +61,7 @@ pub const CORPORA: [Known; 7] = [
         name: "sims",
         title: "CH-SIMS",
         label_range: LabelRange::symmetric(1.0),
+        train_samples: Some(1368),
         judges: Judges::Human,
         raw_file: "SIMS/unaligned_39.pkl",
         downloaded_files: &["SIMS/Processed/unaligned_39.pkl"],
@@ -66,6 +71,7 @@ pub const CORPORA: [Known; 7] = [
         name: "simsv2",
         title: "CH-SIMSv2",
         label_range: LabelRange::symmetric(1.0),
+        train_samples: Some(2722),
         judges: Judges::Human,
         raw_file: "SIMSv2/sims_unaligned.pkl",
         downloaded_files: &[
@@ -78,6 +84,7 @@ pub const CORPORA: [Known; 7] = [
         name: "iemocap",
         title: "IEMOCAP",
         label_range: LabelRange::symmetric(2.0),
+        train_samples: Some(6740),
         judges: Judges::Experts,
         raw_file: "IEMOCAP/iemocap_50.pkl",
         downloaded_files: &[],
@@ -87,6 +94,7 @@ pub const CORPORA: [Known; 7] = [
         name: "meld",
         title: "MELD",
         label_range: LabelRange::symmetric(1.0),
+        train_samples: None,
         judges: Judges::Experts,
         raw_file: "MELD/meld_50.pkl",
         downloaded_files: &[],
@@ -96,6 +104,7 @@ pub const CORPORA: [Known; 7] = [
         name: "mustardpp",
         title: "MUStARD++",
         label_range: LabelRange::symmetric(1.0),
+        train_samples: None,
         judges: Judges::Experts,
         raw_file: "MUSTARDPP/mustardpp_50.pkl",
         downloaded_files: &[],

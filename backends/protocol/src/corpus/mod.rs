@@ -19,6 +19,9 @@ pub use write::{FeatureWriter, write};
 
 use crate::pattern::Modality;
 
+/// The most time steps that a sample can be resampled to.
+pub const MAX_FRAMES: usize = 10_000;
+
 /// The version of the file's layout.
 const FORMAT: u32 = 1;
 /// The metadata entry that holds the [`Header`].

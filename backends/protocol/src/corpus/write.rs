@@ -11,7 +11,7 @@ use half::f16;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{Description, FORMAT, HEADER_KEY, Header, Samples, SplitName};
+use super::{Description, FORMAT, HEADER_KEY, Header, MAX_FRAMES, Samples, SplitName};
 use crate::files;
 use crate::pattern::Modality;
 
@@ -24,8 +24,8 @@ pub fn write(
     splits: &BTreeMap<SplitName, Samples>,
     fill: impl FnOnce(&FeatureWriter) -> Result<()>,
 ) -> Result<()> {
+    check(description, splits)?;
     files::write_with(path, |file| {
-        check(description, splits)?;
         let writer = FeatureWriter::start(file, layout(description, splits)?)?;
         for (tensor, labels) in label_tensors(splits) {
             writer.write_samples(&tensor, 0, bytemuck::cast_slice(labels))?;
@@ -96,7 +96,10 @@ impl<'a> FeatureWriter<'a> {
 }
 
 fn check(description: &Description, splits: &BTreeMap<SplitName, Samples>) -> Result<()> {
-    ensure!(description.frames > 0, "`frames` must be at least 1");
+    ensure!(
+        (1..=MAX_FRAMES).contains(&description.frames),
+        "`frames` must be from 1 to {MAX_FRAMES}"
+    );
     for name in SplitName::REQUIRED {
         ensure!(splits.contains_key(&name), "there is no `{name}` split");
     }

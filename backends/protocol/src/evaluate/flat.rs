@@ -1,0 +1,181 @@
+//! One run's metrics by name, and how tables show each.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::scores::{PATTERN_AVERAGE, RATE_AVERAGE, rate_name};
+use super::{CaseScores, Scorer, text_gate_rate};
+use crate::annotations::{self, Case};
+use crate::corpus::Corpus;
+use crate::masks::RATES;
+use crate::metrics::Regression;
+use crate::pattern::Key;
+use crate::settings::{Evaluation, Mode};
+use crate::table::PredictionTable;
+
+const CASE_METRICS: [&str; 7] = [
+    "Cons",
+    "Conf",
+    "ShortErr",
+    "Conf_by_v",
+    "Conf_wo_t",
+    "n_consensus",
+    "n_conflict",
+];
+const VALIDATION_SCORE: &str = "valid.Corr";
+const TEXT_GATE_RATE: &str = "text_gate_rate";
+
+/// Every name that [`run_metrics`] can give, in its order.
+pub fn metric_names() -> Vec<String> {
+    let patterns = Key::PATTERNS
+        .map(Key::name)
+        .into_iter()
+        .chain([PATTERN_AVERAGE])
+        .map(String::from);
+    let groups = patterns
+        .chain(RATES.map(rate_name))
+        .chain([RATE_AVERAGE.to_owned()]);
+    let others = CASE_METRICS
+        .into_iter()
+        .chain([TEXT_GATE_RATE, VALIDATION_SCORE])
+        .map(String::from);
+    groups
+        .flat_map(|group| grouped_names(&group))
+        .chain(others)
+        .collect()
+}
+
+fn grouped_names(group: &str) -> [String; 4] {
+    Regression::NAMES.map(|metric| format!("{group}.{metric}"))
+}
+
+/// [`table_metrics`] of a prepared corpus's file, a prediction table's file and a folder of
+/// annotations.
+pub fn run_metrics(
+    corpus: &Path,
+    table: &Path,
+    annotations: Option<&Path>,
+    evaluation: &Evaluation,
+) -> Result<Vec<(String, f64)>> {
+    let corpus = Corpus::open(corpus)?;
+    let cases = annotations
+        .map(|folder| annotations::cases(folder, &corpus, corpus.test()))
+        .transpose()?;
+    table_metrics(
+        &corpus,
+        &PredictionTable::load(table)?,
+        cases.as_deref(),
+        evaluation,
+    )
+    .with_context(|| format!("cannot score `{}`", table.display()))
+}
+
+/// A run's metrics on the test split, given that split's `cases`. An undefined one is NaN.
+///
+/// `valid.Corr` is the score that chose the training's epoch, so it is in robust mode whenever the
+/// training has a τ. A run in robust mode puts its own `tau_test` in that τ's place.
+pub fn table_metrics(
+    corpus: &Corpus,
+    table: &PredictionTable,
+    cases: Option<&[Case]>,
+    evaluation: &Evaluation,
+) -> Result<Vec<(String, f64)>> {
+    let steered = table.test.text_gate.is_some();
+    ensure!(
+        steered == (evaluation.mode == Mode::Steering),
+        "steered predictions and the mode `steering` go together"
+    );
+    let tau = match evaluation.mode {
+        Mode::Robust => Some(
+            evaluation
+                .tau_test
+                .or(table.tau)
+                .context("robust mode needs `tau_test`: the training has no τ")?,
+        ),
+        Mode::Accuracy | Mode::Steering => None,
+    };
+    let test = Scorer {
+        range: corpus.label_range(),
+        labels: corpus.test().labels(),
+        cases,
+    };
+    let mut metrics = Vec::new();
+    for scores in [
+        test.patterns(&table.test, tau)?,
+        test.rates(&table.test, tau, evaluation.rate_streams)?,
+    ] {
+        metrics.extend(
+            scores
+                .entries()
+                .flat_map(|(group, row)| grouped_names(group).into_iter().zip(row.values())),
+        );
+    }
+    metrics.extend(
+        test.mrbench_a(&table.test, tau)?
+            .into_iter()
+            .flat_map(case_metrics),
+    );
+    metrics.extend(text_gate_rate(&table.test).map(|rate| (TEXT_GATE_RATE.to_owned(), rate)));
+
+    let valid = Scorer::new(corpus.label_range(), corpus.valid().labels());
+    let valid_tau = tau.or(table.tau.filter(|_| !steered));
+    let validation = valid.validation(&table.valid, valid_tau, table.valid_keys.as_deref())?;
+    metrics.push((VALIDATION_SCORE.to_owned(), validation.average.corr));
+    Ok(metrics)
+}
+
+fn case_metrics(scores: CaseScores) -> impl Iterator<Item = (String, f64)> {
+    let values = [
+        Some(scores.cons),
+        Some(scores.conf),
+        Some(scores.short_err),
+        scores.conf_by_v,
+        scores.conf_wo_t,
+        Some(scores.n_consensus as f64),
+        Some(scores.n_conflict as f64),
+    ];
+    CASE_METRICS
+        .into_iter()
+        .zip(values)
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+}
+
+/// A metric's direction, and how the paper shows it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Style {
+    /// `None` for a figure that only describes, such as a count.
+    pub higher_is_better: Option<bool>,
+    /// What the value is multiplied by.
+    pub scale: f64,
+    /// Decimals after that.
+    pub decimals: usize,
+}
+
+/// The style of one of [`metric_names`] in a table of the metrics `shown`.
+///
+/// The paper gives a correlation three decimals, but multiplies it by 100 beside MR-Bench-A's
+/// percentages.
+pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
+    let styled = |higher_is_better, scale, decimals| {
+        Some(Style {
+            higher_is_better,
+            scale,
+            decimals,
+        })
+    };
+    let beside_cases = shown
+        .iter()
+        .any(|metric| CASE_METRICS.contains(&metric.as_ref()));
+    match name.rsplit('.').next()? {
+        "MAE" => styled(Some(false), 1.0, 3),
+        "Corr" if !beside_cases => styled(Some(true), 1.0, 3),
+        "Corr" | "Acc2" | "F1" | "Cons" | "Conf" | "Conf_by_v" | "Conf_wo_t" => {
+            styled(Some(true), 100.0, 1)
+        }
+        "ShortErr" => styled(Some(false), 100.0, 1),
+        TEXT_GATE_RATE => styled(None, 100.0, 1),
+        "n_consensus" | "n_conflict" => styled(None, 1.0, 0),
+        _ => None,
+    }
+}

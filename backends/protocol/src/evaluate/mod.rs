@@ -1,0 +1,210 @@
+//! Evaluation: every figure of the protocol, looked up in a prediction table.
+
+mod flat;
+mod scores;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+pub use flat::{Style, metric_names, run_metrics, style, table_metrics};
+pub use scores::{CaseScores, ScoreTable};
+
+use crate::annotations::Case;
+use crate::corpus::LabelRange;
+use crate::masks::{self, RATES};
+use crate::metrics::{Regression, share};
+use crate::pattern::{Key, Modality};
+use crate::settings::Steering;
+use crate::table::Predictions;
+
+/// What a split's predictions are scored against.
+///
+/// Wherever a method takes a `tau`, it selects robust mode; `None` is accuracy mode.
+#[derive(Clone, Copy, Debug)]
+pub struct Scorer<'a> {
+    /// The corpus's label scale.
+    pub range: LabelRange,
+    /// The split's labels, on that scale.
+    pub labels: &'a [f32],
+    /// The split's MR-Bench-A cases, if it is annotated.
+    pub cases: Option<&'a [Case]>,
+}
+
+impl<'a> Scorer<'a> {
+    /// A scorer without annotations.
+    pub fn new(range: LabelRange, labels: &'a [f32]) -> Self {
+        Self {
+            range,
+            labels,
+            cases: None,
+        }
+    }
+
+    /// The metrics under each of the seven patterns, and their average `Avg`.
+    pub fn patterns(&self, predictions: &Predictions, tau: Option<f64>) -> Result<ScoreTable> {
+        let row = |key: Key| {
+            Ok((
+                key.name().to_owned(),
+                self.regression(predictions, &self.all(key), tau)?,
+            ))
+        };
+        Ok(ScoreTable::new(
+            Key::PATTERNS.into_iter().map(row).collect::<Result<_>>()?,
+            scores::PATTERN_AVERAGE,
+        ))
+    }
+
+    /// The metrics at each of the seven missing rates, and their average `Rate`.
+    pub fn rates(
+        &self,
+        predictions: &Predictions,
+        tau: Option<f64>,
+        streams: usize,
+    ) -> Result<ScoreTable> {
+        let row = |rate| {
+            let keys = masks::at_rate(self.labels.len(), rate, streams);
+            Ok((
+                scores::rate_name(rate),
+                self.regression(predictions, &keys, tau)?,
+            ))
+        };
+        Ok(ScoreTable::new(
+            RATES.into_iter().map(row).collect::<Result<_>>()?,
+            scores::RATE_AVERAGE,
+        ))
+    }
+
+    /// An epoch's validation, as in `history.json`. Its `average.corr` is the validation score.
+    ///
+    /// `tau` is the training's. Under permanent missingness, `keys` holds each sample's one pattern.
+    pub fn validation(
+        &self,
+        predictions: &Predictions,
+        tau: Option<f64>,
+        keys: Option<&[Key]>,
+    ) -> Result<ScoreTable> {
+        match keys {
+            Some(keys) => {
+                predictions.check_lengths(self.labels.len())?;
+                Ok(ScoreTable::of_one(self.regression(
+                    predictions,
+                    keys,
+                    tau,
+                )?))
+            }
+            None => self.patterns(predictions, tau),
+        }
+    }
+
+    /// MR-Bench-A's figures, if there are annotations.
+    pub fn mrbench_a(
+        &self,
+        predictions: &Predictions,
+        tau: Option<f64>,
+    ) -> Result<Option<CaseScores>> {
+        let Some(cases) = self.cases else {
+            return Ok(None);
+        };
+        let under = |key| self.on_label_scale(predictions, &self.all(key), tau);
+        let scores = CaseScores::of(cases, &under(Key::TAV)?);
+        // A steered table has no unsteered view of the face.
+        if scores.n_conflict == 0 || predictions.text_gate.is_some() {
+            return Ok(Some(scores));
+        }
+        let face: Vec<_> = predictions
+            .single(Modality::Visual)
+            .iter()
+            .map(|&unit| self.range.to_label(unit))
+            .collect();
+        Ok(Some(CaseScores {
+            conf_by_v: Some(CaseScores::of(cases, &face).conf),
+            conf_wo_t: Some(CaseScores::of(cases, &under(Key::AV)?).conf),
+            ..scores
+        }))
+    }
+
+    /// The authors' `results.json`, or `results_override.json`: accuracy mode and, with a
+    /// `tau_test`, robust mode. Rates are left out if `rate_streams` is `None`.
+    pub fn results(
+        &self,
+        predictions: &Predictions,
+        tau_test: Option<f64>,
+        rate_streams: Option<usize>,
+    ) -> Result<Value> {
+        let mut results =
+            json!({ "accuracy": self.mode_results(predictions, None, rate_streams)? });
+        if tau_test.is_some() {
+            results["robust"] = self.mode_results(predictions, tau_test, rate_streams)?;
+        }
+        Ok(results)
+    }
+
+    /// The authors' `results_steering.json`, from predictions that were steered with `steering`.
+    pub fn steering_results(&self, predictions: &Predictions, steering: Steering) -> Result<Value> {
+        let mut results = self.mode_results(predictions, None, None)?;
+        results["text_gate_rate"] =
+            json!(text_gate_rate(predictions).context("the predictions are not steered")?);
+        results["alpha"] = json!(steering.alpha);
+        results["tau_d"] = json!(steering.tau_d);
+        Ok(results)
+    }
+
+    fn mode_results(
+        &self,
+        predictions: &Predictions,
+        tau: Option<f64>,
+        rate_streams: Option<usize>,
+    ) -> Result<Value> {
+        predictions.check(self.labels.len())?;
+        let mut results = json!({ "patterns": self.patterns(predictions, tau)? });
+        if let Some(tau) = tau {
+            results["tau_test"] = json!(tau);
+        }
+        if let Some(streams) = rate_streams {
+            results["rates"] = json!(self.rates(predictions, tau, streams)?);
+        }
+        if let Some(scores) = self.mrbench_a(predictions, tau)? {
+            results["mrbench_a"] = json!(scores);
+        }
+        Ok(results)
+    }
+
+    fn all(&self, key: Key) -> Vec<Key> {
+        vec![key; self.labels.len()]
+    }
+
+    fn on_label_scale(
+        &self,
+        predictions: &Predictions,
+        keys: &[Key],
+        tau: Option<f64>,
+    ) -> Result<Vec<f32>> {
+        Ok(predictions
+            .look_up(keys, tau)?
+            .into_iter()
+            .map(|unit| self.range.to_label(unit))
+            .collect())
+    }
+
+    fn regression(
+        &self,
+        predictions: &Predictions,
+        keys: &[Key],
+        tau: Option<f64>,
+    ) -> Result<Regression> {
+        Ok(Regression::of(
+            &self.on_label_scale(predictions, keys, tau)?,
+            self.labels,
+        ))
+    }
+}
+
+/// How often steering's text reference fired, over the patterns that have text.
+fn text_gate_rate(predictions: &Predictions) -> Option<f64> {
+    let rows = Key::PATTERNS.iter().zip(predictions.text_gate.as_ref()?);
+    Some(share(
+        rows.filter(|(key, _)| key.has(Modality::Text))
+            .flat_map(|(_, fired)| fired)
+            .copied(),
+    ))
+}

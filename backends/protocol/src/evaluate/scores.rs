@@ -1,0 +1,110 @@
+//! The groups of figures in a result file.
+
+use serde::{Serialize, Serializer};
+
+use crate::annotations::{Case, CaseType};
+use crate::metrics::{Regression, polarity, share};
+
+pub(super) const PATTERN_AVERAGE: &str = "Avg";
+pub(super) const RATE_AVERAGE: &str = "Rate";
+
+pub(super) fn rate_name(rate: f64) -> String {
+    format!("rate_{rate}")
+}
+
+/// Metrics by pattern or by missing rate. It serialises as one object that ends with the average.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScoreTable {
+    /// Each pattern's or rate's name and metrics.
+    pub rows: Vec<(String, Regression)>,
+    /// Their average.
+    pub average: Regression,
+    average_name: &'static str,
+}
+
+impl ScoreTable {
+    pub(super) fn new(rows: Vec<(String, Regression)>, average_name: &'static str) -> Self {
+        let metrics: Vec<_> = rows.iter().map(|row| row.1).collect();
+        Self {
+            rows,
+            average: Regression::average(&metrics),
+            average_name,
+        }
+    }
+
+    pub(super) fn of_one(average: Regression) -> Self {
+        Self {
+            rows: Vec::new(),
+            average,
+            average_name: PATTERN_AVERAGE,
+        }
+    }
+
+    /// The rows, and then the average.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Regression)> {
+        let rows = self
+            .rows
+            .iter()
+            .map(|(name, metrics)| (name.as_str(), metrics));
+        rows.chain([(self.average_name, &self.average)])
+    }
+}
+
+impl Serialize for ScoreTable {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.entries())
+    }
+}
+
+/// MR-Bench-A's figures, as fractions; NaN for a group without cases.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct CaseScores {
+    /// The number of consensus cases.
+    pub n_consensus: usize,
+    /// The number of conflict cases.
+    pub n_conflict: usize,
+    /// The share of consensus cases that get the label's polarity.
+    #[serde(rename = "Cons")]
+    pub cons: f64,
+    /// The share of conflict cases that do.
+    #[serde(rename = "Conf")]
+    pub conf: f64,
+    /// The share of conflict cases that get the words' polarity.
+    #[serde(rename = "ShortErr")]
+    pub short_err: f64,
+    /// `conf` of the visual single view.
+    #[serde(rename = "Conf_by_v", skip_serializing_if = "Option::is_none")]
+    pub conf_by_v: Option<f64>,
+    /// `conf` without the text.
+    #[serde(rename = "Conf_wo_t", skip_serializing_if = "Option::is_none")]
+    pub conf_wo_t: Option<f64>,
+}
+
+impl CaseScores {
+    /// Scores one label-scale prediction for each case. A prediction of exactly 0 is wrong.
+    pub fn of<T: Copy + Into<f64>>(cases: &[Case], predictions: &[T]) -> Self {
+        assert_eq!(
+            cases.len(),
+            predictions.len(),
+            "one prediction for each case"
+        );
+        let group = |wanted| {
+            cases
+                .iter()
+                .zip(predictions)
+                .filter(move |(case, _)| case.case_type == wanted)
+        };
+        let giving = |wanted, answer: fn(&Case) -> i8| {
+            share(group(wanted).map(|(case, &prediction)| polarity(prediction) == answer(case)))
+        };
+        Self {
+            n_consensus: group(CaseType::Consensus).count(),
+            n_conflict: group(CaseType::Conflict).count(),
+            cons: giving(CaseType::Consensus, |case| case.label_polarity),
+            conf: giving(CaseType::Conflict, |case| case.label_polarity),
+            short_err: giving(CaseType::Conflict, |case| case.shortcut_polarity),
+            conf_by_v: None,
+            conf_wo_t: None,
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! The stack machine that turns opcodes into nodes.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Id, Node, Pickle, opcode as op};
+
+/// Bounds the parser's time and memory. An array takes a dozen opcodes whatever its size, and
+/// CMU-MOSEI's lists of strings some hundred thousand.
+const MAX_OPCODES: usize = 1 << 24;
+/// The longest name of a module or a class.
+const MAX_NAME: usize = 1024;
+
+const TRUNCATED: &str = "the pickle ends too early: its download or copy is incomplete";
+const DAMAGED: &str = "the pickle is damaged";
+
+pub(super) fn run(bytes: &[u8]) -> Result<Pickle<'_>> {
+    let mut machine = Machine {
+        rest: bytes,
+        ..Machine::default()
+    };
+    for _ in 0..MAX_OPCODES {
+        let position = bytes.len() - machine.rest.len();
+        let [opcode] = machine.fixed()?;
+        if opcode == op::STOP {
+            let root = machine.pop()?;
+            return Ok(Pickle {
+                nodes: machine.nodes,
+                root,
+                size: bytes.len(),
+            });
+        }
+        machine
+            .step(opcode)
+            .with_context(|| format!("at byte {position} of {}", bytes.len()))?;
+    }
+    bail!(
+        "the pickle has more than {MAX_OPCODES} instructions: store its numbers as NumPy arrays, not as lists"
+    )
+}
+
+#[derive(Default)]
+struct Machine<'a> {
+    rest: &'a [u8],
+    nodes: Vec<Node<'a>>,
+    stack: Vec<Id>,
+    /// The stack's height at each open mark.
+    marks: Vec<usize>,
+    memo: HashMap<usize, Id>,
+}
+
+impl<'a> Machine<'a> {
+    fn step(&mut self, opcode: u8) -> Result<()> {
+        match opcode {
+            op::PROTO => {
+                let version = self.unsigned(1)?;
+                ensure!(
+                    (2..=5).contains(&version),
+                    "pickle protocol {version} is not one of 2 to 5"
+                );
+            }
+            op::FRAME => ensure!(self.unsigned(8)? <= self.rest.len(), TRUNCATED),
+            op::MARK => self.marks.push(self.stack.len()),
+            op::POP => _ = self.pop()?,
+            op::POP_MARK | op::ADDITEMS => _ = self.pop_to_mark()?,
+            op::DUP => self.stack.push(self.top()?),
+            op::MEMOIZE | op::BINPUT | op::LONG_BINPUT => {
+                let slot = self.memo_slot(opcode)?;
+                self.memo.insert(slot, self.top()?);
+            }
+            op::BINGET | op::LONG_BINGET => {
+                let slot = self.memo_slot(opcode)?;
+                self.stack.push(*self.memo.get(&slot).context(DAMAGED)?);
+            }
+            op::APPEND | op::APPENDS | op::SETITEM | op::SETITEMS | op::BUILD => {
+                self.change_top(opcode)?
+            }
+            _ => {
+                let node = self.create(opcode)?;
+                let id = self.add(node);
+                self.stack.push(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// The opcodes that make a new object.
+    fn create(&mut self, opcode: u8) -> Result<Node<'a>> {
+        Ok(match opcode {
+            op::NONE => Node::None,
+            op::NEWFALSE | op::NEWTRUE => Node::Int((opcode == op::NEWTRUE).into()),
+            op::INT => Node::Int(str::from_utf8(self.line()?)?.parse().context(DAMAGED)?),
+            op::BININT => Node::Int(i32::from_le_bytes(self.fixed()?).into()),
+            op::BININT1 => Node::Int(u8::from_le_bytes(self.fixed()?).into()),
+            op::BININT2 => Node::Int(u16::from_le_bytes(self.fixed()?).into()),
+            op::LONG1 => long(self.counted(1)?),
+            op::LONG4 => long(self.counted(4)?),
+            op::BINFLOAT => Node::Float(f64::from_be_bytes(self.fixed()?)),
+            op::SHORT_BINUNICODE => Node::Text(self.counted(1)?),
+            op::BINUNICODE => Node::Text(self.counted(4)?),
+            op::BINUNICODE8 => Node::Text(self.counted(8)?),
+            op::SHORT_BINBYTES | op::SHORT_BINSTRING => Node::Bytes(self.counted(1)?),
+            op::BINBYTES | op::BINSTRING => Node::Bytes(self.counted(4)?),
+            op::BINBYTES8 | op::BYTEARRAY8 => Node::Bytes(self.counted(8)?),
+            op::EMPTY_LIST | op::EMPTY_TUPLE => Node::Sequence(Vec::new()),
+            op::TUPLE1 | op::TUPLE2 | op::TUPLE3 => {
+                Node::Sequence(self.pop_many(usize::from(opcode - op::TUPLE1) + 1)?)
+            }
+            op::TUPLE => Node::Sequence(self.pop_to_mark()?),
+            op::EMPTY_DICT => Node::Dict(Vec::new()),
+            op::GLOBAL | op::STACK_GLOBAL => self.global(opcode)?,
+            op::REDUCE | op::NEWOBJ => self.call()?,
+            op::NEWOBJ_EX => self.pop().and_then(|_keywords| self.call())?,
+            op::BINPERSID => Node::Persistent(self.pop()?),
+            op::EMPTY_SET => Node::Other,
+            op::FROZENSET | op::OBJ => self.pop_to_mark().map(|_| Node::Other)?,
+            op::EXT1 | op::EXT2 | op::EXT4 => {
+                self.take(1 << (opcode - op::EXT1)).map(|_| Node::Other)?
+            }
+            op::NEXT_BUFFER => {
+                bail!("the pickle's arrays were saved outside it, with a `buffer_callback`")
+            }
+            _ => bail!("{DAMAGED}: {opcode:#04x} is not an instruction"),
+        })
+    }
+
+    /// The opcodes that fill an object which may already be memoised and shared.
+    fn change_top(&mut self, opcode: u8) -> Result<()> {
+        let operands = match opcode {
+            op::APPEND | op::BUILD => self.pop_many(1)?,
+            op::SETITEM => self.pop_many(2)?,
+            _ => self.pop_to_mark()?,
+        };
+        let top = self.top()? as usize;
+        match (&mut self.nodes[top], opcode) {
+            (Node::Sequence(items), op::APPEND | op::APPENDS) => items.extend(operands),
+            (Node::Dict(items), op::SETITEM | op::SETITEMS) if operands.len().is_multiple_of(2) => {
+                items.extend(operands)
+            }
+            (Node::Call { state, .. }, op::BUILD) => *state = Some(operands[0]),
+            // The contents of an unknown container, and the attributes of an ordered dict.
+            (Node::Call { .. } | Node::Other, _) | (Node::Dict(_), op::BUILD) => {}
+            _ => bail!(DAMAGED),
+        }
+        Ok(())
+    }
+
+    fn global(&mut self, opcode: u8) -> Result<Node<'a>> {
+        if opcode == op::GLOBAL {
+            let (module, name) = (self.line()?, self.line()?);
+            return Ok(Node::Global {
+                module: self.add(Node::Text(module)),
+                name: self.add(Node::Text(name)),
+            });
+        }
+        let (name, module) = (self.pop()?, self.pop()?);
+        ensure!(self.name(module).and(self.name(name)).is_some(), DAMAGED);
+        Ok(Node::Global { module, name })
+    }
+
+    fn name(&self, id: Id) -> Option<&'a [u8]> {
+        match self.nodes[id as usize] {
+            Node::Text(name) if name.len() <= MAX_NAME => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Records a call. The standard library's dict classes become plain dicts.
+    fn call(&mut self) -> Result<Node<'a>> {
+        let (arguments, callee) = (self.pop()?, self.pop()?);
+        if let Node::Global { module, name } = self.nodes[callee as usize]
+            && let (Some(b"collections"), Some(b"OrderedDict" | b"defaultdict")) =
+                (self.name(module), self.name(name))
+        {
+            return Ok(Node::Dict(Vec::new()));
+        }
+        Ok(Node::Call {
+            callee,
+            arguments,
+            state: None,
+        })
+    }
+
+    fn memo_slot(&mut self, opcode: u8) -> Result<usize> {
+        match opcode {
+            op::MEMOIZE => Ok(self.memo.len()),
+            op::BINPUT | op::BINGET => self.unsigned(1),
+            _ => self.unsigned(4),
+        }
+    }
+
+    fn add(&mut self, node: Node<'a>) -> Id {
+        self.nodes.push(node);
+        // No opcode adds more than three nodes, so the limit on opcodes keeps this in range.
+        (self.nodes.len() - 1) as Id
+    }
+
+    /// The part of the stack above the last mark.
+    fn frame(&self) -> &[Id] {
+        &self.stack[self.marks.last().copied().unwrap_or(0)..]
+    }
+
+    fn top(&self) -> Result<Id> {
+        self.frame().last().copied().context(DAMAGED)
+    }
+
+    fn pop(&mut self) -> Result<Id> {
+        self.top().inspect(|_| _ = self.stack.pop())
+    }
+
+    fn pop_many(&mut self, count: usize) -> Result<Vec<Id>> {
+        ensure!(count <= self.frame().len(), DAMAGED);
+        Ok(self.stack.drain(self.stack.len() - count..).collect())
+    }
+
+    fn pop_to_mark(&mut self) -> Result<Vec<Id>> {
+        let mark = self.marks.pop().context(DAMAGED)?;
+        Ok(self.stack.drain(mark..).collect())
+    }
+
+    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.rest.split_off(..count).context(TRUNCATED)
+    }
+
+    fn fixed<const N: usize>(&mut self) -> Result<[u8; N]> {
+        Ok(self.take(N)?.try_into()?)
+    }
+
+    /// A little-endian number of `width` bytes.
+    fn unsigned(&mut self, width: usize) -> Result<usize> {
+        let mut bytes = [0; 8];
+        bytes[..width].copy_from_slice(self.take(width)?);
+        Ok(usize::try_from(u64::from_le_bytes(bytes))?)
+    }
+
+    /// Bytes that follow their count.
+    fn counted(&mut self, width: usize) -> Result<&'a [u8]> {
+        let count = self.unsigned(width)?;
+        self.take(count)
+    }
+
+    fn line(&mut self) -> Result<&'a [u8]> {
+        let end = self
+            .rest
+            .iter()
+            .take(MAX_NAME + 1)
+            .position(|&byte| byte == b'\n');
+        let end = end.context(if self.rest.len() > MAX_NAME {
+            DAMAGED
+        } else {
+            TRUNCATED
+        })?;
+        Ok(&self.take(end + 1)?[..end])
+    }
+}
+
+/// A two's-complement integer of any length.
+fn long(bytes: &[u8]) -> Node<'_> {
+    let negative = bytes.last().is_some_and(|&byte| byte >= 0x80);
+    let mut extended = [if negative { 0xff } else { 0 }; 8];
+    let Some(low) = extended.get_mut(..bytes.len()) else {
+        return Node::Other;
+    };
+    low.copy_from_slice(bytes);
+    Node::Int(i64::from_le_bytes(extended))
+}
