@@ -151,8 +151,8 @@ impl fmt::Display for Place {
     }
 }
 
-/// Why a recipe cannot be planned. `Display` gives the file, the line and the message; as a
-/// [`Diagnostic`] it also has the hint and the text around the mistake.
+/// Why a recipe cannot be planned. `Display` gives the file, the line and the message, and `{:#}`
+/// adds the hint. As a [`Diagnostic`] it also has the text around the mistake.
 #[derive(Debug)]
 pub struct RecipeError {
     fault: Fault,
@@ -177,7 +177,10 @@ impl fmt::Display for RecipeError {
         self.place
             .iter()
             .try_for_each(|place| write!(f, "{place}: "))?;
-        f.write_str(&self.fault.message)
+        match f.alternate() {
+            true => self.fault.fmt(f),
+            false => f.write_str(&self.fault.message),
+        }
     }
 }
 

@@ -66,7 +66,9 @@ impl Binding {
                 (value, 1) => vec![value],
                 (Value::List(values), count) if values.len() == count => values.to_vec(),
                 (_, count) => {
-                    return Err(item.expected(&format!("lists of {count} values, one for each key")));
+                    return Err(
+                        item.expected(&format!("lists of {count} values, one for each key"))
+                    );
                 }
             };
             Ok(Choice {

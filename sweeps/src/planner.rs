@@ -57,6 +57,7 @@ impl Planner<'_> {
         let grid = Grid::new(self.recipe, self.assignments, workload)?;
         let report = report(self.recipe, workload)?;
         let drafts = self.drafts(&grid, workload)?;
+        workload.begin();
         let mut graph = Graph::new(self.host);
         let runs = runs(&grid, drafts, workload, &mut graph)?;
         let kept = grid.rows.iter().filter(|row| self.keeps(&row.label));

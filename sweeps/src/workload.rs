@@ -34,6 +34,9 @@ pub trait Workload {
         None
     }
 
+    /// Called before the first run of each graph: ids from an earlier graph mean nothing in it.
+    fn begin(&mut self) {}
+
     /// Adds the jobs of one run, given the parameters that it reads.
     fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault>;
 

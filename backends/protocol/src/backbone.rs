@@ -5,14 +5,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use safetensors::SafeTensors;
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::files;
 
 /// The number of layers of the built-in `demo` backbone.
 pub const DEMO_LAYERS: usize = 4;
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
+pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const WEIGHT_INDEX: &str = "model.safetensors.index.json";
 
@@ -180,6 +184,37 @@ pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
         .iter()
         .map(|name| folder.join(name))
         .collect())
+}
+
+/// Checks that a model's folder has its tokenizer and whole weights, and names the weights' files.
+pub(crate) fn check_files(folder: &Path) -> Result<Vec<String>> {
+    ensure!(
+        folder.is_dir(),
+        "the backbone {} is not a folder",
+        folder.display()
+    );
+    ensure!(
+        folder.join(TOKENIZER).is_file(),
+        "{} has no {TOKENIZER}",
+        folder.display()
+    );
+    let names = weight_names(folder)?;
+    names
+        .iter()
+        .try_for_each(|name| check_weights(&folder.join(name)))?;
+    Ok(names)
+}
+
+/// Checks that a safetensors file is as long as its header says.
+pub(crate) fn check_weights(path: &Path) -> Result<()> {
+    files::read_mapped(path, |bytes| {
+        ensure!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            "it is a Git LFS pointer, not the weights"
+        );
+        SafeTensors::read_metadata(&bytes).context("it is not a whole safetensors file")?;
+        Ok(())
+    })
 }
 
 pub(crate) fn weight_names(folder: &Path) -> Result<Vec<String>> {

@@ -8,12 +8,16 @@ pub mod demo;
 pub mod evaluate;
 mod files;
 pub mod gate;
+pub mod hub;
 pub mod masks;
 pub mod metrics;
 pub mod pattern;
 mod pickle;
+mod planning;
 pub mod prepare;
 pub mod schedule;
 pub mod settings;
 pub mod table;
 pub mod torch;
+
+pub use planning::{DataFolder, Paper, RunConfig, backbone_folder};

@@ -1,0 +1,243 @@
+//! The jobs of one run: prepare, annotate, train and predict.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sweeps::{Fault, Graph, InputId, JobId, JobSpec, Key, Params, Reads, Value};
+
+use super::backbones::Backbone;
+use super::data_folder::Dataset;
+use super::parameters::{Stage, of_stage};
+use super::{fault, number, text};
+use crate::corpus::known::Judges;
+use crate::demo;
+use crate::settings::{Annotate, CorpusSource, Method, Prepare, input, stage};
+
+/// Raise one whenever that stage's arithmetic changes. Trainings have [`Method::version`].
+const PREPARE_VERSION: u32 = 1;
+const ANNOTATE_VERSION: u32 = 1;
+const PREDICT_VERSION: u32 = 1;
+
+/// The steered layers are the last quarter, rounded down.
+const LAYERS_TO_STEER: usize = 4;
+
+/// One run, with its files found.
+pub(super) struct Run<'a> {
+    pub params: &'a Params,
+    pub dataset: &'a Dataset,
+    pub backbone: &'a Backbone,
+}
+
+impl Run<'_> {
+    pub fn add(&self, graph: &mut Graph) -> Result<Reads, Fault> {
+        self.check_sizes()?;
+        let prepare = graph.job(self.prepare()?);
+        let annotate = graph.job(self.annotate(prepare)?);
+        let train = graph.job(self.train(prepare, annotate)?);
+        let mut jobs = by_role([
+            (stage::PREPARE, Some(prepare)),
+            (stage::ANNOTATE, Some(annotate)),
+            (stage::TRAIN, Some(train)),
+        ]);
+        if text(self.params, "mode") == "steering" {
+            jobs.insert(
+                stage::PREDICT.into(),
+                graph.job(self.predict(prepare, train)),
+            );
+        }
+        Ok(Reads {
+            jobs,
+            evaluation: of_stage(self.params, Stage::Evaluate),
+        })
+    }
+
+    fn count(&self, key: &str) -> usize {
+        number(self.params, key) as usize
+    }
+
+    /// The decoder's layers that are used, if that is known yet.
+    fn layers(&self) -> Option<usize> {
+        Some(self.count("backbone_layers"))
+            .filter(|&layers| layers > 0)
+            .or(self.backbone.layers)
+    }
+
+    fn check_sizes(&self) -> Result<(), Fault> {
+        let (batch, wanted) = (self.count("batch"), self.count("backbone_layers"));
+        if let Some(samples) = self
+            .dataset
+            .train_samples
+            .filter(|&samples| samples < batch)
+        {
+            let message = format!(
+                "`batch` is {batch}, but the training split has {samples} samples, so no step would be made"
+            );
+            return Err(Fault::new(message).about(&["batch", "dataset"]));
+        }
+        if let Some(layers) = self.backbone.layers.filter(|&layers| layers < wanted) {
+            let message =
+                format!("`backbone_layers` is {wanted}, but the backbone has {layers} layers");
+            return Err(Fault::new(message).about(&["backbone_layers"]));
+        }
+        match self.layers() {
+            Some(layers) if layers < LAYERS_TO_STEER && text(self.params, "mode") == "steering" => {
+                let message = format!(
+                    "steering needs a backbone of {LAYERS_TO_STEER} layers or more, not {layers}"
+                );
+                Err(Fault::new(message)
+                    .hint("use a deeper one, or leave this row out with `--only`")
+                    .about(&["backbone_layers", "backbone"]))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn samples(&self) -> f64 {
+        self.dataset.train_samples.unwrap_or(5000) as f64
+    }
+
+    fn prepare(&self) -> Result<JobSpec, Fault> {
+        let given = |end: usize| {
+            self.params["label_range"].items()[end]
+                .as_f64()
+                .unwrap_or_default()
+        };
+        let mut params = to_params(&Prepare {
+            dataset: self.dataset.name.into(),
+            source: self.dataset.source,
+            frames: self.count("frames"),
+            label_range: (self.dataset.label_range)
+                .map_or_else(|| [0, 1].map(given), |range| [range.lo, range.hi]),
+        })?;
+        if self.dataset.source == CorpusSource::Demo {
+            params.insert("demo_version".into(), Value::Int(demo::VERSION.into()));
+        }
+        Ok(JobSpec {
+            stage: stage::PREPARE.into(),
+            version: PREPARE_VERSION,
+            params,
+            inputs: by_role([(input::CORPUS, self.dataset.file)]),
+            cost: 1e-3 * self.samples(),
+            ..JobSpec::default()
+        })
+    }
+
+    fn annotate(&self, prepare: JobId) -> Result<JobSpec, Fault> {
+        let (expert_epochs, expert_seeds) =
+            (self.count("expert_epochs"), self.count("expert_seeds"));
+        let (settings, epochs) = match (self.dataset.judges, self.dataset.supplied) {
+            (Judges::Human, _) => (Annotate::Human, 0),
+            (Judges::Experts, Some(_)) => (
+                Annotate::Supplied {
+                    dataset: self.dataset.name.into(),
+                },
+                0,
+            ),
+            (Judges::Experts, None) => (
+                Annotate::Experts {
+                    expert_epochs,
+                    expert_seeds: expert_seeds as u32,
+                },
+                expert_epochs * expert_seeds,
+            ),
+        };
+        Ok(JobSpec {
+            stage: stage::ANNOTATE.into(),
+            version: ANNOTATE_VERSION,
+            params: to_params(&settings)?,
+            needs: by_role([(stage::PREPARE, Some(prepare))]),
+            inputs: by_role([(input::ANNOTATIONS, self.dataset.supplied)]),
+            cost: 0.1 + 5e-5 * self.samples() * (epochs * self.count("frames")) as f64,
+            ..JobSpec::default()
+        })
+    }
+
+    /// Where the training's unimodal labels come from, if it reads any.
+    fn unimodal_labels(&self) -> Option<Judges> {
+        let reads = number(self.params, "lambda_uni") > 0.0
+            || text(self.params, "gate_targets") == "unimodal";
+        reads.then_some(self.dataset.judges)
+    }
+
+    fn training_params(&self) -> Params {
+        let mut params = of_stage(self.params, Stage::Train);
+        params.insert("backbone".into(), self.backbone.name.as_str().into());
+        if self.layers() == self.backbone.layers {
+            params.remove("backbone_layers");
+        }
+        if let Some(judges) = self.unimodal_labels() {
+            let source = if judges == Judges::Human {
+                "human"
+            } else {
+                "annotations"
+            };
+            params.insert("unimodal_labels".into(), source.into());
+        }
+        params
+    }
+
+    /// Roughly the seconds of one view's forward pass over the training split, on a GPU.
+    fn pass_cost(&self) -> f64 {
+        let tokens = self.samples() * (3 * self.count("frames") + 10) as f64;
+        tokens * self.layers().unwrap_or(28) as f64 * self.backbone.layer_size * 2.0 / 5e13
+    }
+
+    fn backbone_input(&self) -> BTreeMap<Key, InputId> {
+        by_role([(input::BACKBONE, self.backbone.files)])
+    }
+
+    fn train(&self, prepare: JobId, annotate: JobId) -> Result<JobSpec, Fault> {
+        let method: Method = serde_json::from_value(text(self.params, "method").into())
+            .map_err(|error| fault(error.into()))?;
+        let reads_annotations = self.unimodal_labels() == Some(Judges::Experts)
+            || number(self.params, "conflict_weight") != 1.0;
+        // Forward, backward and validation, over the views that the method runs.
+        let passes = match method {
+            Method::LlmFusion => 3.0,
+            Method::Cover => 5.0,
+            Method::LearnedGate => 6.0,
+        };
+        Ok(JobSpec {
+            stage: stage::TRAIN.into(),
+            version: method.version(),
+            params: self.training_params(),
+            needs: by_role([
+                (stage::PREPARE, Some(prepare)),
+                (stage::ANNOTATE, reads_annotations.then_some(annotate)),
+            ]),
+            inputs: self.backbone_input(),
+            cost: passes * self.count("epochs") as f64 * self.pass_cost(),
+            gpu: true,
+            ..JobSpec::default()
+        })
+    }
+
+    fn predict(&self, prepare: JobId, train: JobId) -> JobSpec {
+        let mut params = self.training_params();
+        params.extend(of_stage(self.params, Stage::Predict));
+        JobSpec {
+            stage: stage::PREDICT.into(),
+            version: PREDICT_VERSION,
+            params,
+            needs: by_role([(stage::PREPARE, Some(prepare)), (stage::TRAIN, Some(train))]),
+            inputs: self.backbone_input(),
+            cost: 8.0 * self.pass_cost(),
+            gpu: true,
+            ..JobSpec::default()
+        }
+    }
+}
+
+/// The roles that are filled.
+fn by_role<T, const N: usize>(roles: [(&str, Option<T>); N]) -> BTreeMap<Key, T> {
+    roles
+        .into_iter()
+        .filter_map(|(role, filled)| Some((role.into(), filled?)))
+        .collect()
+}
+
+fn to_params(settings: &impl Serialize) -> Result<Params, Fault> {
+    serde_json::to_value(settings)
+        .and_then(serde_json::from_value)
+        .map_err(|error| fault(error.into()))
+}

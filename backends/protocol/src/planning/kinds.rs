@@ -1,0 +1,153 @@
+//! The types of the paper's parameters, and the spellings that each accepts.
+
+use std::path::Path;
+
+use sweeps::{Fault, Value, written_path};
+
+use crate::corpus::known::{CORPORA, Known};
+use crate::hub::ModelName;
+use crate::settings::DEMO;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Flag,
+    /// From the first to the second, both included.
+    Whole(i64, i64),
+    Positive,
+    NonNegative,
+    /// From 0 to 1.
+    Share,
+    /// From 0 to just under 1.
+    Rate,
+    /// The names that work, and those that are not implemented yet.
+    Choice(&'static [&'static str], &'static [&'static str]),
+    Dataset,
+    Backbone,
+    LabelRange,
+}
+
+impl Kind {
+    /// Checks the value of `key`, and gives its one spelling.
+    pub fn read(self, key: &str, value: &Value, folder: &Path) -> Result<Value, Fault> {
+        let written = value.to_string();
+        let written = written.trim();
+        let wrong = |what: &str| {
+            let fault = Fault::new(format!("`{key}` must be {what}, not `{written}`"));
+            match value {
+                Value::List(_) => fault.hint("a list of values to try belongs in a `matrix`"),
+                _ if written.contains(',') => {
+                    fault.hint("a list is written [1, 2] or [\"a\", \"b\"], and a decimal 0.5")
+                }
+                _ => fault,
+            }
+        };
+        let within = |what, allowed: &dyn Fn(f64) -> bool| {
+            number(value)
+                .filter(|&x| allowed(x))
+                .map(Value::from)
+                .ok_or_else(|| wrong(what))
+        };
+        match self {
+            Self::Flag => written
+                .to_lowercase()
+                .parse()
+                .map(Value::Bool)
+                .map_err(|_| wrong("true or false")),
+            Self::Whole(least, most) => {
+                within(&format!("a whole number from {least} to {most}"), &|x| {
+                    x.fract() == 0.0 && (least as f64..=most as f64).contains(&x)
+                })
+            }
+            Self::Positive => within("a number above 0", &|x| x > 0.0),
+            Self::NonNegative => within("a number, 0 or more", &|x| x >= 0.0),
+            Self::Share => within("a number from 0 to 1", &|x| (0.0..=1.0).contains(&x)),
+            Self::Rate => within("a number from 0 to under 1", &|x| (0.0..1.0).contains(&x)),
+            Self::LabelRange => label_range(value),
+            _ if value.as_str().is_none() || written.is_empty() || written.starts_with('[') => {
+                Err(wrong("a name"))
+            }
+            Self::Choice(known, later) => choice(key, written, known, later),
+            Self::Dataset => dataset(written, folder),
+            Self::Backbone => backbone(written, folder),
+        }
+    }
+}
+
+/// A number, in quotes or not.
+fn number(value: &Value) -> Option<f64> {
+    let number = value
+        .as_f64()
+        .or_else(|| value.as_str()?.trim().parse().ok())?;
+    number.is_finite().then_some(number)
+}
+
+/// Whether two names differ only in case and punctuation, as `TFR-Net` and `tfr_net` do.
+fn same_name(a: &str, b: &str) -> bool {
+    let letters = |name: &str| {
+        name.replace(|c: char| !c.is_alphanumeric(), "")
+            .to_lowercase()
+    };
+    letters(a) == letters(b)
+}
+
+fn choice(key: &str, written: &str, known: &[&str], later: &[&str]) -> Result<Value, Fault> {
+    let find = |names: &[&str]| {
+        names
+            .iter()
+            .find(|name| same_name(name, written))
+            .map(|&name| Value::from(name))
+    };
+    match (find(known), find(later)) {
+        (Some(name), _) => Ok(name),
+        (_, Some(name)) => Err(Fault::new(format!(
+            "`{key} = \"{name}\"` is not implemented yet"
+        ))),
+        _ => Err(Fault::new(format!("`{key}` cannot be `{written}`")).suggest(written, known)),
+    }
+}
+
+/// The corpus of this name or title.
+pub(super) fn corpus(written: &str) -> Result<&'static Known, Fault> {
+    let named = |known: &&Known| same_name(known.name, written) || same_name(known.title, written);
+    CORPORA.iter().find(named).ok_or_else(|| {
+        let names = CORPORA.iter().map(|known| known.name).chain([DEMO]);
+        Fault::new(format!("unknown dataset `{written}`")).suggest(written, names)
+    })
+}
+
+fn dataset(written: &str, folder: &Path) -> Result<Value, Fault> {
+    if written.eq_ignore_ascii_case(DEMO) {
+        Ok(DEMO.into())
+    } else if written.contains(['/', '.']) {
+        Ok(path(written, folder))
+    } else {
+        Ok(corpus(written)?.name.into())
+    }
+}
+
+fn backbone(written: &str, folder: &Path) -> Result<Value, Fault> {
+    if written.eq_ignore_ascii_case(DEMO) {
+        return Ok(DEMO.into());
+    }
+    Ok(match ModelName::parse(written) {
+        Some(name) if !written_path(written, folder).is_dir() => name.to_string().as_str().into(),
+        _ => path(written, folder),
+    })
+}
+
+fn path(written: &str, folder: &Path) -> Value {
+    (*written_path(written, folder).to_string_lossy()).into()
+}
+
+/// The gate takes the middle of the range for neutral and the metrics take 0, so the two must agree.
+fn label_range(value: &Value) -> Result<Value, Fault> {
+    match value.items().iter().map(number).collect::<Vec<_>>()[..] {
+        [Some(lo), Some(hi)] if hi > 0.0 && lo == -hi => {
+            Ok(Value::List([lo.into(), hi.into()].into()))
+        }
+        _ => Err(Fault::new(format!(
+            "`label_range` must be two numbers with 0 in the middle, such as [-3, 3], not `{value}`"
+        ))
+        .hint("a label's sign is its polarity, so shift the labels until neutral is 0")),
+    }
+}

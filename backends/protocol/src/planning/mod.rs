@@ -1,0 +1,37 @@
+//! The paper as a workload: its parameters, their presets, and the jobs of a run.
+
+mod backbones;
+mod data_folder;
+mod jobs;
+mod kinds;
+mod paper;
+mod parameters;
+mod presets;
+mod run_config;
+
+pub use backbones::backbone_folder;
+pub use data_folder::DataFolder;
+pub use paper::Paper;
+pub use run_config::RunConfig;
+
+use sweeps::{Fault, Params, Value};
+
+/// A parameter that is text, or "" if the run lacks it.
+fn text<'a>(params: &'a Params, key: &str) -> &'a str {
+    params.get(key).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// A parameter that is a number, or 0 if the run lacks it.
+fn number(params: &Params, key: &str) -> f64 {
+    params.get(key).and_then(Value::as_f64).unwrap_or_default()
+}
+
+/// Whether a `dataset` or a `backbone` is a path. Those are made absolute when they are read.
+fn is_path(name: &str) -> bool {
+    name.starts_with('/')
+}
+
+/// An error with all of its causes.
+fn fault(error: anyhow::Error) -> Fault {
+    Fault::new(format!("{error:#}"))
+}

@@ -1,0 +1,183 @@
+//! What `sweeps` asks of the paper.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::{Path, PathBuf};
+
+use sweeps::{Content, Fault, Graph, Input, Params, Reads, Value, Workload};
+
+use super::backbones::Backbone;
+use super::data_folder::{DataFolder, Dataset};
+use super::jobs::Run;
+use super::{fault, number, parameters, presets, text};
+use crate::evaluate;
+use crate::hub::{Hub, ModelName};
+
+/// The paper's workload.
+pub struct Paper {
+    data: DataFolder,
+    cpu: bool,
+    hub: Hub,
+    datasets: HashMap<(String, usize), Dataset>,
+    backbones: HashMap<String, Backbone>,
+}
+
+impl Paper {
+    /// `cpu` says whether the devices were *given* as `cpu`, never whether a GPU was found: an id
+    /// must not depend on the machine that plans.
+    pub fn new(data: DataFolder, cpu: bool) -> Self {
+        Self::with_hub(data, cpu, Hub::from_env())
+    }
+
+    /// As [`Self::new`], with another hub than the environment's.
+    pub fn with_hub(data: DataFolder, cpu: bool, hub: Hub) -> Self {
+        Self {
+            data,
+            cpu,
+            hub,
+            datasets: HashMap::new(),
+            backbones: HashMap::new(),
+        }
+    }
+}
+
+impl Workload for Paper {
+    fn check_key(&self, key: &str) -> Result<(), Fault> {
+        parameters::find(key).map(drop)
+    }
+
+    fn canonical(&self, key: &str, value: &Value, folder: &Path) -> Result<Value, Fault> {
+        parameters::find(key)?.kind.read(key, value, folder)
+    }
+
+    fn takes_list(&self, key: &str) -> bool {
+        key == "label_range"
+    }
+
+    fn check_metric(&self, name: &str) -> Result<(), Fault> {
+        let known = evaluate::metric_names();
+        match known.iter().any(|metric| metric == name) {
+            true => Ok(()),
+            false => Err(Fault::new(format!("unknown metric `{name}`")).suggest(name, known)),
+        }
+    }
+
+    fn fill_defaults(&self, params: &mut Params) {
+        presets::fill(params, self.cpu);
+    }
+
+    fn keep_read(&self, params: &mut Params) {
+        parameters::keep_read(params);
+    }
+
+    fn who_reads(&self, key: &str) -> Option<String> {
+        Some(format!(
+            "it is read by {}",
+            parameters::find(key).ok()?.readers.describe()
+        ))
+    }
+
+    fn begin(&mut self) {
+        self.datasets.clear();
+        self.backbones.clear();
+    }
+
+    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault> {
+        check_choices(params, self.cpu)?;
+        let dataset = match self.datasets.entry((
+            text(params, "dataset").into(),
+            number(params, "frames") as usize,
+        )) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let dataset = self.data.pin(&new.key().0, new.key().1, graph)?;
+                new.insert(dataset)
+            }
+        };
+        let backbone = match self.backbones.entry(text(params, "backbone").into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let backbone = Backbone::pin(new.key(), &self.hub, graph)
+                    .map_err(|fault| fault.about(&["backbone"]))?;
+                new.insert(backbone)
+            }
+        };
+        Run {
+            params,
+            dataset,
+            backbone,
+        }
+        .add(graph)
+    }
+
+    fn pin_download(&mut self, name: &str) -> Result<(), Fault> {
+        ModelName::parse(name).map_or(Ok(()), |model| {
+            self.hub.pin(&model).map(drop).map_err(fault)
+        })
+    }
+
+    fn fetch(&self, input: &Input, progress: &mut dyn FnMut(&str)) -> Result<(), Fault> {
+        match hub_model(input) {
+            Some((model, commit)) => self
+                .hub
+                .fetch(&model, commit, progress)
+                .map(drop)
+                .map_err(fault),
+            None => Ok(()),
+        }
+    }
+
+    fn locate(&self, input: &Input) -> Vec<PathBuf> {
+        match hub_model(input) {
+            Some((model, commit)) => vec![self.hub.snapshot(&model, commit)],
+            None => self.data.locate(&input.name),
+        }
+    }
+}
+
+fn hub_model(input: &Input) -> Option<(ModelName, &str)> {
+    match &input.content {
+        Content::Revision(commit) => Some((ModelName::parse(&input.name)?, commit)),
+        _ => None,
+    }
+}
+
+/// Refuses parameters that do not go together, before any file is read.
+fn check_choices(params: &Params, cpu: bool) -> Result<(), Fault> {
+    let is = |key, name| text(params, key) == name;
+    let refuse = |keys, message: &str, hint: &str| Err(Fault::new(message).hint(hint).about(keys));
+    if !params.contains_key("dataset") {
+        refuse(
+            &[],
+            "no `dataset` is given",
+            "name a corpus, such as `dataset = \"mosi\"`, or write a `[command]`",
+        )
+    } else if parameters::Readers::OwnPickle.include(params) && !params.contains_key("label_range")
+    {
+        refuse(
+            &["dataset"],
+            "a `dataset` that is a path needs a `label_range`",
+            "give the ends of its scale, such as `label_range = [-3, 3]`",
+        )
+    } else if cpu && is("precision", "bf16") {
+        refuse(
+            &["precision"],
+            "the CPU runs f32 only, and `precision` is bf16",
+            "leave `precision` out, or use a GPU",
+        )
+    } else if is("mode", "robust") && !params.contains_key("tau_test") {
+        refuse(
+            &["mode"],
+            "robust mode needs a threshold, and this run trains without one",
+            "set `tau_test`",
+        )
+    } else if is("mode", "steering") && is("method", "learned_gate") {
+        refuse(
+            &["mode"],
+            "`learned_gate` cannot be steered",
+            "steer `llm_fusion` or `cover`",
+        )
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! Every parameter of the paper: its type, the stage that it enters, and the runs that read it.
+
+use sweeps::{Fault, Params, Value};
+
+use super::kinds::Kind::{self, *};
+use super::{is_path, number, text};
+use crate::corpus::MAX_FRAMES;
+use crate::corpus::known::{self, Judges};
+
+use Readers::*;
+use Stage::*;
+
+/// The first job whose id a parameter enters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Prepare,
+    Annotate,
+    Train,
+    Predict,
+    /// None: it says how a prediction table is scored.
+    Evaluate,
+    /// None: it only chooses other parameters, or changes no result.
+    Nowhere,
+}
+
+/// The runs that read a parameter.
+#[derive(Clone, Copy)]
+pub(super) enum Readers {
+    All,
+    OwnPickle,
+    Experts,
+    Lora,
+    Cover,
+    GatedCover,
+    LearnedGate,
+    EitherGate,
+    Robust,
+    Steering,
+    Permanent,
+}
+
+pub(super) struct Parameter {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub stage: Stage,
+    pub readers: Readers,
+}
+
+const fn row(name: &'static str, kind: Kind, stage: Stage, readers: Readers) -> Parameter {
+    Parameter {
+        name,
+        kind,
+        stage,
+        readers,
+    }
+}
+
+const METHOD: Kind = Choice(
+    &["cover", "llm_fusion", "learned_gate"],
+    &[
+        "mult", "misa", "mmin", "tfr_net", "imder", "dicmor", "momke", "lnln", "mplmm",
+    ],
+);
+const MISSING: Kind = Choice(&["dynamic"], &["permanent", "permanent_incomplete"]);
+const MODE: Kind = Choice(&["accuracy", "robust", "steering"], &[]);
+const TARGETS: Kind = Choice(&["unimodal", "views"], &[]);
+const AGREEMENT: Kind = Choice(&["polarity", "close"], &[]);
+const STEERING: Kind = Choice(&["fixed"], &["calibrated"]);
+const SEED: Kind = Whole(0, u32::MAX as i64);
+const COUNT: Kind = Whole(1, 100_000);
+
+pub(super) const PARAMETERS: &[Parameter] = &[
+    row("dataset", Dataset, Prepare, All),
+    row("label_range", LabelRange, Prepare, OwnPickle),
+    row("frames", Whole(1, MAX_FRAMES as i64), Prepare, All),
+    row("expert_epochs", COUNT, Annotate, Experts),
+    row("expert_seeds", Whole(1, 100), Annotate, Experts),
+    row(
+        "preset",
+        Choice(&["selected", "default"], &[]),
+        Nowhere,
+        All,
+    ),
+    row("gate", Flag, Nowhere, Cover),
+    row("eval_batch", COUNT, Nowhere, All),
+    row("method", METHOD, Train, All),
+    row("seed", SEED, Train, All),
+    row("backbone", Backbone, Train, All),
+    row("backbone_layers", Whole(1, 4096), Train, All),
+    row("precision", Choice(&["bf16", "f32"], &[]), Train, All),
+    row("share_views", Flag, Train, All),
+    row("num_fusion_tokens", Whole(1, 256), Train, All),
+    row("lora_r", Whole(0, 4096), Train, All),
+    row("lora_dropout", Rate, Train, Lora),
+    row("dropout", Rate, Train, All),
+    row("lambda_task", NonNegative, Train, All),
+    row("lambda_con", NonNegative, Train, All),
+    row("lambda_reg", NonNegative, Train, All),
+    row("lambda_uni", NonNegative, Train, Cover),
+    row("tau", Share, Train, GatedCover),
+    row("gate_warmup", NonNegative, Train, EitherGate),
+    row("gate_alpha", NonNegative, Train, LearnedGate),
+    row("gate_targets", TARGETS, Train, LearnedGate),
+    row("gate_agreement", AGREEMENT, Train, LearnedGate),
+    row("regression", Choice(&["mse", "l1"], &[]), Train, All),
+    row("conflict_weight", NonNegative, Train, All),
+    row("batch", COUNT, Train, All),
+    row("epochs", COUNT, Train, All),
+    row("lr", Positive, Train, All),
+    row("weight_decay", NonNegative, Train, All),
+    row("warmup_epochs", NonNegative, Train, All),
+    row("lr_floor", Share, Train, All),
+    row("grad_clip", NonNegative, Train, All),
+    row("ema", Rate, Train, All),
+    row("missing", MISSING, Train, All),
+    row("mask_seed", SEED, Train, Permanent),
+    row("steering", STEERING, Predict, Steering),
+    row("steering_alpha", NonNegative, Predict, Steering),
+    row("steering_tau", NonNegative, Predict, Steering),
+    row("mode", MODE, Evaluate, All),
+    row("tau_test", Share, Evaluate, Robust),
+    row("rate_streams", Whole(0, 1024), Evaluate, All),
+];
+
+/// The authors' names that differ from ours.
+pub(super) const RENAMED: [(&str, &str); 3] = [
+    ("recipe", "preset"),
+    ("llm_path", "backbone"),
+    ("num_workers", "rate_streams"),
+];
+
+pub(super) fn find(key: &str) -> Result<&'static Parameter, Fault> {
+    PARAMETERS
+        .iter()
+        .find(|parameter| parameter.name == key)
+        .ok_or_else(|| {
+            let unknown = Fault::new(format!("unknown parameter `{key}`"));
+            match RENAMED.iter().find(|(theirs, _)| *theirs == key) {
+                Some((_, ours)) => unknown.suggest(ours, [ours]),
+                None if matches!(key, "diagnose" | "mrbench_h") => {
+                    Fault::new(format!("`{key}` is not implemented yet"))
+                }
+                None => unknown.suggest(key, PARAMETERS.iter().map(|parameter| parameter.name)),
+            }
+        })
+}
+
+/// Drops what the run does not read. No parameter that decides this is dropped by its own verdict.
+pub(super) fn keep_read(params: &mut Params) {
+    for parameter in PARAMETERS {
+        if !parameter.readers.include(params) {
+            params.remove(parameter.name);
+        }
+    }
+}
+
+/// The run's parameters that enter at this stage.
+pub(super) fn of_stage(params: &Params, stage: Stage) -> Params {
+    let of_stage = PARAMETERS
+        .iter()
+        .filter(|parameter| parameter.stage == stage);
+    let entries = of_stage.filter_map(|parameter| params.get_key_value(parameter.name));
+    entries
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}
+
+impl Readers {
+    pub fn include(self, params: &Params) -> bool {
+        let is = |key, name| text(params, key) == name;
+        match self {
+            All => true,
+            OwnPickle => is_path(text(params, "dataset")),
+            Experts => {
+                let corpus = known::find(text(params, "dataset"));
+                corpus.map_or(OwnPickle.include(params), |corpus| {
+                    corpus.judges == Judges::Experts
+                })
+            }
+            Lora => number(params, "lora_r") > 0.0,
+            Cover => is("method", "cover"),
+            GatedCover => Cover.include(params) && params.get("gate") != Some(&Value::Bool(false)),
+            LearnedGate => is("method", "learned_gate"),
+            EitherGate => GatedCover.include(params) || LearnedGate.include(params),
+            Robust => is("mode", "robust"),
+            Steering => is("mode", "steering"),
+            Permanent => !is("missing", "dynamic"),
+        }
+    }
+
+    /// Finishes the sentence "it is read by …".
+    pub fn describe(self) -> &'static str {
+        match self {
+            All => "every run",
+            OwnPickle => "runs whose `dataset` is a path; a named corpus has its own",
+            Experts => "runs on a corpus without human unimodal labels",
+            Lora => "runs with `lora_r` above 0",
+            Cover => "`cover`",
+            GatedCover => "`cover` with its gate on; `tau_test` is the threshold at test time",
+            LearnedGate => "`learned_gate`",
+            EitherGate => "`learned_gate`, and `cover` with its gate on",
+            Robust => "runs with `mode = \"robust\"`",
+            Steering => "runs with `mode = \"steering\"`",
+            Permanent => "runs under permanent missingness",
+        }
+    }
+}

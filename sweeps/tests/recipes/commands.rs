@@ -1,0 +1,177 @@
+use std::fs::{self, File};
+use std::time::SystemTime;
+
+use sweeps::{Host, Overrides, Plan, Recipe};
+
+use crate::{Project, Toy, ids, plan};
+
+const RECIPE: &str =
+    "[command]\nrun = ['python', 'train.py']\ninputs = ['train.py', 'src/**/*.py']";
+
+fn project() -> Project {
+    let project = Project::new();
+    project.write("train.py", "1").write("src/deep/a.py", "2");
+    project
+}
+
+fn check(project: &Project, plan: &Plan) -> Result<std::path::PathBuf, String> {
+    plan.inputs[0]
+        .resolve(&Toy, &project.host())
+        .map_err(|error| error.to_string())
+}
+
+#[test]
+fn placeholders_are_filled_and_text_stays_text() {
+    let recipe = r#"
+        [command]
+        run = ["p", "--lr={{lr}}", "{{ n }}", "{{opt.name}}", "{{sizes}}", "{{day}}", '{"a":{"b":{{n}}}}', "{{ 1 + 1 }}", 3]
+        inputs = []
+        [params]
+        lr = 1e-4
+        n = 1e3
+        opt = { name = "$(x); {{n}}" }
+        sizes = [1.0, "007"]
+    "#;
+    let plan = plan(recipe, &["day=2024-01-02"]);
+    let expected = [
+        "p",
+        "--lr=0.0001",
+        "1000",
+        "$(x); {{n}}",
+        r#"[1,"007"]"#,
+        "2024-01-02",
+        r#"{"a":{"b":1000}}"#,
+        "{{ 1 + 1 }}",
+        "3",
+    ];
+    assert_eq!(plan.jobs[0].command, expected);
+    assert_eq!(&*plan.jobs[0].stage, "command");
+}
+
+/// Stores outlive releases: if this changes, every user's finished jobs run again.
+#[test]
+fn ids_do_not_change_between_releases() {
+    let plan = project()
+        .plan(RECIPE, &["lr=0.1", "seed=1", "name=a"])
+        .unwrap();
+    assert_eq!(
+        plan.jobs[0].id.to_string(),
+        "bd2b37820a99412310479575df061927"
+    );
+}
+
+#[test]
+fn an_id_follows_arguments_parameters_and_inputs() {
+    let project = project();
+    let id = |recipe: &str, flags: &[&str]| project.plan(recipe, flags).unwrap().jobs[0].id;
+    let first = id(RECIPE, &[]);
+    assert_ne!(id(RECIPE, &["unused=1"]), first);
+    assert_ne!(id(&RECIPE.replace("'python'", "'python3'"), &[]), first);
+    project.write("src/notes.txt", "not declared");
+    assert_eq!(id(RECIPE, &[]), first);
+    fs::rename(project.path("src/deep/a.py"), project.path("src/a.py")).unwrap();
+    let renamed = id(RECIPE, &[]);
+    project.write("src/a.py", "3");
+    assert!(renamed != first && id(RECIPE, &[]) != renamed);
+}
+
+#[test]
+fn a_project_can_move_but_two_folders_are_two_programs() {
+    let (here, there) = (project(), project());
+    let planned = here.plan(RECIPE, &[]).unwrap();
+    assert_eq!(ids(&planned), ids(&there.plan(RECIPE, &[]).unwrap()));
+    assert_eq!(check(&there, &planned), Ok(there.path("")));
+
+    let recipe = "[command]\nrun = ['./run']\ninputs = []";
+    here.write("a [1]/r.toml", recipe).write("b/r.toml", recipe);
+    assert_ne!(
+        ids(&here.plan_file("a [1]/r.toml", &[]).unwrap()),
+        ids(&here.plan_file("b/r.toml", &[]).unwrap())
+    );
+}
+
+#[test]
+fn a_changed_input_is_named() {
+    let project = project();
+    let plan = project.plan(RECIPE, &[]).unwrap();
+    let names = |file: &str| {
+        let message = check(&project, &plan).unwrap_err();
+        assert!(
+            message.starts_with("input changed") && message.contains(file),
+            "{message}"
+        );
+    };
+    project.write("src/b.py", "");
+    names("src/b.py is new");
+    project.write("train.py", "9");
+    names("train.py is not what it was");
+    fs::remove_file(project.path("src/deep/a.py")).unwrap();
+    names("a.py is gone");
+}
+
+#[test]
+fn what_a_run_leaves_behind_is_no_change() {
+    for pattern in ["**/*", ".", "src/**", "src"] {
+        let project = project();
+        let plan = project
+            .plan(
+                &format!("[command]\nrun = ['x']\ninputs = '{pattern}'"),
+                &[],
+            )
+            .unwrap();
+        project
+            .write("store/jobs/out.py", "")
+            .write("src/__pycache__/a.pyc", "")
+            .write("src/.a.swp", "");
+        assert_eq!(check(&project, &plan), Ok(project.path("")), "{pattern}");
+        project.write("src/deep/a.py", "edited");
+        assert!(check(&project, &plan).is_err(), "{pattern}");
+    }
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_is_missing() {
+    let project = Project::new();
+    let plan = project
+        .write("train.py", "")
+        .plan(RECIPE, &["seed=[1, 2]"])
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(plan.missing.iter().map(|file| &file.path)),
+        [&project.path("src/**/*.py")]
+    );
+}
+
+#[test]
+fn a_large_files_digest_is_remembered_but_not_by_a_dry_run() {
+    let project = project();
+    let write_old = |byte: u8| {
+        project.write("train.py", vec![byte; 2 << 20]);
+        let file = File::options().write(true).open(project.path("train.py"));
+        file.unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    };
+    write_old(1);
+    let recipe = Recipe::load(&project.write("r.toml", RECIPE).path("r.toml")).unwrap();
+    let dry = Host {
+        dry_run: true,
+        ..project.host()
+    };
+    let first = ids(&sweeps::plan(&recipe, &Overrides::default(), &mut Toy, &dry).unwrap());
+    assert!(!project.path("store").exists());
+
+    let now = || ids(&project.plan(RECIPE, &[]).unwrap());
+    assert_eq!(now(), first);
+    let memo = fs::read_dir(project.host().digests)
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    fs::write(&memo, "torn").unwrap();
+    assert_eq!(now(), first);
+    fs::write(&memo, "0".repeat(32)).unwrap();
+    assert_ne!(now(), first, "the memo was not consulted");
+    fs::rename(project.path("train.py"), project.path("old.py")).unwrap();
+    write_old(1);
+    assert_eq!(now(), first, "another file's memo was consulted");
+}

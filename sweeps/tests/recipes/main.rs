@@ -1,0 +1,137 @@
+//! The recipe language, through the crate's public interface.
+
+mod commands;
+mod language;
+mod mistakes;
+mod properties;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sweeps::{
+    Fault, Graph, Host, JobId, JobSpec, Overrides, Params, Plan, Reads, Recipe, RecipeError, Value,
+    Workload,
+};
+
+/// A workload with presets, a key that only one model reads, and a key that only scores.
+struct Toy;
+
+impl Workload for Toy {
+    fn check_key(&self, key: &str) -> Result<(), Fault> {
+        const KEYS: [&str; 8] = [
+            "model", "corpus", "seed", "lr", "depth", "epochs", "cutoff", "range",
+        ];
+        match KEYS.contains(&key) {
+            true => Ok(()),
+            false => Err(Fault::new(format!("unknown parameter `{key}`")).suggest(key, KEYS)),
+        }
+    }
+
+    fn canonical(&self, key: &str, value: &Value, _folder: &Path) -> Result<Value, Fault> {
+        match key {
+            "lr" if value.as_f64().is_none() => Err(Fault::new("`lr` must be a number")),
+            _ => Ok(value.clone()),
+        }
+    }
+
+    fn takes_list(&self, key: &str) -> bool {
+        key == "range"
+    }
+
+    fn fill_defaults(&self, params: &mut Params) {
+        let deep = *params.entry("model".into()).or_insert("linear".into()) == "deep".into();
+        params
+            .entry("epochs".into())
+            .or_insert(Value::Int(if deep { 30 } else { 10 }));
+    }
+
+    fn keep_read(&self, params: &mut Params) {
+        if params["model"] != "deep".into() {
+            params.remove("depth");
+        }
+    }
+
+    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault> {
+        if params["epochs"] == Value::Int(13) {
+            return Err(Fault::new("unlucky").about(&["epochs"]));
+        }
+        let (evaluation, params) = params
+            .clone()
+            .into_iter()
+            .partition(|(key, _)| &**key == "cutoff");
+        let fit = graph.job(JobSpec {
+            stage: "fit".into(),
+            params,
+            ..JobSpec::default()
+        });
+        Ok(Reads {
+            jobs: [("fit".into(), fit)].into(),
+            evaluation,
+        })
+    }
+}
+
+/// A folder with recipes and a store.
+struct Project(tempfile::TempDir);
+
+impl Project {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    fn host(&self) -> Host {
+        Host {
+            store: self.path("store"),
+            digests: self.path("store/digests"),
+            dry_run: false,
+        }
+    }
+
+    /// Plans a recipe file. A flag is a `--set`, or `--only LABEL`.
+    fn plan_file(&self, name: &str, flags: &[&str]) -> Result<Plan, RecipeError> {
+        let mut overrides = Overrides::default();
+        for flag in flags {
+            match flag.strip_prefix("--only ") {
+                Some(label) => overrides.only.push(label.into()),
+                None => overrides.set.push(flag.to_string()),
+            }
+        }
+        sweeps::plan(
+            &Recipe::load(&self.path(name))?,
+            &overrides,
+            &mut Toy,
+            &self.host(),
+        )
+    }
+
+    fn plan(&self, recipe: &str, flags: &[&str]) -> Result<Plan, RecipeError> {
+        self.write("r.toml", recipe).plan_file("r.toml", flags)
+    }
+}
+
+fn plan(recipe: &str, flags: &[&str]) -> Plan {
+    Project::new().plan(recipe, flags).unwrap()
+}
+
+/// Each run's values of these keys, such as `a 1 -`, with a dash for one that it lacks.
+fn values(plan: &Plan, keys: &[&str]) -> Vec<String> {
+    let row = |run: &sweeps::Run| {
+        let value = |key: &&str| run.params.get(*key).map_or("-".into(), Value::to_string);
+        keys.iter().map(value).collect::<Vec<_>>().join(" ")
+    };
+    plan.runs.iter().map(row).collect()
+}
+
+fn ids(plan: &Plan) -> std::collections::BTreeSet<JobId> {
+    plan.jobs.iter().map(|job| job.id).collect()
+}

@@ -1,0 +1,96 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+use crate::{Project, ids, plan};
+
+/// Axes with distinct keys and distinct values.
+fn axes() -> impl Strategy<Value = Vec<(String, Vec<i32>)>> {
+    let values = prop::collection::btree_set(-50..50, 1..4).prop_map(Vec::from_iter);
+    prop::collection::btree_map("[a-e]{1,2}", values, 1..5).prop_map(Vec::from_iter)
+}
+
+fn recipe<'a>(
+    axes: impl IntoIterator<Item = &'a (String, Vec<i32>)>,
+    spell: fn(&i32) -> String,
+) -> String {
+    let line = |(key, values): &(String, Vec<i32>)| {
+        format!(
+            "{key} = [{}]\n",
+            values.iter().map(spell).collect::<Vec<_>>().join(", ")
+        )
+    };
+    let lines: String = axes.into_iter().map(line).collect();
+    format!("[command]\nrun = ['x']\ninputs = []\n[matrix]\n{lines}")
+}
+
+/// Lines that are valid TOML one by one, so that a jumble gets past the parser.
+fn jumble() -> impl Strategy<Value = Vec<String>> {
+    let tables = [
+        "[params]",
+        "[matrix]",
+        "[[variant]]",
+        "[[when]]",
+        "[report]",
+        "[resources]",
+        "[command]",
+        "[data]",
+    ];
+    prop::collection::vec(
+        prop_oneof![1 => select(tables.to_vec()).prop_map(String::from), 2 => entry()],
+        0..7,
+    )
+}
+
+fn entry() -> impl Strategy<Value = String> {
+    let keys = "lr seed range label match set skip matrix 'lr,seed' ',' '' run inputs unset gpus columns resources é";
+    let values = "1|0.5|true|'深'|'{{lr}}'|''|[]|[1,2]|[[1,2]]|[[]]|{}|{lr=1}|{label=[]}|[{}]|1979-05-27|'params.lr'";
+    (
+        select(Vec::from_iter(keys.split(' '))),
+        select(Vec::from_iter(values.split('|'))),
+    )
+        .prop_map(|(key, value)| format!("{key}={value}"))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_combination_is_one_run_with_its_own_job(axes in axes()) {
+        let plan = plan(&recipe(&axes, i32::to_string), &[]);
+        let product: usize = axes.iter().map(|(_, values)| values.len()).product();
+        let cells: BTreeSet<_> = plan.runs.iter().map(|run| format!("{:?}", run.cell)).collect();
+        prop_assert_eq!([plan.runs.len(), plan.jobs.len(), cells.len()], [product; 3]);
+    }
+
+    #[test]
+    fn order_spelling_and_labels_are_in_no_id(axes in axes()) {
+        let respelled = recipe(axes.iter().rev(), |value| format!("{value}.0e0")) + "[[variant]]\nlabel = '甲'";
+        prop_assert_eq!(ids(&plan(&respelled, &[])), ids(&plan(&recipe(&axes, i32::to_string), &[])));
+    }
+
+    #[test]
+    fn extending_an_axis_keeps_every_job_and_pinning_it_adds_none(axes in axes()) {
+        let (recipe, (key, values)) = (recipe(&axes, i32::to_string), &axes[0]);
+        let before = ids(&plan(&recipe, &[]));
+        let extended = ids(&plan(&recipe, &[&format!("{key}+=[99]")]));
+        prop_assert!(extended.is_superset(&before));
+        prop_assert_eq!(extended.len(), before.len() / values.len() * (values.len() + 1));
+        let pinned = ids(&plan(&recipe, &[&format!("{key}={}", values[0])]));
+        prop_assert!(pinned.is_subset(&before));
+    }
+
+    #[test]
+    fn any_recipe_gives_a_plan_or_an_error_that_can_be_shown(lines in jumble(), set in prop::option::of(prop_oneof![entry(), "\\PC{0,8}"])) {
+        match Project::new().plan(&lines.join("\n"), set.as_deref().as_slice()) {
+            Ok(plan) => prop_assert!(plan.runs.iter().flat_map(|run| run.jobs.values()).all(|id| ids(&plan).contains(id))),
+            Err(error) => {
+                let mut shown = String::new();
+                prop_assert!(miette::GraphicalReportHandler::new().render_report(&mut shown, &error).is_ok());
+                prop_assert!(!shown.contains("Failed to read"), "{}", shown);
+            }
+        }
+    }
+}
