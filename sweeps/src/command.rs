@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::overrides::Assignment;
+use crate::patterns::matching;
 use crate::syntax::{self, Body, Node};
 use crate::{
     Fault, Graph, Host, Input, JobSpec, Key, Params, Reads, Recipe, Value, Workload, paths,
@@ -70,8 +71,7 @@ impl Command {
         command.read_arguments(run)?;
         for node in inputs.items() {
             let pattern = node.text()?;
-            let files = host
-                .matching(&command.folder, &pattern)
+            let files = matching(&command.folder, &pattern, &host.store)
                 .map_err(|error| node.place.blame(error.into()))?;
             if files.is_empty() {
                 command.unmatched.push(pattern.clone());

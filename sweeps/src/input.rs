@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Encoder;
+use crate::patterns::matching;
 use crate::{Digest, Workload, command, paths};
 
 /// Smaller files are hashed every time, which is about as quick as looking them up.
@@ -168,64 +169,13 @@ impl Host {
     ) -> Result<BTreeMap<String, Digest>, InputError> {
         let mut digests = BTreeMap::new();
         for pattern in patterns {
-            for path in self.matching(folder, pattern)? {
+            for path in matching(folder, pattern, &self.store)? {
                 let name = path.strip_prefix(folder).unwrap_or(&path);
                 digests.insert(name.to_string_lossy().into_owned(), self.digest(&path)?);
             }
         }
         Ok(digests)
     }
-
-    /// The files that a pattern names, and all those in the folders that it names. Hidden files,
-    /// Python's caches and the store are passed over: running a job would change them.
-    pub(crate) fn matching(
-        &self,
-        folder: &Path,
-        pattern: &str,
-    ) -> Result<Vec<PathBuf>, InputError> {
-        let escape = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
-        let store = paths::real(&self.store);
-        let wanted = |path: &PathBuf| {
-            let mut parts = path.strip_prefix(folder).unwrap_or(path).iter();
-            !parts.any(|part| part == "__pycache__")
-                && (!path.starts_with(&store) || folder.starts_with(&store))
-        };
-        // `src/**` alone would match only the folders below `src`.
-        let named = paths::expand_home(pattern.strip_suffix("/**").unwrap_or(pattern));
-        let literal = folder.join(&named);
-        let matches = match literal.exists() {
-            true => vec![literal.components().collect()],
-            false => glob(&escape(folder).join(named), pattern)?,
-        };
-        let mut files = Vec::new();
-        for path in matches.into_iter().filter(wanted) {
-            match path.is_dir() {
-                true => files.extend(glob(&escape(&path).join("**/*"), pattern)?),
-                false => files.push(path),
-            }
-        }
-        files.retain(|path| wanted(path) && path.is_file());
-        Ok(files)
-    }
-}
-
-fn glob(full: &Path, pattern: &str) -> Result<Vec<PathBuf>, InputError> {
-    let options = glob::MatchOptions {
-        require_literal_leading_dot: true,
-        ..glob::MatchOptions::new()
-    };
-    glob::glob_with(&full.to_string_lossy(), options)
-        .map_err(|cause| InputError::Pattern {
-            pattern: pattern.into(),
-            cause,
-        })?
-        .map(|entry| {
-            entry.map_err(|error| InputError::Unreadable {
-                path: error.path().into(),
-                cause: error.into(),
-            })
-        })
-        .collect()
 }
 
 /// What changes when a file is written. The change time catches a copy that keeps the old

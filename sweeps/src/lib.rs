@@ -12,6 +12,7 @@ mod input;
 mod layer;
 mod overrides;
 mod paths;
+mod patterns;
 mod plan;
 mod planner;
 mod recipe;

@@ -1,7 +1,10 @@
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 use std::time::SystemTime;
 
-use sweeps::{Host, Overrides, Plan, Recipe};
+use sweeps::{Content, Host, Overrides, Plan, Recipe};
 
 use crate::{Project, Toy, ids, plan};
 
@@ -127,6 +130,36 @@ fn what_a_run_leaves_behind_is_no_change() {
         project.write("src/deep/a.py", "edited");
         assert!(check(&project, &plan).is_err(), "{pattern}");
     }
+}
+
+#[test]
+fn patterns_cope_with_links_and_odd_names() {
+    let project = project();
+    project
+        .write("lib/b.py", "")
+        .write(".env", "")
+        .write("app/a[1].py", "");
+    fs::write(
+        project.path("src").join(OsStr::from_bytes(b"caf\xe9.txt")),
+        "",
+    )
+    .unwrap();
+    symlink("..", project.path("src/deep/up")).unwrap();
+    symlink("../lib", project.path("src/lib")).unwrap();
+    let inputs = "inputs = ['../src/**/*.py', './../.env', 'a[1].py', '../t*.py']";
+    project.write("app/r.toml", format!("[command]\nrun = ['x']\n{inputs}"));
+    let plan = project.plan_file("app/r.toml", &[]).unwrap();
+    let Content::Folder { files, .. } = &plan.inputs[0].content else {
+        panic!("{:?}", plan.missing)
+    };
+    let expected = [
+        "../.env",
+        "../src/deep/a.py",
+        "../src/lib/b.py",
+        "../train.py",
+        "a[1].py",
+    ];
+    assert_eq!(Vec::from_iter(files.keys()), expected);
 }
 
 #[test]
