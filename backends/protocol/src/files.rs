@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
 /// Maps a file read-only.
-pub(crate) fn map(path: &Path) -> Result<Mmap> {
+pub fn map(path: &Path) -> Result<Mmap> {
     ensure!(path.metadata()?.is_file(), "it is not a file");
     // SAFETY: orch replaces its own files by renaming and never writes to an input. That nobody
     // else truncates an input during a job is assumed, as by any mapping.
@@ -20,7 +20,7 @@ pub(crate) fn map(path: &Path) -> Result<Mmap> {
 }
 
 /// Maps a file for `read`, naming it in any error.
-pub(crate) fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) -> Result<T> {
+pub fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) -> Result<T> {
     map(path)
         .and_then(read)
         .with_context(|| format!("cannot read `{}`", path.display()))
@@ -28,7 +28,7 @@ pub(crate) fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) 
 
 /// The JSON object that one of orch's safetensors files keeps under `key`, if its `format` is the
 /// one that this release reads.
-pub(crate) fn header<T: DeserializeOwned>(
+pub fn header<T: DeserializeOwned>(
     metadata: &Metadata,
     key: &str,
     format: u32,
@@ -50,7 +50,7 @@ pub(crate) fn header<T: DeserializeOwned>(
 }
 
 /// Lets `fill` write a temporary file, which takes the name `path` once it is on the disk.
-pub(crate) fn write_with(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+pub fn write_with(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     let attempt = || -> Result<()> {
         let file = temporary_beside(path)?;
         fill(file.as_file())?;
@@ -62,7 +62,7 @@ pub(crate) fn write_with(path: &Path, fill: impl FnOnce(&File) -> Result<()>) ->
 }
 
 /// Writes `bytes` as [`write_with`] does.
-pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |mut file| Ok(file.write_all(bytes)?))
 }
 

@@ -6,7 +6,7 @@ pub mod backbone;
 pub mod corpus;
 pub mod demo;
 pub mod evaluate;
-mod files;
+pub mod files;
 pub mod gate;
 pub mod hub;
 pub mod masks;
