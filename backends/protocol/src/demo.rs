@@ -28,16 +28,16 @@ const SEED: u32 = 2026;
 /// Steps per clip before resampling, so the clips are the same at any number of frames.
 const STEPS: usize = 20;
 /// The words contradict the rest on one clip in this many.
-const CONFLICT_EVERY: usize = 7;
+const CONFLICT_EVERY: usize = 8;
 /// The distance of a label from neutral is uniform between these.
 const LABEL_STRENGTH: [f64; 2] = [0.6, 2.8];
 /// The same for the words' own label on a conflict.
-const CONFLICT_STRENGTH: [f64; 2] = [1.6, 2.8];
+const CONFLICT_STRENGTH: [f64; 2] = [1.8, 2.8];
 /// By modality, the most that a truthful unimodal label differs from the label, as a share of it.
 const JUDGMENT_SPREAD: [f64; 3] = [0.1, 0.3, 0.3];
 /// By modality, the deviation of what a clip's features say from its unimodal label. It is the
 /// same in every step and feature, so no model can average it away.
-const CLIP_NOISE: [f64; 3] = [0.1, 2.4, 2.4];
+const CLIP_NOISE: [f64; 3] = [0.1, 2.8, 2.8];
 /// By modality, the deviation of each value around that, on the label scale.
 const STEP_NOISE: [f64; 3] = [0.3, 1.0, 1.0];
 /// Brings the text, which preprocessing does not standardise, to about unit size.
