@@ -21,7 +21,7 @@ pub fn from_human_labels(corpus: &Corpus, out: &Path) -> Result<()> {
                 corpus.name()
             )
         })?;
-        Ok(Some(typed_rows(corpus, split, &by_sample(split, labels)?)))
+        Ok(typed_rows(corpus, split, &by_sample(split, labels)?))
     })
 }
 
@@ -34,27 +34,16 @@ pub fn from_experts(corpus: &Corpus, judgments: &[[Vec<f32>; 3]; 3], out: &Path)
         for (row, &judgments) in rows.iter_mut().zip(&judgments) {
             row["unimodal"] = rounded(judgments);
         }
-        Ok(Some(rows))
+        Ok(rows)
     })
 }
 
 /// Copies the annotations in the folder `supplied`, having checked that they cover the corpus.
-/// A split without a file is left out.
 pub fn from_supplied(corpus: &Corpus, supplied: &Path, out: &Path) -> Result<()> {
-    let has_file = |split: &Split| file(supplied, corpus.name(), split.name()).exists();
-    ensure!(
-        corpus.required().iter().any(has_file),
-        "`{}` has no annotations of `{}`",
-        supplied.display(),
-        corpus.name()
-    );
     write_folder(corpus, "supplied annotations", out, |split| {
-        if !has_file(split) {
-            return Ok(None);
-        }
         // For its messages, which name the supplied file and the line.
         super::cases(supplied, corpus, split)?;
-        read_rows(supplied, corpus, split).map(Some)
+        read_rows(supplied, corpus, split)
     })
 }
 
@@ -114,16 +103,16 @@ fn rounded(judgments: [f64; 3]) -> Value {
     ))
 }
 
-/// Writes the rows of each split that has some, and the file of counts.
+/// Writes the rows of each split, and the file of counts.
 fn write_folder(
     corpus: &Corpus,
     judged_by: &str,
     out: &Path,
-    rows: impl Fn(&Split) -> Result<Option<Vec<Value>>>,
+    rows: impl Fn(&Split) -> Result<Vec<Value>>,
 ) -> Result<()> {
     let mut stats = json!({ "dataset": corpus.name(), "kappa": corpus.label_range().kappa(), "judgments": judged_by });
     for split in corpus.required() {
-        let Some(rows) = rows(split)? else { continue };
+        let rows = rows(split)?;
         let cases: Vec<_> = rows
             .iter()
             .map(Case::deserialize)

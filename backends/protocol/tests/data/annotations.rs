@@ -65,7 +65,7 @@ fn supplied_annotations_are_copied() {
     let Prepared { folder, corpus, .. } = Prepared::reference("mosi");
     assert_refused(
         annotations::from_supplied(&corpus, folder.path(), folder.path()),
-        &["no annotations of `mosi`"],
+        &["mosi_train.jsonl"],
     );
     annotations::from_supplied(&corpus, &authors(), folder.path()).unwrap();
     assert_authors_rows(folder.path(), "mosi");
