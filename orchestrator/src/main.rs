@@ -1,9 +1,26 @@
 //! The `orch` command.
 
+mod commands;
+mod coordinator;
+mod exit;
+mod machine;
+mod names;
+mod output;
 mod paper;
+mod runner;
+mod scheduler;
+mod settings;
 mod worker;
 
-fn main() -> anyhow::Result<std::process::ExitCode> {
-    let assignment = std::env::args_os().nth(2).unwrap_or_default();
-    worker::main(assignment.as_ref())
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    launch::restore_name();
+    let cli = commands::Cli::parse();
+    output::show_warnings();
+    cli.run()
+        .unwrap_or_else(|error| exit::report(&error))
+        .into()
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -12,10 +11,10 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use serde::{Deserialize, Serialize};
 use sweeps::{Job, Key, Params};
 
+use crate::exit::Exit;
+
 /// The hidden command that starts a worker.
 pub const SUBCOMMAND: &str = "worker";
-/// The exit status of a worker that has saved its state and stopped early (`EX_TEMPFAIL`).
-pub const INTERRUPTED: u8 = 75;
 
 /// Progress is written at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -166,7 +165,7 @@ extern "C" fn note_interrupt(_: i32) {
 }
 
 /// Runs the job that the file describes.
-pub fn main(assignment: &Path) -> anyhow::Result<ExitCode> {
+pub fn main(assignment: &Path) -> anyhow::Result<Exit> {
     let handler = SigHandler::Handler(note_interrupt);
     let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty());
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
@@ -175,7 +174,7 @@ pub fn main(assignment: &Path) -> anyhow::Result<ExitCode> {
     }
     let context = runs::read_json(assignment)?.context("the worker's assignment is missing")?;
     Ok(match crate::paper::stages::run(&context)? {
-        Ended::Finished => ExitCode::SUCCESS,
-        Ended::Interrupted => ExitCode::from(INTERRUPTED),
+        Ended::Finished => Exit::Done,
+        Ended::Interrupted => Exit::Suspended,
     })
 }

@@ -203,6 +203,15 @@ impl JobFolder {
         })
     }
 
+    /// Its latest attempt, if that never ended and no runner is left to end it.
+    pub fn abandoned(&self) -> Result<Option<Attempt>, StoreError> {
+        let number = self.latest_number()?;
+        if number == 0 || self.is_claimed()? || self.is_done() {
+            return Ok(None);
+        }
+        Ok(self.record(number)?.filter(|attempt| attempt.end.is_none()))
+    }
+
     /// Takes the job for this process, unless another has it. The claim dies with the process.
     pub fn claim(&self) -> Result<Option<Claim>, StoreError> {
         let take = || {

@@ -149,19 +149,29 @@ impl Store {
             .at("read", &path)
     }
 
-    /// Fails if so little of the disk is left that no job should start.
-    pub fn check_room(&self) -> Result<(), StoreError> {
-        let disk = statvfs(&self.root)
+    /// The bytes that are free. Fails if they are so few that no job should start.
+    pub fn check_room(&self) -> Result<u64, StoreError> {
+        self.require_free(RESERVED_BYTES)
+    }
+
+    /// Fails if the disk is so full that writes may have been refused.
+    pub fn check_not_full(&self) -> Result<(), StoreError> {
+        self.require_free(1).map(drop)
+    }
+
+    fn require_free(&self, wanted: u64) -> Result<u64, StoreError> {
+        let nearest = self.root.ancestors().find(|folder| folder.exists());
+        let disk = statvfs(nearest.unwrap_or(&self.root))
             .map_err(io::Error::from)
             .at("measure", &self.root)?;
         let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
         let free = bytes(disk.blocks_available());
-        if free < RESERVED_BYTES.min(bytes(disk.blocks()) / RESERVED_PART) {
+        if free < wanted.min(bytes(disk.blocks()) / RESERVED_PART) {
             return Err(StoreError::Full {
                 path: self.root.clone(),
                 free,
             });
         }
-        Ok(())
+        Ok(free)
     }
 }

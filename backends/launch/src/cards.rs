@@ -139,7 +139,7 @@ fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Card, Device<'_>)>, Nv
 }
 
 /// Every card of this machine, hidden ones included.
-pub fn all_cards() -> Result<Vec<Card>, CardError> {
+fn all_cards() -> Result<Vec<Card>, CardError> {
     let devices = DEVICES.as_ref().map_err(Clone::clone)?;
     Ok(devices.iter().map(|(card, _)| card.clone()).collect())
 }

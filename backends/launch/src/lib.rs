@@ -12,8 +12,8 @@ mod reservation;
 mod runners;
 mod supervisor;
 
-pub use cards::{Card, CardError, all_cards, find_cards, visible_cards};
-pub use mark::Mark;
+pub use cards::{Card, CardError, find_cards, visible_cards};
+pub use mark::{Mark, PATIENCE};
 pub use reservation::{Ledger, Load, Reservation, Share};
-pub use runners::{Heard, RunnerId, Runners, own_program};
+pub use runners::{Heard, RunnerId, Runners, own_program, restore_name};
 pub use supervisor::{Supervised, Supervisor, Wake};

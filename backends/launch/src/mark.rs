@@ -16,7 +16,7 @@ const TAG: u64 = 0x4f52 << RANDOM_BITS;
 const RANDOM_BITS: u32 = 48;
 
 /// How long killed processes get to disappear. Handing back a GPU's memory can take seconds.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A random number that all processes of one attempt carry.
 ///
@@ -60,8 +60,8 @@ impl Mark {
     }
 
     /// Kills every process that carries this mark, and waits until they are gone.
-    pub fn kill_all(self) -> io::Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+    pub fn kill_all(self, patience: Duration) -> io::Result<()> {
+        let deadline = Instant::now() + patience;
         // One empty pass is no proof: a process may fork and exit while the table is being read.
         let mut empty_passes = 0;
         while empty_passes < 2 {

@@ -19,6 +19,9 @@ use crate::{Card, Mark};
 /// lets a desktop stay.
 const TOLERATED_PART: u64 = 6;
 
+/// Leftovers that take longer than this to die keep their card until a later reading.
+const DYING_TIME: Duration = Duration::from_millis(200);
+
 /// How much of a card a job asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Share {
@@ -129,7 +132,9 @@ impl Entry {
         }
         // Another user's leftovers are not ours to kill. They count as foreign memory.
         if file.metadata()?.uid() == geteuid().as_raw() {
-            self.mark.kill_all()?;
+            if self.mark.kill_all(DYING_TIME).is_err() {
+                return Ok(true);
+            }
             let _ = fs::remove_file(&self.path);
         }
         Ok(false)
@@ -142,8 +147,8 @@ impl Ledger {
         Self { folder }
     }
 
-    /// What each of `cards` carries now, or why that cannot be told.
-    pub fn loads(&self, cards: &[Card]) -> io::Result<Vec<Result<Load, String>>> {
+    /// What each of `cards` carries now; `None` for one that does not answer.
+    pub fn loads(&self, cards: &[Card]) -> io::Result<Vec<Option<Load>>> {
         let _guard = self.lock()?;
         self.read(cards)
     }
@@ -163,7 +168,7 @@ impl Ledger {
         if !self
             .read(cards)?
             .into_iter()
-            .all(|load| load.is_ok_and(|load| load.admits(share)))
+            .all(|load| load.is_some_and(|load| load.admits(share)))
         {
             return Ok(None);
         }
@@ -184,7 +189,7 @@ impl Ledger {
         Ok(Some(reservation))
     }
 
-    fn read(&self, cards: &[Card]) -> io::Result<Vec<Result<Load, String>>> {
+    fn read(&self, cards: &[Card]) -> io::Result<Vec<Option<Load>>> {
         let mut standing = Vec::new();
         for file in fs::read_dir(&self.folder)? {
             if let Some(entry) = Entry::parse(file?.path())
@@ -199,6 +204,16 @@ impl Ledger {
 
     /// Keeps everyone else out between reading the ledger and writing to it.
     fn lock(&self) -> io::Result<File> {
+        self.lock_folder().map_err(|error| {
+            let folder = self.folder.display();
+            io::Error::new(
+                error.kind(),
+                format!("cannot use the GPU locks in {folder}: {error}"),
+            )
+        })
+    }
+
+    fn lock_folder(&self) -> io::Result<File> {
         if !self.folder.exists() {
             fs::create_dir_all(&self.folder)?;
             // If another user made it at the same moment, they set this.
@@ -224,10 +239,10 @@ fn file_name(card: &Card) -> String {
     card.uuid.replace('/', "_")
 }
 
-fn load(card: &Card, standing: &[Entry]) -> Result<Load, String> {
+fn load(card: &Card, standing: &[Entry]) -> Option<Load> {
     // Read in this order, memory taken in between counts twice and not never.
     let holders = card.holders();
-    let foreign = card.used().map_err(|error| error.to_string())?;
+    let foreign = card.used().ok()?;
     let mut load = Load {
         memory: card.memory,
         foreign,
@@ -242,7 +257,7 @@ fn load(card: &Card, standing: &[Entry]) -> Result<Load, String> {
             Share::Whole => Share::Whole,
         });
     }
-    Ok(load)
+    Some(load)
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use nix::sys::prctl;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -21,6 +22,13 @@ pub fn own_program() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(std::env::args_os().next().unwrap_or_default());
     command
+}
+
+/// Undoes a side effect of [`own_program`], after which `top` and `pgrep` would call us "exe".
+pub fn restore_name() {
+    if prctl::get_name().is_ok_and(|name| *name == *c"exe") {
+        let _ = prctl::set_name(c"orch");
+    }
 }
 
 /// Names one of the [`Runners`].
@@ -104,6 +112,18 @@ impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
             }
         }
         (runner, heard)
+    }
+
+    /// Tells the runners that there is no more work, and waits until they have exited.
+    pub async fn close(self) {
+        let Self {
+            writers,
+            sender,
+            mut receiver,
+            ..
+        } = self;
+        drop((writers, sender));
+        while receiver.recv().await.is_some() {}
     }
 }
 

@@ -107,6 +107,12 @@ impl Supervised {
         Ok(self.status)
     }
 
+    /// Whether any process is left in the job's process group.
+    pub fn group_lives(&mut self) -> io::Result<bool> {
+        // No signal is sent, so it does no harm if the number has passed to a stranger.
+        Ok(self.reap()? && killpg(self.pid, None).is_ok())
+    }
+
     /// Asks the job's process group to stop.
     pub fn terminate(&self) {
         self.signal(Signal::SIGTERM);

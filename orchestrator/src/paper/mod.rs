@@ -1,3 +1,22 @@
 //! The paper's workload: its stages, and how its runs are scored.
 
+pub mod score;
 pub mod stages;
+
+use protocol::Paper;
+use sweeps::{Job, Value};
+
+use crate::settings::{Devices, Folders, Settings};
+
+/// What plans the paper's recipes and finds their inputs.
+pub fn workload(settings: &Settings, folders: &Folders) -> Paper {
+    Paper::new(
+        settings.data_folder(folders),
+        settings.devices == Devices::Cpu,
+    )
+}
+
+/// Whether the job was planned in a precision that the CPU does not run.
+pub fn needs_gpu(job: &Job) -> bool {
+    job.command.is_empty() && job.params.get("precision").and_then(Value::as_str) == Some("bf16")
+}

@@ -1,0 +1,97 @@
+//! `orch cancel`.
+
+use runs::{JobFolder, JobState, Store};
+
+use super::{sessions_of, wait_until};
+use crate::coordinator::{Request, clear_abandoned};
+use crate::names::{Found, find_sweep_or_job, short};
+use crate::output::say;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A job's id, or a sweep [default: the latest sweep]
+    target: Option<String>,
+    /// Kill at once, without giving jobs the time to save
+    #[arg(long)]
+    now: bool,
+}
+
+/// Returns once what was cancelled has stopped.
+pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
+    let found = find_sweep_or_job(store, args.target.as_deref())?;
+    let (what, was_running) = match found.job.map(|job| found.plan.jobs[job].id) {
+        Some(job) => (
+            format!("job {}", short(job)),
+            cancel_job(job, store, args.now)?,
+        ),
+        None => (
+            format!("sweep {} ({})", found.sweep.name, short(found.sweep.id)),
+            cancel_sweep(&found, store, args.now)?,
+        ),
+    };
+    say(&format!(
+        "{what} {}",
+        if was_running {
+            "is cancelled"
+        } else {
+            "is not running"
+        }
+    ));
+    Ok(())
+}
+
+fn cancel_job(job: sweeps::JobId, store: &Store, at_once: bool) -> anyhow::Result<bool> {
+    let folder = store.job(job);
+    if folder.is_done() {
+        return Ok(false);
+    }
+    // Every sweep is told, or one that waits for this job would take it over.
+    let sessions = store.sessions()?;
+    sessions
+        .iter()
+        .try_for_each(|session| session.send(&Request::CancelJob(job)))?;
+    Ok(stop(&[folder], at_once, |_| true)? || !sessions.is_empty())
+}
+
+fn cancel_sweep(found: &Found, store: &Store, at_once: bool) -> anyhow::Result<bool> {
+    let sessions = sessions_of(store, found.sweep.id)?;
+    sessions
+        .iter()
+        .try_for_each(|session| session.send(&Request::Cancel { at_once }))?;
+    for session in &sessions {
+        wait_until(|| Ok(!session.is_alive()?))?;
+    }
+    // Jobs go on when their coordinator is killed.
+    let folders: Vec<_> = found
+        .plan
+        .jobs
+        .iter()
+        .map(|job| store.job(job.id))
+        .filter(|job| !job.is_done())
+        .collect();
+    Ok(stop(&folders, at_once, |attempt| attempt.sweep == found.sweep.id)? || !sessions.is_empty())
+}
+
+/// Stops the chosen attempts among those that run, and waits for them. Returns whether any did.
+fn stop(
+    folders: &[JobFolder],
+    at_once: bool,
+    chosen: impl Fn(&runs::Attempt) -> bool,
+) -> anyhow::Result<bool> {
+    let mut stopping = Vec::new();
+    for folder in folders {
+        clear_abandoned(folder)?;
+        if let JobState::Running(attempt) = folder.state()?
+            && chosen(&attempt)
+        {
+            folder.attempt(attempt.number).request_stop(at_once)?;
+            stopping.push((folder, attempt.number));
+        }
+    }
+    for (folder, number) in &stopping {
+        wait_until(|| {
+            Ok(!matches!(folder.state()?, JobState::Running(attempt) if attempt.number == *number))
+        })?;
+    }
+    Ok(!stopping.is_empty())
+}

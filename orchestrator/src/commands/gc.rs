@@ -1,0 +1,62 @@
+//! `orch gc`.
+
+use runs::{Store, Wanted, grid};
+
+use crate::exit::refuse;
+use crate::names::find_sweep;
+use crate::output::{counted, emit, say, size};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Delete what is listed
+    #[arg(long, short)]
+    yes: bool,
+    /// Also the checkpoints of unfinished jobs, and those that your own programs left
+    #[arg(long)]
+    checkpoints: bool,
+    /// Also this sweep, with the results and best models that no other sweep reads
+    #[arg(long, value_name = "SWEEP")]
+    forget: Vec<String>,
+}
+
+pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
+    if !args.forget.is_empty() && !store.sessions()?.is_empty() {
+        refuse!(
+            "results cannot be deleted while a sweep runs in this store\n(hint: wait for it, or `orch cancel` it)"
+        );
+    }
+    let sweeps = args
+        .forget
+        .iter()
+        .map(|name| Ok(find_sweep(store, Some(name))?.sweep.id));
+    let wanted = Wanted {
+        checkpoints: args.checkpoints,
+        sweeps: sweeps.collect::<anyhow::Result<_>>()?,
+    };
+    let garbage = store.garbage(&wanted)?;
+    if garbage.is_empty() {
+        say("nothing to delete");
+        return Ok(());
+    }
+    emit(grid(garbage.iter().map(|item| {
+        let path = item.path.strip_prefix(store.root()).unwrap_or(&item.path);
+        vec![
+            size(item.bytes),
+            path.display().to_string(),
+            item.what.to_owned(),
+        ]
+    })))?;
+    let (mut count, mut bytes) = (0, 0);
+    for item in &garbage {
+        if !args.yes || item.delete()? {
+            (count, bytes) = (count + 1, bytes + item.bytes);
+        }
+    }
+    let amount = format!("{}, {}", counted(count, "item"), size(bytes));
+    say(&if args.yes {
+        format!("deleted {amount}")
+    } else {
+        format!("would delete {amount}; add --yes to do so")
+    });
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! The command line. Each command has a module with its `Args` and a `run`.
+
+mod cancel;
+mod detach;
+mod devices;
+mod doctor;
+mod execute;
+mod gc;
+mod logs;
+mod results;
+mod resume;
+mod show;
+mod status;
+mod sweep;
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use runs::{SessionHandle, Store, SweepId};
+
+use crate::exit::Exit;
+use crate::settings::Folders;
+use crate::{runner, worker};
+
+/// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
+#[derive(Debug, Parser)]
+#[command(
+    name = "orch",
+    version,
+    after_help = "Start with: orch sweep recipes/demo.toml"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    folders: Folders,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run what has no result yet, then print the recipe's table
+    Sweep(sweep::Args),
+    /// Continue a sweep as it was planned, whatever has happened to its recipe
+    Resume(resume::Args),
+    /// Show progress, devices, time left, failures, and why jobs wait
+    Status(status::Args),
+    /// Print the means over seeds
+    Results(results::Args),
+    /// Show a job's parameters and where, when and from what it was computed
+    Show(show::Args),
+    /// Print a job's output
+    Logs(logs::Args),
+    /// Stop a sweep or one job
+    Cancel(cancel::Args),
+    /// Try a failed job again, or all those of a sweep
+    Retry(resume::RetryArgs),
+    /// List the GPUs of running sweeps, or add or remove one
+    Devices(devices::Args),
+    /// List what the store can do without; delete it with --yes
+    Gc(gc::Args),
+    /// Check the GPUs, the data and the disk, and say how to mend each
+    Doctor(doctor::Args),
+    #[command(name = runner::SUBCOMMAND, hide = true)]
+    Runner,
+    #[command(name = worker::SUBCOMMAND, hide = true)]
+    Worker { assignment: PathBuf },
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<Exit> {
+        let folders = &self.folders;
+        let store = || Store::open(&folders.store);
+        let done = |()| Exit::Done;
+        match self.command {
+            Command::Sweep(args) => sweep::run(args, &store()?, folders),
+            Command::Resume(args) => resume::run(&args, &store()?, folders),
+            Command::Status(args) => status::run(&args, &store()?).map(done),
+            Command::Results(args) => results::run(&args, &store()?).map(done),
+            Command::Show(args) => show::run(&args, &store()?).map(done),
+            Command::Logs(args) => logs::run(&args, &store()?).map(done),
+            Command::Cancel(args) => cancel::run(&args, &store()?).map(done),
+            Command::Retry(args) => resume::retry(&args, &store()?, folders),
+            Command::Devices(args) => devices::run(&args, &store()?).map(done),
+            Command::Gc(args) => gc::run(&args, &store()?).map(done),
+            Command::Doctor(args) => doctor::run(&args, folders),
+            Command::Runner => runner::main().map(done),
+            Command::Worker { assignment } => worker::main(&assignment),
+        }
+    }
+}
+
+/// The living coordinators of a sweep.
+fn sessions_of(store: &Store, sweep: SweepId) -> anyhow::Result<Vec<SessionHandle>> {
+    Ok(store
+        .sessions()?
+        .into_iter()
+        .filter(|session| session.sweep == sweep)
+        .collect())
+}
+
+/// Waits for another process to bring something about.
+fn wait_until(mut reached: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
+    while !reached()? {
+        thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}

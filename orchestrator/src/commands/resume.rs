@@ -1,0 +1,87 @@
+//! `orch resume` and `orch retry`.
+
+use runs::Store;
+
+use super::execute::{Execution, Options};
+use super::sessions_of;
+use crate::coordinator::Request;
+use crate::exit::{Exit, refuse};
+use crate::names::{Found, find_sweep, find_sweep_or_job, short};
+use crate::output::say;
+use crate::settings::{Folders, Settings};
+use crate::{machine, paper};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A sweep's id, or a recipe's name or path [default: the latest sweep]
+    sweep: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct RetryArgs {
+    /// A job's id, or a sweep [default: the latest sweep]
+    target: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(args: &Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit> {
+    resume(
+        find_sweep(store, args.sweep.as_deref())?,
+        &args.options,
+        store,
+        folders,
+    )
+}
+
+pub fn retry(args: &RetryArgs, store: &Store, folders: &Folders) -> anyhow::Result<Exit> {
+    let found = find_sweep_or_job(store, args.target.as_deref())?;
+    let job = found.job.map(|job| found.plan.jobs[job].id);
+    if let Some(job) = job.filter(|&job| store.job(job).is_done()) {
+        refuse!(
+            "job {} has succeeded, and a result is never replaced",
+            short(job)
+        );
+    }
+    let sessions = sessions_of(store, found.sweep.id)?;
+    if sessions.is_empty() {
+        return resume(found, &args.options, store, folders);
+    }
+    sessions
+        .iter()
+        .try_for_each(|session| session.send(&Request::Retry(job)))?;
+    say("the running sweep has been asked to try again");
+    Ok(Exit::Done)
+}
+
+fn resume(
+    found: Found,
+    options: &Options,
+    store: &Store,
+    folders: &Folders,
+) -> anyhow::Result<Exit> {
+    let Found {
+        mut sweep,
+        plan,
+        job,
+    } = found;
+    // Forgetting `--devices` would take a colleague's card. On another host it means other cards.
+    if std::mem::replace(&mut sweep.host, machine::host()) != sweep.host {
+        sweep.flags.clear();
+    }
+    sweep.started = runs::now();
+    let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
+    let workload = paper::workload(&settings, folders);
+    Execution {
+        store,
+        folders,
+        sweep,
+        plan: &plan,
+        settings: &settings,
+        options,
+        only_job: job,
+    }
+    .run(&workload)
+}

@@ -1,0 +1,167 @@
+//! What this host has to offer, and whether a plan's jobs can run on it.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, thread};
+
+use launch::{Card, Ledger};
+use runs::Store;
+use sweeps::{Host, Job};
+
+use crate::exit::{refusal, refuse};
+use crate::output::{counted, size};
+use crate::paper;
+use crate::scheduler::Standing;
+use crate::settings::Devices;
+
+/// The machine's name.
+pub fn host() -> String {
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+/// The cores that we may use.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
+/// What planning and the checking of inputs need to know of this host.
+pub fn planning_host(store: &Store, dry_run: bool) -> Host {
+    Host {
+        store: store.root().to_owned(),
+        digests: store.digests(),
+        dry_run,
+    }
+}
+
+/// The reservations of all sweeps. It is not under `TMPDIR`, which differs from user to user.
+pub fn ledger() -> Ledger {
+    Ledger::new(
+        env::var_os("ORCH_GPU_LOCKS").map_or_else(|| "/tmp/orch-gpu-locks".into(), PathBuf::from),
+    )
+}
+
+/// The commit at which the repository around `recipe` stands, if there is one.
+pub fn git_commit(recipe: &Path) -> Option<String> {
+    let git = Command::new("git")
+        .args(["rev-parse", "HEAD"])
+        .current_dir(recipe.parent()?)
+        .output()
+        .ok()?;
+    git.status
+        .success()
+        .then(|| String::from_utf8_lossy(&git.stdout).trim().to_owned())
+}
+
+/// The cards that a sweep may be given, and those that it starts with.
+#[derive(Debug)]
+pub struct Gpus {
+    pub cards: Vec<Card>,
+    pub standings: Vec<Standing>,
+    cpu_chosen: bool,
+    /// Why there is no card, if there is none.
+    pub absence: String,
+}
+
+impl Gpus {
+    pub fn find(devices: &Devices) -> anyhow::Result<Self> {
+        let cpu_chosen = *devices == Devices::Cpu;
+        let (cards, absence) = match (!cpu_chosen).then(launch::visible_cards) {
+            None => (Vec::new(), "the devices are set to `cpu`".to_owned()),
+            Some(Err(error)) => (Vec::new(), error.to_string()),
+            Some(Ok(cards)) if env::var_os("CUDA_VISIBLE_DEVICES").is_some() => (
+                cards,
+                "CUDA_VISIBLE_DEVICES leaves no GPU visible".to_owned(),
+            ),
+            Some(Ok(cards)) => (cards, "the NVIDIA driver reports no GPU".to_owned()),
+        };
+        let chosen = match devices {
+            Devices::Named(names) if cards.is_empty() => {
+                refuse!(
+                    "cannot use the devices `{}`: {absence}\n(hint: `--devices cpu` would go ahead)",
+                    names.join(",")
+                )
+            }
+            Devices::Named(names) => launch::find_cards(&cards, names).map_err(refusal)?,
+            Devices::All | Devices::Cpu => cards.clone(),
+        };
+        let standing = |card| {
+            if chosen.contains(card) {
+                Standing::InUse
+            } else {
+                Standing::Out
+            }
+        };
+        Ok(Self {
+            standings: cards.iter().map(standing).collect(),
+            cards,
+            cpu_chosen,
+            absence,
+        })
+    }
+
+    fn in_use(&self) -> impl Iterator<Item = &Card> {
+        let cards = self.cards.iter().zip(&self.standings);
+        cards
+            .filter(|(_, standing)| **standing == Standing::InUse)
+            .map(|(card, _)| card)
+    }
+
+    /// Why this job cannot have a card, if it cannot.
+    fn obstacle(&self, job: &Job) -> Option<&str> {
+        if self.cards.is_empty() {
+            Some(&self.absence)
+        } else if job.command.is_empty() && !cfg!(feature = "cuda") {
+            Some("this orch was built without the `cuda` feature")
+        } else {
+            None
+        }
+    }
+
+    /// How many cards the job gets.
+    pub fn count_for(&self, job: &Job) -> u32 {
+        if job.gpu && self.obstacle(job).is_none() {
+            job.resources.gpus.unwrap_or(1)
+        } else {
+            0
+        }
+    }
+
+    /// Refuses a job that would never get what it needs, or would silently do without.
+    pub fn check(&self, job: &Job) -> anyhow::Result<()> {
+        let count = self.count_for(job) as usize;
+        if count == 0 {
+            let why = self.obstacle(job).unwrap_or("the recipe sets `gpus = 0`");
+            if paper::needs_gpu(job) {
+                refuse!(
+                    "the plan trains in bf16, which needs a GPU, and {why}\n\
+                     (hint: `orch sweep RECIPE --devices cpu` would go ahead in f32, which takes weeks at full size)"
+                );
+            }
+            if job.gpu && job.resources.gpus > Some(0) && !self.cpu_chosen {
+                refuse!(
+                    "the recipe asks for a GPU, and {why}\n(hint: `--devices cpu` would go ahead without one)"
+                );
+            }
+            return Ok(());
+        }
+        let bytes = job.resources.gpu_memory;
+        let fitting = self
+            .in_use()
+            .filter(|card| card.memory.is_none() || card.memory >= bytes)
+            .count();
+        if fitting < count {
+            let each = bytes
+                .map(|bytes| format!(" with {}", size(bytes)))
+                .unwrap_or_default();
+            refuse!(
+                "a job needs {}{each}, and the pool has {fitting}",
+                counted(count, "GPU")
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! How people name sweeps and jobs, and how we name them back.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::path::Path;
+
+use runs::{Store, Sweep, printable};
+use sweeps::{Job, JobId, Plan, Run};
+
+use crate::exit::refuse;
+
+/// The digits of an id that are shown.
+const SHORT: usize = 10;
+
+/// The start of an id.
+pub fn short(id: impl Display) -> String {
+    id.to_string().chars().take(SHORT).collect()
+}
+
+/// A sweep from the store.
+#[derive(Debug)]
+pub struct Found {
+    pub sweep: Sweep,
+    pub plan: Plan,
+    /// The position of the job that was named, if a job was.
+    pub job: Option<usize>,
+}
+
+impl Found {
+    fn load(store: &Store, sweep: &Sweep) -> anyhow::Result<Self> {
+        Ok(Self {
+            sweep: sweep.clone(),
+            plan: store.plan(sweep.id)?,
+            job: None,
+        })
+    }
+}
+
+/// The sweep of this id, recipe name or recipe path; the latest of all without one.
+pub fn find_sweep(store: &Store, name: Option<&str>) -> anyhow::Result<Found> {
+    let sweeps = all_sweeps(store)?;
+    match name.map_or(Ok(sweeps.first()), |name| pick(&sweeps, name))? {
+        Some(sweep) => Found::load(store, sweep),
+        None => refuse!(
+            "no sweep is called `{}`\n(hint: `orch status` lists them)",
+            name.unwrap_or_default()
+        ),
+    }
+}
+
+/// As [`find_sweep`], or else the latest sweep that has the job of this id.
+pub fn find_sweep_or_job(store: &Store, name: Option<&str>) -> anyhow::Result<Found> {
+    let sweeps = all_sweeps(store)?;
+    let Some(name) = name else {
+        return find_sweep(store, None);
+    };
+    let sweep = pick(&sweeps, name)?;
+    if let Some(sweep) = sweep.filter(|sweep| !starts_id(sweep.id, name) || name.len() >= SHORT) {
+        return Found::load(store, sweep);
+    }
+    match (sweep, job_among(store, &sweeps, name)?) {
+        (Some(sweep), None) => Found::load(store, sweep),
+        (None, Some(found)) => Ok(found),
+        (Some(_), Some(_)) => {
+            refuse!("`{name}` starts the ids of a sweep and of a job\n(hint: type more of it)")
+        }
+        (None, None) => {
+            refuse!("no sweep or job is called `{name}`\n(hint: `orch status --jobs` lists them)")
+        }
+    }
+}
+
+fn all_sweeps(store: &Store) -> anyhow::Result<Vec<Sweep>> {
+    let sweeps = store.sweeps()?;
+    if sweeps.is_empty() {
+        refuse!(
+            "{} holds no sweep\n(hint: start one with `orch sweep RECIPE`, or name another --store)",
+            store.root().display()
+        );
+    }
+    Ok(sweeps)
+}
+
+fn starts_id(id: impl Display, name: &str) -> bool {
+    !name.is_empty() && id.to_string().starts_with(name)
+}
+
+fn pick<'a>(sweeps: &'a [Sweep], name: &str) -> anyhow::Result<Option<&'a Sweep>> {
+    let path = Path::new(name);
+    let real = path
+        .canonicalize()
+        .or_else(|_| std::path::absolute(path))
+        .ok();
+    let by_path = |sweep: &Sweep| Some(&sweep.recipe) == real.as_ref();
+    // After a project has moved, its recipes' old paths say nothing.
+    let by_name = |sweep: &Sweep| {
+        sweep.name == name || sweep.recipe.file_name() == path.file_name() && !sweep.recipe.exists()
+    };
+    for matches in [&by_path as &dyn Fn(&Sweep) -> bool, &by_name] {
+        let mut found = sweeps.iter().filter(|sweep| matches(sweep));
+        if let Some(sweep) = found
+            .clone()
+            .find(|sweep| sweep.own)
+            .or_else(|| found.next())
+        {
+            return Ok(Some(sweep));
+        }
+    }
+    let mut found = sweeps.iter().filter(|sweep| starts_id(sweep.id, name));
+    match (found.next(), found.next()) {
+        (_, Some(_)) => {
+            refuse!("`{name}` starts the ids of several sweeps\n(hint: type more of it)")
+        }
+        (only, None) => Ok(only),
+    }
+}
+
+fn job_among(store: &Store, sweeps: &[Sweep], name: &str) -> anyhow::Result<Option<Found>> {
+    let mut first: Option<(JobId, Found)> = None;
+    for sweep in sweeps {
+        let found = Found::load(store, sweep)?;
+        let jobs = found.plan.jobs.iter().map(|job| job.id).enumerate();
+        let named: Vec<_> = jobs.filter(|(_, id)| starts_id(id, name)).collect();
+        let Some(&(position, id)) = named.first() else {
+            continue;
+        };
+        if named.len() > 1
+            || first
+                .get_or_insert((
+                    id,
+                    Found {
+                        job: Some(position),
+                        ..found
+                    },
+                ))
+                .0
+                != id
+        {
+            refuse!("`{name}` starts the ids of several jobs\n(hint: type more of it)");
+        }
+    }
+    Ok(first.map(|(_, found)| found))
+}
+
+/// Each job's position in its plan.
+pub fn positions(plan: &Plan) -> HashMap<JobId, usize> {
+    plan.jobs
+        .iter()
+        .enumerate()
+        .map(|(position, job)| (job.id, position))
+        .collect()
+}
+
+/// Describes jobs by the first run that reads them.
+pub struct Titles<'a> {
+    runs: HashMap<JobId, &'a Run>,
+}
+
+impl<'a> Titles<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let runs = plan
+            .runs
+            .iter()
+            .rev()
+            .flat_map(|run| run.jobs.values().map(move |id| (*id, run)));
+        Self {
+            runs: runs.collect(),
+        }
+    }
+
+    /// Such as "train CoVeR dataset=mosi seed=42".
+    pub fn of(&self, job: &Job) -> String {
+        let mut words = Vec::new();
+        if job.command.is_empty() {
+            words.push(job.stage.to_string());
+        }
+        if let Some(run) = self.runs.get(&job.id) {
+            // A job without a seed serves many rows: it prepares or annotates their corpus.
+            let seed = job.params.get("seed");
+            let own = seed.is_some() || !job.command.is_empty();
+            words.extend(own.then(|| run.label.to_string()));
+            let axes = run
+                .cell
+                .iter()
+                .filter(|(key, _)| &***key == "dataset" || job.params.contains_key(*key));
+            words.extend(axes.map(|(key, value)| format!("{key}={value}")));
+            words.extend(seed.map(|seed| format!("seed={seed}")));
+        }
+        printable(&words.join(" "))
+    }
+
+    /// The title, after the start of the id.
+    pub fn with_id(&self, job: &Job) -> String {
+        format!("{} {}", short(job.id), self.of(job))
+    }
+}

@@ -1,0 +1,69 @@
+//! A run's metrics, looked up in its prediction table.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::Context as _;
+use protocol::evaluate;
+use protocol::settings::stage;
+use runs::{Index, Metrics, Store, Style, Success};
+use sweeps::{Run, from_params};
+
+use super::stages::{CORPUS, PREDICTIONS};
+
+/// What a table shows if its recipe does not say.
+pub const HEADLINE: [&str; 4] = ["Avg.Acc2", "Avg.F1", "Avg.MAE", "Avg.Corr"];
+
+/// The metrics of a run, given the results of its jobs by role.
+pub fn metrics(
+    run: &Run,
+    results: &BTreeMap<&str, &Success>,
+    store: &Store,
+    index: &mut Index<'_>,
+) -> anyhow::Result<Metrics> {
+    let output = |role: &str| -> Option<PathBuf> {
+        Some(
+            store
+                .job(*run.jobs.get(role)?)
+                .attempt(results.get(role)?.attempt)
+                .out()
+                .to_owned(),
+        )
+    };
+    let score = || -> anyhow::Result<Metrics> {
+        let corpus = output(stage::PREPARE)
+            .context("it has no corpus")?
+            .join(CORPUS);
+        let table = output(stage::PREDICT)
+            .or_else(|| output(stage::TRAIN))
+            .context("it has no training")?;
+        let (annotations, evaluation) = (output(stage::ANNOTATE), from_params(&run.evaluation)?);
+        let metrics = evaluate::run_metrics(
+            &corpus,
+            &table.join(PREDICTIONS),
+            annotations.as_deref(),
+            &evaluation,
+        )?;
+        Ok(metrics
+            .into_iter()
+            .map(|(name, value)| (name, value.is_finite().then_some(value)))
+            .collect())
+    };
+    // Another build may score differently, and a job that was deleted and run again may differ too.
+    let program = std::fs::metadata("/proc/self/exe")?;
+    let ended: Vec<f64> = results.values().map(|success| success.at).collect();
+    let stamp = serde_json::to_vec(&(program.len(), program.mtime(), ended))?;
+    let key = serde_json::to_vec(&("score", &run.jobs, &run.evaluation))?;
+    index
+        .derived(&key, &stamp, score)
+        .with_context(|| format!("cannot score a run of `{}`", run.label))
+}
+
+/// How the paper shows `metric` in a table of the metrics `shown`.
+pub fn style(metric: &str, shown: &[String]) -> Option<Style> {
+    evaluate::style(metric, shown).map(|style| Style {
+        scale: style.scale,
+        decimals: style.decimals,
+    })
+}

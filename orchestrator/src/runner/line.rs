@@ -1,0 +1,72 @@
+//! A runner's ears: the socket to its coordinator, and its signals.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use launch::{Supervisor, Wake};
+
+use super::{Message, Order, Reply};
+
+pub struct Line {
+    pub supervisor: Supervisor,
+    /// `None` once the coordinator is gone.
+    socket: Option<BufReader<UnixStream>>,
+}
+
+impl Line {
+    pub fn open() -> io::Result<Self> {
+        let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        Ok(Self {
+            supervisor: Supervisor::new()?,
+            socket: Some(BufReader::new(socket)),
+        })
+    }
+
+    /// Waits for work. `None` means that there will be no more.
+    pub fn next_order(&mut self) -> io::Result<Option<Box<Order>>> {
+        while self.socket.is_some() {
+            // A stop that comes now was meant for the job that has just ended.
+            if let Some(Message::Run(order)) = self.hear(None)? {
+                return Ok(Some(order));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for a message, a child's end or `limit`. A signal is heard as a request to stop.
+    pub fn hear(&mut self, limit: Option<Duration>) -> io::Result<Option<Message>> {
+        let wake = match &self.socket {
+            Some(socket) if !socket.buffer().is_empty() => Wake::Input,
+            socket => self
+                .supervisor
+                .wait(socket.as_ref().map(|s| s.get_ref().as_fd()), limit)?,
+        };
+        Ok(match wake {
+            Wake::Signalled => Some(Message::Stop { at_once: false }),
+            Wake::Input => self.read(),
+            Wake::Other => None,
+        })
+    }
+
+    /// Anything but a whole message means that the coordinator has died.
+    fn read(&mut self) -> Option<Message> {
+        let mut text = String::new();
+        let read = self.socket.as_mut()?.read_line(&mut text);
+        let message = read.ok().and_then(|_| serde_json::from_str(&text).ok());
+        if message.is_none() {
+            self.socket = None;
+        }
+        message
+    }
+
+    /// The outcome is in the store already, so it does not matter if nobody listens.
+    pub fn reply(&mut self, reply: &Reply) -> io::Result<()> {
+        let mut text = serde_json::to_vec(reply)?;
+        text.push(b'\n');
+        self.socket
+            .take_if(|socket| socket.get_mut().write_all(&text).is_err());
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! The process that sees a job through: it claims, starts, watches and commits it.
+//!
+//! All that an attempt needs is in its [`Order`], and all that comes of it is committed from here.
+//! So a runner finishes its job without the coordinator, and could be started on another host.
+
+mod attempt;
+mod line;
+mod program;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use launch::{Card, Ledger, Mark, Share};
+use runs::{Attempt, Store, SweepId};
+use serde::{Deserialize, Serialize};
+use sweeps::{Input, Job, Key, Params};
+
+use crate::exit::explain;
+use line::Line;
+
+/// The hidden command that starts a runner.
+pub const SUBCOMMAND: &str = "runner";
+
+/// What a coordinator says to a runner.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Run(Box<Order>),
+    Stop { at_once: bool },
+}
+
+/// One attempt at one job.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub store: Store,
+    pub sweep: SweepId,
+    pub git_commit: Option<String>,
+    pub job: Job,
+    /// Each input as it was pinned, and where it is on this host.
+    pub inputs: BTreeMap<Key, (Input, PathBuf)>,
+    /// The parameters of each job that it needs.
+    pub needs: BTreeMap<Key, Params>,
+    /// The latest attempt that the coordinator knows of. The failure of a later one, by another
+    /// sweep, is passed on instead of repeated.
+    pub known_attempt: u32,
+    pub ledger: Ledger,
+    pub cards: Vec<Card>,
+    pub share: Share,
+    pub threads: usize,
+    pub mark: Mark,
+}
+
+/// What came of an [`Order`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// This attempt has ended. Another sweep may have made it.
+    Ended(Box<Attempt>),
+    /// Another process has claimed the job.
+    Taken,
+    /// A card has filled up since the coordinator looked.
+    NoRoom,
+    /// The store or the machine failed us, as it would the next job.
+    Trouble(String),
+}
+
+/// Serves orders from standard input until the coordinator is gone.
+pub fn main() -> anyhow::Result<()> {
+    let mut line = Line::open()?;
+    while let Some(order) = line.next_order()? {
+        let reply =
+            attempt::run(&order, &mut line).unwrap_or_else(|error| Reply::Trouble(explain(&error)));
+        line.reply(&reply)?;
+    }
+    Ok(())
+}
+
+/// Kills the processes of an attempt whose runner has died, and waits until they are gone.
+pub fn kill_leftovers(attempt: &Attempt) -> anyhow::Result<()> {
+    let mark: Mark = attempt.mark.parse().map_err(anyhow::Error::msg)?;
+    Ok(mark.kill_all(launch::PATIENCE)?)
+}

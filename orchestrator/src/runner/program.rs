@@ -1,0 +1,141 @@
+//! The process of a job: a user's command, or one of our workers.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+
+use anyhow::Context as _;
+use runs::{At, Claim, JobFolder};
+use sweeps::COMMAND;
+
+use super::Order;
+use crate::worker::{self, Dependency, Device, Reporter};
+
+/// Writes the files that the job is given, and returns what starts it.
+pub fn prepare(order: &Order, claim: &Claim, number: u32) -> anyhow::Result<Command> {
+    let folder = order.store.job(order.job.id);
+    let files = folder.attempt(number);
+    let (mut command, params) = match order.job.command.split_first() {
+        Some((program, arguments)) => {
+            let lines = earlier_metrics(claim, &folder, number)?;
+            fs::write(files.metrics(), lines).at("write", &files.metrics())?;
+            let mut command = users_command(order, &folder, number, program)?;
+            command.args(arguments);
+            (command, serde_json::to_vec(&order.job.params)?)
+        }
+        None => {
+            let mut command = launch::own_program();
+            command.arg(worker::SUBCOMMAND).arg(files.params());
+            command.env("RAYON_NUM_THREADS", order.threads.to_string());
+            (
+                command,
+                serde_json::to_vec(&context(order, &folder, number)?)?,
+            )
+        }
+    };
+    fs::write(files.params(), params).at("write", &files.params())?;
+    let log = File::options()
+        .create(true)
+        .append(true)
+        .open(files.log())
+        .at("create", &files.log())?;
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    let uuids: Vec<&str> = order.cards.iter().map(|card| card.uuid.as_str()).collect();
+    command.env("CUDA_VISIBLE_DEVICES", uuids.join(","));
+    Ok(command)
+}
+
+fn users_command(
+    order: &Order,
+    folder: &JobFolder,
+    number: u32,
+    program: &str,
+) -> anyhow::Result<Command> {
+    let files = folder.attempt(number);
+    let (_, home) = order
+        .inputs
+        .get(COMMAND)
+        .context("the plan gives a command no folder")?;
+    let threads = order.threads.to_string();
+    let mut command = Command::new(program);
+    command
+        .current_dir(home)
+        .env("PWD", home)
+        .env("ORCH_JOB", order.job.id.to_string())
+        .env("ORCH_PARAMS", files.params())
+        .env("ORCH_OUT", files.out())
+        .env("ORCH_CHECKPOINTS", folder.checkpoints())
+        .env("ORCH_METRICS", files.metrics())
+        .env("ORCH_THREADS", &threads);
+    // Otherwise every job would start a thread for each core, and Python's log would lag by hours.
+    for (name, value) in [
+        ("OMP_NUM_THREADS", threads.as_str()),
+        ("PYTHONUNBUFFERED", "1"),
+    ] {
+        if env::var_os(name).is_none() {
+            command.env(name, value);
+        }
+    }
+    Ok(command)
+}
+
+/// A program that continues from a checkpoint will not report again what it had reported by then.
+/// One that starts afresh must not inherit a dead attempt's values.
+fn earlier_metrics(claim: &Claim, folder: &JobFolder, number: u32) -> anyhow::Result<Vec<u8>> {
+    if number == 1 || !claim.has_checkpoints()? {
+        return Ok(Vec::new());
+    }
+    let earlier = (1..number)
+        .rev()
+        .find_map(|n| fs::read(folder.attempt(n).metrics()).ok());
+    let earlier = earlier.unwrap_or_default();
+    // A kill may have torn the last line, and a bad line must not fail every later attempt.
+    let sound = |line: &&[u8]| line.ends_with(b"\n") && runs::read_metrics(*line).is_ok();
+    Ok(earlier
+        .split_inclusive(|&byte| byte == b'\n')
+        .filter(sound)
+        .flatten()
+        .copied()
+        .collect())
+}
+
+fn context(order: &Order, folder: &JobFolder, number: u32) -> anyhow::Result<worker::Context> {
+    let files = folder.attempt(number);
+    let mut needs = BTreeMap::new();
+    for (role, params) in &order.needs {
+        let needed = order.store.job(order.job.needs[role]);
+        let success = needed
+            .success()?
+            .with_context(|| format!("the result of `{role}` has been deleted"))?;
+        let folder = needed.attempt(success.attempt).out().to_owned();
+        needs.insert(
+            role.clone(),
+            Dependency {
+                params: params.clone(),
+                folder,
+            },
+        );
+    }
+    Ok(worker::Context {
+        job: order.job.clone(),
+        inputs: order
+            .inputs
+            .iter()
+            .map(|(role, (_, path))| (role.clone(), path.clone()))
+            .collect(),
+        needs,
+        out: files.out().to_owned(),
+        checkpoints: folder.checkpoints(),
+        device: if order.cards.is_empty() {
+            Device::Cpu
+        } else {
+            Device::Gpu
+        },
+        threads: order.threads,
+        reporter: Reporter::new(files.progress()),
+    })
+}

@@ -1,0 +1,159 @@
+//! Watches a running job: requests to stop, its time limit, its inputs and its memory.
+
+use std::io;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant, SystemTime};
+
+use launch::Supervised;
+use runs::AttemptFolder;
+use sweeps::{Host, InputError};
+
+use super::line::Line;
+use super::{Message, Order};
+use crate::machine;
+
+/// How often a running job is looked at.
+const INTERVAL: Duration = Duration::from_millis(250);
+/// The time to save in after SIGTERM: a training first ends its step, which can be slow on a CPU.
+const GRACE: Duration = Duration::from_secs(120);
+/// The same for a job that is over its time limit, and has more likely hung.
+const TIMEOUT_GRACE: Duration = Duration::from_secs(5);
+/// Checking the inputs takes at most one part in this many of the time.
+const CHECKING_PART: u32 = 200;
+/// File times come from a coarser clock than ours.
+const CLOCK_SLACK: Duration = Duration::from_millis(50);
+
+/// Why a job was stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Asked,
+    Timeout(Duration),
+    InputChanged(String),
+}
+
+/// A job of which no process is left.
+pub struct Watched {
+    pub status: ExitStatus,
+    pub stop: Option<Stop>,
+    pub gpu_memory: Option<u64>,
+}
+
+/// Checks a job's inputs against the plan.
+pub struct Inputs<'a> {
+    order: &'a Order,
+    host: Host,
+    last_good: SystemTime,
+    next: Instant,
+    /// The last look found a change. An editor that saves by renaming causes one for a moment.
+    suspect: bool,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(order: &'a Order) -> Self {
+        let host = machine::planning_host(&order.store, false);
+        Self {
+            order,
+            host,
+            last_good: SystemTime::now(),
+            next: Instant::now(),
+            suspect: false,
+        }
+    }
+
+    pub fn check(&mut self) -> Result<(), InputError> {
+        let (time, start) = (SystemTime::now(), Instant::now());
+        for (input, path) in self.order.inputs.values() {
+            input.check_at(path, &self.host)?;
+        }
+        self.last_good = time;
+        self.next = Instant::now() + (start.elapsed() * CHECKING_PART).min(Duration::from_secs(60));
+        Ok(())
+    }
+
+    /// A time at which the inputs were still as planned.
+    pub fn last_good(&self) -> SystemTime {
+        self.last_good - CLOCK_SLACK
+    }
+
+    /// Looks now and then while the job runs, since an edit that is undone before the job ends,
+    /// as by switching branches and back, would pass the check before the commit.
+    fn lasting_change(&mut self) -> Option<InputError> {
+        if Instant::now() < self.next {
+            return None;
+        }
+        let change = self
+            .check()
+            .err()
+            .filter(|error| !matches!(error, InputError::Unreadable { .. }));
+        let seen_before = std::mem::replace(&mut self.suspect, change.is_some());
+        change.filter(|_| seen_before)
+    }
+}
+
+/// Returns when the job has ended and every one of its processes is gone.
+pub fn watch(
+    mut job: Supervised,
+    order: &Order,
+    files: &AttemptFolder,
+    inputs: &mut Inputs<'_>,
+    line: &mut Line,
+) -> io::Result<Watched> {
+    let started = Instant::now();
+    let (mut stop, mut kill_at, mut peak, mut looked) = (None, None::<Instant>, 0, started);
+    let asked = |at_once| (Stop::Asked, if at_once { Duration::ZERO } else { GRACE });
+    let status = loop {
+        let heard = line.hear(Some(INTERVAL))?;
+        if let Some(status) = job.try_wait()? {
+            break status;
+        }
+        let mut reasons = Vec::new();
+        if let Some(Message::Stop { at_once }) = heard {
+            reasons.push(asked(at_once));
+        }
+        if looked.elapsed() >= INTERVAL {
+            looked = Instant::now();
+            peak = order
+                .cards
+                .iter()
+                .map(|card| card.used_by(order.mark))
+                .fold(peak, u64::max);
+            let over = order
+                .job
+                .resources
+                .timeout
+                .filter(|limit| started.elapsed() > *limit);
+            let change = inputs.lasting_change();
+            reasons.extend(
+                change.map(|change| (Stop::InputChanged(change.to_string()), Duration::ZERO)),
+            );
+            reasons.extend(over.map(|limit| (Stop::Timeout(limit), TIMEOUT_GRACE)));
+            reasons.extend(files.stop_requested().map(asked));
+        }
+        for (reason, grace) in reasons {
+            if stop.is_none() && !grace.is_zero() {
+                job.terminate();
+            }
+            if stop.is_none() || matches!(reason, Stop::InputChanged(_)) {
+                stop = Some(reason);
+            }
+            kill_at = kill_at.into_iter().chain([Instant::now() + grace]).min();
+        }
+        if kill_at.is_some_and(|time| Instant::now() >= time) {
+            job.kill();
+        }
+    };
+    // A shell dies of SIGTERM at once, while the program that it started is still saving.
+    while kill_at.is_some_and(|time| Instant::now() < time) && job.group_lives()? {
+        let at_once = matches!(
+            line.hear(Some(INTERVAL))?,
+            Some(Message::Stop { at_once: true })
+        );
+        kill_at = kill_at.filter(|_| !at_once && files.stop_requested() != Some(true));
+    }
+    job.clear()?;
+    Ok(Watched {
+        status,
+        stop,
+        gpu_memory: (peak > 0).then_some(peak),
+    })
+}

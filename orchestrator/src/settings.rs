@@ -1,0 +1,171 @@
+//! The user's settings, which say where things run and lie but never what is computed.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use figment::Figment;
+use figment::providers::{Env, Format, Serialized, Toml};
+use figment::value::magic::RelativePathBuf;
+use protocol::DataFolder;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::exit::refusal;
+
+/// One layer of settings, as JSON.
+pub type Layer = serde_json::Map<String, serde_json::Value>;
+
+/// The flags that every command takes.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Folders {
+    /// The folder of plans and results
+    #[arg(
+        long,
+        global = true,
+        env = "ORCH_STORE",
+        default_value = ".orch",
+        value_name = "DIR"
+    )]
+    pub store: PathBuf,
+    /// The folder of corpora; nothing is written there
+    #[arg(
+        long,
+        global = true,
+        env = "ORCH_DATA",
+        default_value = "data",
+        value_name = "DIR"
+    )]
+    pub data: PathBuf,
+}
+
+/// The settings that have a flag.
+#[derive(Clone, Debug, Default, Serialize, clap::Args)]
+pub struct Flags {
+    /// The GPUs to use, by nvidia-smi's numbers or by UUID, or `cpu` [default: all that are visible]
+    #[arg(long, value_name = "0,2|cpu")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub devices: Option<String>,
+    /// The most jobs to run at once [default: what the GPUs or the cores hold]
+    #[arg(long, short, value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<NonZeroUsize>,
+}
+
+impl Flags {
+    /// Those that were given.
+    pub fn layer(&self) -> anyhow::Result<Layer> {
+        Ok(serde_json::from_value(serde_json::to_value(self)?)?)
+    }
+}
+
+/// What the user allows jobs to run on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+pub enum Devices {
+    #[default]
+    All,
+    Cpu,
+    /// Numbers or UUIDs.
+    Named(Vec<String>),
+}
+
+impl TryFrom<serde_json::Value> for Devices {
+    type Error = String;
+
+    /// Takes `"cpu"`, `"0,2"`, `0` and `[0, 2]`.
+    fn try_from(json: serde_json::Value) -> Result<Self, String> {
+        let items = sweeps::Value::try_from(json)?
+            .items()
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>();
+        let names: Vec<String> = items
+            .join(",")
+            .split(',')
+            .map(|name| name.trim().to_owned())
+            .collect();
+        match &names[..] {
+            [only] if only.eq_ignore_ascii_case("cpu") => Ok(Self::Cpu),
+            [only] if only.eq_ignore_ascii_case("all") => Ok(Self::All),
+            _ if names.iter().any(String::is_empty) => {
+                Err("expected GPUs such as `0,2`, or `cpu`".to_owned())
+            }
+            _ => Ok(Self::Named(names)),
+        }
+    }
+}
+
+/// All layers, merged.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    data: BTreeMap<String, RelativePathBuf>,
+    pub devices: Devices,
+    pub jobs: Option<NonZeroUsize>,
+    #[serde(rename = "slurm")]
+    _slurm: IgnoredAny,
+    #[serde(rename = "wandb")]
+    _wandb: IgnoredAny,
+}
+
+impl Settings {
+    /// Later wins: the user's file, `orch.toml`, each of `layers`, the environment, `flags`.
+    pub fn load(layers: &[&Layer], flags: &Flags) -> anyhow::Result<Self> {
+        let config = env::var_os("XDG_CONFIG_HOME")
+            .filter(|folder| !folder.is_empty())
+            .map(PathBuf::from);
+        let config = config.or_else(|| Some(env::home_dir()?.join(".config")));
+        let files = config
+            .map(|folder| folder.join("orch/config.toml"))
+            .into_iter()
+            .chain(["orch.toml".into()]);
+        let mut figment = Figment::new();
+        for file in files.filter(|file| file.exists()) {
+            figment = figment.merge(Toml::file_exact(file));
+        }
+        for layer in layers {
+            figment = figment.merge(Serialized::defaults(layer));
+        }
+        figment = figment.merge(Env::prefixed("ORCH_").only(&["devices", "jobs"]));
+        figment
+            .merge(Serialized::defaults(flags))
+            .extract()
+            .map_err(|error| {
+                let key = if error.path.is_empty() {
+                    String::new()
+                } else {
+                    format!(" `{}`", error.path.join("."))
+                };
+                let file = error
+                    .metadata
+                    .as_ref()
+                    .and_then(|origin| origin.source.as_ref()?.file_path());
+                let place = file
+                    .map(|file| format!(" in {}", file.display()))
+                    .unwrap_or_default();
+                refusal(anyhow!("bad setting{key}{place}: {}", error.kind))
+            })
+    }
+
+    /// Where the corpora are. A path in a file is relative to that file.
+    pub fn data_folder(&self, folders: &Folders) -> DataFolder {
+        let locate = |path: &RelativePathBuf| {
+            let folder = path
+                .metadata_path()
+                .and_then(Path::parent)
+                .unwrap_or(Path::new(""));
+            sweeps::written_path(&path.original().to_string_lossy(), folder)
+        };
+        let files = self
+            .data
+            .iter()
+            .map(|(corpus, path)| (corpus.clone(), locate(path)));
+        DataFolder {
+            root: folders.data.clone(),
+            files: files.collect(),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The pool, the store and the commands, tested through the real binary on shell scripts.
+
+mod control;
+mod crashes;
+mod gpus;
+mod project;
+mod storage;
+mod sweeping;
+mod truth;
