@@ -1,0 +1,116 @@
+#!/usr/bin/env python3
+"""Times the pool, the planner and the queries against their targets.
+
+    cargo build --release && python3 benches/pool.py
+
+Each figure is the median wall time of a whole `orch` command. The stores are made under
+`--folder`, which should be on the disk that real stores use: on tmpfs, fsync costs nothing.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+NO_OP = shutil.which("true")
+REPORT = """echo '{"loss": 0.5, "accuracy": 0.75}' >> "$ORCH_METRICS\""""
+
+
+class Bench:
+    def __init__(self, orch, folder, repeats):
+        self.orch, self.folder, self.repeats = orch, folder, repeats
+
+    def recipe(self, name, command, **axes):
+        lines = ["[command]", f"run = {command}", "inputs = []", "[matrix]"]
+        lines += [f"{key} = {list(range(count))}" for key, count in axes.items()]
+        (self.folder / f"{name}.toml").write_text("\n".join(lines))
+        return f"{name}.toml"
+
+    def once(self, command, status=0, stdin=None):
+        start = time.perf_counter()
+        done = subprocess.run(command, cwd=self.folder, input=stdin, capture_output=True)
+        if done.returncode != status:
+            raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stderr.decode()}")
+        return time.perf_counter() - start
+
+    def median(self, *arguments, status=0):
+        times = [self.once([self.orch, *arguments], status) for _ in range(self.repeats)]
+        return statistics.median(times)
+
+    def no_ops(self):
+        recipe = self.recipe("no-op", [NO_OP], seed=200)
+        sweep = [self.orch, "sweep", recipe, "--jobs", "2", "--devices", "cpu", "--store"]
+        xargs, ours = [], []
+        # In turn, so that a change in the machine's load falls on both.
+        for repeat in range(self.repeats):
+            xargs.append(self.once(["xargs", "-P2", "-n1", NO_OP], stdin=b"x\n" * 200))
+            ours.append(self.once([*sweep, f"no-op-{repeat}"]))
+        xargs, ours = statistics.median(xargs), statistics.median(ours)
+        show("200 no-op jobs, xargs -P2", xargs, "s")
+        show("200 no-op jobs, orch --jobs 2", ours, "s")
+        show("  as a multiple of xargs", ours / xargs, "x", 4)
+
+    def planning(self):
+        for cells, target in [(100, 0.15), (1000, 1.5)]:
+            recipe = self.recipe("plan", [NO_OP, "{{cell}}", "{{seed}}"], cell=cells, seed=100)
+            show(f"planning {cells * 100:,} runs", self.median("sweep", recipe, "--dry-run"), "s", target)
+        recipe = self.recipe("huge", [NO_OP], cell=1001, seed=1000)
+        show("refusing 1,001,000 runs", self.median("sweep", recipe, status=2), "s", 0.1)
+
+    def queries(self):
+        recipe = self.recipe("large", f"['sh', '-c', '''{REPORT}''']", cell=2000, seed=5)
+        sweep = ["sweep", recipe, "--devices", "cpu"]
+        show("running 10,000 one-line scripts", self.once([self.orch, *sweep]), "s")
+        for query in ["status", "status --format json", "results", "results --format json"]:
+            show(f"{query} on them", self.median(*query.split()), "s", 0.3)
+        show("the same sweep again", self.median(*sweep), "s", 1)
+        shutil.rmtree(self.folder / ".orch/index")
+        show("results with the index deleted", self.once([self.orch, "results"]), "s")
+
+    def waiting(self, seconds=10):
+        recipe = self.recipe("wait", ["sleep", "600"], seed=1000)
+        command = [self.orch, "sweep", recipe, "--jobs", "2", "--devices", "cpu"]
+        with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL) as sweep:
+            try:
+                time.sleep(2)
+                before = cpu_seconds(sweep.pid)
+                time.sleep(seconds)
+                used = cpu_seconds(sweep.pid) - before
+            finally:
+                sweep.terminate()
+        show("a waiting coordinator, of one core", 100 * used / seconds, "%", 1)
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def show(what, figure, unit, target=None):
+    verdict = "" if target is None else f"  target {target} {unit}: {'met' if figure <= target else 'MISSED'}"
+    print(f"{what:<38}{figure:8.3f} {unit}{verdict}", flush=True)
+
+
+def main():
+    parts = ["no_ops", "planning", "queries", "waiting"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--orch", type=Path, default=ROOT / "target/release/orch")
+    parser.add_argument("--folder", type=Path, default=ROOT / "target")
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--only", choices=parts, action="append")
+    args = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith("ORCH_")]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory(dir=args.folder.resolve()) as folder:
+        bench = Bench(args.orch.resolve(), Path(folder), args.repeats)
+        for part in args.only or parts:
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()
