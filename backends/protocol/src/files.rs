@@ -28,11 +28,7 @@ pub fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) -> Resu
 
 /// The JSON object that one of orch's safetensors files keeps under `key`, if its `format` is the
 /// one that this release reads.
-pub fn header<T: DeserializeOwned>(
-    metadata: &Metadata,
-    key: &str,
-    format: u32,
-) -> Result<T> {
+pub fn header<T: DeserializeOwned>(metadata: &Metadata, key: &str, format: u32) -> Result<T> {
     #[derive(serde::Deserialize)]
     struct Version {
         format: u32,

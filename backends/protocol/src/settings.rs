@@ -51,6 +51,16 @@ pub enum CorpusSource {
     Processed,
 }
 
+impl CorpusSource {
+    /// What a corpus's file is, by its extension.
+    pub fn of(path: &std::path::Path) -> Self {
+        match path.extension().is_some_and(|extension| extension == "pt") {
+            true => Self::Processed,
+            false => Self::Raw,
+        }
+    }
+}
+
 /// Where the judgments of each modality come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "source", rename_all = "snake_case")]

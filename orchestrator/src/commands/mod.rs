@@ -22,7 +22,7 @@ use runs::{SessionHandle, Store, SweepId};
 
 use crate::exit::Exit;
 use crate::settings::Folders;
-use crate::{runner, worker};
+use crate::{paper, runner, worker};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
 #[derive(Debug, Parser)]
@@ -60,6 +60,10 @@ enum Command {
     Devices(devices::Args),
     /// List what the store can do without; delete it with --yes
     Gc(gc::Args),
+    /// Evaluate a run folder in the authors' layout, and print their results.json
+    Eval(paper::eval::Args),
+    /// Time a training step and a validation
+    Bench(paper::bench::Args),
     /// Check the GPUs, the data and the disk, and say how to mend each
     Doctor(doctor::Args),
     #[command(name = runner::SUBCOMMAND, hide = true)]
@@ -84,6 +88,8 @@ impl Cli {
             Command::Retry(args) => resume::retry(&args, &store()?, folders),
             Command::Devices(args) => devices::run(&args, &store()?).map(done),
             Command::Gc(args) => gc::run(&args, &store()?).map(done),
+            Command::Eval(args) => paper::eval::run(&args, folders).map(done),
+            Command::Bench(args) => paper::bench::run(&args).map(done),
             Command::Doctor(args) => doctor::run(&args, folders),
             Command::Runner => runner::main().map(done),
             Command::Worker { assignment } => worker::main(&assignment),

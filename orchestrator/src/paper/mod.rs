@@ -1,5 +1,7 @@
 //! The paper's workload: its stages, and how its runs are scored.
 
+pub mod bench;
+pub mod eval;
 pub mod score;
 pub mod stages;
 

@@ -1,13 +1,196 @@
 //! What a worker does for each stage of the paper's workload.
 
-use crate::worker::{Context, Ended};
+use std::path::Path;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use protocol::annotations::{self, CaseType};
+use protocol::corpus::Corpus;
+use protocol::settings::{Annotate, DEMO, Precision, Training, UnimodalLabels, input, stage};
+use sweeps::from_params;
+use trainer::backbone::Backbone;
+use trainer::fusion::{Data, Fusion};
+use trainer::training::Watcher;
+use trainer::{Engine, expert, tensor_file};
+
+use crate::worker::{Context, Device, Ended};
 
 /// The prepared corpus, in the output of `prepare`.
 pub const CORPUS: &str = "corpus.safetensors";
 /// The prediction table, in the output of `train` and of `predict`.
 pub const PREDICTIONS: &str = "predictions.safetensors";
+/// The weights of the best epoch under the authors' names, in the output of `train`.
+const BEST: &str = "best.safetensors";
+/// Each epoch's losses and validation, in the output of `train`.
+const HISTORY: &str = "history.json";
+/// A training's state, among the job's checkpoints.
+const CHECKPOINT: &str = "training.safetensors";
 
 /// Runs one job.
-pub fn run(job: &Context) -> anyhow::Result<Ended> {
-    anyhow::bail!("the stage `{}` is not built yet", job.job.stage)
+pub fn run(job: &Context) -> Result<Ended> {
+    let watcher = Watcher {
+        interrupt: job.interrupt(),
+        report: &|done, total, values| job.progress(done, total, values),
+    };
+    let finished = match &*job.job.stage {
+        stage::PREPARE => Some(prepare(job)?),
+        stage::ANNOTATE => annotate(job, &watcher)?,
+        stage::TRAIN => train(job, &watcher)?,
+        stage::PREDICT => predict(job, &watcher)?,
+        other => bail!("this release has no stage `{other}`"),
+    };
+    Ok(finished.map_or(Ended::Interrupted, |()| Ended::Finished))
+}
+
+fn prepare(job: &Context) -> Result<()> {
+    let source = job.input(input::CORPUS).ok();
+    protocol::prepare::run(
+        &from_params(&job.job.params)?,
+        source,
+        &job.out.join(CORPUS),
+    )
+}
+
+fn corpus(job: &Context) -> Result<Corpus> {
+    Corpus::open(&job.need(stage::PREPARE)?.folder.join(CORPUS))
+}
+
+fn annotate(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+    let corpus = corpus(job)?;
+    match from_params(&job.job.params)? {
+        Annotate::Human => annotations::from_human_labels(&corpus, &job.out).map(Some),
+        Annotate::Supplied { .. } => {
+            annotations::from_supplied(&corpus, job.input(input::ANNOTATIONS)?, &job.out).map(Some)
+        }
+        Annotate::Experts {
+            expert_epochs,
+            expert_seeds,
+        } => {
+            let judgments = expert::judge(
+                &corpus,
+                expert_epochs,
+                expert_seeds,
+                &job.checkpoints,
+                watcher,
+            )?;
+            judgments
+                .map(|judgments| annotations::from_experts(&corpus, &judgments, &job.out))
+                .transpose()
+        }
+    }
+}
+
+/// The model of a training for a corpus. `folder` is asked for unless the backbone is the demo's.
+pub(super) fn model<P: AsRef<Path>>(
+    device: Device,
+    settings: &Training,
+    corpus: &Corpus,
+    folder: impl FnOnce() -> Result<P> + Send,
+) -> Result<Fusion> {
+    // A card takes about as long to start as a tokenizer to load.
+    let (engine, backbone) = std::thread::scope(|scope| {
+        let backbone = scope.spawn(|| {
+            if settings.backbone == DEMO {
+                Ok(Backbone::demo())
+            } else {
+                Backbone::open(folder()?.as_ref())
+            }
+        });
+        (
+            engine(device, settings.precision),
+            backbone
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        )
+    });
+    Fusion::new(
+        &engine?,
+        backbone?,
+        settings,
+        corpus.frames(),
+        corpus.dims(),
+    )
+}
+
+pub(super) fn engine(device: Device, precision: Precision) -> Result<Engine> {
+    match device {
+        Device::Gpu => Engine::cuda(precision),
+        Device::Cpu => {
+            ensure!(
+                precision == Precision::F32,
+                "the CPU runs f32 only, not bf16"
+            );
+            Ok(Engine::cpu())
+        }
+    }
+}
+
+fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+    let (settings, corpus): (Training, _) = (from_params(&job.job.params)?, corpus(job)?);
+    let annotated = || job.need(stage::ANNOTATE).map(|need| &need.folder);
+    let unimodal = match settings.unimodal_labels {
+        None => None,
+        Some(UnimodalLabels::Human) => Some(
+            corpus
+                .train()
+                .unimodal_labels()
+                .context("the corpus has no unimodal labels")?
+                .clone(),
+        ),
+        Some(UnimodalLabels::Annotations) => Some(annotations::judgments(
+            annotated()?,
+            &corpus,
+            corpus.train(),
+        )?),
+    };
+    let cases = (settings.conflict_weight != 1.0)
+        .then(|| annotations::cases(annotated()?, &corpus, corpus.train()))
+        .transpose()?;
+    let conflicts = cases.map(|cases| {
+        cases
+            .iter()
+            .map(|case| case.case_type == CaseType::Conflict)
+            .collect()
+    });
+
+    let mut model = model(job.device, &settings, &corpus, || {
+        job.input(input::BACKBONE)
+    })?;
+    model.fit_into(model.engine.free_memory());
+    if model.recomputed > 0 {
+        eprintln!(
+            "{} of {} layers are recomputed to fit the memory",
+            model.recomputed, model.decoder.config.layers
+        );
+    }
+    let data = Data {
+        corpus: &corpus,
+        unimodal,
+        conflicts,
+    };
+    let Some(trained) = model.train(&data, &job.checkpoints.join(CHECKPOINT), watcher)? else {
+        return Ok(None);
+    };
+    tensor_file::write(&job.out.join(BEST), &model.export(&trained.best)?, None)?;
+    protocol::files::write(
+        &job.out.join(HISTORY),
+        &serde_json::to_vec(&trained.history)?,
+    )?;
+    trained.table.save(&job.out.join(PREDICTIONS)).map(Some)
+}
+
+fn predict(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+    let (training, corpus) = (job.need(stage::TRAIN)?, corpus(job)?);
+    let model = model(job.device, &from_params(&training.params)?, &corpus, || {
+        job.input(input::BACKBONE)
+    })?;
+    let weights = model.import(tensor_file::read(&training.folder.join(BEST))?.0)?;
+    let table = model.table(
+        &weights,
+        &corpus,
+        Some(from_params(&job.job.params)?),
+        watcher,
+    )?;
+    table
+        .map(|table| table.save(&job.out.join(PREDICTIONS)))
+        .transpose()
 }

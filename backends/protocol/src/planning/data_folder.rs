@@ -93,7 +93,7 @@ impl DataFolder {
         let places = self.places(known).unwrap_or_default();
         places
             .into_iter()
-            .filter(|path| describe(source_of(path)) == kind)
+            .filter(|path| describe(CorpusSource::of(path)) == kind)
             .collect()
     }
 
@@ -131,7 +131,7 @@ impl DataFolder {
         let places = self.places(known)?;
         let mut advice = format!("{}: get it from {}", known.title, known.source);
         for path in places.iter().filter(|path| path.exists()) {
-            let source = source_of(path);
+            let source = CorpusSource::of(path);
             if source == CorpusSource::Processed {
                 let found = prepare::processed_frames(path).map_err(fault)?;
                 if found != frames {
@@ -147,7 +147,7 @@ impl DataFolder {
         }
         let expected = places
             .iter()
-            .find(|path| source_of(path) == CorpusSource::Raw)
+            .find(|path| CorpusSource::of(path) == CorpusSource::Raw)
             .unwrap_or(&places[0]);
         Ok((
             CorpusSource::Raw,
@@ -155,7 +155,8 @@ impl DataFolder {
         ))
     }
 
-    fn annotations(&self) -> PathBuf {
+    /// Where supplied MR-Bench-A annotations are.
+    pub fn annotations(&self) -> PathBuf {
         self.root.join("mrbench_a")
     }
 
@@ -209,13 +210,6 @@ fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Fault> {
         file: Some(file),
         supplied: None,
     })
-}
-
-fn source_of(path: &Path) -> CorpusSource {
-    match path.extension().is_some_and(|extension| extension == "pt") {
-        true => CorpusSource::Processed,
-        false => CorpusSource::Raw,
-    }
 }
 
 fn describe(source: CorpusSource) -> &'static str {

@@ -44,9 +44,23 @@ impl RunConfig {
         let (mut params, mut names) = read_overrides(set, cpu)?;
         read_file(&path, &mut params, &mut names)
             .with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            names.contains_key("dataset"),
+            "{} has no `dataset`",
+            path.display()
+        );
+        Self::complete(params, &names, cpu)
+    }
+
+    /// The preset of a run that is given by `set` alone.
+    pub fn preset(set: &[String], cpu: bool) -> Result<Self> {
+        let (params, names) = read_overrides(set, cpu)?;
+        Self::complete(params, &names, cpu)
+    }
+
+    fn complete(mut params: Params, names: &Params, cpu: bool) -> Result<Self> {
         let name = |key: &str| names.get(key).map(Value::to_string);
-        let dataset =
-            name("dataset").with_context(|| format!("{} has no `dataset`", path.display()))?;
+        let dataset = name("dataset").context("there is no `dataset`")?;
         let dataset = kinds::corpus(&dataset).map_or(dataset, |known| known.name.into());
         params.insert("dataset".into(), dataset.as_str().into());
         let frames = params

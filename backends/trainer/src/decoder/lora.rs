@@ -1,0 +1,218 @@
+//! A frozen linear map with LoRA adapters on its parts, and its backward pass.
+
+use crate::engine::Engine;
+use crate::kernels::{Mask, Matrix, Operand, RowMix, Window, Write};
+use crate::parameters::{Init, Spec};
+use std::ops::Range;
+
+/// α / r, which the authors fix.
+const SCALE: f32 = 2.0;
+
+/// Projections that read the same input, one below the other in one matrix.
+pub struct Adapted {
+    /// `[outputs, inputs]`
+    weight: Matrix,
+    bias: Option<Matrix>,
+    /// The outputs of each projection.
+    parts: Vec<Range<usize>>,
+    rank: usize,
+    /// Where its adapters start in the decoder's buffer: every A, then every B.
+    offset: usize,
+}
+
+/// The decoder's adapters, and this map's dropout mask in training.
+#[derive(Clone, Copy)]
+pub struct Adapters<'a> {
+    pub values: &'a Matrix,
+    pub mask: Option<Mask>,
+}
+
+impl Adapted {
+    /// Appends the adapters of `parts`, each a name and its outputs, to the decoder's `specs`.
+    pub fn new(
+        weight: Matrix,
+        bias: Option<Matrix>,
+        parts: &[(String, usize)],
+        rank: usize,
+        specs: &mut Vec<Spec>,
+    ) -> Self {
+        let (offset, inputs) = (specs.iter().map(Spec::elements).sum(), weight.dims()[1]);
+        let spec = |part: &str, half: &str, shape: [usize; 2], init| {
+            Spec::new(
+                format!("llm.base_model.model.{part}.lora_{half}.default.weight"),
+                &shape,
+                init,
+            )
+        };
+        if rank > 0 {
+            specs.extend(
+                parts
+                    .iter()
+                    .map(|(part, _)| spec(part, "A", [rank, inputs], Init::fan_in(inputs))),
+            );
+            specs.extend(
+                parts
+                    .iter()
+                    .map(|(part, outputs)| spec(part, "B", [*outputs, rank], Init::Constant(0.0))),
+            );
+        }
+        let mut end = 0;
+        let parts = parts.iter().map(|(_, outputs)| {
+            end += outputs;
+            end - outputs..end
+        });
+        Self {
+            weight,
+            bias,
+            parts: parts.collect(),
+            rank,
+            offset,
+        }
+    }
+
+    /// The A of every part, as a batch.
+    fn down(&self) -> Window {
+        Window::at(
+            self.offset,
+            [self.parts.len() * self.rank, self.weight.dims()[1]],
+        )
+        .split(self.parts.len())
+    }
+
+    /// The B of the part with these outputs.
+    fn up(&self, part: &Range<usize>) -> Window {
+        let [outputs, inputs] = self.weight.dims();
+        Window::at(
+            self.offset + self.parts.len() * self.rank * inputs,
+            [outputs, self.rank],
+        )
+        .rows(part.clone())
+    }
+
+    /// A matrix with one block of rows for each part, as a batch.
+    fn by_part<'a>(&self, matrix: &'a Matrix) -> Operand<'a> {
+        Operand::new(matrix, Window::of(matrix).split(self.parts.len()))
+    }
+
+    /// The output and, with adapters, the input through each A: all that they keep for the
+    /// backward pass.
+    pub fn forward(
+        &self,
+        engine: &Engine,
+        x: &Matrix,
+        adapters: Option<Adapters>,
+    ) -> (Matrix, Option<Matrix>) {
+        let rows = x.dims()[0];
+        let (mut out, mut write) = match &self.bias {
+            Some(bias) => (
+                engine.mix_rows(bias, &RowMix::gather(vec![0; rows]), x.dtype()),
+                Write::ADD,
+            ),
+            None => (
+                engine.empty([rows, self.weight.dims()[0]], x.dtype()),
+                Write::SET,
+            ),
+        };
+        let whole = Window::of(&out);
+        // The adapters go first, since the large product can then add to them at no cost.
+        let narrow = adapters.map(|Adapters { values, mask }| {
+            let dropped = mask.map(|mask| engine.dropout(x, self.parts.len(), mask));
+            let input = dropped
+                .as_ref()
+                .map_or(Operand::of(x), |dropped| self.by_part(dropped));
+            let mut narrow = engine.empty([self.parts.len() * rows, self.rank], x.dtype());
+            let at = self.by_part(&narrow).window;
+            engine.product_into(
+                input,
+                Operand::new(values, self.down().t()),
+                &mut narrow,
+                at,
+                Write::SET,
+            );
+            for (index, part) in self.parts.iter().enumerate() {
+                let (left, right) = (
+                    Operand::new(&narrow, at.batch(index)),
+                    Operand::new(values, self.up(part).t()),
+                );
+                engine.product_into(
+                    left,
+                    right,
+                    &mut out,
+                    whole.columns(part.clone()),
+                    write.times(SCALE),
+                );
+            }
+            write = Write::ADD;
+            narrow
+        });
+        engine.product_into(
+            Operand::of(x),
+            Operand::of(&self.weight).t(),
+            &mut out,
+            whole,
+            write,
+        );
+        (out, narrow)
+    }
+
+    /// The gradient of the input through the frozen weight alone.
+    pub fn backward(&self, engine: &Engine, gradient: &Matrix) -> Matrix {
+        engine.product(Operand::of(gradient), Operand::of(&self.weight))
+    }
+
+    /// Writes the adapters' gradients to their place in `out`, and returns `below` plus their
+    /// share of the input's gradient. `saved` is the input and what [`Self::forward`] kept.
+    pub fn adapters_backward(
+        &self,
+        engine: &Engine,
+        adapters: Adapters,
+        saved: [&Matrix; 2],
+        gradient: &Matrix,
+        below: Matrix,
+        out: &mut Matrix,
+    ) -> Matrix {
+        let ([x, narrow], values) = (saved, adapters.values);
+        let mut narrow_gradient = engine.empty(narrow.dims(), x.dtype());
+        let (blocks, scaled) = (self.by_part(narrow).window, Write::SET.times(SCALE));
+        for (index, part) in self.parts.iter().enumerate() {
+            let (above, block) = (
+                Operand::new(gradient, Window::of(gradient).columns(part.clone())),
+                blocks.batch(index),
+            );
+            engine.product_into(
+                above.t(),
+                Operand::new(narrow, block),
+                out,
+                self.up(part),
+                scaled,
+            );
+            engine.product_into(
+                above,
+                Operand::new(values, self.up(part)),
+                &mut narrow_gradient,
+                block,
+                scaled,
+            );
+        }
+        let narrow_gradient = self.by_part(&narrow_gradient);
+        let mut wide = engine.empty([narrow.dims()[0], x.dims()[1]], x.dtype());
+        let at = self.by_part(&wide).window;
+        engine.product_into(
+            narrow_gradient,
+            Operand::new(values, self.down()),
+            &mut wide,
+            at,
+            Write::SET,
+        );
+        let (dropped, below) =
+            engine.dropout_backward(x, adapters.mask.expect("training has a mask"), wide, below);
+        engine.product_into(
+            narrow_gradient.t(),
+            self.by_part(&dropped),
+            out,
+            self.down(),
+            Write::SET,
+        );
+        below
+    }
+}

@@ -1,0 +1,233 @@
+//! The frozen language model with LoRA, as one operation with a hand-written backward pass.
+
+mod layer;
+mod lora;
+mod memory;
+
+pub use layer::State;
+
+use crate::backbone::Backbone;
+use crate::custom::{tracked, with_gradient};
+use crate::draws::Draws;
+use crate::engine::Engine;
+use crate::kernels::{Attention, Group, Heads, Matrix, RmsNorm, RowMix};
+use crate::parameters::{Layout, Slot};
+use crate::pass::Pass;
+use anyhow::Result;
+use burn::tensor::DType;
+use layer::Layer;
+use lora::Adapters;
+use protocol::backbone::DecoderConfig;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// The size of the adapters.
+#[derive(Clone, Copy, Debug)]
+pub struct Lora {
+    /// 0 for none.
+    pub rank: usize,
+    pub dropout: f64,
+}
+
+/// The rows of one pass: what they are made of, who attends to whom, and what is wanted of them.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    /// Makes the input embeddings from the rows of a table.
+    pub input: RowMix,
+    pub groups: Vec<Group>,
+    /// Makes the result from the final states.
+    pub output: RowMix,
+}
+
+pub struct Decoder {
+    pub config: DecoderConfig,
+    pub lora: Lora,
+    layers: Vec<Layer>,
+    final_norm: RmsNorm,
+    rotations: Matrix,
+    adapters: Option<Slot>,
+    /// The rows that have gone through it so far.
+    tokens: AtomicU64,
+}
+
+/// What all layers of one pass share.
+struct Run {
+    engine: Engine,
+    attention: Box<dyn Attention>,
+    /// In the decoder's type.
+    adapters: Option<Matrix>,
+    dropout: Option<(Draws, f64)>,
+}
+
+impl Run {
+    fn adapters(&self, layer: usize, map: &str) -> Option<Adapters<'_>> {
+        let mask = self
+            .dropout
+            .map(|(draws, rate)| draws.nth(map, layer).mask(rate));
+        self.adapters
+            .as_ref()
+            .map(|values| Adapters { values, mask })
+    }
+}
+
+/// The cosines and then the sines at each position. The angles are f32, as in Hugging Face's.
+fn rotations(engine: &Engine, frequencies: &[f64], positions: usize) -> Matrix {
+    let row = |position: usize| {
+        let angles = frequencies
+            .iter()
+            .map(move |&frequency| position as f32 * frequency as f32);
+        angles.clone().map(f32::cos).chain(angles.map(f32::sin))
+    };
+    engine.matrix(
+        (0..positions).flat_map(row).collect(),
+        [positions, 2 * frequencies.len()],
+    )
+}
+
+impl Decoder {
+    /// Uploads a backbone for sequences of up to `positions` tokens, and adds its adapters to
+    /// `layout`.
+    pub fn load(
+        engine: &Engine,
+        backbone: &Backbone,
+        lora: Lora,
+        positions: usize,
+        layout: &mut Layout,
+    ) -> Result<Self> {
+        let config = backbone.config.clone();
+        let mut specs = Vec::new();
+        let layers = (0..config.layers)
+            .map(|index| Layer::load(engine, backbone, index, lora.rank, &mut specs));
+        Ok(Self {
+            layers: layers.collect::<Result<_>>()?,
+            final_norm: backbone.norm(engine, &[("norm".into(), config.hidden_size)])?,
+            rotations: rotations(engine, &config.rope_frequencies, positions),
+            adapters: (lora.rank > 0).then(|| layout.add_joined(specs, 1)),
+            tokens: AtomicU64::new(0),
+            config,
+            lora,
+        })
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.tokens.load(Ordering::Relaxed)
+    }
+
+    fn heads(&self) -> Heads {
+        Heads {
+            queries: self.config.heads,
+            keys: self.config.kv_heads,
+            width: self.config.head_dim,
+        }
+    }
+
+    /// The stream `x + delta` after `depth` layers.
+    pub fn state(&self, engine: &Engine, depth: usize, x: &Matrix, delta: &Matrix) -> State {
+        let norm = self
+            .layers
+            .get(depth)
+            .map_or(&self.final_norm, |layer| &layer.input_norm);
+        State::sum(engine, x, delta, norm)
+    }
+
+    fn start(&self, pass: &Pass, table: &Matrix, rows: &Rows) -> (Run, State) {
+        let engine = pass.engine;
+        self.tokens
+            .fetch_add(rows.input.rows() as u64, Ordering::Relaxed);
+        let run = Run {
+            engine: engine.clone(),
+            attention: engine.attention(self.heads(), &rows.groups, &self.rotations),
+            adapters: self
+                .adapters
+                .map(|slot| pass.get(slot).without_autodiff().cast(engine.dtype)),
+            dropout: pass
+                .draws
+                .map(|draws| (draws.of("lora"), self.lora.dropout)),
+        };
+        let input = engine.mix_rows(&table.clone().without_autodiff(), &rows.input, engine.dtype);
+        (run, self.state(engine, 0, &input, &input.zeros_like()))
+    }
+
+    /// The result without gradients. `visit` sees the stream at every depth from 0 to the number
+    /// of layers, and may change it.
+    pub fn infer(
+        &self,
+        pass: &Pass,
+        table: &Matrix,
+        rows: &Rows,
+        mut visit: impl FnMut(usize, State) -> State,
+    ) -> Matrix {
+        let (run, mut state) = self.start(pass, table, rows);
+        for (depth, layer) in self.layers.iter().enumerate() {
+            let saved = layer.begin(&run, &visit(depth, state));
+            state = self.state(
+                pass.engine,
+                depth + 1,
+                &saved.middle,
+                &layer.finish(pass.engine, &saved),
+            );
+        }
+        pass.engine.mix_rows(
+            &visit(self.layers.len(), state).normed,
+            &rows.output,
+            DType::F32,
+        )
+    }
+
+    /// The result, with gradients if `table` has them. The first `recomputed` layers keep only
+    /// their input, and run again in the backward pass.
+    pub fn forward(
+        self: &Arc<Self>,
+        pass: &Pass,
+        table: Matrix,
+        rows: Rows,
+        recomputed: usize,
+    ) -> Matrix {
+        if !tracked(&table) {
+            return self.infer(pass, &table, &rows, |_, state| state);
+        }
+        let (run, mut state) = self.start(pass, &table, &rows);
+        let mut tape = Vec::new();
+        for (depth, layer) in self.layers.iter().enumerate() {
+            let saved = layer.begin(&run, &state);
+            let next = self.state(
+                pass.engine,
+                depth + 1,
+                &saved.middle,
+                &layer.finish(pass.engine, &saved),
+            );
+            tape.push((
+                std::mem::replace(&mut state, next),
+                (depth >= recomputed).then_some(saved),
+            ));
+        }
+        let output = pass
+            .engine
+            .mix_rows(&state.normed, &rows.output, DType::F32);
+
+        let (decoder, last, table_rows) = (self.clone(), state.residual, table.dims()[0]);
+        let adapters = self
+            .adapters
+            .map_or_else(|| table.clone(), |slot| pass.get(slot));
+        with_gradient([table, adapters], output, move |gradient| {
+            let engine = &run.engine;
+            let mut adapters = engine.empty(
+                run.adapters.as_ref().map_or([1, 1], Matrix::dims),
+                DType::F32,
+            );
+            let mut gradient = engine.mix_rows(
+                &gradient,
+                &rows.output.transposed(rows.input.rows()),
+                engine.dtype,
+            );
+            gradient =
+                engine.norm_backward(&last, &decoder.final_norm, &gradient, &last.zeros_like());
+            for (layer, (input, saved)) in decoder.layers.iter().zip(tape).rev() {
+                let saved = saved.unwrap_or_else(|| layer.begin(&run, &input));
+                gradient = layer.backward(&run, input, saved, gradient, &mut adapters);
+            }
+            let table = engine.mix_rows(&gradient, &rows.input.transposed(table_rows), DType::F32);
+            [Some(table), decoder.adapters.map(|_| adapters)]
+        })
+    }
+}

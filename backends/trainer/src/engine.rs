@@ -1,0 +1,139 @@
+//! Where the arithmetic runs.
+
+use crate::kernels::cpu::Cpu;
+use crate::kernels::{Kernels, Matrix};
+use anyhow::{Result, anyhow};
+use burn::tensor::{DType, Device, Element, Tensor, TensorData};
+use protocol::settings::Precision;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// A device, its kernels, and the type that the decoder's weights and activations have on it.
+#[derive(Clone)]
+pub struct Engine {
+    pub device: Device,
+    pub dtype: DType,
+    kernels: Arc<dyn Kernels>,
+}
+
+impl Deref for Engine {
+    type Target = dyn Kernels;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.kernels
+    }
+}
+
+impl Engine {
+    /// The CPU in f32, on rayon's threads.
+    pub fn cpu() -> Self {
+        keep_freed_memory();
+        Self {
+            device: Device::flex(),
+            dtype: DType::F32,
+            kernels: Arc::new(Cpu),
+        }
+    }
+
+    /// The first visible CUDA card.
+    #[cfg(feature = "cuda")]
+    pub fn cuda(precision: Precision) -> Result<Self> {
+        keep_freed_memory();
+        let bf16 = precision == Precision::Bf16;
+        let (device, gpu) = crate::kernels::gpu::cuda::open(bf16)?;
+        Ok(Self {
+            device,
+            dtype: if bf16 { DType::BF16 } else { DType::F32 },
+            kernels: Arc::new(gpu),
+        })
+    }
+
+    /// The first visible CUDA card.
+    #[cfg(not(feature = "cuda"))]
+    pub fn cuda(_: Precision) -> Result<Self> {
+        Self::check_cuda().map(|()| Self::cpu())
+    }
+
+    /// Says why [`Self::cuda`] would fail, as far as that shows without taking a card.
+    pub fn check_cuda() -> Result<()> {
+        #[cfg(feature = "cuda")]
+        return crate::kernels::gpu::cuda::check_installation();
+        #[cfg(not(feature = "cuda"))]
+        Err(anyhow!("this orch was built without `--features cuda`"))
+    }
+
+    /// The GPU kernels on a software Vulkan driver, to test their values without a card.
+    #[cfg(feature = "vulkan")]
+    pub fn software_vulkan() -> Self {
+        use crate::kernels::gpu::{Gpu, Portable};
+        let device = Device::vulkan(burn::tensor::DeviceKind::Cpu);
+        let kernels = Arc::new(Gpu::new(&device, Arc::new(Portable), false));
+        Self {
+            device,
+            dtype: DType::F32,
+            kernels,
+        }
+    }
+
+    /// The card's name, or `cpu`.
+    pub fn name(&self) -> String {
+        self.device
+            .identity()
+            .map_or("cpu".into(), |identity| identity.name)
+    }
+
+    /// Row-major values as an f32 matrix.
+    pub fn matrix<E: Element>(&self, values: Vec<E>, shape: [usize; 2]) -> Matrix {
+        let length = values.len();
+        self.upload(TensorData::new(values, [length]), shape)
+            .cast(DType::F32)
+    }
+
+    /// Values as a matrix of one row.
+    pub fn row(&self, values: Vec<f32>) -> Matrix {
+        let length = values.len();
+        self.matrix(values, [1, length])
+    }
+
+    /// Flat data as a matrix of its own type. It travels flat, or a GPU would pad its rows.
+    pub(crate) fn upload(&self, data: TensorData, shape: [usize; 2]) -> Matrix {
+        let dtype = data.dtype();
+        Tensor::<1>::from_data(data, (&self.device, dtype)).reshape(shape)
+    }
+
+    /// A tensor's values in row-major order. This waits for the device, and is where its errors
+    /// appear.
+    pub fn read<const D: usize>(&self, tensor: Tensor<D>) -> Result<Vec<f32>> {
+        let data = tensor.without_autodiff().cast(DType::F32).try_into_data();
+        self.check()?;
+        let data = data.map_err(|error| device_error(&error.to_string()))?;
+        data.try_into_vec().map_err(|error| anyhow!("{error:?}"))
+    }
+}
+
+/// Puts a failed allocation in the words that the pool looks for.
+pub(crate) fn device_error(text: &str) -> anyhow::Error {
+    let lower = text.to_lowercase();
+    let full = [
+        "out of memory",
+        "out_of_memory",
+        "alloc_failed",
+        "can't allocate",
+    ]
+    .iter()
+    .any(|sign| lower.contains(sign));
+    anyhow!(
+        "the device {}: {text}",
+        if full { "ran out of memory" } else { "failed" }
+    )
+}
+
+/// glibc hands large blocks back to the kernel, and every step would fault them in again.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` only sets thresholds, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
+    }
+}

@@ -1,0 +1,170 @@
+//! Training one expert.
+
+use super::network::Network;
+use crate::draws::Draws;
+use crate::engine::Engine;
+use crate::layers::mean;
+use crate::parameters::Weights;
+use crate::pass::Pass;
+use crate::training::{AdamW, Course, Lesson, Step, Watcher};
+use anyhow::Result;
+use half::slice::HalfFloatSliceExt;
+use protocol::corpus::{Corpus, Split};
+use protocol::metrics::Regression;
+use protocol::pattern::Modality;
+use serde_json::Value;
+use std::time::Duration;
+
+const HIDDEN: usize = 128;
+const DROPOUT: f64 = 0.3;
+const BATCH: usize = 64;
+const LR: f64 = 1e-3;
+const OPTIMISER: AdamW = AdamW {
+    weight_decay: 1e-3,
+    clip: 1.0,
+    ema: 0.0,
+};
+
+/// An expert of one modality, which learns the multimodal label from some training samples.
+pub struct Fit<'a> {
+    engine: Engine,
+    network: Network,
+    corpus: &'a Corpus,
+    modality: Modality,
+    samples: Vec<usize>,
+    epochs: usize,
+    draws: Draws,
+}
+
+impl<'a> Fit<'a> {
+    pub fn new(
+        corpus: &'a Corpus,
+        modality: Modality,
+        samples: Vec<usize>,
+        epochs: usize,
+        seed: u32,
+    ) -> Self {
+        let network = Network::new(corpus.dims()[modality.index()], HIDDEN, DROPOUT);
+        Self {
+            engine: Engine::cpu(),
+            network,
+            corpus,
+            modality,
+            samples,
+            epochs,
+            draws: Draws::new(seed.into()).of("expert"),
+        }
+    }
+
+    /// The samples' features, frame by frame.
+    fn features(&self, split: &Split, samples: &[usize]) -> Vec<f32> {
+        let width = self.corpus.dims()[self.modality.index()];
+        let mut x = vec![0.0; self.corpus.frames() * samples.len() * width];
+        for (row, out) in x.chunks_mut(width).enumerate() {
+            let frames = split.sample(self.modality, samples[row % samples.len()]);
+            frames[row / samples.len() * width..][..width].convert_to_f32_slice(out);
+        }
+        x
+    }
+
+    /// Judgments on the label scale.
+    pub fn predict(&self, weights: &Weights, split: &Split, samples: &[usize]) -> Result<Vec<f32>> {
+        let pass = Pass::evaluation(&self.engine, &self.network.layout, &weights.trained);
+        let batches = samples.chunks(BATCH).map(|batch| {
+            self.engine.read(
+                self.network
+                    .forward(&pass, self.features(split, batch), batch.len()),
+            )
+        });
+        Ok(batches.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn predict_all(&self, weights: &Weights, split: &Split) -> Result<Vec<f32>> {
+        self.predict(weights, split, &Vec::from_iter(0..split.len()))
+    }
+}
+
+impl Course for Fit<'_> {
+    type Detail = Draws;
+    /// An epoch can take less time than its checkpoint.
+    const SAVE_INTERVAL: Duration = Duration::from_secs(60);
+
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn epochs(&self) -> usize {
+        self.epochs
+    }
+
+    fn optimiser(&self) -> AdamW {
+        OPTIMISER
+    }
+
+    fn initial(&self) -> Weights {
+        Weights {
+            trained: self.engine.row(self.network.layout.initial(self.draws)),
+            statistics: self.engine.row(vec![0.0]),
+        }
+    }
+
+    /// The last partial batch is kept.
+    fn lessons(&self, epoch: usize) -> Vec<Lesson<Draws>> {
+        let draws = self.draws.nth("epoch", epoch);
+        let lesson = |(step, batch): (usize, &[usize])| Lesson {
+            samples: batch.iter().map(|&index| self.samples[index]).collect(),
+            lr: LR,
+            detail: draws.nth("step", step),
+        };
+        draws
+            .of("order")
+            .permutation(self.samples.len())
+            .chunks(BATCH)
+            .enumerate()
+            .map(lesson)
+            .collect()
+    }
+
+    fn step(
+        &self,
+        weights: &Weights,
+        Lesson {
+            samples, detail, ..
+        }: &Lesson<Draws>,
+    ) -> Step {
+        let (pass, train) = (
+            Pass::training(
+                &self.engine,
+                &self.network.layout,
+                &weights.trained,
+                *detail,
+            ),
+            self.corpus.train(),
+        );
+        let labels = self.engine.matrix(
+            samples
+                .iter()
+                .map(|&sample| train.labels()[sample])
+                .collect(),
+            [samples.len(), 1],
+        );
+        let loss = mean(
+            (self
+                .network
+                .forward(&pass, self.features(train, samples), samples.len())
+                - labels)
+                .abs(),
+        );
+        Step {
+            gradient: pass.gradient(loss.clone()),
+            statistics: weights.statistics.clone(),
+            parts: vec![("total", loss)],
+        }
+    }
+
+    fn validate(&self, weights: &Weights, _: &Watcher) -> Result<Option<(f64, Value)>> {
+        let valid = self.corpus.valid();
+        let scores = Regression::of(&self.predict_all(weights, valid)?, valid.labels());
+        Ok(Some((scores.corr, serde_json::to_value(scores)?)))
+    }
+}

@@ -1,0 +1,197 @@
+//! The unimodal experts, whose judgments stand in for human labels of each modality alone.
+//!
+//! They run on the CPU: the fits are small and many, so a core each is the fastest way through.
+
+mod fit;
+mod lstm;
+mod network;
+
+pub use fit::Fit;
+pub use network::Network;
+
+use crate::training::{self, Watcher};
+use anyhow::{Context, Result, ensure};
+use protocol::corpus::Corpus;
+use protocol::files;
+use protocol::masks::{self, FOLDS};
+use protocol::pattern::Modality;
+use std::cmp::Reverse;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+/// The judgments of text, audio and visual for the training, validation and test splits.
+pub type Judgments = [[Vec<f32>; 3]; 3];
+
+/// One fit. Without a fold it learns from the whole training split and judges the other two.
+#[derive(Clone, Copy)]
+struct Task {
+    modality: Modality,
+    seed: u32,
+    fold: Option<usize>,
+}
+
+/// Judgments of some samples: the index of each one's split, its own index, and the value.
+type Verdicts = Vec<(usize, usize, f32)>;
+
+impl Task {
+    fn name(self) -> String {
+        let fold = self.fold.map_or("all".to_owned(), |fold| fold.to_string());
+        format!("{}-seed{}-fold-{fold}", self.modality.name(), self.seed)
+    }
+
+    fn fit(
+        self,
+        corpus: &Corpus,
+        epochs: usize,
+        checkpoint: &Path,
+        watcher: &Watcher,
+    ) -> Result<Option<Verdicts>> {
+        let folds = masks::folds(corpus.train().len(), self.seed);
+        let samples = (0..FOLDS)
+            .filter(|&fold| Some(fold) != self.fold)
+            .flat_map(|fold| folds[fold].iter().copied());
+        let seed = self
+            .fold
+            .map_or(self.seed, |fold| 100 * self.seed + fold as u32);
+        let fit = Fit::new(corpus, self.modality, samples.collect(), epochs, seed);
+        let Some(outcome) = training::train(&fit, checkpoint, watcher)? else {
+            return Ok(None);
+        };
+        let judged = match self.fold {
+            Some(fold) => vec![(0, folds[fold].clone())],
+            None => [1, 2]
+                .map(|split| (split, (0..corpus.required()[split].len()).collect()))
+                .into(),
+        };
+        let mut verdicts = Verdicts::new();
+        for (split, samples) in judged {
+            let values = fit.predict(&outcome.best, &corpus.required()[split], &samples)?;
+            verdicts.extend(
+                samples
+                    .into_iter()
+                    .zip(values)
+                    .map(|(sample, value)| (split, sample, value)),
+            );
+        }
+        Ok(Some(verdicts))
+    }
+
+    /// The verdicts of an earlier attempt, or else new ones, which are kept for the next.
+    fn verdicts(
+        self,
+        corpus: &Corpus,
+        epochs: usize,
+        folder: &Path,
+        watcher: &Watcher,
+    ) -> Result<Option<Verdicts>> {
+        let [done, checkpoint] = ["json", "safetensors"]
+            .map(|extension| folder.join(self.name()).with_extension(extension));
+        if done.try_exists()? {
+            return files::read_mapped(&done, |bytes| Ok(Some(serde_json::from_slice(&bytes)?)));
+        }
+        let verdicts = self.fit(corpus, epochs, &checkpoint, watcher)?;
+        if let Some(verdicts) = &verdicts {
+            files::write(&done, &serde_json::to_vec(verdicts)?)?;
+            if checkpoint.try_exists()? {
+                std::fs::remove_file(checkpoint)?;
+            }
+        }
+        Ok(verdicts)
+    }
+}
+
+/// Trains all experts side by side and averages their judgments over the seeds. Training samples
+/// are judged out of fold. `folder` keeps unfinished work; `None` means it was interrupted.
+pub fn judge(
+    corpus: &Corpus,
+    epochs: usize,
+    seeds: u32,
+    folder: &Path,
+    watcher: &Watcher,
+) -> Result<Option<Judgments>> {
+    let samples = corpus.train().len();
+    ensure!(
+        samples >= FOLDS,
+        "the experts need {FOLDS} folds, and the training split has only {samples} samples"
+    );
+    let folds = || [None].into_iter().chain((0..FOLDS).map(Some));
+    let of_modality = |modality| {
+        (0..seeds).flat_map(move |seed| {
+            folds().map(move |fold| Task {
+                modality,
+                seed,
+                fold,
+            })
+        })
+    };
+    let mut tasks: Vec<Task> = Modality::ALL.into_iter().flat_map(of_modality).collect();
+    tasks.sort_by_key(|task| Reverse(corpus.dims()[task.modality.index()]));
+
+    let (next, finished, failed) = (
+        AtomicUsize::new(0),
+        AtomicUsize::new(0),
+        AtomicBool::new(false),
+    );
+    let quiet = Watcher {
+        report: Watcher::NONE.report,
+        ..*watcher
+    };
+    let work = || -> Result<Vec<(usize, Verdicts)>> {
+        let mut results = Vec::new();
+        while !failed.load(Ordering::Relaxed) && !watcher.interrupted() {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(task) = tasks.get(index) else { break };
+            let verdicts = task
+                .verdicts(corpus, epochs, folder, &quiet)
+                .with_context(|| format!("the expert {}", task.name()));
+            let verdicts = verdicts.inspect_err(|_| failed.store(true, Ordering::Relaxed))?;
+            results.extend(verdicts.map(|verdicts| (index, verdicts)));
+            (watcher.report)(
+                finished.fetch_add(1, Ordering::Relaxed) as u64 + 1,
+                tasks.len() as u64,
+                &[],
+            );
+        }
+        Ok(results)
+    };
+    let mut results = side_by_side(work)?.concat();
+    if results.len() < tasks.len() {
+        return Ok(None);
+    }
+
+    // Summed in the order of the tasks, whichever thread ended first.
+    results.sort_by_key(|(index, _)| *index);
+    let mut judgments: Judgments = std::array::from_fn(|split| {
+        Modality::ALL.map(|_| vec![0.0; corpus.required()[split].len()])
+    });
+    for (task, (_, verdicts)) in tasks.iter().zip(results) {
+        for (split, sample, value) in verdicts {
+            judgments[split][task.modality.index()][sample] += value / seeds as f32;
+        }
+    }
+    Ok(Some(judgments))
+}
+
+/// Runs `work` once on each of the job's threads. Each gets a pool of its own, so that a fit's
+/// kernels stay on its core instead of waiting for the others'.
+fn side_by_side<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let alone = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(1)
+                .build()?
+                .install(&work)
+        };
+        let threads: Vec<_> = (0..rayon::current_num_threads())
+            .map(|_| scope.spawn(alone))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+            .collect()
+    })
+}

@@ -1,0 +1,274 @@
+//! Training the fusion model on a corpus.
+
+use super::objective::Batch;
+use super::{EVALUATION_BATCH, Fusion};
+use crate::draws::Draws;
+use crate::engine::Engine;
+use crate::kernels::Matrix;
+use crate::parameters::Weights;
+use crate::pass::Pass;
+use crate::training::{self, AdamW, Course, Lesson, Step, Watcher};
+use anyhow::{Result, ensure};
+use protocol::corpus::{Corpus, Split};
+use protocol::evaluate::Scorer;
+use protocol::masks;
+use protocol::pattern::{Key, Modality};
+use protocol::schedule::Schedule;
+use protocol::settings::Steering;
+use protocol::table::{PredictionTable, Predictions};
+use serde_json::Value;
+use std::path::Path;
+use std::time::Duration;
+
+/// A corpus, and what a method reads of its training samples besides.
+pub struct Data<'a> {
+    pub corpus: &'a Corpus,
+    /// On the label scale.
+    pub unimodal: Option<[Vec<f32>; 3]>,
+    /// Which are conflict cases.
+    pub conflicts: Option<Vec<bool>>,
+}
+
+/// What a training leaves.
+pub struct Trained {
+    pub best: Weights,
+    pub history: Vec<Value>,
+    pub table: PredictionTable,
+}
+
+impl Fusion {
+    /// The features of some samples of a split.
+    pub fn features(&self, split: &Split, samples: &[usize]) -> [Matrix; 3] {
+        Modality::ALL.map(|modality| {
+            let rows: Vec<_> = samples
+                .iter()
+                .map(|&sample| split.sample(modality, sample))
+                .collect();
+            let frames = self.sequences.frames;
+            self.engine.matrix(
+                rows.concat(),
+                [samples.len() * frames, rows[0].len() / frames],
+            )
+        })
+    }
+
+    /// A split's predictions, or `None` if it was interrupted.
+    pub fn predict_split(
+        &self,
+        weights: &Weights,
+        split: &Split,
+        steering: Option<Steering>,
+        watcher: &Watcher,
+    ) -> Result<Option<Predictions>> {
+        let samples: Vec<_> = (0..split.len()).collect();
+        let batches = samples
+            .chunks(EVALUATION_BATCH)
+            .take_while(|_| !watcher.interrupted());
+        let predictions = self.predict(
+            weights,
+            batches.map(|batch| self.features(split, batch)),
+            steering,
+        )?;
+        Ok((predictions.len() == split.len()).then_some(predictions))
+    }
+
+    /// The table of the validation and the test split, or `None` if it was interrupted.
+    pub fn table(
+        &self,
+        weights: &Weights,
+        corpus: &Corpus,
+        steering: Option<Steering>,
+        watcher: &Watcher,
+    ) -> Result<Option<PredictionTable>> {
+        let valid = self.predict_split(weights, corpus.valid(), steering, watcher)?;
+        let test = self.predict_split(weights, corpus.test(), steering, watcher)?;
+        Ok(valid.zip(test).map(|(valid, test)| PredictionTable {
+            valid,
+            test,
+            tau: self.settings.tau.filter(|_| steering.is_none()),
+            valid_keys: None,
+            steering,
+        }))
+    }
+
+    pub fn optimiser(&self) -> AdamW {
+        AdamW {
+            weight_decay: self.settings.weight_decay,
+            clip: self.settings.grad_clip,
+            ema: self.settings.ema,
+        }
+    }
+
+    /// The schedules for a training split of this size.
+    pub fn schedule(&self, samples: usize) -> Schedule {
+        let settings = &self.settings;
+        Schedule {
+            samples,
+            batch: settings.batch,
+            epochs: settings.epochs,
+            lr: settings.lr,
+            warmup_epochs: settings.warmup_epochs,
+            lr_floor: settings.lr_floor,
+            gate_warmup: settings.gate_warmup,
+        }
+    }
+
+    /// A forward and a backward pass in training mode.
+    pub fn step(&self, weights: &Weights, batch: &Batch, gate_scale: f64, draws: Draws) -> Step {
+        let pass = Pass::training(&self.engine, &self.layout, &weights.trained, draws);
+        let (projected, statistics) = self.project(&pass, &weights.statistics, &batch.features);
+        let parts = self.losses(&pass, &projected, batch, gate_scale).parts;
+        let (_, total) = parts.last().expect("the total").clone();
+        Step {
+            gradient: pass.gradient(total),
+            statistics,
+            parts,
+        }
+    }
+
+    /// The training samples with these indices, each with the modalities of its key.
+    pub fn batch(&self, data: &Data, samples: &[usize], keys: &[Key]) -> Batch {
+        let (train, range) = (data.corpus.train(), data.corpus.label_range());
+        let unit = |labels: &[f32]| {
+            samples
+                .iter()
+                .map(|&sample| range.to_unit(labels[sample]))
+                .collect::<Vec<_>>()
+        };
+        let weight = |&sample: &usize| match &data.conflicts {
+            Some(conflicts) if conflicts[sample] => self.settings.conflict_weight as f32,
+            _ => 1.0,
+        };
+        Batch {
+            features: self.features(train, samples),
+            keys: keys.to_vec(),
+            labels: unit(train.labels()),
+            unimodal: data
+                .unimodal
+                .iter()
+                .flatten()
+                .flat_map(|labels| unit(labels))
+                .collect(),
+            weights: samples.iter().map(weight).collect(),
+        }
+    }
+
+    /// Trains, from the file `checkpoint` if there is one. `None` if it was interrupted.
+    pub fn train(
+        &self,
+        data: &Data,
+        checkpoint: &Path,
+        watcher: &Watcher,
+    ) -> Result<Option<Trained>> {
+        let (batch, samples) = (self.settings.batch, data.corpus.train().len());
+        ensure!(
+            batch <= samples,
+            "`batch` is {batch}, and the training split has only {samples} samples"
+        );
+        ensure!(
+            batch * self.sequences.frames > 1,
+            "batch norm needs more than one frame in a batch"
+        );
+        let Some(outcome) =
+            training::train(&FusionCourse { model: self, data }, checkpoint, watcher)?
+        else {
+            return Ok(None);
+        };
+        let table = self.table(&outcome.best, data.corpus, None, watcher)?;
+        Ok(table.map(|table| Trained {
+            best: outcome.best,
+            history: outcome.history,
+            table,
+        }))
+    }
+}
+
+struct FusionCourse<'a> {
+    model: &'a Fusion,
+    data: &'a Data<'a>,
+}
+
+struct Detail {
+    keys: Vec<Key>,
+    gate_scale: f64,
+    draws: Draws,
+}
+
+impl Course for FusionCourse<'_> {
+    type Detail = Detail;
+    const SAVE_INTERVAL: Duration = Duration::ZERO;
+
+    fn engine(&self) -> &Engine {
+        &self.model.engine
+    }
+
+    fn epochs(&self) -> usize {
+        self.model.settings.epochs
+    }
+
+    fn optimiser(&self) -> AdamW {
+        self.model.optimiser()
+    }
+
+    fn initial(&self) -> Weights {
+        self.model.initial_weights()
+    }
+
+    /// The last partial batch is dropped, as by the authors.
+    fn lessons(&self, epoch: usize) -> Vec<Lesson<Detail>> {
+        let (seed, count) = (self.model.settings.seed, self.data.corpus.train().len());
+        let (draws, schedule) = (
+            Draws::new(seed).nth("epoch", epoch),
+            self.model.schedule(count),
+        );
+        let (order, keys) = (
+            draws.of("order").permutation(count),
+            masks::dynamic(count, seed, epoch, None),
+        );
+        let batches = order
+            .chunks_exact(schedule.batch)
+            .zip(keys.chunks_exact(schedule.batch));
+        let lesson = |(step, (samples, keys)): (usize, (&[usize], &[Key]))| Lesson {
+            samples: samples.to_vec(),
+            lr: schedule.lr(epoch, step),
+            detail: Detail {
+                keys: keys.to_vec(),
+                gate_scale: schedule.gate_scale(epoch, step),
+                draws: draws.nth("step", step),
+            },
+        };
+        batches.enumerate().map(lesson).collect()
+    }
+
+    fn step(
+        &self,
+        weights: &Weights,
+        Lesson {
+            samples, detail, ..
+        }: &Lesson<Detail>,
+    ) -> Step {
+        self.model.step(
+            weights,
+            &self.model.batch(self.data, samples, &detail.keys),
+            detail.gate_scale,
+            detail.draws,
+        )
+    }
+
+    /// In robust mode whenever there is a τ, though the headline test figures are not.
+    fn validate(&self, weights: &Weights, watcher: &Watcher) -> Result<Option<(f64, Value)>> {
+        let corpus = self.data.corpus;
+        let Some(predictions) = self
+            .model
+            .predict_split(weights, corpus.valid(), None, watcher)?
+        else {
+            return Ok(None);
+        };
+        let scores = Scorer::new(corpus.label_range(), corpus.valid().labels()).validation(
+            &predictions,
+            self.model.settings.tau,
+            None,
+        )?;
+        Ok(Some((scores.average.corr, serde_json::to_value(scores)?)))
+    }
+}

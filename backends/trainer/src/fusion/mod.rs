@@ -1,0 +1,214 @@
+//! LLM-Fusion and what is built on it: projections, the decoder and the head, with CoVeR's
+//! objective, the learned gate and steering. `docs/method.md` describes them.
+
+mod course;
+mod head;
+mod learned_gate;
+mod objective;
+pub mod packing;
+mod predict;
+mod projection;
+mod reference;
+mod steering;
+mod weights;
+
+pub use course::{Data, Trained};
+pub use head::{Encoded, Predicted};
+pub use objective::{Batch, Losses};
+pub use packing::View;
+pub use predict::EVALUATION_BATCH;
+
+use crate::backbone::Backbone;
+use crate::decoder::{Decoder, Lora};
+use crate::engine::Engine;
+use crate::kernels::Matrix;
+use crate::parameters::{Init, Layout, Slot, Weights};
+use crate::pass::Pass;
+use anyhow::Result;
+use head::Head;
+use learned_gate::Gates;
+use packing::{SPECIAL, Sequences};
+use projection::{MOMENTUM, Projection, Statistics};
+use protocol::pattern::{Key, Modality};
+use protocol::settings::Training;
+use std::sync::Arc;
+
+/// The model's structure and its frozen part. What is trained is in [`Weights`].
+pub struct Fusion {
+    pub engine: Engine,
+    pub settings: Training,
+    /// The trained tensors.
+    pub layout: Layout,
+    /// The batch norms' running statistics.
+    pub statistics: Layout,
+    pub sequences: Sequences,
+    pub decoder: Arc<Decoder>,
+    pub head: Head,
+    pub gates: Option<Gates>,
+    /// The layers that run twice in a training step, to save memory.
+    pub recomputed: usize,
+    /// The tokens of all prompts, and their embeddings.
+    prompt_ids: Vec<u32>,
+    prompts: Matrix,
+    special: Slot,
+    projections: [Projection; 3],
+}
+
+/// The tokens that a batch's views are made of.
+pub struct Projected {
+    /// Laid out as [`Sequences`] says.
+    pub table: Matrix,
+    pub samples: usize,
+}
+
+impl Projected {
+    fn without_gradient(&self) -> Self {
+        Self {
+            table: self.table.clone().without_autodiff(),
+            ..*self
+        }
+    }
+}
+
+fn contents(views: &[Option<View>]) -> Vec<Key> {
+    views
+        .iter()
+        .map(|view| view.map_or(Key::EMPTY, |view| view.content))
+        .collect()
+}
+
+impl Fusion {
+    /// Uploads the backbone, for features of `frames` time steps and these widths.
+    pub fn new(
+        engine: &Engine,
+        backbone: Backbone,
+        settings: &Training,
+        frames: usize,
+        dims: [usize; 3],
+    ) -> Result<Self> {
+        let backbone = backbone.truncated(settings.backbone_layers)?;
+        let (width, fusion_tokens) = (backbone.config.hidden_size, settings.num_fusion_tokens);
+        let sequences = Sequences {
+            prompts: backbone.prompts.iter().map(Vec::len).collect(),
+            frames,
+            fusion_tokens,
+        };
+        let (mut layout, mut statistics) = (Layout::default(), Layout::default());
+        let lora = Lora {
+            rank: settings.lora_r,
+            dropout: settings.lora_dropout,
+        };
+        Ok(Self {
+            engine: engine.clone(),
+            settings: settings.clone(),
+            decoder: Arc::new(Decoder::load(
+                engine,
+                &backbone,
+                lora,
+                sequences.longest(),
+                &mut layout,
+            )?),
+            prompt_ids: backbone.prompts.concat(),
+            prompts: engine.matrix(
+                backbone.prompt_embeddings()?,
+                [sequences.prompts.iter().sum(), width],
+            ),
+            special: layout.add(
+                "special.weight",
+                &[SPECIAL + fusion_tokens, width],
+                Init::Normal(0.02),
+            ),
+            projections: Modality::ALL.map(|modality| {
+                Projection::new(
+                    &mut layout,
+                    &mut statistics,
+                    modality,
+                    dims[modality.index()],
+                    width,
+                )
+            }),
+            head: Head::new(&mut layout, width, fusion_tokens, settings.dropout),
+            gates: settings
+                .learned_gate
+                .map(|gate| Gates::new(&mut layout, width, gate)),
+            recomputed: 0,
+            layout,
+            statistics,
+            sequences,
+        })
+    }
+
+    /// Recomputes as few layers as let the largest possible batch fit in `bytes`. The batch itself
+    /// is never split: batch norm and the triplet loss would make that another experiment.
+    pub fn fit_into(&mut self, bytes: u64) {
+        let Training {
+            batch, share_views, ..
+        } = self.settings;
+        let complete = self.sequences.pack(
+            &self.training_views(&vec![Key::TAV; batch]),
+            batch,
+            share_views,
+        );
+        // A mixed batch has fewer tokens of its own but more prefixes.
+        let rows = complete.rows.input.rows() + Key::ALL.len() / 2 * self.sequences.longest();
+        // The weights, moments, average, best weights and gradients, and the projections' graph.
+        let floats = 10 * self.layout.length()
+            + 60 * batch * self.sequences.frames * self.decoder.config.hidden_size;
+        self.recomputed =
+            self.decoder
+                .recomputation(&self.engine, rows, bytes.saturating_sub(4 * floats as u64));
+    }
+
+    /// An evaluation pass over `weights`.
+    pub fn evaluation(&self, weights: &Weights) -> Pass<'_> {
+        Pass::evaluation(&self.engine, &self.layout, &weights.trained)
+    }
+
+    /// Projects a batch's features, each `[samples · frames, width]`. Also returns the running
+    /// statistics, which a training pass moves.
+    pub fn project(
+        &self,
+        pass: &Pass,
+        running: &Matrix,
+        features: &[Matrix; 3],
+    ) -> (Projected, Matrix) {
+        let mut statistics = Statistics {
+            running: Pass::evaluation(&self.engine, &self.statistics, running),
+            observed: Vec::new(),
+        };
+        let mut table = vec![self.prompts.clone(), pass.get(self.special)];
+        for (projection, features) in self.projections.iter().zip(features) {
+            table.push(projection.forward(
+                pass,
+                &mut statistics,
+                features.clone(),
+                self.settings.dropout,
+            ));
+        }
+        let mut running = running.clone();
+        if !statistics.observed.is_empty() {
+            running = running * (1.0 - MOMENTUM)
+                + statistics.running.flatten(statistics.observed) * MOMENTUM;
+        }
+        (
+            Projected {
+                table: Matrix::cat(table, 0),
+                samples: features[0].dims()[0] / self.sequences.frames,
+            },
+            running,
+        )
+    }
+
+    /// Runs views through the decoder. A `None` only keeps a place.
+    pub fn encode(&self, pass: &Pass, projected: &Projected, views: &[Option<View>]) -> Encoded {
+        // Without dropout, sharing changes nothing.
+        let share = self.settings.share_views || pass.draws.is_none();
+        let rows = self.sequences.pack(views, projected.samples, share).rows;
+        Encoded::new(
+            pass,
+            self.decoder
+                .forward(pass, projected.table.clone(), rows, self.recomputed),
+            &contents(views),
+        )
+    }
+}

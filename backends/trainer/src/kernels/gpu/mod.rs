@@ -1,0 +1,386 @@
+//! The CubeCL kernels, launched directly: a token count is an argument, never a reason to compile.
+
+mod attention;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod elementwise;
+mod flash;
+mod norm;
+mod product;
+mod tile;
+
+pub use product::{Library, Portable};
+
+use super::{
+    AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Operand, RmsNorm, RowMix,
+    Window, Write,
+};
+use burn::backend::cubecl::dtype_to_storage_type;
+use burn::tensor::{DType, Device};
+use burn_cubecl::kernel::into_contiguous;
+use burn_cubecl::ops::numeric::empty_device_contiguous_dtype;
+use burn_cubecl::tensor::CubeTensor;
+use burn_cubecl::{CubeBackend, CubeDevice};
+use cubecl::bytes::Bytes;
+use cubecl::calculate_cube_count_elemwise;
+use cubecl::client::Client;
+use cubecl::prelude::*;
+use cubecl::server::Handle;
+use elementwise::{DeviceMaskLaunch, DeviceStepLaunch};
+use norm::Spread;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Gpu {
+    client: Client,
+    device: CubeDevice,
+    library: Arc<dyn Library>,
+    /// Whether attention runs in bf16 on NVIDIA's tensor cores.
+    tensor_cores: bool,
+}
+
+/// Indices on the device.
+struct Words {
+    handle: Handle,
+    length: usize,
+}
+
+impl Words {
+    fn argument(&self) -> BufferArg {
+        // SAFETY: the buffer was made from `length` words.
+        unsafe { BufferArg::from_raw_parts(self.handle.clone(), self.length) }
+    }
+}
+
+/// The kernels index flatly, so rows must not be padded.
+fn primitive(matrix: Matrix) -> CubeTensor {
+    into_contiguous(
+        matrix
+            .try_into_primitive::<CubeBackend>()
+            .expect("a GPU tensor without autodiff"),
+    )
+}
+
+/// The matrix in a buffer that nothing else refers to, to be changed in place.
+fn exclusive(matrix: Matrix) -> Matrix {
+    let tensor = primitive(matrix);
+    Matrix::from_primitive::<CubeBackend>(if tensor.can_mut() {
+        tensor
+    } else {
+        into_contiguous(tensor.copy())
+    })
+}
+
+fn argument(matrix: &Matrix) -> BufferArg {
+    primitive(matrix.clone()).into_buffer_arg()
+}
+
+fn element(matrix: &Matrix) -> ElemType {
+    dtype_to_storage_type(matrix.dtype())
+}
+
+/// The widest load of at most 16 bytes that divides a row.
+fn vector_size(width: usize, dtype: DType) -> usize {
+    (16 / dtype.size()).min(1 << width.trailing_zeros())
+}
+
+fn device_mask(mask: Mask) -> DeviceMaskLaunch {
+    DeviceMaskLaunch::new(mask.key[0], mask.key[1], mask.threshold, mask.scale())
+}
+
+impl Gpu {
+    pub fn new(device: &Device, library: Arc<dyn Library>, tensor_cores: bool) -> Self {
+        let CubeTensor { client, device, .. } = primitive(Matrix::empty([1, 1], device));
+        Self {
+            client,
+            device,
+            library,
+            tensor_cores,
+        }
+    }
+
+    fn plane(&self) -> usize {
+        self.client.properties().hardware.plane_size_min as usize
+    }
+
+    fn grid(&self, threads: usize) -> (CubeCount, CubeDim) {
+        let dim = CubeDim::new_1d(256);
+        (
+            calculate_cube_count_elemwise(&self.client, threads, dim),
+            dim,
+        )
+    }
+
+    /// One thread for each vector of a matrix, and the size of those vectors.
+    fn vector_grid(&self, matrix: &Matrix) -> (CubeCount, CubeDim, usize) {
+        let [rows, width] = matrix.dims();
+        let vector = vector_size(width, matrix.dtype());
+        let (count, dim) = self.grid(rows * width / vector);
+        (count, dim, vector)
+    }
+
+    /// A few lanes for each row of a matrix.
+    fn row_grid(&self, matrix: &Matrix) -> (CubeCount, CubeDim, usize, Spread) {
+        let [rows, width] = matrix.dims();
+        let vector = vector_size(width, matrix.dtype());
+        let spread = Spread::new(width / vector, self.plane());
+        let (count, dim) = self.grid(rows * spread.lanes);
+        (count, dim, vector, spread)
+    }
+
+    fn upload(&self, words: Vec<u32>) -> Words {
+        Words {
+            length: words.len(),
+            handle: self.client.create(Bytes::from_elems(words)),
+        }
+    }
+
+    fn empty_like(&self, matrix: &Matrix) -> Matrix {
+        self.empty(matrix.dims(), matrix.dtype())
+    }
+}
+
+// Each kernel below compares its position with the length of a buffer, and the other buffers'
+// shapes follow from that one's. That is what makes the unchecked launches sound.
+impl Kernels for Gpu {
+    fn empty(&self, shape: [usize; 2], dtype: DType) -> Matrix {
+        let tensor = empty_device_contiguous_dtype(
+            self.client.clone(),
+            self.device.clone(),
+            shape.into(),
+            dtype,
+        );
+        Matrix::from_primitive::<CubeBackend>(tensor)
+    }
+
+    fn product_into(&self, a: Operand, b: Operand, out: &mut Matrix, at: Window, write: Write) {
+        at.assert_product(
+            a.window,
+            b.window,
+            [a.matrix, b.matrix, out].map(|x| x.shape().num_elements()),
+        );
+        let out = primitive(out.clone());
+        let [a, b] = [a, b].map(|operand| (primitive(operand.matrix.clone()), operand.window));
+        self.library.product(self, [a, b, (out, at)], write);
+    }
+
+    fn add_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix) {
+        let (sum, normed) = (self.empty_like(x), self.empty_like(x));
+        let (count, dim, vector, spread) = self.row_grid(x);
+        unsafe {
+            norm::add_norm::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(x),
+                argument(delta),
+                argument(&norm.scale),
+                argument(&sum),
+                argument(&normed),
+                norm.epsilon,
+                spread,
+                element(x),
+            );
+        }
+        (sum, normed)
+    }
+
+    fn norm_backward(
+        &self,
+        x: &Matrix,
+        norm: &RmsNorm,
+        gradient: &Matrix,
+        residual: &Matrix,
+    ) -> Matrix {
+        let out = self.empty_like(x);
+        let (count, dim, vector, spread) = self.row_grid(x);
+        unsafe {
+            norm::norm_backward::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(x),
+                argument(&norm.scale),
+                argument(gradient),
+                argument(residual),
+                argument(&out),
+                norm.epsilon,
+                spread,
+                element(x),
+            );
+        }
+        out
+    }
+
+    fn swiglu(&self, gate_up: &Matrix) -> Matrix {
+        let [rows, width] = gate_up.dims();
+        let out = self.empty([rows, width / 2], gate_up.dtype());
+        let (count, dim, vector) = self.vector_grid(&out);
+        unsafe {
+            elementwise::swiglu::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(gate_up),
+                argument(&out),
+                width / 2 / vector,
+                element(&out),
+            );
+        }
+        out
+    }
+
+    fn swiglu_backward(&self, gate_up: &Matrix, gradient: &Matrix) -> Matrix {
+        let out = self.empty_like(gate_up);
+        let (count, dim, vector) = self.vector_grid(gradient);
+        unsafe {
+            elementwise::swiglu_backward::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(gate_up),
+                argument(gradient),
+                argument(&out),
+                gradient.dims()[1] / vector,
+                element(&out),
+            );
+        }
+        out
+    }
+
+    fn dropout(&self, x: &Matrix, copies: usize, mask: Mask) -> Matrix {
+        let [rows, width] = x.dims();
+        let out = self.empty([copies * rows, width], x.dtype());
+        let (count, dim, vector) = self.vector_grid(x);
+        unsafe {
+            elementwise::dropout::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(x),
+                argument(&out),
+                device_mask(mask),
+                copies,
+                element(x),
+            );
+        }
+        out
+    }
+
+    fn dropout_backward(
+        &self,
+        x: &Matrix,
+        mask: Mask,
+        gradient: Matrix,
+        residual: Matrix,
+    ) -> (Matrix, Matrix) {
+        let (dropped, sum) = (exclusive(gradient), exclusive(residual));
+        let (count, dim, vector) = self.vector_grid(x);
+        let copies = dropped.dims()[0] / x.dims()[0];
+        unsafe {
+            elementwise::dropout_backward::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(x),
+                argument(&dropped),
+                argument(&sum),
+                device_mask(mask),
+                copies,
+                element(x),
+            );
+        }
+        (dropped, sum)
+    }
+
+    fn mix_rows(&self, source: &Matrix, mix: &RowMix, dtype: DType) -> Matrix {
+        let width = source.dims()[1];
+        let out = self.empty([mix.rows(), width], dtype);
+        let terms = mix
+            .sources
+            .iter()
+            .zip(&mix.weights)
+            .flat_map(|(&row, weight)| [row, weight.to_bits()]);
+        let words = self.upload(mix.starts.iter().copied().chain(terms).collect());
+        let vector = vector_size(width, DType::F32);
+        let (count, dim) = self.grid(mix.rows() * width / vector);
+        assert!(
+            mix.sources
+                .iter()
+                .all(|&row| (row as usize) < source.dims()[0])
+        );
+        unsafe {
+            elementwise::mix_rows::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(source),
+                words.argument(),
+                argument(&out),
+                width / vector,
+                [element(source), element(&out)],
+            );
+        }
+        out
+    }
+
+    fn attention(&self, heads: Heads, groups: &[Group], rotations: &Matrix) -> Box<dyn Attention> {
+        Box::new(attention::Packed::new(self, heads, groups, rotations))
+    }
+
+    fn adamw(&self, moments: Moments, gradient: &Matrix, step: AdamStep) -> Moments {
+        let [weights, mean, square, average] = [
+            moments.weights,
+            moments.mean,
+            moments.square,
+            moments.average,
+        ]
+        .map(exclusive);
+        let (count, dim, vector) = self.vector_grid(gradient);
+        let step = DeviceStepLaunch::new(
+            step.gradient_scale,
+            step.rates[0],
+            step.rates[1],
+            step.shrink,
+            step.step,
+            step.root_scale,
+            step.epsilon,
+            step.average_keep,
+        );
+        unsafe {
+            elementwise::adamw::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                vector,
+                argument(gradient),
+                argument(&weights),
+                argument(&mean),
+                argument(&square),
+                argument(&average),
+                step,
+            );
+        }
+        Moments {
+            weights,
+            mean,
+            square,
+            average,
+        }
+    }
+
+    fn free_memory(&self) -> u64 {
+        self.library.free_memory()
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        self.library.check()
+    }
+}

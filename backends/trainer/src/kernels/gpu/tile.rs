@@ -1,0 +1,280 @@
+//! Products of tiles in shared memory, by a warp: 32 consecutive threads that own 16 rows.
+//!
+//! A result lives in registers in the layout of the tensor cores' 16×8 accumulator: for each 8
+//! columns, lane l holds rows l/4 and l/4 + 8 of columns 2·(l mod 4) and the next. Each product has
+//! a tensor-core form and a portable one that needs planes of only 4 lanes, so everything built on
+//! them can be tested on any device.
+
+use cubecl::cmma::{MatrixIdent, MmaDefinition};
+use cubecl::frontend::barrier::copy_async;
+use cubecl::prelude::*;
+
+pub type Pair = Const<2>;
+
+/// The shape of the attention kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    pub queries: usize,
+    pub keys: usize,
+    /// The width of a head in elements, in vectors, and with a vector of padding that keeps rows
+    /// in different banks.
+    pub width: usize,
+    pub vectors: usize,
+    pub pitch: usize,
+    /// The width in blocks of 8 columns.
+    pub blocks: usize,
+    /// The rows that a cube owns, 16 for each warp, and those that it reads in one round.
+    pub outer: usize,
+    pub inner: usize,
+    pub tensor_cores: bool,
+}
+
+#[cube]
+fn lane() -> usize {
+    UNIT_POS as usize % 32
+}
+
+/// The first of the 16 rows that this thread's warp owns.
+#[cube]
+pub fn warp_row() -> usize {
+    UNIT_POS as usize / 32 * 16
+}
+
+/// The row in the cube's tile of this thread's upper (0) or lower (1) results.
+#[cube]
+pub fn own_row(half: usize) -> usize {
+    warp_row() + lane() / 4 + 8 * half
+}
+
+/// The column of this thread's result with this index.
+#[cube]
+pub fn own_column(index: usize) -> usize {
+    index / 4 * 8 + lane() % 4 * 2 + index % 2
+}
+
+#[cube]
+pub fn zeros(#[comptime] length: usize) -> Array<f32> {
+    let mut values = Array::<f32>::new(length);
+    #[unroll]
+    for i in 0..length {
+        values[i] = 0.0f32;
+    }
+    values
+}
+
+/// One head of a matrix in global memory, in vectors.
+#[derive(CubeType, Clone, Copy)]
+pub struct Head {
+    pub offset: usize,
+    pub stride: usize,
+}
+
+/// Which rows a tile is read from: `first + i`, at most `last`, and `jump` further on from
+/// `boundary`. Repeating the last row keeps every number finite, and masks do the rest.
+#[derive(CubeType, Clone, Copy)]
+pub struct Source {
+    pub first: usize,
+    pub last: usize,
+    pub boundary: usize,
+    pub jump: usize,
+}
+
+#[cube]
+impl Source {
+    pub fn consecutive(first: usize, last: usize) -> Source {
+        Source {
+            first,
+            last,
+            boundary: 0,
+            jump: 0,
+        }
+    }
+}
+
+/// Starts to copy `rows` rows into `tile`, from its row `at`. See [`arrive`].
+#[cube]
+pub fn fetch<E: Float, N: Size>(
+    matrix: &[Vector<E, N>],
+    head: &Head,
+    source: &Source,
+    tile: &mut [Vector<E, N>],
+    at: usize,
+    #[comptime] rows: usize,
+    #[comptime] tiling: Tiling,
+) {
+    let threads = comptime![2 * tiling.outer];
+    #[unroll(tiling.tensor_cores)]
+    for round in 0..comptime![(rows * tiling.vectors).div_ceil(threads)] {
+        let index = round * threads + UNIT_POS as usize;
+        if comptime![(rows * tiling.vectors).is_multiple_of(threads)]
+            || index < rows * tiling.vectors
+        {
+            let (row, column) = (index / tiling.vectors, index % tiling.vectors);
+            let wanted = (source.first + row).min(source.last);
+            let from = select(wanted < source.boundary, wanted, wanted + source.jump) * head.stride
+                + head.offset
+                + column;
+            let to = (at + row) * tiling.pitch + column;
+            if comptime![tiling.tensor_cores] {
+                copy_async(&matrix[from..from + 1], &mut tile[to..to + 1], 8u32);
+            } else {
+                tile[to] = matrix[from];
+            }
+        }
+    }
+}
+
+/// Waits until every thread's copies are there, and all are done with the tiles before them.
+#[cube]
+pub fn arrive(#[comptime] tiling: Tiling) {
+    if comptime![tiling.tensor_cores] {
+        gpu_asm!("cp.async.wait_all;");
+    }
+    sync_cube();
+}
+
+/// Adds a 16×16 by 16×16 product to the results from `at`. `b` holds two 16×8 halves.
+#[cube]
+fn multiply<E: Float>(
+    a: &Array<Vector<E, Pair>>,
+    b: &Array<Vector<E, Pair>>,
+    out: &mut Array<f32>,
+    #[comptime] at: usize,
+) {
+    let mma = MmaDefinition::<E, E, f32>::new(16usize, 8usize, 16usize);
+    #[unroll]
+    for half in 0..2usize {
+        let mut right = Array::<Vector<E, Pair>>::new(2usize);
+        let mut sum = Array::<Vector<f32, Pair>>::new(2usize);
+        #[unroll]
+        for i in 0..2usize {
+            right[i] = b[2 * half + i];
+            sum[i] = pair(out[at + 4 * half + 2 * i], out[at + 4 * half + 2 * i + 1]);
+        }
+        let result = mma.execute(a, &right, &sum);
+        #[unroll]
+        for i in 0..2usize {
+            out[at + 4 * half + 2 * i] = result[i].extract(0usize);
+            out[at + 4 * half + 2 * i + 1] = result[i].extract(1usize);
+        }
+    }
+}
+
+#[cube]
+fn pair(first: f32, second: f32) -> Vector<f32, Pair> {
+    let mut both = Vector::<f32, Pair>::new(first);
+    both.insert(1usize, second);
+    both
+}
+
+/// Four 8×8 blocks for the tensor cores. Each lane names one row of one of them.
+#[cube]
+fn fragments<E: Float, N: Size>(
+    tile: &[Vector<E, N>],
+    at: usize,
+    #[comptime] transpose: bool,
+) -> Array<Vector<E, Pair>> {
+    let mma = MmaDefinition::<E, E, f32>::new(16usize, 8usize, 16usize);
+    mma.load_matrix::<Vector<E, N>, Pair>(&tile[at..at + 1], MatrixIdent::A, 4usize, transpose)
+}
+
+/// The dot products of the warp's rows of `outer` with the rows of `inner` from `at`.
+#[cube]
+pub fn dots<E: Float, N: Size>(
+    outer: &[Vector<E, N>],
+    inner: &[Vector<E, N>],
+    at: usize,
+    #[comptime] tiling: Tiling,
+) -> Array<f32> {
+    let mut out = zeros(comptime![tiling.inner / 2]);
+    if comptime![tiling.tensor_cores] {
+        let left = (warp_row() + lane() % 16) * tiling.pitch + lane() / 16;
+        let right = (at + lane() / 16 * 8 + lane() % 8) * tiling.pitch + lane() / 8 % 2;
+        #[unroll]
+        for step in 0..comptime![tiling.width / 16] {
+            let a = fragments::<E, N>(outer, left + 2 * step, false);
+            #[unroll]
+            for block in 0..comptime![tiling.inner / 16] {
+                let b =
+                    fragments::<E, N>(inner, right + block * 16 * tiling.pitch + 2 * step, false);
+                multiply::<E>(&a, &b, &mut out, comptime![8 * block]);
+            }
+        }
+    } else {
+        for column in 0..tiling.width {
+            #[unroll]
+            for i in 0..comptime![tiling.inner / 2] {
+                let a = outer[own_row(i / 2 % 2) * tiling.pitch + column].extract(0usize);
+                let b = inner[(at + own_column(i)) * tiling.pitch + column].extract(0usize);
+                out[i] += f32::cast_from(a) * f32::cast_from(b);
+            }
+        }
+    }
+    out
+}
+
+/// Adds to `out` the rows of `inner` from `at`, weighted by `weights`, a result of [`dots`].
+#[cube]
+pub fn add_weighted<E: Float, N: Size>(
+    weights: &Array<f32>,
+    inner: &[Vector<E, N>],
+    at: usize,
+    out: &mut Array<f32>,
+    #[comptime] tiling: Tiling,
+) {
+    if comptime![tiling.tensor_cores] {
+        let right = (at + lane() % 16) * tiling.pitch + lane() / 16;
+        #[unroll]
+        for step in 0..comptime![tiling.inner / 16] {
+            let mut a = Array::<Vector<E, Pair>>::new(4usize);
+            #[unroll]
+            for i in 0..4usize {
+                a[i] = Vector::cast_from(pair(
+                    weights[8 * step + 2 * i],
+                    weights[8 * step + 2 * i + 1],
+                ));
+            }
+            #[unroll]
+            for block in 0..comptime![tiling.width / 16] {
+                let b =
+                    fragments::<E, N>(inner, right + step * 16 * tiling.pitch + 2 * block, true);
+                multiply::<E>(&a, &b, out, comptime![8 * block]);
+            }
+        }
+    } else {
+        for other in 0..4u32 {
+            #[unroll]
+            for i in 0..comptime![tiling.inner / 2] {
+                let weight = plane_shuffle(weights[i], UNIT_POS_PLANE / 4 * 4 + other);
+                let row = at + i / 4 * 8 + other as usize * 2 + i % 2;
+                for index in 0..comptime![2 * tiling.blocks] {
+                    let place = index / 2 * 4 + (i / 2 % 2) * 2 + index % 2;
+                    let column = own_column(place).min(tiling.width - 1);
+                    out[place] +=
+                        weight * f32::cast_from(inner[row * tiling.pitch + column].extract(0usize));
+                }
+            }
+        }
+    }
+}
+
+/// Writes this thread's results for one of its two rows, times `factor`, to the head at `head`.
+#[cube]
+pub fn write_row<E: Float>(
+    values: &Array<f32>,
+    factor: f32,
+    out: &mut [Vector<E, Pair>],
+    head: usize,
+    #[comptime] half: usize,
+    #[comptime] tiling: Tiling,
+) {
+    #[unroll]
+    for block in 0..tiling.blocks {
+        let column = own_column(4 * block);
+        if comptime![tiling.width.is_multiple_of(8)] || column < tiling.width {
+            let at = comptime![4 * block + 2 * half];
+            out[head * comptime![tiling.width / 2] + column / 2] =
+                Vector::cast_from(pair(values[at] * factor, values[at + 1] * factor));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The small layers that several models share, with PyTorch's names, arithmetic and start values.
+
+use crate::kernels::Matrix;
+use crate::parameters::{Init, Layout, Slot};
+use crate::pass::Pass;
+use burn::tensor::Tensor;
+
+/// The ε of layer and batch norms.
+pub const NORM_EPSILON: f32 = 1e-5;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Linear {
+    pub weight: Slot,
+    pub bias: Slot,
+}
+
+impl Linear {
+    /// `shape` is `[outputs, inputs]`, with a last 1 if it is stored as a convolution.
+    pub fn new(layout: &mut Layout, name: &str, shape: &[usize]) -> Self {
+        Self::with_bias(layout, name, shape, Init::fan_in(shape[1]))
+    }
+
+    pub fn with_bias(layout: &mut Layout, name: &str, shape: &[usize], bias: Init) -> Self {
+        Self {
+            weight: layout.add(format!("{name}.weight"), shape, Init::fan_in(shape[1])),
+            bias: layout.add(format!("{name}.bias"), &shape[..1], bias),
+        }
+    }
+
+    pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
+        pass.linear(x, pass.get(self.weight)) + pass.get(self.bias)
+    }
+}
+
+/// The scale and shift of a norm.
+#[derive(Clone, Copy, Debug)]
+pub struct Affine {
+    pub scale: Slot,
+    pub shift: Slot,
+}
+
+impl Affine {
+    pub fn new(layout: &mut Layout, name: &str, width: usize) -> Self {
+        Self {
+            scale: layout.add(format!("{name}.weight"), &[width], Init::Constant(1.0)),
+            shift: layout.add(format!("{name}.bias"), &[width], Init::Constant(0.0)),
+        }
+    }
+
+    pub fn layer_norm(&self, pass: &Pass, x: Matrix) -> Matrix {
+        standardise(x) * pass.get(self.scale) + pass.get(self.shift)
+    }
+}
+
+/// Each row less its mean, over its biased deviation.
+pub fn standardise(x: Matrix) -> Matrix {
+    let centred = x.clone() - x.mean_dim(1);
+    centred.clone() / (centred.square().mean_dim(1) + NORM_EPSILON).sqrt()
+}
+
+/// The exact GELU. On a GPU burn's own differentiates the tanh approximation instead.
+pub fn gelu(x: Matrix) -> Matrix {
+    x.clone() * ((x * std::f32::consts::FRAC_1_SQRT_2).erf() * 0.5 + 0.5)
+}
+
+/// The lengths along the last axis, at least `floor`. Below it the derivative is 0, not infinite.
+pub fn length<const D: usize>(x: Tensor<D>, floor: f32) -> Tensor<D> {
+    x.square().sum_dim(D - 1).clamp_min(floor * floor).sqrt()
+}
+
+/// One minus the cosine along the last axis; 1 if either vector is 0.
+pub fn cosine_distance<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
+    1.0 - (a.clone() * b.clone()).sum_dim(D - 1) / (length(a, 1e-8) * length(b, 1e-8))
+}
+
+/// The sum of all elements, as a matrix of one.
+pub fn total(x: Matrix) -> Matrix {
+    x.sum_dim(1).sum_dim(0)
+}
+
+pub fn mean(x: Matrix) -> Matrix {
+    let count = x.shape().num_elements();
+    total(x) / count as f32
+}

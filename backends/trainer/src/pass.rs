@@ -1,0 +1,111 @@
+//! One forward pass: the weights that it reads, and whether it trains.
+
+use crate::custom::{tracked, with_gradient};
+use crate::draws::Draws;
+use crate::engine::Engine;
+use crate::kernels::{Matrix, Operand};
+use crate::parameters::{Layout, Slot};
+use burn::tensor::s;
+
+#[derive(Clone)]
+pub struct Pass<'a> {
+    pub engine: &'a Engine,
+    layout: &'a Layout,
+    slots: Vec<Matrix>,
+    /// Present in training mode.
+    pub draws: Option<Draws>,
+}
+
+impl<'a> Pass<'a> {
+    /// Evaluation mode, without gradients. `flat` is one row.
+    pub fn evaluation(engine: &'a Engine, layout: &'a Layout, flat: &Matrix) -> Self {
+        let slots = layout
+            .slots()
+            .iter()
+            .map(|(range, shape)| flat.clone().slice(s![.., range.clone()]).reshape(*shape));
+        Self {
+            engine,
+            layout,
+            slots: slots.collect(),
+            draws: None,
+        }
+    }
+
+    /// Training mode, with gradients.
+    pub fn training(engine: &'a Engine, layout: &'a Layout, flat: &Matrix, draws: Draws) -> Self {
+        let Self { slots, .. } = Self::evaluation(engine, layout, flat);
+        let slots = slots
+            .into_iter()
+            .map(|slot| slot.autodiff().require_grad())
+            .collect();
+        Self {
+            engine,
+            layout,
+            slots,
+            draws: Some(draws),
+        }
+    }
+
+    /// The same mode and weights without gradients, and with draws of its own.
+    pub fn aside(&self, purpose: &str) -> Self {
+        let slots = self
+            .slots
+            .iter()
+            .map(|slot| slot.clone().without_autodiff())
+            .collect();
+        Self {
+            slots,
+            draws: self.draws.map(|draws| draws.of(purpose)),
+            ..*self
+        }
+    }
+
+    pub fn get(&self, slot: Slot) -> Matrix {
+        self.slots[slot.0].clone()
+    }
+
+    /// Inverted dropout in training mode. `purpose` must differ between its uses in one pass.
+    pub fn dropout(&self, x: Matrix, rate: f64, purpose: &str) -> Matrix {
+        let Some(draws) = self.draws.filter(|_| rate > 0.0) else {
+            return x;
+        };
+        let (engine, mask) = (self.engine.clone(), draws.of(purpose).mask(rate));
+        let output = engine.dropout(&x.clone().without_autodiff(), 1, mask);
+        with_gradient([x], output, move |gradient| {
+            [Some(engine.dropout(&gradient, 1, mask))]
+        })
+    }
+
+    /// `x · weightᵀ`, by the same kernel as the decoder's products.
+    pub fn linear(&self, x: Matrix, weight: Matrix) -> Matrix {
+        let (engine, wanted) = (self.engine.clone(), [&x, &weight].map(tracked));
+        let [input, matrix] = [&x, &weight].map(|tensor| tensor.clone().without_autodiff());
+        let output = engine.product(Operand::of(&input), Operand::of(&matrix).t());
+        with_gradient([x, weight], output, move |gradient| {
+            let gradient = Operand::of(&gradient);
+            [
+                wanted[0].then(|| engine.product(gradient, Operand::of(&matrix))),
+                wanted[1].then(|| engine.product(gradient.t(), Operand::of(&input))),
+            ]
+        })
+    }
+
+    /// Values for some of the slots, laid out like the weights, with zeros for the others.
+    pub fn flatten(&self, values: impl IntoIterator<Item = (Slot, Matrix)>) -> Matrix {
+        let zeros = Matrix::zeros([1, self.layout.length()], &self.engine.device);
+        values.into_iter().fold(zeros, |flat, (slot, value)| {
+            let (range, _) = &self.layout.slots()[slot.0];
+            flat.slice_assign(s![.., range.clone()], value.reshape([1, range.len()]))
+        })
+    }
+
+    /// The gradient of `loss`, laid out like the weights.
+    pub fn gradient(self, loss: Matrix) -> Matrix {
+        let mut gradients = loss.backward();
+        let slots = self.slots.iter().enumerate();
+        self.flatten(
+            slots
+                .filter_map(|(index, slot)| Some((Slot(index), slot.grad_remove(&mut gradients)?))),
+        )
+    }
+}

@@ -1,0 +1,207 @@
+//! A training's whole state in one file, written while the next steps run.
+
+use super::Learner;
+use crate::engine::Engine;
+use crate::kernels::Moments;
+use crate::parameters::{Named, Weights};
+use crate::tensor_file;
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// The version of the file's layout.
+const FORMAT: u32 = 1;
+const NOTE: &str = "checkpoint";
+const TENSORS: [&str; 7] = [
+    "weights",
+    "mean",
+    "square",
+    "average",
+    "statistics",
+    "best.trained",
+    "best.statistics",
+];
+
+/// How far a training has got, and what it has seen.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// The steps made in the current epoch.
+    pub step: usize,
+    /// The current epoch's samples, seconds, and sums of each loss part over its samples.
+    pub samples: usize,
+    pub seconds: f64,
+    pub sums: Vec<(String, f64)>,
+    /// An entry for each finished epoch.
+    pub history: Vec<Value>,
+    pub best_score: Option<f64>,
+}
+
+#[derive(Clone)]
+pub struct State {
+    pub learner: Learner,
+    pub best: Weights,
+    pub record: Record,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    format: u32,
+    updates: u64,
+    record: Record,
+}
+
+impl State {
+    pub fn new(initial: Weights) -> Self {
+        Self {
+            learner: Learner::new(initial.clone()),
+            best: initial,
+            record: Record::default(),
+        }
+    }
+
+    fn write(self, engine: &Engine, path: &Path) -> Result<()> {
+        let Learner {
+            moments:
+                Moments {
+                    weights,
+                    mean,
+                    square,
+                    average,
+                },
+            statistics,
+            updates,
+        } = self.learner;
+        let mut named = Named::new();
+        for (name, tensor) in TENSORS.iter().zip([
+            weights,
+            mean,
+            square,
+            average,
+            statistics,
+            self.best.trained,
+            self.best.statistics,
+        ]) {
+            named.insert(
+                name.to_string(),
+                (tensor.dims().to_vec(), engine.read(tensor)?),
+            );
+        }
+        let note = serde_json::to_string(&Note {
+            format: FORMAT,
+            updates,
+            record: self.record,
+        })?;
+        tensor_file::write(path, &named, Some([(NOTE.to_owned(), note)].into()))
+    }
+
+    /// The state in a file, for a model whose weights are shaped like `like`.
+    pub fn read(engine: &Engine, path: &Path, like: &Weights) -> Result<Self> {
+        let (mut named, notes) = tensor_file::read(path)?;
+        let Note {
+            format,
+            updates,
+            record,
+        } = serde_json::from_str(notes.get(NOTE).context("it is not a checkpoint")?)?;
+        ensure!(
+            format == FORMAT,
+            "it has format {format}, and this release reads format {FORMAT}"
+        );
+        let mut tensor = |name: &str| {
+            let (shape, values) = named
+                .remove(name)
+                .with_context(|| format!("it has no `{name}`"))?;
+            let wanted = if name.ends_with("statistics") {
+                &like.statistics
+            } else {
+                &like.trained
+            };
+            ensure!(shape == wanted.dims(), "its `{name}` is of another model");
+            Ok(engine.row(values))
+        };
+        let [
+            weights,
+            mean,
+            square,
+            average,
+            statistics,
+            trained,
+            best_statistics,
+        ] = TENSORS.map(&mut tensor);
+        let moments = Moments {
+            weights: weights?,
+            mean: mean?,
+            square: square?,
+            average: average?,
+        };
+        Ok(Self {
+            learner: Learner {
+                moments,
+                statistics: statistics?,
+                updates,
+            },
+            best: Weights {
+                trained: trained?,
+                statistics: best_statistics?,
+            },
+            record,
+        })
+    }
+}
+
+/// Writes checkpoints one at a time on a thread of its own. Tensors are values, so the steps that
+/// run meanwhile do not change what it writes.
+pub struct Saver {
+    engine: Engine,
+    path: PathBuf,
+    last: Instant,
+    writing: Option<JoinHandle<Result<()>>>,
+}
+
+impl Saver {
+    pub fn new(engine: &Engine, path: &Path) -> Self {
+        Self {
+            engine: engine.clone(),
+            path: path.to_owned(),
+            last: Instant::now(),
+            writing: None,
+        }
+    }
+
+    /// Starts a checkpoint if the last began at least `interval` ago and is on the disk. A disk
+    /// that is slower than an epoch so costs checkpoints, not GPU time.
+    pub fn save_after(&mut self, interval: Duration, state: &State) -> Result<()> {
+        if self.last.elapsed() >= interval
+            && self.writing.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            self.wait()?;
+            let (state, engine, path) = (state.clone(), self.engine.clone(), self.path.clone());
+            self.writing = Some(std::thread::spawn(move || state.write(&engine, &path)));
+            self.last = Instant::now();
+        }
+        Ok(())
+    }
+
+    pub fn save_now(&mut self, state: State) -> Result<()> {
+        self.wait()?;
+        state.write(&self.engine, &self.path)
+    }
+
+    pub fn wait(&mut self) -> Result<()> {
+        let Some(thread) = self.writing.take() else {
+            return Ok(());
+        };
+        thread
+            .join()
+            .map_err(|_| anyhow!("writing {} panicked", self.path.display()))?
+    }
+}
+
+impl Drop for Saver {
+    /// A failed training still leaves its last checkpoint whole. Its own error is the one to report.
+    fn drop(&mut self) {
+        let _ = self.wait();
+    }
+}

@@ -1,0 +1,149 @@
+//! What the reference vectors cannot show, since they have no dropout.
+
+use crate::step::load;
+use crate::support::*;
+use serde_json::{Value, json};
+use trainer::Engine;
+use trainer::draws::Draws;
+use trainer::fusion::{Batch, Fusion};
+use trainer::parameters::{Named, Weights};
+
+fn with_dropout(engine: &Engine, case: &str) -> (Fusion, Weights, Batch) {
+    load(
+        engine,
+        &golden("step/qwen3"),
+        case,
+        &json!({ "dropout": 0.15, "lora_dropout": 0.3 }),
+    )
+}
+
+fn loss_and_gradient(
+    (model, weights, batch): &(Fusion, Weights, Batch),
+    seed: u64,
+) -> (f32, Vec<f32>) {
+    let step = model.step(weights, batch, 1.0, Draws::new(seed));
+    let [loss, gradient] = [step.parts.last().unwrap().1.clone(), step.gradient]
+        .map(|x| model.engine.read(x).unwrap());
+    (loss[0], gradient)
+}
+
+pub fn with_the_cpu(engine: &Engine) {
+    let [found, wanted] = [engine, &Engine::cpu()].map(|engine| {
+        let case = with_dropout(engine, "no_gate");
+        case.0.layout.unpack(&loss_and_gradient(&case, 1).1)
+    });
+    assert_gradients("with dropout", &found, &wanted);
+}
+
+pub fn under_recomputation(engine: &Engine) {
+    let mut case = with_dropout(engine, "cover");
+    case.0.fit_into(u64::MAX);
+    assert_eq!(case.0.recomputed, 0);
+    let kept = loss_and_gradient(&case, 1);
+    case.0.fit_into(0);
+    assert_eq!(case.0.recomputed, 3);
+    assert_eq!(loss_and_gradient(&case, 1), kept);
+}
+
+#[test]
+fn the_gradient_under_dropout_is_the_slope_of_the_loss() {
+    let engine = Engine::cpu();
+    let mut case = with_dropout(&engine, "no_gate");
+    let (loss, gradient) = loss_and_gradient(&case, 1);
+    assert_ne!(
+        loss,
+        loss_and_gradient(&case, 2).0,
+        "dropout depends on the draws"
+    );
+    let (start, gradient) = (case.1.trained.clone(), case.0.layout.unpack(&gradient));
+    for part in [
+        "lora_A",
+        "lora_B",
+        "special",
+        "proj.t.4.weight",
+        "regressor",
+    ] {
+        let keep = |(name, (shape, values)): (&String, &(Vec<usize>, Vec<f32>))| {
+            (
+                name.clone(),
+                (
+                    shape.clone(),
+                    if name.contains(part) {
+                        values.clone()
+                    } else {
+                        vec![0.0; values.len()]
+                    },
+                ),
+            )
+        };
+        let direction = case
+            .0
+            .layout
+            .pack(&mut gradient.iter().map(keep).collect::<Named>())
+            .unwrap();
+        // A step along the gradient that should change the loss by this much.
+        let (change, squares) = (2e-3, direction.iter().map(|x| x * x).sum::<f32>());
+        let [above, below] = [change, -change].map(|change| {
+            case.1.trained = start.clone() + engine.row(direction.clone()) * (change / squares);
+            loss_and_gradient(&case, 1).0
+        });
+        assert_close(part, &[(above - below) / (2.0 * change)], &[1.0], 0.01);
+    }
+}
+
+#[test]
+fn dropout_drops_its_share_independently_in_each_copy() {
+    let (engine, count) = (Engine::cpu(), 100_000);
+    let copies = engine
+        .read(engine.dropout(&engine.row(vec![1.0; count]), 2, Draws::new(3).mask(0.1)))
+        .unwrap();
+    let share = |test: &dyn Fn(usize) -> bool| {
+        (0..count).filter(|&i| test(i)).count() as f32 / count as f32
+    };
+    assert_close(
+        "mean",
+        &[copies.iter().sum::<f32>() / copies.len() as f32],
+        &[1.0],
+        5e-3,
+    );
+    assert_close("dropped", &[share(&|i| copies[i] == 0.0)], &[0.1], 3e-3);
+    for other in [1, 2, count] {
+        assert_close(
+            "both dropped",
+            &[share(&|i| copies[i] == 0.0 && copies[i + other] == 0.0)],
+            &[0.01],
+            1e-3,
+        );
+    }
+}
+
+#[test]
+fn results_do_not_depend_on_the_number_of_threads() {
+    let run = |threads| {
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .unwrap();
+        pool.install(|| loss_and_gradient(&with_dropout(&Engine::cpu(), "cover"), 1))
+    };
+    assert_eq!(run(1), run(3));
+}
+
+#[test]
+fn a_checkpoint_that_is_not_the_models_is_refused_by_name() {
+    let (folder, none) = (golden("step/qwen3"), Value::Object(Default::default()));
+    let (model, ..) = load(&Engine::cpu(), &folder, "cover", &none);
+    let refusal = |name: &str, tensor: Option<(Vec<usize>, Vec<f32>)>| {
+        let mut named = tensors(&folder.join("weights.safetensors"));
+        named.remove(name);
+        named.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
+        model.import(named).err().unwrap().to_string()
+    };
+    assert!(refusal("w1", None).contains("`w1` is missing"));
+    assert!(refusal("w1", Some((vec![2], vec![0.0; 2]))).contains("`w1` has the shape [2]"));
+    assert!(refusal("w2", Some((vec![1], vec![0.0]))).contains("`w2` is not part"));
+    assert!(
+        refusal("embed.weight", Some((vec![421, 32], vec![1.0; 421 * 32])))
+            .contains("another backbone")
+    );
+}

@@ -1,0 +1,158 @@
+//! bf16 and the tensor cores, which only a CUDA card has.
+
+use crate::step::load;
+use crate::support::*;
+use protocol::settings::Precision;
+use serde_json::json;
+use trainer::Engine;
+use trainer::draws::Draws;
+use trainer::kernels::{Group, Heads, RmsNorm};
+use trainer::parameters::{Init, Named};
+use trainer::pass::Pass;
+
+/// ‖found − wanted‖ / ‖wanted‖
+fn distance(found: &[f32], wanted: &[f32]) -> f64 {
+    assert_eq!(found.len(), wanted.len());
+    let squares =
+        |values: &mut dyn Iterator<Item = f32>| values.map(|x| f64::from(x).powi(2)).sum::<f64>();
+    (squares(&mut found.iter().zip(wanted).map(|(a, b)| a - b))
+        / squares(&mut wanted.iter().copied()))
+    .sqrt()
+}
+
+#[test]
+#[ignore = "needs a CUDA card"]
+fn attention_on_tensor_cores_is_the_cpus() {
+    let mut groups: Vec<Group> = Vec::new();
+    for (prefix, count, own) in [
+        (75, 3, 159),
+        (236, 0, 0),
+        (1, 2, 1),
+        (128, 2, 64),
+        (179, 5, 55),
+    ] {
+        groups.push(Group {
+            start: groups.last().map_or(0, Group::end),
+            prefix,
+            count,
+            own,
+        });
+    }
+    let rows = groups.last().unwrap().end();
+    for (queries, keys, width, normed) in [
+        (4, 2, 128, true),
+        (6, 2, 64, false),
+        (2, 2, 16, true),
+        (3, 1, 12, false),
+    ] {
+        let heads = Heads {
+            queries,
+            keys,
+            width,
+        };
+        let [found, wanted] =
+            [Engine::cuda(Precision::Bf16).unwrap(), Engine::cpu()].map(|engine| {
+                // Both sides start from numbers that bf16 can hold.
+                let random = |name: &str, shape: [usize; 2], limit: f32| {
+                    let mut values = vec![0.0; shape[0] * shape[1]];
+                    Init::Uniform(limit).fill(&mut values, Draws::new(0).of(name));
+                    engine.matrix(
+                        values
+                            .into_iter()
+                            .map(|x| half::bf16::from_f32(x).to_f32())
+                            .collect(),
+                        shape,
+                    )
+                };
+                let attention =
+                    engine.attention(heads, &groups, &random("rotations", [240, width], 1.0));
+                let [qkv, scale, gradient] = [
+                    ("qkv", [rows, heads.packed_width()]),
+                    ("scale", [1, 2 * width]),
+                    ("gradient", [rows, queries * width]),
+                ]
+                .map(|(name, shape)| random(name, shape, 2.0).cast(engine.dtype));
+                let norm = normed.then_some(RmsNorm {
+                    scale,
+                    epsilon: 1e-6,
+                });
+                let attended = attention.forward(&qkv, norm.as_ref());
+                let below = attention.backward(&qkv, norm.as_ref(), &attended, &gradient);
+                let part = |first: usize, count: usize| {
+                    below.clone().narrow(1, first * width, count * width)
+                };
+                [
+                    attended.output,
+                    attended.log_sums,
+                    part(0, queries),
+                    part(queries, keys),
+                    part(queries + keys, keys),
+                ]
+                .map(|x| engine.read(x).unwrap())
+            });
+        let distances: Vec<_> = found
+            .iter()
+            .zip(&wanted)
+            .map(|(found, wanted)| distance(found, wanted))
+            .collect();
+        println!("{heads:?}: output, log sums, q, k, v: {distances:.4?}");
+        // A few roundings of 2⁻⁹ each.
+        assert!(distances.iter().all(|&distance| distance < 0.01));
+    }
+}
+
+/// `benches/precision_peer.py` writes the folder that `PEER_CASE` names.
+#[test]
+#[ignore = "needs a CUDA card and the PyTorch peer"]
+fn a_step_is_within_twice_the_peers_distance_from_f32() {
+    let folder = std::path::PathBuf::from(std::env::var_os("PEER_CASE").expect("PEER_CASE is set"));
+    let engine = Engine::cuda(Precision::Bf16).unwrap();
+    let (model, weights, batch) = load(&engine, &folder, "no_gate", &json!({}));
+    let pass = Pass::training(&engine, &model.layout, &weights.trained, Draws::new(0));
+    let (projected, _) = model.project(&pass, &weights.statistics, &batch.features);
+    let losses = model.losses(&pass, &projected, &batch, 1.0);
+    let mut ours: Named = losses
+        .outputs
+        .iter()
+        .map(|(name, y)| {
+            (
+                format!("output.{name}"),
+                (vec![], engine.read(y.clone()).unwrap()),
+            )
+        })
+        .collect();
+    ours.extend(
+        model.layout.unpack(
+            &engine
+                .read(pass.gradient(losses.parts.last().unwrap().1.clone()))
+                .unwrap(),
+        ),
+    );
+
+    let [exact, peer] =
+        ["f32", "bf16"].map(|name| tensors(&folder.join(format!("{name}.safetensors"))));
+    let mut ratios = Vec::new();
+    for part in [
+        "output.y",
+        "lora_A",
+        "lora_B",
+        "special",
+        "proj.",
+        "regressor",
+    ] {
+        let values = |named: &Named| {
+            exact
+                .keys()
+                .filter(|name| name.contains(part))
+                .flat_map(|name| named[name].1.clone())
+                .collect::<Vec<_>>()
+        };
+        let [ours, peer] = [&ours, &peer].map(|named| distance(&values(named), &values(&exact)));
+        println!(
+            "{part:10} orch {ours:.2e}  PyTorch {peer:.2e}  ratio {:.2}",
+            ours / peer
+        );
+        ratios.push(ours / peer);
+    }
+    assert!(ratios.iter().all(|&ratio| ratio <= 2.0));
+}

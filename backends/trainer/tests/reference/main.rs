@@ -1,0 +1,56 @@
+//! The trainer against the reference vectors, and against itself, on every kind of device.
+//!
+//! The CUDA tests need a card, so they are ignored unless asked for: `benches/gpu-check` does.
+
+mod agreement;
+#[cfg(feature = "cuda")]
+mod bf16;
+mod expert;
+mod forward;
+mod step;
+mod support;
+mod trajectory;
+
+macro_rules! on_device {
+    ($(#[$attribute:meta])* $device:ident = $engine:expr) => {
+        mod $device {
+            use crate::{agreement, forward, step, trajectory};
+
+            on_device!(@tests [$(#[$attribute])*] $engine;
+                forward_qwen3 = |engine| forward::table(engine, "qwen3"),
+                forward_qwen2 = |engine| forward::table(engine, "qwen2"),
+                forward_llama = |engine| forward::table(engine, "llama"),
+                forward_deep = |engine| forward::table(engine, "qwen3_deep"),
+                forward_steering = forward::steering,
+                forward_learned_gate = forward::learned_gate,
+                step_qwen3 = |engine| step::cases(engine, "qwen3"),
+                step_qwen2 = |engine| step::cases(engine, "qwen2"),
+                step_llama = |engine| step::cases(engine, "llama"),
+                trajectory_cover = |engine| trajectory::replay(engine, "cover"),
+                trajectory_permanent = |engine| trajectory::replay(engine, "permanent"),
+                dropout_gives_the_cpus_gradient = agreement::with_the_cpu,
+                recomputation_changes_nothing = agreement::under_recomputation,
+            );
+        }
+    };
+    (@tests $attributes:tt $engine:expr; $($name:ident = $test:expr,)*) => {
+        $(on_device!(@test $attributes $engine; $name = $test);)*
+    };
+    (@test [$($attribute:tt)*] $engine:expr; $name:ident = $test:expr) => {
+        #[test]
+        $($attribute)*
+        fn $name() {
+            let test: fn(&trainer::Engine) = $test;
+            test(&$engine);
+        }
+    };
+}
+
+on_device!(cpu = trainer::Engine::cpu());
+#[cfg(feature = "vulkan")]
+on_device!(vulkan = trainer::Engine::software_vulkan());
+#[cfg(feature = "cuda")]
+on_device!(
+    #[ignore = "needs a CUDA card"]
+    cuda = trainer::Engine::cuda(protocol::settings::Precision::F32).unwrap()
+);

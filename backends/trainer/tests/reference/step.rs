@@ -1,0 +1,150 @@
+//! One training step: outputs, losses, every gradient and the running statistics.
+
+use crate::support::*;
+use serde_json::{Value, json};
+use trainer::Engine;
+use trainer::draws::Draws;
+use trainer::fusion::{Batch, Fusion};
+use trainer::parameters::{Named, Weights};
+use trainer::pass::Pass;
+
+/// A case's model, weights and batch. `more` changes its settings.
+pub fn load(
+    engine: &Engine,
+    folder: &std::path::Path,
+    name: &str,
+    more: &Value,
+) -> (Fusion, Weights, Batch) {
+    let common = json(&folder.join("cases.json"));
+    let case = &common["cases"][name];
+    let model = model(engine, &common, &[case, more]);
+    let mut named = tensors(&folder.join("weights.safetensors"));
+    if model.gates.is_some() {
+        named.extend(tensors(&folder.join("gate_weights.safetensors")));
+    }
+    let data = tensors(&folder.join("batch.safetensors"));
+    let values = |name: &str| data[name].1.clone();
+    let batch = Batch {
+        features: features(engine, &data),
+        keys: keys(&values(case["mask"].as_str().unwrap())),
+        labels: values("y"),
+        unimodal: ["y_t", "y_a", "y_v"].map(values).concat(),
+        weights: if case["use_sample_weight"] == true {
+            values("sample_weight")
+        } else {
+            vec![1.0; values("y").len()]
+        },
+    };
+    let weights = model.import(named).unwrap();
+    (model, weights, batch)
+}
+
+pub fn cases(engine: &Engine, backbone: &str) {
+    let folder = golden("step").join(backbone);
+    for (name, case) in json(&folder.join("cases.json"))["cases"]
+        .as_object()
+        .unwrap()
+    {
+        // Without dropout, sharing tokens must change nothing.
+        for share in [true, false]
+            .into_iter()
+            .filter(|&share| share || name == "cover")
+        {
+            let (model, weights, batch) =
+                load(engine, &folder, name, &json!({ "share_views": share }));
+            check(
+                name,
+                case,
+                &tensors(&folder.join(format!("{name}.safetensors"))),
+                &model,
+                &weights,
+                &batch,
+            );
+        }
+    }
+}
+
+fn check(
+    name: &str,
+    case: &Value,
+    wanted: &Named,
+    model: &Fusion,
+    weights: &Weights,
+    batch: &Batch,
+) {
+    let engine = &model.engine;
+    let pass = Pass::training(engine, &model.layout, &weights.trained, Draws::new(0));
+    let (projected, statistics) = model.project(&pass, &weights.statistics, &batch.features);
+    let losses = model.losses(&pass, &projected, batch, number(&case["gate_scale"]));
+
+    let outputs = wanted
+        .keys()
+        .filter(|key| !key.contains('.') && *key != "fusion");
+    for output in outputs {
+        let (_, found) = losses
+            .outputs
+            .iter()
+            .find(|(own, _)| own == output)
+            .unwrap();
+        let (mut found, mut values) = (
+            engine.read(found.clone()).unwrap(),
+            wanted[output].1.clone(),
+        );
+        if output == "y_views" && model.gates.is_none() {
+            // The view of a missing modality is run only where the gate reads it.
+            let samples = batch.keys.len();
+            let run = |i: usize| {
+                batch.keys[i % samples].mask()[i / samples]
+                    || (i < samples && model.settings.tau.is_some())
+            };
+            [found, values] = [found, values]
+                .map(|all| (0..all.len()).filter(|&i| run(i)).map(|i| all[i]).collect());
+        }
+        let tolerance = match output.as_str() {
+            "gate_weights" => 0.0,
+            "gate_logits" => STATES,
+            _ => PREDICTIONS,
+        };
+        assert_close(&format!("{name} {output}"), &found, &values, tolerance);
+    }
+    assert_tensor(
+        engine,
+        wanted,
+        "fusion",
+        losses.fusion.swap_dims(0, 1),
+        STATES,
+    );
+
+    assert_eq!(losses.parts.len(), case["loss"].as_object().unwrap().len());
+    for (part, found) in &losses.parts {
+        assert_close(
+            &format!("{name} {part}"),
+            &engine.read(found.clone()).unwrap(),
+            &numbers(&case["loss"][part]),
+            PREDICTIONS,
+        );
+    }
+    for (buffer, (_, found)) in model.statistics.unpack(&engine.read(statistics).unwrap()) {
+        assert_close(
+            &buffer,
+            &found,
+            &wanted[&format!("after.{buffer}")].1,
+            PREDICTIONS,
+        );
+    }
+    let gradient = engine
+        .read(pass.gradient(losses.parts.last().unwrap().1.clone()))
+        .unwrap();
+    let mut gradients = [model.layout.unpack(&gradient), under(wanted, "grad.")];
+    if name.ends_with("_singular") {
+        // These gradients are optional, since their norm is in the millions. All match but those
+        // that are zero in exact arithmetic, which are that norm's rounding noise on both sides.
+        let noise = |name: &str| {
+            name.starts_with("proj.") && (name.ends_with(".0.bias") || name.ends_with(".4.bias"))
+        };
+        gradients
+            .iter_mut()
+            .for_each(|named| named.retain(|name, _| !noise(name)));
+    }
+    assert_gradients(name, &gradients[0], &gradients[1]);
+}

@@ -1,0 +1,161 @@
+//! `orch bench`: the flags and the JSON keys of `benches/torch_peer.py time`.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use protocol::{RunConfig, backbone_folder};
+use serde_json::json;
+use trainer::Engine;
+use trainer::backbone::Backbone;
+use trainer::bench::{self, Work};
+use trainer::fusion::Fusion;
+
+use super::stages;
+use crate::exit::refusal;
+use crate::output::{emit_json, say};
+use crate::worker::Device;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// [default: cuda if there is a usable card]
+    #[arg(long, value_parser = ["cpu", "cuda"])]
+    device: Option<String>,
+    /// CPU threads [default: all cores]
+    #[arg(long)]
+    threads: Option<NonZeroUsize>,
+    /// `unshared` is `share_views = false`
+    #[arg(long, default_value = "packed", value_parser = ["packed", "unshared"])]
+    mode: String,
+    /// Changes nothing: the kernels are always compiled
+    #[arg(long)]
+    compile: bool,
+    /// Its `selected` preset for MOSI is timed
+    #[arg(long, default_value = "cover", value_parser = ["cover", "llm_fusion", "no_gate", "learned_gate"])]
+    method: String,
+    /// A folder, a hub name, or the shape qwen3-0.6b, qwen3-1.7b or smollm2-135m with random weights
+    #[arg(long, default_value = "qwen3-0.6b")]
+    backbone: String,
+    /// Keep only the first N layers
+    #[arg(long, value_name = "N")]
+    layers: Option<NonZeroUsize>,
+    /// [default: bf16 on CUDA, f32 on the CPU]
+    #[arg(long, value_parser = ["f32", "bf16"])]
+    dtype: Option<String>,
+    /// Samples in a step
+    #[arg(long, default_value = "32")]
+    batch: NonZeroUsize,
+    /// The LoRA rank [default: the preset's]
+    #[arg(long)]
+    rank: Option<usize>,
+    /// Timed steps, of which the median is reported
+    #[arg(long, default_value = "7")]
+    steps: NonZeroUsize,
+    /// Untimed steps before them
+    #[arg(long, default_value_t = 2)]
+    warmup: usize,
+    /// Samples to validate; 0 for none
+    #[arg(long, default_value_t = 32)]
+    valid_samples: usize,
+    /// Give every sample all three modalities, which takes the most memory
+    #[arg(long)]
+    complete: bool,
+    /// Recompute as if the device had only this much free, such as 22GiB
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<ByteSize>,
+}
+
+impl Args {
+    fn settings(&self) -> Vec<String> {
+        let method = if self.method == "no_gate" {
+            "cover"
+        } else {
+            &self.method
+        };
+        let always = [
+            "dataset=mosi".into(),
+            format!("method={method}"),
+            format!("batch={}", self.batch),
+            format!("share_views={}", self.mode == "packed"),
+        ];
+        let optional = [
+            (self.method == "no_gate").then(|| "gate=false".into()),
+            self.dtype
+                .as_ref()
+                .map(|dtype| format!("precision={dtype}")),
+            self.rank.map(|rank| format!("lora_r={rank}")),
+            self.layers
+                .map(|layers| format!("backbone_layers={layers}")),
+        ];
+        always
+            .into_iter()
+            .chain(optional.into_iter().flatten())
+            .collect()
+    }
+
+    /// The model, and the memory that the device had free before it.
+    fn model(&self, device: Device) -> Result<(Fusion, u64)> {
+        let settings = RunConfig::preset(&self.settings(), device == Device::Cpu)?.training;
+        let engine = stages::engine(device, settings.precision)?;
+        let backbone = match Backbone::shape(&self.backbone) {
+            Some(backbone) => backbone,
+            None => Backbone::open(&backbone_folder(&self.backbone, &mut say)?)?,
+        };
+        let free = engine.free_memory();
+        let mut model = Fusion::new(&engine, backbone, &settings, bench::FRAMES, bench::DIMS)?;
+        let withheld = self
+            .memory
+            .map_or(0, |memory| free.saturating_sub(memory.0));
+        model.fit_into(engine.free_memory().saturating_sub(withheld));
+        Ok((model, free))
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let threads =
+        rayon::ThreadPoolBuilder::new().num_threads(args.threads.map_or(0, NonZeroUsize::get));
+    threads.build_global()?;
+    let cuda = args
+        .device
+        .as_ref()
+        .map_or_else(|| Engine::check_cuda().is_ok(), |device| device == "cuda");
+    let (model, free) = args
+        .model(if cuda { Device::Gpu } else { Device::Cpu })
+        .map_err(refusal)?;
+    let work = Work {
+        steps: args.steps.get(),
+        warmup: args.warmup,
+        valid_samples: args.valid_samples,
+        complete: args.complete,
+    };
+    let timings = bench::run(&model, work)?;
+
+    // On a card this is what the allocator holds, used or not.
+    let peak = if cuda {
+        free.saturating_sub(timings.least_free)
+    } else {
+        bench::usage().ru_maxrss as u64 * 1024
+    };
+    let mut report = json!({
+        "mode": args.mode,
+        "compile": args.compile,
+        "method": args.method,
+        "backbone": args.backbone,
+        "batch": args.batch,
+        "layers": model.decoder.config.layers,
+        "recomputed_layers": model.recomputed,
+        "rank": model.settings.lora_r,
+        "dtype": model.settings.precision,
+        "steps": args.steps,
+        "warmup": args.warmup,
+        "valid_samples": args.valid_samples,
+        "peak_memory_mib": peak >> 20,
+        "device": model.engine.name(),
+        "threads": rayon::current_num_threads(),
+        "versions": { "orch": env!("CARGO_PKG_VERSION") },
+    });
+    for (key, value) in serde_json::from_value::<serde_json::Map<_, _>>(json!(timings))? {
+        report[key] = value;
+    }
+    Ok(emit_json(&report)?)
+}
