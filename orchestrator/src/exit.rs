@@ -78,8 +78,11 @@ pub fn report(error: &anyhow::Error) -> Exit {
         return Exit::Refused;
     }
     say(&format!("error: {}", explain(error)));
-    let newer = matches!(error.downcast_ref(), Some(StoreError::Newer { .. }));
-    if newer || error.is::<Refusal>() {
+    let wrong_store = matches!(
+        error.downcast_ref(),
+        Some(StoreError::Newer { .. } | StoreError::Foreign { .. })
+    );
+    if wrong_store || error.is::<Refusal>() {
         Exit::Refused
     } else {
         Exit::Failed

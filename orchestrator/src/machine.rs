@@ -123,10 +123,12 @@ impl Gpus {
 
     /// How many cards the job gets.
     pub fn count_for(&self, job: &Job) -> u32 {
-        if job.gpu && self.obstacle(job).is_none() {
-            job.resources.gpus.unwrap_or(1)
-        } else {
-            0
+        let asked = job.resources.gpus.unwrap_or(1);
+        match job.gpu && self.obstacle(job).is_none() {
+            false => 0,
+            // A worker computes on one card, and would leave the others idle.
+            true if job.command.is_empty() => asked.min(1),
+            true => asked,
         }
     }
 

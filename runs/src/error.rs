@@ -38,6 +38,12 @@ pub enum StoreError {
         /// Its format.
         found: u64,
     },
+    /// The folder is someone's own, and has names that a store uses.
+    #[error("{} is not a store: it has an `index` or a `live`, but no format.json\n(hint: choose another --store)", path.display())]
+    Foreign {
+        /// The folder.
+        path: PathBuf,
+    },
     /// Too little room is left to start anything.
     #[error("the disk of {} is full ({free} bytes are free)", path.display())]
     Full {

@@ -70,11 +70,6 @@ impl Store {
             let jobs = self.plan(sweep.id)?.jobs;
             if wanted.sweeps.contains(&sweep.id) {
                 forgotten.extend(jobs.iter().map(|job| job.id));
-                found.push(Garbage::new(
-                    self.sweep_folder(sweep.id),
-                    "a sweep's plan",
-                    None,
-                ));
             } else {
                 is_command.extend(jobs.iter().map(|job| (job.id, &*job.stage == COMMAND)));
             }
@@ -96,8 +91,12 @@ impl Store {
                 found.extend(leftovers(&job, wanted.checkpoints || spent)?);
             }
         }
-        let sessions = self.sessions()?;
-        for path in entries(&self.live_folder())? {
+        // Plans go after their jobs, so that a `gc` that was cut off can be run again.
+        let plan = |id: &SweepId| Garbage::new(self.sweep_folder(*id), "a sweep's plan", None);
+        found.extend(wanted.sweeps.iter().map(plan));
+        // In this order, the files of a sweep that starts meanwhile are not on the list.
+        let (live, sessions) = (entries(&self.live_folder())?, self.sessions()?);
+        for path in live {
             let in_flight = name_of(&path).starts_with(PARTIAL) && !sessions.is_empty();
             if !in_flight && !sessions.iter().any(|session| session.owns(&path)) {
                 found.push(Garbage::new(path, "left by a killed sweep", None));

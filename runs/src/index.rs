@@ -103,8 +103,8 @@ impl Database {
     fn open(store: &Store) -> Option<Self> {
         let lock = File::open(store.root()).ok()?;
         patiently(|| lock.try_lock().ok())?;
-        // Also for a busy sled: its threads keep their own lock for a moment after closing.
-        let folder = store.root().join("index");
+        // sled's threads keep its own lock for a moment after closing.
+        let folder = store.index_folder();
         if let Ok(file) = File::open(folder.join("db")) {
             patiently(|| file.try_lock().ok())?;
         }

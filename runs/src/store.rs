@@ -66,6 +66,14 @@ impl Store {
                 path: root.into(),
                 found: format,
             }),
+            // These two are ours to delete, and are never made before the format file.
+            None if [store.index_folder(), store.live_folder()]
+                .iter()
+                .any(|ours| ours.exists())
+                && !store.format_file().exists() =>
+            {
+                Err(StoreError::Foreign { path: root.into() })
+            }
             _ => Ok(store),
         }
     }
@@ -78,6 +86,10 @@ impl Store {
     /// The folder that remembers the digests of large inputs.
     pub fn digests(&self) -> PathBuf {
         self.root.join("digests")
+    }
+
+    pub(crate) fn index_folder(&self) -> PathBuf {
+        self.root.join("index")
     }
 
     fn format_file(&self) -> PathBuf {

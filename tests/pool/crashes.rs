@@ -5,7 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 use std::{fs, thread};
 
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
@@ -221,6 +222,35 @@ fn a_job_that_saves_and_exits_with_0_on_a_signal_continues_later() {
             (json!({"1": 10.0}), json!({"1": 0.5}))
         );
     }
+}
+
+#[test]
+fn a_shutdown_that_signals_every_process_commits_no_half_result() {
+    let project = Project::new(
+        1,
+        "trap 'exit 0' TERM; metric step 5; note ready $$ $PPID; gate never",
+    );
+    let sweep = project.start("sweep r.toml");
+    project.await_noted("ready", 1);
+    let pids: Vec<_> = project.noted("ready")[0]
+        .split(' ')
+        .map(|pid| Pid::from_raw(pid.parse().unwrap()))
+        .collect();
+    let (job, runner) = (pids[0], pids[1]);
+    // The job is quicker to act on its signal than the runner.
+    for (pid, signal) in [
+        (runner, Signal::SIGSTOP),
+        (runner, Signal::SIGTERM),
+        (job, Signal::SIGTERM),
+    ] {
+        kill(pid, signal).unwrap();
+    }
+    eventually("the job exits", || {
+        project.processes().iter().all(|(pid, _)| *pid != job)
+    });
+    kill(runner, Signal::SIGCONT).unwrap();
+    sweep.ends_with(1);
+    assert_eq!(project.json("results")[0]["n"], 0);
 }
 
 #[test]

@@ -78,6 +78,16 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
     assert_eq!(snapshot(&project.path(".orch")), before);
 }
 
+#[test]
+fn a_folder_of_the_users_own_is_not_taken_for_a_store() {
+    let project = Project::new(1, "");
+    project.write("site/live/page.html", "mine");
+    for arguments in ["sweep r.toml --store site", "gc --yes --store site"] {
+        assert_has(&project.run(arguments, 2).stderr, &["is not a store"]);
+    }
+    assert_eq!(snapshot(&project.path("site")).len(), 1);
+}
+
 /// The kept project was run once, by the release that introduced format 1. Never make it again.
 #[test]
 fn a_store_of_format_1_is_read_and_continued_in_another_place() {

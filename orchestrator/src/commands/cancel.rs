@@ -1,6 +1,7 @@
 //! `orch cancel`.
 
-use runs::{JobFolder, JobState, Store};
+use runs::{JobFolder, JobState, Store, SweepId};
+use sweeps::JobId;
 
 use super::{sessions_of, wait_until};
 use crate::coordinator::{Request, clear_abandoned};
@@ -22,7 +23,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let (what, was_running) = match found.job.map(|job| found.plan.jobs[job].id) {
         Some(job) => (
             format!("job {}", short(job)),
-            cancel_job(job, store, args.now)?,
+            cancel_job(job, found.sweep.id, store, args.now)?,
         ),
         None => (
             format!("sweep {} ({})", found.sweep.name, short(found.sweep.id)),
@@ -40,7 +41,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn cancel_job(job: sweeps::JobId, store: &Store, at_once: bool) -> anyhow::Result<bool> {
+fn cancel_job(job: JobId, sweep: SweepId, store: &Store, at_once: bool) -> anyhow::Result<bool> {
     let folder = store.job(job);
     if folder.is_done() {
         return Ok(false);
@@ -50,7 +51,10 @@ fn cancel_job(job: sweeps::JobId, store: &Store, at_once: bool) -> anyhow::Resul
     sessions
         .iter()
         .try_for_each(|session| session.send(&Request::CancelJob(job)))?;
-    Ok(stop(&[folder], at_once, |_| true)? || !sessions.is_empty())
+    Ok(
+        stop(&[folder], at_once, |_| true)?
+            || sessions.iter().any(|session| session.sweep == sweep),
+    )
 }
 
 fn cancel_sweep(found: &Found, store: &Store, at_once: bool) -> anyhow::Result<bool> {

@@ -3,7 +3,8 @@
 use runs::{JobState, Store, Sweep};
 use sweeps::{Plan, Workload};
 
-use super::{detach, results, status};
+use super::overview::Overview;
+use super::{detach, results};
 use crate::coordinator::{self, Mission, clear_abandoned};
 use crate::exit::Exit;
 use crate::names::short;
@@ -91,7 +92,7 @@ impl Execution<'_> {
     }
 
     fn explain(&self, states: &[JobState], halt: Option<Halt>) {
-        let overview = status::Overview::new(self.plan, states);
+        let overview = Overview::new(self.plan, states);
         say(&overview.failures());
         match halt {
             Some(Halt::FailFast) => say("stopped at the first failure, as --fail-fast asks"),

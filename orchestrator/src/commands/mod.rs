@@ -7,6 +7,7 @@ mod doctor;
 mod execute;
 mod gc;
 mod logs;
+mod overview;
 mod results;
 mod resume;
 mod show;

@@ -4,7 +4,7 @@ use runs::{Attempt, Outcome, Store, grid};
 use serde_json::json;
 use sweeps::{Content, Input};
 
-use super::status::Overview;
+use super::overview::Overview;
 use crate::exit::refuse;
 use crate::names::{Found, Titles, find_sweep_or_job};
 use crate::output::{Format, date, duration, emit, emit_json, size};

@@ -1,21 +1,15 @@
 //! `orch status`.
 
-use std::cell::LazyCell;
-
-use runs::{Attempt, JobState, Store, Sweep, grid};
+use runs::{Attempt, Store, Sweep, grid};
 use serde::Serialize;
 use serde_json::json;
-use sweeps::{JobId, Plan};
+use sweeps::JobId;
 
+use super::overview::{Overview, Phase};
 use super::sessions_of;
-use crate::coordinator::{Report, describe_progress, describe_wait, progress};
-use crate::names::{Found, Titles, find_sweep, positions, short};
-use crate::output::{Format, clean, counted, date, duration, emit, emit_json, last_lines};
-
-/// So many failed jobs are shown with their errors, and so many blocked ones.
-const MOST_SHOWN: usize = 10;
-/// The lines of a failed job's output that are shown.
-const TAIL_LINES: usize = 5;
+use crate::coordinator::{Report, describe_wait};
+use crate::names::{Found, find_sweep, short};
+use crate::output::{Format, clean, date, duration, emit, emit_json};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,178 +21,6 @@ pub struct Args {
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-}
-
-/// Where a job stands, in the words that users see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    Done,
-    Running,
-    Failed,
-    /// It needs a job that has failed.
-    Blocked,
-    Pending,
-}
-
-impl Phase {
-    const ALL: [Self; 5] = [
-        Self::Done,
-        Self::Running,
-        Self::Failed,
-        Self::Blocked,
-        Self::Pending,
-    ];
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::Done => "done",
-            Self::Running => "running",
-            Self::Failed => "failed",
-            Self::Blocked => "blocked",
-            Self::Pending => "pending",
-        }
-    }
-}
-
-/// A plan's jobs, as their files show them.
-pub struct Overview<'a> {
-    plan: &'a Plan,
-    states: &'a [JobState],
-    phases: Vec<Phase>,
-    titles: Titles<'a>,
-}
-
-#[derive(Serialize)]
-struct JobJson<'a> {
-    id: JobId,
-    stage: &'a str,
-    title: String,
-    state: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    attempt: Option<&'a Attempt>,
-}
-
-impl<'a> Overview<'a> {
-    pub fn new(plan: &'a Plan, states: &'a [JobState]) -> Self {
-        let positions = LazyCell::new(|| positions(plan));
-        let mut phases: Vec<Phase> = Vec::with_capacity(states.len());
-        for (job, state) in plan.jobs.iter().zip(states) {
-            let holds_up = |need| matches!(phases[positions[need]], Phase::Failed | Phase::Blocked);
-            phases.push(match state {
-                JobState::Done(_) => Phase::Done,
-                JobState::Running(_) => Phase::Running,
-                JobState::Failed(_) => Phase::Failed,
-                JobState::Pending if job.needs.values().any(holds_up) => Phase::Blocked,
-                JobState::Pending => Phase::Pending,
-            });
-        }
-        Self {
-            plan,
-            states,
-            phases,
-            titles: Titles::new(plan),
-        }
-    }
-
-    /// The word for where a job stands.
-    pub fn word(&self, job: usize) -> &'static str {
-        self.phases[job].word()
-    }
-
-    fn in_phase(&self, phase: Phase) -> impl Iterator<Item = usize> {
-        (0..self.phases.len()).filter(move |&job| self.phases[job] == phase)
-    }
-
-    fn attempt(&self, job: usize) -> Option<&'a Attempt> {
-        match &self.states[job] {
-            JobState::Running(attempt) | JobState::Failed(attempt) => Some(attempt),
-            JobState::Done(_) | JobState::Pending => None,
-        }
-    }
-
-    fn title(&self, job: usize) -> String {
-        self.titles.with_id(&self.plan.jobs[job])
-    }
-
-    /// Such as "5 jobs: 3 done, 2 failed".
-    pub fn counts(&self) -> String {
-        let counts = Phase::ALL.map(|phase| (self.in_phase(phase).count(), phase.word()));
-        let counts = counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, word)| format!("{count} {word}"));
-        format!(
-            "{}: {}",
-            counted(self.phases.len(), "job"),
-            counts.collect::<Vec<_>>().join(", ")
-        )
-    }
-
-    /// The failed jobs with the ends of their errors, and the jobs that they block.
-    pub fn failures(&self) -> String {
-        let mut text = String::new();
-        for phase in [Phase::Failed, Phase::Blocked] {
-            let mut jobs = self.in_phase(phase);
-            for job in jobs.by_ref().take(MOST_SHOWN) {
-                text += &format!("{} {}", phase.word(), self.title(job));
-                text += &match self.attempt(job).and_then(Attempt::failure) {
-                    Some(failure) => format!(
-                        ": {}\n{}",
-                        failure.message,
-                        last_lines(&failure.tail, TAIL_LINES)
-                    ),
-                    None => "\n".to_owned(),
-                };
-            }
-            if let more @ 1.. = jobs.count() {
-                text += &format!(
-                    "and {more} more {} (`orch status --jobs` lists all)\n",
-                    phase.word()
-                );
-            }
-        }
-        text
-    }
-
-    fn running(&self, store: &Store) -> String {
-        let line = |job: usize| {
-            let attempt = self.attempt(job)?;
-            let progress = progress(&store.job(self.plan.jobs[job].id));
-            let progress = progress.map(|progress| format!(": {}", describe_progress(&progress)));
-            let (title, took) = (self.title(job), duration(attempt.seconds()));
-            Some(format!(
-                "running {title} on {} for {took}{}\n",
-                place(attempt),
-                progress.unwrap_or_default()
-            ))
-        };
-        self.in_phase(Phase::Running).filter_map(line).collect()
-    }
-
-    fn state(&self, live: bool) -> &'static str {
-        let any = |phase| self.phases.contains(&phase);
-        match () {
-            () if live => "running",
-            () if any(Phase::Running) => "finishing",
-            () if any(Phase::Failed) => "failed",
-            () if any(Phase::Pending) => "stopped",
-            () => "done",
-        }
-    }
-}
-
-/// "CPU", or an attempt's cards.
-fn place(attempt: &Attempt) -> String {
-    let cards: Vec<_> = attempt
-        .cards
-        .iter()
-        .map(|card| format!("GPU {}", card.index))
-        .collect();
-    if cards.is_empty() {
-        "CPU".to_owned()
-    } else {
-        cards.join(", ")
-    }
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
@@ -283,6 +105,16 @@ fn list(sweeps: &[Sweep]) -> String {
         ]
     });
     grid([header].into_iter().chain(rows))
+}
+
+#[derive(Serialize)]
+struct JobJson<'a> {
+    id: JobId,
+    stage: &'a str,
+    title: String,
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<&'a Attempt>,
 }
 
 fn print_json(

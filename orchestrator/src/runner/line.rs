@@ -11,6 +11,8 @@ use super::{Message, Order, Reply};
 
 pub struct Line {
     pub supervisor: Supervisor,
+    /// Whether this process itself was signalled since its last order.
+    pub signalled: bool,
     /// `None` once the coordinator is gone.
     socket: Option<BufReader<UnixStream>>,
 }
@@ -20,6 +22,7 @@ impl Line {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         Ok(Self {
             supervisor: Supervisor::new()?,
+            signalled: false,
             socket: Some(BufReader::new(socket)),
         })
     }
@@ -29,6 +32,7 @@ impl Line {
         while self.socket.is_some() {
             // A stop that comes now was meant for the job that has just ended.
             if let Some(Message::Run(order)) = self.hear(None)? {
+                self.signalled = false;
                 return Ok(Some(order));
             }
         }
@@ -43,6 +47,7 @@ impl Line {
                 .supervisor
                 .wait(socket.as_ref().map(|s| s.get_ref().as_fd()), limit)?,
         };
+        self.signalled |= wake == Wake::Signalled;
         Ok(match wake {
             Wake::Signalled => Some(Message::Stop { at_once: false }),
             Wake::Input => self.read(),

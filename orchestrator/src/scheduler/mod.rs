@@ -5,6 +5,8 @@
 //! Jobs and cards are known by their positions in the lists that the scheduler was given.
 
 mod breaker;
+mod endings;
+mod launches;
 mod outlook;
 mod pool;
 mod queue;
@@ -16,6 +18,7 @@ use launch::{Load, Share};
 use runs::Cause;
 
 pub use outlook::{Outlook, Wait};
+use pool::Demand;
 pub use pool::Standing;
 pub use state::Scheduler;
 
@@ -34,6 +37,20 @@ pub struct Task {
     pub memory: Memory,
     pub retries: u32,
     pub before: Before,
+}
+
+impl Task {
+    fn demand(&self) -> Demand {
+        let memory = if let Memory::Declared(bytes) = self.memory {
+            bytes
+        } else {
+            0
+        };
+        Demand {
+            cards: self.gpus as usize,
+            memory,
+        }
+    }
 }
 
 /// What is known of the memory that a job takes on each of its cards.

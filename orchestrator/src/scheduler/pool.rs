@@ -3,6 +3,8 @@
 //! A failure alone does not tell a bad card from a bad job. So a card on which jobs keep dying is
 //! only a suspect: those jobs run once more on a card that is known to work, and that settles it.
 
+use std::collections::BTreeSet;
+
 use launch::{Load, Share};
 use serde::{Deserialize, Serialize};
 
@@ -19,9 +21,19 @@ pub enum Standing {
     Out,
 }
 
+/// What a job needs of the pool, however empty that is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Demand {
+    pub cards: usize,
+    /// The declared bytes on each, or 0.
+    pub memory: u64,
+}
+
 #[derive(Debug)]
 struct Slot {
     standing: Standing,
+    /// Its bytes, once a reading has told.
+    memory: Option<u64>,
     /// The last reading, with our launches since.
     load: Option<Load>,
     /// Our own jobs. A reading may have been taken before their runners had reserved the card.
@@ -37,6 +49,7 @@ impl Slot {
     fn new(standing: Standing) -> Self {
         Self {
             standing,
+            memory: None,
             load: None,
             ours: Vec::new(),
             successes: 0,
@@ -47,6 +60,10 @@ impl Slot {
 
     fn is_proven(&self) -> bool {
         self.standing == Standing::InUse && self.successes > 0
+    }
+
+    fn could_serve(&self, demand: Demand) -> bool {
+        self.standing == Standing::InUse && self.memory.is_none_or(|memory| memory >= demand.memory)
     }
 
     fn admits(&self, share: Share) -> bool {
@@ -65,16 +82,16 @@ impl Slot {
 #[derive(Debug)]
 pub(super) struct Pool {
     slots: Vec<Slot>,
-    /// The most cards that one job needs. The pool is never cut below this.
-    widest: usize,
+    /// No card is set aside that one of these could not do without.
+    demands: BTreeSet<Demand>,
     jobs_per_card: usize,
 }
 
 impl Pool {
-    pub fn new(standings: &[Standing], widest: usize, jobs_per_card: usize) -> Self {
+    pub fn new(standings: &[Standing], demands: BTreeSet<Demand>, jobs_per_card: usize) -> Self {
         Self {
             slots: standings.iter().copied().map(Slot::new).collect(),
-            widest,
+            demands,
             jobs_per_card,
         }
     }
@@ -95,10 +112,10 @@ impl Pool {
     }
 
     pub fn read(&mut self, loads: Vec<Option<Load>>) {
-        self.slots
-            .iter_mut()
-            .zip(loads)
-            .for_each(|(slot, load)| slot.load = load);
+        for (slot, load) in self.slots.iter_mut().zip(loads) {
+            slot.load = load;
+            slot.memory = load.map_or(slot.memory, |load| load.memory);
+        }
     }
 
     /// Launches nothing more on these cards until the next reading.
@@ -112,14 +129,18 @@ impl Pool {
             .slots
             .iter()
             .filter(|slot| slot.standing == Standing::InUse);
-        in_use.filter_map(|slot| slot.load?.memory).min()
+        in_use.filter_map(|slot| slot.memory).min()
     }
 
-    /// `count` cards with room. A job that died on a suspect card takes only proven ones.
-    pub fn find(&self, count: usize, share: Share, moved: bool) -> Option<Vec<usize>> {
-        let proven_only = moved && self.slots.iter().any(Slot::is_proven);
+    /// Cards with room. A job that died on a suspect card takes only proven ones.
+    pub fn find(&self, demand: Demand, share: Share, moved: bool) -> Option<Vec<usize>> {
+        let proven_only = moved
+            && self
+                .slots
+                .iter()
+                .any(|slot| slot.is_proven() && slot.could_serve(demand));
         let usable = |slot: &Slot| {
-            slot.standing == Standing::InUse
+            slot.could_serve(demand)
                 && (slot.is_proven() || !proven_only)
                 && slot.ours.len() < self.jobs_per_card
                 && slot.admits(share)
@@ -133,7 +154,7 @@ impl Pool {
                 self.slots[c].victims.len(),
             )
         });
-        cards.get(..count).map(<[usize]>::to_vec)
+        cards.get(..demand.cards).map(<[usize]>::to_vec)
     }
 
     pub fn occupy(&mut self, cards: &[usize], job: usize, share: Share) {
@@ -163,21 +184,36 @@ impl Pool {
 
     /// Notes that `job` died on `card`. Returns whether that sets the card aside.
     pub fn blame(&mut self, card: usize, job: usize) -> bool {
-        let in_use = self
-            .slots
-            .iter()
-            .filter(|slot| slot.standing == Standing::InUse)
-            .count();
+        let dispensable = self.can_spare(card);
         let slot = &mut self.slots[card];
         if !slot.victims.contains(&job) {
             slot.victims.push(job);
         }
         let suspect = slot.standing == Standing::InUse && slot.victims.len() >= STREAK;
-        if suspect && in_use > self.widest {
+        if suspect && dispensable {
             slot.standing = Standing::SetAside;
             return true;
         }
         false
+    }
+
+    /// Whether the sweep goes on without this card. A card that a stranger has filled since the
+    /// start is nothing to fall back on.
+    fn can_spare(&self, card: usize) -> bool {
+        let others = || {
+            self.slots
+                .iter()
+                .enumerate()
+                .filter(move |(other, _)| *other != card)
+                .map(|(_, slot)| slot)
+        };
+        let is_met = |demand: &Demand| {
+            others().filter(|slot| slot.could_serve(*demand)).count() >= demand.cards
+        };
+        let is_ours = |slot: &Slot| {
+            slot.is_proven() || slot.standing == Standing::InUse && !slot.ours.is_empty()
+        };
+        self.demands.iter().all(is_met) && others().any(is_ours)
     }
 
     /// The victims that deserve a try on a proven card, each with the card that it died on.

@@ -4,21 +4,14 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use launch::Share;
-use runs::Cause;
 
 use super::breaker::{Breaker, SAMPLE};
 use super::pool::Pool;
 use super::queue::Queue;
-use super::{
-    Action, Before, End, Event, Halt, Launch, Limits, Measure, Memory, Notice, Standing, Task,
-};
+use super::{Action, Before, Event, Halt, Limits, Notice, Standing, Task};
 
 /// Without `--jobs`, no more than this many jobs share a card: beyond it they only slow each other.
 const JOBS_PER_CARD: usize = 8;
-/// How often a job is started again after its runner was killed.
-const LOSSES: u32 = 3;
-/// Memory is sampled, so a peak can be missed. A measured job is promised a quarter and this more.
-const MEMORY_MARGIN: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -36,23 +29,23 @@ pub(super) enum State {
 #[derive(Debug)]
 pub(super) struct Job {
     pub state: State,
-    dependants: Vec<usize>,
-    failures: u32,
-    losses: u32,
+    pub dependants: Vec<usize>,
+    pub failures: u32,
+    pub losses: u32,
     /// It has run out of memory beside others.
-    alone: bool,
+    pub alone: bool,
     /// The suspect card that it died on.
-    moved_from: Option<usize>,
-    cancelled: bool,
+    pub moved_from: Option<usize>,
+    pub cancelled: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Running {
     pub since: f64,
-    cards: Vec<usize>,
-    share: Share,
+    pub cards: Vec<usize>,
+    pub share: Share,
     /// It was stopped to free its card, or has no runner of ours: either way it is to run again.
-    resumes: bool,
+    pub resumes: bool,
 }
 
 /// The state of one sweep's jobs and cards.
@@ -63,21 +56,17 @@ pub struct Scheduler {
     pub(super) running: BTreeMap<usize, Running>,
     pub(super) queue: Queue,
     pub(super) limits: Limits,
-    elsewhere: usize,
-    pool: Pool,
-    breakers: Vec<Breaker>,
-    halt: Option<Halt>,
-    actions: Vec<Action>,
+    pub(super) elsewhere: usize,
+    pub(super) pool: Pool,
+    pub(super) breakers: Vec<Breaker>,
+    pub(super) halt: Option<Halt>,
+    pub(super) actions: Vec<Action>,
 }
 
 impl Scheduler {
     /// A scheduler at time 0. It launches nothing until its first event.
     pub fn new(tasks: Vec<Task>, cards: &[Standing], limits: Limits) -> Self {
-        let widest = tasks
-            .iter()
-            .map(|task| task.gpus as usize)
-            .max()
-            .unwrap_or(0);
+        let demands = tasks.iter().map(Task::demand).collect();
         let stages = tasks.iter().map(|task| task.stage + 1).max().unwrap_or(0);
         let mut scheduler = Self {
             jobs: Vec::with_capacity(tasks.len()),
@@ -85,7 +74,7 @@ impl Scheduler {
             queue: Queue::new(&tasks),
             limits,
             elsewhere: 0,
-            pool: Pool::new(cards, widest, limits.jobs.unwrap_or(JOBS_PER_CARD)),
+            pool: Pool::new(cards, demands, limits.jobs.unwrap_or(JOBS_PER_CARD)),
             breakers: vec![Breaker::default(); stages],
             halt: None,
             actions: Vec::new(),
@@ -184,7 +173,7 @@ impl Scheduler {
         self.queue.len() > SAMPLE && self.breakers.iter().any(Breaker::is_tripped)
     }
 
-    fn queue_if_ready(&mut self, job: usize) {
+    pub(super) fn queue_if_ready(&mut self, job: usize) {
         let task = &self.tasks[job];
         let ready = task
             .needs
@@ -196,127 +185,14 @@ impl Scheduler {
         }
     }
 
-    fn queue_again(&mut self, job: usize, notice: Option<Notice>) {
+    pub(super) fn queue_again(&mut self, job: usize, notice: Option<Notice>) {
         self.jobs[job].state = State::Queued;
         self.queue.push_urgent(job);
         self.actions
             .extend(notice.filter(|_| self.halt.is_none()).map(Action::Tell));
     }
 
-    fn ended(&mut self, job: usize, end: End, now: f64) {
-        let run = self.running.remove(&job).unwrap_or_else(|| {
-            self.elsewhere -= 1;
-            Running {
-                since: now,
-                cards: Vec::new(),
-                share: Share::Whole,
-                resumes: true,
-            }
-        });
-        self.pool.vacate(&run.cards, job);
-        match end {
-            End::Succeeded(measure) => self.succeeded(job, &run, measure),
-            _ if self.jobs[job].cancelled => self.jobs[job].state = State::Failed,
-            End::Failed(cause) => self.failed(job, &run, cause, now),
-            End::Stopped if run.resumes || self.halt.is_some() => self.queue_again(job, None),
-            // Someone else has stopped it, and would not want to see it start again.
-            End::Stopped => self.jobs[job].state = State::Failed,
-            End::Lost if self.jobs[job].losses < LOSSES => {
-                self.jobs[job].losses += 1;
-                self.queue_again(job, Some(Notice::Retrying(job)));
-            }
-            End::Lost => self.give_up(job, now - run.since),
-            End::Taken => {
-                self.jobs[job].state = State::Elsewhere;
-                self.elsewhere += 1;
-            }
-            End::NoRoom => {
-                self.pool.distrust_reading(&run.cards);
-                self.queue_again(job, None);
-            }
-        }
-    }
-
-    fn succeeded(&mut self, job: usize, run: &Running, measure: Measure) {
-        self.jobs[job].state = State::Done;
-        self.queue.record(self.tasks[job].kind, measure);
-        self.breakers[self.tasks[job].stage].succeeded();
-        run.cards.iter().for_each(|&card| self.pool.credit(card));
-        if let Some(card) = self.jobs[job].moved_from {
-            self.pool.convict(card);
-        }
-        for dependant in mem::take(&mut self.jobs[job].dependants) {
-            self.queue_if_ready(dependant);
-        }
-    }
-
-    fn failed(&mut self, job: usize, run: &Running, cause: Cause, now: f64) {
-        if cause == Cause::OutOfMemory && run.share != Share::Whole {
-            self.jobs[job].alone = true;
-            return self.queue_again(job, Some(Notice::RetryingAlone(job)));
-        }
-        // Neither another try nor another card would help against a changed input.
-        if cause != Cause::InputChanged {
-            self.jobs[job].failures += 1;
-            if self.jobs[job].failures <= self.tasks[job].retries {
-                return self.queue_again(job, Some(Notice::Retrying(job)));
-            }
-            let notice = match (self.jobs[job].moved_from, &run.cards[..]) {
-                (Some(card), _) => self
-                    .pool
-                    .acquit(card, job)
-                    .then_some(Notice::Reinstated(card)),
-                (None, &[card]) => self.pool.blame(card, job).then_some(Notice::SetAside(card)),
-                (None, _) => None,
-            };
-            self.actions.extend(notice.map(Action::Tell));
-        }
-        self.give_up(job, now - run.since);
-    }
-
-    fn give_up(&mut self, job: usize, seconds: f64) {
-        self.jobs[job].state = State::Failed;
-        if self.limits.fail_fast {
-            self.escalate(Halt::FailFast);
-        }
-        let Task { stage, before, .. } = self.tasks[job];
-        // A stage with results does not fail everywhere just because its bad jobs fail again.
-        let is_done = |(task, job): (&Task, &Job)| task.stage == stage && job.state == State::Done;
-        if before == Before::Failed && self.tasks.iter().zip(&self.jobs).any(is_done) {
-            return;
-        }
-        if self.breakers[stage].failed(seconds) {
-            self.draw_sample(stage);
-        }
-    }
-
-    /// Moves to the front some jobs that are spread evenly over the stage, its last one included.
-    fn draw_sample(&mut self, stage: usize) {
-        let queued =
-            |job: &usize| self.jobs[*job].state == State::Queued && self.tasks[*job].stage == stage;
-        let queued: Vec<usize> = (0..self.jobs.len()).filter(queued).collect();
-        let count = SAMPLE.min(queued.len());
-        for job in (1..=count)
-            .rev()
-            .map(|part| queued[part * queued.len() / count - 1])
-        {
-            self.queue.remove(job, &self.tasks[job]);
-            self.queue.push_urgent(job);
-        }
-    }
-
-    fn move_victims(&mut self) {
-        let at_the_end = self.queue.len() == 0;
-        for (job, card) in self.pool.victims(at_the_end) {
-            let entry = &mut self.jobs[job];
-            if entry.state == State::Failed && entry.moved_from.is_none() && !entry.cancelled {
-                entry.moved_from = Some(card);
-                self.queue_again(job, Some(Notice::Moving(job)));
-            }
-        }
-    }
-
-    fn escalate(&mut self, halt: Halt) {
+    pub(super) fn escalate(&mut self, halt: Halt) {
         if Some(halt) > self.halt && halt >= Halt::Interrupted {
             let at_once = halt == Halt::Killed;
             self.actions.extend(
@@ -363,83 +239,5 @@ impl Scheduler {
                 at_once: false,
             });
         }
-    }
-
-    fn launch_what_fits(&mut self, now: f64) {
-        for (&job, run) in &self.running {
-            self.breakers[self.tasks[job].stage].survived(now - run.since);
-        }
-        if self.is_paused() {
-            if self.running.is_empty() {
-                self.escalate(Halt::Hopeless);
-            }
-            return;
-        }
-        let mut launched = Vec::new();
-        while let Some((job, cards, share)) = self.next() {
-            self.queue.remove(job, &self.tasks[job]);
-            self.pool.occupy(&cards, job, share);
-            self.jobs[job].state = State::Running;
-            self.running.insert(
-                job,
-                Running {
-                    since: now,
-                    cards: cards.clone(),
-                    share,
-                    resumes: false,
-                },
-            );
-            launched.push((job, cards, share));
-        }
-        let threads = (self.limits.cores / self.running.len().max(1)).max(1);
-        let launches = launched.into_iter().map(|(job, cards, share)| Launch {
-            job,
-            cards,
-            share,
-            threads,
-        });
-        self.actions.extend(launches.map(Action::Launch));
-    }
-
-    /// The best job that can start now, and where.
-    fn next(&self) -> Option<(usize, Vec<usize>, Share)> {
-        if self
-            .limits
-            .jobs
-            .is_some_and(|limit| self.running.len() >= limit)
-        {
-            return None;
-        }
-        let on_cpu = self
-            .running
-            .keys()
-            .filter(|&&job| self.tasks[job].gpus == 0)
-            .count();
-        let core_is_free = self.limits.jobs.is_some() || on_cpu < self.limits.cores;
-        self.queue.candidates().find_map(|job| {
-            let (gpus, moved) = (self.tasks[job].gpus, self.jobs[job].moved_from.is_some());
-            if gpus == 0 {
-                return core_is_free.then(|| (job, Vec::new(), Share::Whole));
-            }
-            let share = self.share(job);
-            Some((job, self.pool.find(gpus as usize, share, moved)?, share))
-        })
-    }
-
-    fn share(&self, job: usize) -> Share {
-        let task = &self.tasks[job];
-        let bytes = match task.memory {
-            _ if self.jobs[job].alone => None,
-            Memory::Whole => None,
-            Memory::Declared(bytes) => Some(bytes),
-            Memory::Measured => (self.queue.gpu_memory(task.kind))
-                .map(|peak| peak + peak / 4 + MEMORY_MARGIN)
-                .filter(|&bytes| {
-                    self.pool
-                        .smallest()
-                        .is_some_and(|memory| bytes <= memory / 2)
-                }),
-        };
-        bytes.map_or(Share::Whole, Share::Bytes)
     }
 }

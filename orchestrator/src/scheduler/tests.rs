@@ -1,4 +1,7 @@
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use super::*;
 
@@ -23,10 +26,10 @@ fn tasks(count: usize, gpus: u32) -> Vec<Task> {
     (0..count).map(task).collect()
 }
 
-/// Plays the coordinator on a machine with 4 cores and cards of 24 GiB that always read empty.
+/// Plays the coordinator on a machine with 4 cores, whose cards never show our own jobs.
 struct Bench {
     scheduler: Scheduler,
-    cards: usize,
+    loads: Vec<Option<Load>>,
     now: f64,
     running: VecDeque<Launch>,
     launched: Vec<Launch>,
@@ -35,16 +38,29 @@ struct Bench {
 
 impl Bench {
     fn start(tasks: Vec<Task>, cards: usize, jobs: Option<usize>) -> Self {
+        Self::on(tasks, &vec![(24, 0); cards], jobs)
+    }
+
+    /// Each card is given by its GiB, and those that a stranger holds.
+    fn on(tasks: Vec<Task>, cards: &[(u64, u64)], jobs: Option<usize>) -> Self {
+        let load = |&(memory, foreign): &(u64, u64)| {
+            Some(Load {
+                memory: Some(memory * GIB),
+                foreign: foreign * GIB,
+                ..Load::default()
+            })
+        };
+        let loads = cards.iter().map(load).collect();
         let limits = Limits {
             jobs,
             cores: 4,
             fail_fast: false,
         };
-        let scheduler = Scheduler::new(tasks, &vec![Standing::InUse; cards], limits);
+        let scheduler = Scheduler::new(tasks, &vec![Standing::InUse; cards.len()], limits);
         let (running, launched, others) = Default::default();
         let mut bench = Self {
             scheduler,
-            cards,
+            loads,
             now: 0.0,
             running,
             launched,
@@ -55,11 +71,7 @@ impl Bench {
     }
 
     fn send(&mut self, event: Event) {
-        let empty = Load {
-            memory: Some(24 * GIB),
-            ..Load::default()
-        };
-        for event in [event, Event::Loads(vec![Some(empty); self.cards])] {
+        for event in [event, Event::Loads(self.loads.clone())] {
             for action in self.scheduler.step(event, self.now) {
                 match action {
                     Action::Launch(launch) => {
@@ -220,6 +232,78 @@ fn a_bad_card_loses_no_job_of_a_short_sweep_either() {
             .done,
         2
     );
+}
+
+#[test]
+fn the_only_card_that_is_free_is_not_set_aside() {
+    let mut bench = Bench::on(tasks(10, 1), &[(24, 0), (24, 20)], None);
+    assert_eq!(
+        bench
+            .run_out(|launch| if launch.job < 4 { DIED } else { WORKED })
+            .done,
+        6
+    );
+}
+
+#[test]
+fn jobs_that_fit_only_one_card_never_wait_for_another() {
+    let mut tasks = tasks(12, 1);
+    tasks[..6]
+        .iter_mut()
+        .for_each(|task| task.memory = Memory::Declared(20 * GIB));
+    let mut bench = Bench::on(tasks, &[(24, 0), (12, 0)], None);
+    let outlook = bench.run_out(|launch| if launch.job < 6 { DIED } else { WORKED });
+    assert_eq!((outlook.done, outlook.failed), (6, 6));
+    assert!(
+        bench
+            .launched
+            .iter()
+            .all(|launch| launch.job >= 6 || launch.cards == [0])
+    );
+}
+
+#[test]
+fn any_run_of_events_ends_with_no_job_done_twice() {
+    for seed in 0..300 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut tasks = tasks(random.random_range(1..40), 0);
+        for (job, task) in tasks.iter_mut().enumerate() {
+            (task.gpus, task.retries) = (random.random_range(0..3), random.random_range(0..2));
+            task.memory = Memory::Declared(random.random_range(1..24) * GIB);
+            task.needs
+                .extend((job > 0 && random.random_bool(0.3)).then(|| random.random_range(0..job)));
+        }
+        let (count, limit) = (tasks.len(), random.random_range(1..6));
+        let mut bench = Bench::on(tasks, &[(24, 0), (24, 0), (8, 0)], Some(limit));
+        let mut done = HashSet::new();
+        while !bench.running.is_empty() {
+            assert!(
+                bench.running.len() <= limit
+                    && bench
+                        .running
+                        .iter()
+                        .all(|launch| !done.contains(&launch.job))
+            );
+            let job = bench.running[random.random_range(0..bench.running.len())].job;
+            match random.random_range(0..12) {
+                0 => bench.send(Event::Cancel(random.random_range(0..count))),
+                1 => bench.send(Event::Retry(Some(random.random_range(0..count)))),
+                2 => bench.end(job, End::Lost),
+                3 => bench.end(job, End::NoRoom),
+                4 => bench.end(job, End::Failed(Cause::OutOfMemory)),
+                5..9 => bench.end(job, DIED),
+                _ => {
+                    done.insert(job);
+                    bench.end(job, WORKED);
+                }
+            }
+        }
+        assert!(bench.scheduler.is_over(), "seed {seed} hangs");
+        assert_eq!(
+            (bench.outlook().done, bench.outlook().total()),
+            (done.len(), count)
+        );
+    }
 }
 
 #[test]
