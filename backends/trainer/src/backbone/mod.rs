@@ -54,21 +54,17 @@ impl Backbone {
         tensor: &str,
         rest: &[usize],
     ) -> Result<Matrix> {
-        let upload = |(name, outputs): &(String, usize)| {
-            let (bytes, dtype) = self
-                .source
-                .tensor(&format!("{name}.{tensor}"), &[&[*outputs], rest].concat())?;
-            let shape = [1, outputs * rest.iter().product::<usize>()];
-            Ok(engine
-                .upload(flat(bytes.into_owned(), dtype), shape)
-                .cast(engine.dtype))
-        };
-        let mut parts = parts.iter().map(upload).collect::<Result<Vec<_>>>()?;
-        Ok(if parts.len() == 1 {
-            parts.remove(0)
-        } else {
-            Matrix::cat(parts, 1)
-        })
+        let mut joined = Vec::new();
+        for (name, outputs) in parts {
+            let (bytes, dtype) = self.source.tensor(&format!("{name}.{tensor}"), &[&[*outputs], rest].concat())?;
+            if dtype == engine.dtype {
+                joined.extend_from_slice(&bytes);
+            } else {
+                joined.extend_from_slice(flat(bytes.into_owned(), dtype).convert_dtype(engine.dtype).as_bytes());
+            }
+        }
+        let length = joined.len() / engine.dtype.size();
+        Ok(engine.upload(flat(joined, engine.dtype), [1, length]))
     }
 
     pub(crate) fn matrix(&self, engine: &Engine, parts: Parts, inputs: usize) -> Result<Matrix> {

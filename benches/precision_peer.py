@@ -1,0 +1,71 @@
+"""Writes one training step of the peer in f32 and in bf16, for orch's bf16 to be judged against.
+
+    python benches/precision_peer.py FOLDER
+
+The folder gets a random backbone of Qwen3-0.6B's shape, weights and a batch, in the layout of the
+reference vectors' steps. There is no dropout, and no gate whose decisions rounding could flip.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from transformers import AutoConfig, AutoModel
+
+from cover import MODALITIES, Architecture, Model, Objective, losses, presence
+from decoder import SHAPES, Backbone
+from torch_peer import DTYPES, GOLDEN, MOSI_DIMS, MOSI_FRAMES, random_batch
+
+ARCHITECTURE = Architecture(MOSI_DIMS, MOSI_FRAMES, rank=16, dropout=0.0, lora_dropout=0.0)
+OBJECTIVE = Objective(tau=None, lambda_uni=1.0)
+
+
+def save(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    save_file({name: x.detach().float().cpu().contiguous() for name, x in tensors.items()}, path)
+
+
+def main(folder: Path) -> None:
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    backbone = folder / "backbone"
+    config = AutoConfig.for_model(**SHAPES["qwen3-0.6b"] | {"vocab_size": 512})
+    with torch.device("cuda"):
+        AutoModel.from_config(config, dtype=torch.bfloat16).save_pretrained(backbone)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(GOLDEN / "backbones" / "qwen3" / name, backbone)
+
+    batch = random_batch(0, 14, "cuda")
+    weights: dict[str, torch.Tensor] = {}
+    for name, dtype in DTYPES.items():
+        model = Model(Backbone.load(str(backbone), dtype), ARCHITECTURE, "packed", False).cuda()
+        if not weights:
+            for key, parameter in model.trainable().items():
+                if "lora_B" in key:  # at zero, A would have no gradient to compare
+                    torch.nn.init.normal_(parameter, std=0.01)
+            running = {key: x for key, x in model.named_buffers() if "running" in key}
+            weights = {key: x.clone() for key, x in (model.trainable() | running).items()}
+        model.load_state_dict(weights, strict=False)
+        parts, outputs = losses(model.train(), batch, OBJECTIVE)
+        parts["total"].backward()
+        results = {key: p.grad for key, p in model.trainable().items() if p.grad is not None}
+        results |= {f"output.{key}": outputs[key] for key in ("y", "y_main", "y_aux")}
+        save(results, folder / f"{name}.safetensors")
+
+    data = {"y": batch.y, "mask": presence(batch.keys, batch.y.device).T}
+    for letter, features, labels in zip(MODALITIES, batch.x, batch.y_uni):
+        data |= {f"x.{letter}": features, f"y_{letter}": labels}
+    save(data, folder / "batch.safetensors")
+    save(weights, folder / "weights.safetensors")
+    case = {"backbone": str(backbone), "dims": MOSI_DIMS, "T": MOSI_FRAMES, "lora_r": 16}
+    cases = {"no_gate": asdict(OBJECTIVE) | {"mask": "mask"}}
+    (folder / "cases.json").write_text(json.dumps(case | {"cases": cases}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
