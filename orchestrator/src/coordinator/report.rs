@@ -84,21 +84,23 @@ pub fn progress(folder: &JobFolder) -> Option<Progress> {
     runs::read_json(&folder.attempt(folder.latest_number().ok()?).progress()).ok()?
 }
 
-/// Such as "40% epoch 3 loss 0.4321, 2m 5s left".
+/// Such as "40%, 2m 5s left, epoch 3, loss 0.4321". A narrow terminal cuts off the end.
 pub fn describe_progress(progress: &Progress) -> String {
-    let mut text = format!(
+    let mut parts = vec![format!(
         "{}%",
         progress.done.saturating_mul(100) / progress.total.max(1)
+    )];
+    parts.extend(
+        progress
+            .seconds_left
+            .map(|left| format!("{} left", duration(left))),
     );
     for (name, value) in &progress.values {
         let value = value.unwrap_or(f64::NAN);
-        text += &format!(
-            " {name} {value:.*}",
+        parts.push(format!(
+            "{name} {value:.*}",
             if value.fract() == 0.0 { 0 } else { 4 }
-        );
+        ));
     }
-    text + &progress
-        .seconds_left
-        .map(|left| format!(", {} left", duration(left)))
-        .unwrap_or_default()
+    parts.join(", ")
 }
