@@ -77,9 +77,11 @@ impl Engine {
 
     /// The card's name, or `cpu`.
     pub fn name(&self) -> String {
-        self.device
-            .identity()
-            .map_or("cpu".into(), |identity| identity.name)
+        #[cfg(feature = "gpu")]
+        if let Some(identity) = self.device.identity() {
+            return identity.name;
+        }
+        "cpu".into()
     }
 
     /// Row-major values as an f32 matrix.
