@@ -11,6 +11,7 @@ pub mod expert;
 pub mod fusion;
 pub mod kernels;
 mod layers;
+pub mod operations;
 pub mod parameters;
 pub mod pass;
 pub mod tensor_file;

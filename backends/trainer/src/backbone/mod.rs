@@ -56,11 +56,17 @@ impl Backbone {
     ) -> Result<Matrix> {
         let mut joined = Vec::new();
         for (name, outputs) in parts {
-            let (bytes, dtype) = self.source.tensor(&format!("{name}.{tensor}"), &[&[*outputs], rest].concat())?;
+            let (bytes, dtype) = self
+                .source
+                .tensor(&format!("{name}.{tensor}"), &[&[*outputs], rest].concat())?;
             if dtype == engine.dtype {
                 joined.extend_from_slice(&bytes);
             } else {
-                joined.extend_from_slice(flat(bytes.into_owned(), dtype).convert_dtype(engine.dtype).as_bytes());
+                joined.extend_from_slice(
+                    flat(bytes.into_owned(), dtype)
+                        .convert_dtype(engine.dtype)
+                        .as_bytes(),
+                );
             }
         }
         let length = joined.len() / engine.dtype.size();

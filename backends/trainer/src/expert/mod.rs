@@ -3,7 +3,6 @@
 //! They run on the CPU: the fits are small and many, so a core each is the fastest way through.
 
 mod fit;
-mod lstm;
 mod network;
 
 pub use fit::Fit;

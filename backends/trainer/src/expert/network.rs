@@ -1,10 +1,11 @@
 //! An expert's network: layer norm, a bidirectional LSTM, its mean over time and a small head.
 
-use super::lstm;
 use crate::kernels::Matrix;
 use crate::kernels::cpu::math::{self, vectorised};
 use crate::layers::{Affine, Linear, NORM_EPSILON};
-use crate::parameters::{Init, Layout, Slot, Spec};
+use crate::operations::lstm::{Lstm, lstm};
+use crate::operations::rows::means;
+use crate::parameters::Layout;
 use crate::pass::Pass;
 use burn::tensor::activation::relu;
 
@@ -13,9 +14,7 @@ pub struct Network {
     width: usize,
     dropout: f64,
     norm: Affine,
-    input: Slot,
-    recurrent: Slot,
-    biases: [Slot; 2],
+    lstm: Lstm,
     head: [Linear; 2],
 }
 
@@ -32,20 +31,8 @@ impl Network {
     /// For features of this `width`, with `hidden` units in each direction.
     pub fn new(width: usize, hidden: usize, dropout: f64) -> Self {
         let mut layout = Layout::default();
-        let mut both = |name: &str, shape: &[usize], rows: usize| {
-            let spec = |suffix| {
-                Spec::new(
-                    format!("lstm.{name}_l0{suffix}"),
-                    shape,
-                    Init::fan_in(hidden),
-                )
-            };
-            layout.add_joined(["", "_reverse"].map(spec).into(), rows)
-        };
         Self {
-            input: both("weight_ih", &[4 * hidden, width], 8 * hidden),
-            recurrent: both("weight_hh", &[4 * hidden, hidden], 8 * hidden),
-            biases: ["bias_ih", "bias_hh"].map(|name| both(name, &[4 * hidden], 1)),
+            lstm: Lstm::new(&mut layout, "lstm", Lstm::BOTH_WAYS, width, hidden),
             norm: Affine::new(&mut layout, "norm", width),
             head: [
                 Linear::new(&mut layout, "head.1", &[hidden, 2 * hidden]),
@@ -62,19 +49,18 @@ impl Network {
         x.chunks_mut(self.width).for_each(standardise);
         // With the norm's scale and shift moved into the weights, the features need no gradient,
         // which saves a third of the arithmetic.
-        let input = pass.get(self.input);
-        let bias = pass.linear(pass.get(self.norm.shift), input.clone())
-            + pass.get(self.biases[0])
-            + pass.get(self.biases[1]);
-        let mean = lstm::mean_output(
-            x,
+        let [input, bias, recurrent] = self.lstm.weights(pass);
+        let bias = pass.linear(pass.get(self.norm.shift), input.clone()) + bias;
+        let weights = [input * pass.get(self.norm.scale), bias, recurrent];
+        let rows = x.len() / self.width;
+        let outputs = lstm(
+            pass,
+            pass.engine.matrix(x, [rows, self.width]),
             samples,
-            [
-                input * pass.get(self.norm.scale),
-                bias,
-                pass.get(self.recurrent),
-            ],
+            weights,
         );
+        let frames = (0..samples).map(|sample| (sample..rows).step_by(samples));
+        let mean = means(pass, outputs, frames);
         let hidden = relu(self.head[0].forward(pass, pass.dropout(mean, self.dropout, "mean")));
         self.head[1].forward(pass, pass.dropout(hidden, self.dropout, "hidden"))
     }

@@ -1,0 +1,35 @@
+//! Copying, repeating and averaging rows.
+
+use crate::custom::with_gradient;
+use crate::kernels::{Matrix, RowMix};
+use crate::pass::Pass;
+use burn::tensor::DType;
+
+/// Weighted sums of the rows of `x`. Unlike burn's `select`, its gradient repeats exactly on a GPU.
+pub fn mix(pass: &Pass, x: Matrix, mix: RowMix) -> Matrix {
+    let (engine, rows) = (pass.engine.clone(), x.dims()[0]);
+    let output = engine.mix_rows(&x.clone().without_autodiff(), &mix, DType::F32);
+    with_gradient([x], output, move |gradient| {
+        [Some(engine.mix_rows(
+            &gradient,
+            &mix.transposed(rows),
+            DType::F32,
+        ))]
+    })
+}
+
+/// The given rows of `x`, in the given order.
+pub fn gather(pass: &Pass, x: Matrix, rows: impl IntoIterator<Item = usize>) -> Matrix {
+    mix(pass, x, RowMix::gather(rows))
+}
+
+/// For each group of rows their mean, or zeros if it is empty.
+pub fn means<G: IntoIterator<Item = usize>>(
+    pass: &Pass,
+    x: Matrix,
+    groups: impl IntoIterator<Item = G>,
+) -> Matrix {
+    let mut means = RowMix::default();
+    groups.into_iter().for_each(|group| means.push_mean(group));
+    mix(pass, x, means)
+}
