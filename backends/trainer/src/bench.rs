@@ -33,6 +33,8 @@ pub struct Timings {
     pub step_s: f64,
     pub step_cpu_s: f64,
     pub tokens_per_step: f64,
+    /// In the decoder's frozen matrices; attention and LoRA come on top.
+    pub operations_per_step: f64,
     pub last_loss: f32,
     /// The least memory that the device had free after a step or a validation.
     #[serde(skip)]
@@ -58,19 +60,22 @@ pub fn usage() -> libc::rusage {
     }
 }
 
-/// Runs `work` to its end on the device. Returns its result, seconds, CPU seconds and tokens.
-fn measure<T>(model: &Fusion, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 3])> {
+/// Runs `work` to its end on the device. Returns its result, seconds, CPU seconds, and the tokens
+/// that went forwards and backwards.
+fn measure<T>(model: &Fusion, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 4])> {
     let start = Instant::now();
-    let meters = || -> Result<[f64; 3]> {
+    let meters = || -> Result<[f64; 4]> {
         model.engine.device.sync()?;
         let libc::rusage {
             ru_utime, ru_stime, ..
         } = usage();
         let cpu = [ru_utime, ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
+        let [forwards, backwards] = model.decoder.tokens().map(|count| count as f64);
         Ok([
             start.elapsed().as_secs_f64(),
             cpu[0] + cpu[1],
-            model.decoder.tokens() as f64,
+            forwards,
+            backwards,
         ])
     };
     let (before, result, after) = (meters()?, work()?, meters()?);
@@ -167,7 +172,7 @@ pub fn run(model: &Fusion, work: Work) -> Result<Timings> {
                 &sizes[sizes.len() - 2..]
             })?;
         }
-        let [time, cpu, tokens] = validate(&sizes)?.1.map(|cost| cost / samples as f64);
+        let [time, cpu, tokens, _] = validate(&sizes)?.1.map(|cost| cost / samples as f64);
         validation = Some(Validation {
             valid_s_per_sample: time,
             valid_cpu_s_per_sample: cpu,
@@ -179,6 +184,8 @@ pub fn run(model: &Fusion, work: Work) -> Result<Timings> {
         step_s: quantile(&column(0), 0.5),
         step_cpu_s: quantile(&column(1), 0.5),
         tokens_per_step: mean(column(2)),
+        operations_per_step: (mean(column(2)) + mean(column(3)))
+            * model.decoder.operations_per_token() as f64,
         last_loss,
         least_free: least_free.min(model.engine.free_memory()),
         validation,

@@ -103,6 +103,16 @@ impl Engine {
         Tensor::<1>::from_data(data, (&self.device, dtype)).reshape(shape)
     }
 
+    /// The sums along an axis, without autodiff.
+    pub fn sum_axis<const D: usize>(&self, x: Tensor<D>, axis: usize) -> Tensor<D> {
+        let mut shape = x.dims();
+        let [outer, inner]: [usize; 2] =
+            [&shape[..axis], &shape[axis + 1..]].map(|axes| axes.iter().product());
+        let length = std::mem::replace(&mut shape[axis], 1);
+        self.sum(&x.reshape([outer, length * inner]), [outer, length, inner])
+            .reshape(shape)
+    }
+
     /// A tensor's values in row-major order. This waits for the device, and is where its errors
     /// appear.
     pub fn read<const D: usize>(&self, tensor: Tensor<D>) -> Result<Vec<f32>> {

@@ -28,7 +28,8 @@ impl Linear {
     }
 
     pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
-        pass.linear(x, pass.get(self.weight)) + pass.get(self.bias)
+        let product = pass.linear(x, pass.get(self.weight));
+        pass.for_rows(self.bias, &product) + product
     }
 }
 
@@ -48,14 +49,14 @@ impl Affine {
     }
 
     pub fn layer_norm(&self, pass: &Pass, x: Matrix) -> Matrix {
-        standardise(x) * pass.get(self.scale) + pass.get(self.shift)
+        let shape = x.dims();
+        let centred = x.clone() - pass.spread(pass.mean(x, 1), shape);
+        let inverse = (pass.mean(centred.clone().square(), 1) + NORM_EPSILON)
+            .sqrt()
+            .recip();
+        pass.for_rows(self.shift, &centred)
+            + pass.for_rows(self.scale, &centred) * (centred * pass.spread(inverse, shape))
     }
-}
-
-/// Each row less its mean, over its biased deviation.
-pub fn standardise(x: Matrix) -> Matrix {
-    let centred = x.clone() - x.mean_dim(1);
-    centred.clone() / (centred.square().mean_dim(1) + NORM_EPSILON).sqrt()
 }
 
 /// The exact GELU. On a GPU burn's own differentiates the tanh approximation instead.

@@ -5,7 +5,7 @@ use crate::draws::Draws;
 use crate::engine::Engine;
 use crate::kernels::{Matrix, Operand};
 use crate::parameters::{Layout, Slot};
-use burn::tensor::s;
+use burn::tensor::{Tensor, s};
 
 #[derive(Clone)]
 pub struct Pass<'a> {
@@ -88,6 +88,38 @@ impl<'a> Pass<'a> {
                 wanted[1].then(|| engine.product(gradient.t(), Operand::of(&input))),
             ]
         })
+    }
+
+    /// The sums along an axis, which keeps a length of 1.
+    pub fn sum<const D: usize>(&self, x: Tensor<D>, axis: usize) -> Tensor<D> {
+        let (output, shape) = (
+            self.engine.sum_axis(x.clone().without_autodiff(), axis),
+            x.dims(),
+        );
+        with_gradient([x], output, move |gradient| [Some(gradient.expand(shape))])
+    }
+
+    pub fn mean<const D: usize>(&self, x: Tensor<D>, axis: usize) -> Tensor<D> {
+        let length = x.dims()[axis];
+        self.sum(x, axis) / length as f32
+    }
+
+    /// Repeats the axes of length 1 up to `shape`. burn would do that unasked, but on a GPU the sum
+    /// in its backward pass takes ten times as long as this one's.
+    pub fn spread<const D: usize>(&self, x: Tensor<D>, shape: [usize; D]) -> Tensor<D> {
+        let (engine, own) = (self.engine.clone(), x.dims());
+        let output = x.clone().without_autodiff().expand(shape);
+        with_gradient([x], output, move |gradient| {
+            let repeated = (0..D).filter(|&axis| own[axis] != shape[axis]);
+            [Some(
+                repeated.fold(gradient, |sum, axis| engine.sum_axis(sum, axis)),
+            )]
+        })
+    }
+
+    /// A slot of one row, for each row of `x`.
+    pub fn for_rows(&self, slot: Slot, x: &Matrix) -> Matrix {
+        self.spread(self.get(slot), x.dims())
     }
 
     /// Values for some of the slots, laid out like the weights, with zeros for the others.

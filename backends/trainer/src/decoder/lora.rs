@@ -1,7 +1,7 @@
 //! A frozen linear map with LoRA adapters on its parts, and its backward pass.
 
 use crate::engine::Engine;
-use crate::kernels::{Mask, Matrix, Operand, RowMix, Window, Write};
+use crate::kernels::{Mask, Matrix, Narrowing, Operand, RowMix, Window, Write};
 use crate::parameters::{Init, Spec};
 use std::ops::Range;
 
@@ -20,11 +20,11 @@ pub struct Adapted {
     offset: usize,
 }
 
-/// The decoder's adapters, and this map's dropout mask in training.
+/// The decoder's adapters, and this map's dropout mask.
 #[derive(Clone, Copy)]
 pub struct Adapters<'a> {
     pub values: &'a Matrix,
-    pub mask: Option<Mask>,
+    pub mask: Mask,
 }
 
 impl Adapted {
@@ -70,13 +70,20 @@ impl Adapted {
         }
     }
 
-    /// The A of every part, as a batch.
-    fn down(&self) -> Window {
-        Window::at(
+    fn narrowing<'a>(
+        &self,
+        input: &'a Matrix,
+        Adapters { values, mask }: Adapters<'a>,
+    ) -> Narrowing<'a> {
+        let down = Window::at(
             self.offset,
             [self.parts.len() * self.rank, self.weight.dims()[1]],
-        )
-        .split(self.parts.len())
+        );
+        Narrowing {
+            input,
+            down: Operand::new(values, down.split(self.parts.len())),
+            mask,
+        }
     }
 
     /// The B of the part with these outputs.
@@ -87,11 +94,6 @@ impl Adapted {
             [outputs, self.rank],
         )
         .rows(part.clone())
-    }
-
-    /// A matrix with one block of rows for each part, as a batch.
-    fn by_part<'a>(&self, matrix: &'a Matrix) -> Operand<'a> {
-        Operand::new(matrix, Window::of(matrix).split(self.parts.len()))
     }
 
     /// The output and, with adapters, the input through each A: all that they keep for the
@@ -115,20 +117,9 @@ impl Adapted {
         };
         let whole = Window::of(&out);
         // The adapters go first, since the large product can then add to them at no cost.
-        let narrow = adapters.map(|Adapters { values, mask }| {
-            let dropped = mask.map(|mask| engine.dropout(x, self.parts.len(), mask));
-            let input = dropped
-                .as_ref()
-                .map_or(Operand::of(x), |dropped| self.by_part(dropped));
-            let mut narrow = engine.empty([self.parts.len() * rows, self.rank], x.dtype());
-            let at = self.by_part(&narrow).window;
-            engine.product_into(
-                input,
-                Operand::new(values, self.down().t()),
-                &mut narrow,
-                at,
-                Write::SET,
-            );
+        let narrow = adapters.map(|adapters @ Adapters { values, .. }| {
+            let narrow = engine.narrow(self.narrowing(x, adapters));
+            let at = Window::of(&narrow).split(self.parts.len());
             for (index, part) in self.parts.iter().enumerate() {
                 let (left, right) = (
                     Operand::new(&narrow, at.batch(index)),
@@ -173,7 +164,10 @@ impl Adapted {
     ) -> Matrix {
         let ([x, narrow], values) = (saved, adapters.values);
         let mut narrow_gradient = engine.empty(narrow.dims(), x.dtype());
-        let (blocks, scaled) = (self.by_part(narrow).window, Write::SET.times(SCALE));
+        let (blocks, scaled) = (
+            Window::of(narrow).split(self.parts.len()),
+            Write::SET.times(SCALE),
+        );
         for (index, part) in self.parts.iter().enumerate() {
             let (above, block) = (
                 Operand::new(gradient, Window::of(gradient).columns(part.clone())),
@@ -194,25 +188,6 @@ impl Adapted {
                 scaled,
             );
         }
-        let narrow_gradient = self.by_part(&narrow_gradient);
-        let mut wide = engine.empty([narrow.dims()[0], x.dims()[1]], x.dtype());
-        let at = self.by_part(&wide).window;
-        engine.product_into(
-            narrow_gradient,
-            Operand::new(values, self.down()),
-            &mut wide,
-            at,
-            Write::SET,
-        );
-        let (dropped, below) =
-            engine.dropout_backward(x, adapters.mask.expect("training has a mask"), wide, below);
-        engine.product_into(
-            narrow_gradient.t(),
-            self.by_part(&dropped),
-            out,
-            self.down(),
-            Write::SET,
-        );
-        below
+        engine.narrow_backward(self.narrowing(x, adapters), &narrow_gradient, below, out)
     }
 }

@@ -46,8 +46,7 @@ pub struct Decoder {
     final_norm: RmsNorm,
     rotations: Matrix,
     adapters: Option<Slot>,
-    /// The rows that have gone through it so far.
-    tokens: AtomicU64,
+    tokens: [AtomicU64; 2],
 }
 
 /// What all layers of one pass share.
@@ -56,14 +55,12 @@ struct Run {
     attention: Box<dyn Attention>,
     /// In the decoder's type.
     adapters: Option<Matrix>,
-    dropout: Option<(Draws, f64)>,
+    dropout: (Draws, f64),
 }
 
 impl Run {
     fn adapters(&self, layer: usize, map: &str) -> Option<Adapters<'_>> {
-        let mask = self
-            .dropout
-            .map(|(draws, rate)| draws.nth(map, layer).mask(rate));
+        let mask = self.dropout.0.nth(map, layer).mask(self.dropout.1);
         self.adapters
             .as_ref()
             .map(|values| Adapters { values, mask })
@@ -95,6 +92,8 @@ impl Decoder {
         layout: &mut Layout,
     ) -> Result<Self> {
         let config = backbone.config.clone();
+        // The largest buffer is the MLP's in a validation, which packs into about 128 sequences.
+        engine.expect_buffers(128 * positions * 2 * config.intermediate_size * engine.dtype.size());
         let mut specs = Vec::new();
         let layers = (0..config.layers)
             .map(|index| Layer::load(engine, backbone, index, lora.rank, &mut specs));
@@ -103,14 +102,17 @@ impl Decoder {
             final_norm: backbone.norm(engine, &[("norm".into(), config.hidden_size)])?,
             rotations: rotations(engine, &config.rope_frequencies, positions),
             adapters: (lora.rank > 0).then(|| layout.add_joined(specs, 1)),
-            tokens: AtomicU64::new(0),
+            tokens: Default::default(),
             config,
             lora,
         })
     }
 
-    pub fn tokens(&self) -> u64 {
-        self.tokens.load(Ordering::Relaxed)
+    /// The rows that have gone through it so far, forwards and backwards.
+    pub fn tokens(&self) -> [u64; 2] {
+        self.tokens
+            .each_ref()
+            .map(|count| count.load(Ordering::Relaxed))
     }
 
     fn heads(&self) -> Heads {
@@ -132,17 +134,16 @@ impl Decoder {
 
     fn start(&self, pass: &Pass, table: &Matrix, rows: &Rows) -> (Run, State) {
         let engine = pass.engine;
-        self.tokens
-            .fetch_add(rows.input.rows() as u64, Ordering::Relaxed);
+        self.tokens[0].fetch_add(rows.input.rows() as u64, Ordering::Relaxed);
         let run = Run {
             engine: engine.clone(),
             attention: engine.attention(self.heads(), &rows.groups, &self.rotations),
             adapters: self
                 .adapters
                 .map(|slot| pass.get(slot).without_autodiff().cast(engine.dtype)),
-            dropout: pass
-                .draws
-                .map(|draws| (draws.of("lora"), self.lora.dropout)),
+            dropout: pass.draws.map_or((Draws::new(0), 0.0), |draws| {
+                (draws.of("lora"), self.lora.dropout)
+            }),
         };
         let input = engine.mix_rows(&table.clone().without_autodiff(), &rows.input, engine.dtype);
         (run, self.state(engine, 0, &input, &input.zeros_like()))
@@ -211,6 +212,7 @@ impl Decoder {
             .map_or_else(|| table.clone(), |slot| pass.get(slot));
         with_gradient([table, adapters], output, move |gradient| {
             let engine = &run.engine;
+            decoder.tokens[1].fetch_add(rows.input.rows() as u64, Ordering::Relaxed);
             let mut adapters = engine.empty(
                 run.adapters.as_ref().map_or([1, 1], Matrix::dims),
                 DType::F32,

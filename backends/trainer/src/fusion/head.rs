@@ -147,9 +147,11 @@ impl Head {
         let roles = softmax(pass.get(self.token_roles), 1).reshape([tokens, 1, 1]);
         self.readout_norm.layer_norm(
             pass,
-            (encoded.fusion.clone() * roles)
-                .sum_dim(0)
-                .reshape([views, width]),
+            pass.sum(
+                encoded.fusion.clone() * pass.spread(roles, encoded.fusion.dims()),
+                0,
+            )
+            .reshape([views, width]),
         )
     }
 
@@ -200,11 +202,14 @@ impl Head {
         let present = encoded.content.clone();
         let confidence =
             present.clone() + (1.0f32 - present) * sigmoid(pass.get(self.missing_confidence));
-        let mixed =
-            attended.reshape([views, 3, width]) * (shares * confidence).reshape([views, 3, 1]);
+        let mixed = attended.reshape([views, 3, width])
+            * pass.spread(
+                (shares * confidence).reshape([views, 3, 1]),
+                [views, 3, width],
+            );
         self.auxiliary_regressor.forward(
             pass,
-            mixed.sum_dim(1).reshape([views, width]),
+            pass.sum(mixed, 1).reshape([views, width]),
             self.dropout,
         )
     }
@@ -215,24 +220,29 @@ impl Head {
         let (views, size) = (rows / 3, width / ATTENTION_HEADS);
         let qkv = self.attention_in.forward(pass, blocks);
         // The axes are view, query, key, head and coordinate.
-        let part = |i: usize, [queries, keys]: [usize; 2]| -> Tensor<5> {
-            qkv.clone().narrow(1, i * width, width).reshape([
-                views,
-                queries,
-                keys,
-                ATTENTION_HEADS,
-                size,
-            ])
+        let pairs = [views, 3, 3, ATTENTION_HEADS, size];
+        let part = |i: usize, [queries, keys]: [usize; 2]| {
+            pass.spread(
+                qkv.clone().narrow(1, i * width, width).reshape([
+                    views,
+                    queries,
+                    keys,
+                    ATTENTION_HEADS,
+                    size,
+                ]),
+                pairs,
+            )
         };
-        let scores: Tensor<5> =
-            (part(0, [3, 1]) * part(1, [1, 3])).sum_dim(4) / (size as f32).sqrt();
+        let scores = pass.sum(part(0, [3, 1]) * part(1, [1, 3]), 4) / (size as f32).sqrt();
         let shares = pass.dropout(
             softmax(scores, 2).reshape([rows, 3 * ATTENTION_HEADS]),
             self.dropout,
             "cross_modal_attn",
         );
-        let mixed =
-            (shares.reshape([views, 3, 3, ATTENTION_HEADS, 1]) * part(2, [1, 3])).sum_dim(2);
+        let mixed = pass.sum(
+            pass.spread(shares.reshape([views, 3, 3, ATTENTION_HEADS, 1]), pairs) * part(2, [1, 3]),
+            2,
+        );
         self.attention_out
             .forward(pass, mixed.reshape([rows, width]))
     }

@@ -33,10 +33,11 @@ impl BatchNorm {
 
     fn forward(&self, pass: &Pass, statistics: &mut Statistics, x: Matrix) -> Matrix {
         let running = statistics.running.get(self.running);
+        let shape = x.dims();
         let (centred, variance) = if pass.draws.is_some() {
-            let (count, mean) = (x.dims()[0] as f32, x.clone().mean_dim(0));
-            let centred = x - mean.clone();
-            let variance = centred.clone().square().mean_dim(0);
+            let (count, mean) = (shape[0] as f32, pass.mean(x.clone(), 0));
+            let centred = x - pass.spread(mean.clone(), shape);
+            let variance = pass.mean(centred.clone().square(), 0);
             // The running variance is the unbiased one, though the batch is normalised without.
             let unbiased = variance.clone().without_autodiff() * (count / (count - 1.0));
             statistics.observed.push((
@@ -47,8 +48,8 @@ impl BatchNorm {
         } else {
             (x - running.clone().narrow(0, 0, 1), running.narrow(0, 1, 1))
         };
-        centred * (pass.get(self.affine.scale) / (variance + NORM_EPSILON).sqrt())
-            + pass.get(self.affine.shift)
+        let scale = pass.get(self.affine.scale) / (variance + NORM_EPSILON).sqrt();
+        pass.for_rows(self.affine.shift, &centred) + centred * pass.spread(scale, shape)
     }
 }
 

@@ -5,9 +5,11 @@
 pub mod cpu;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+mod narrow;
 mod rows;
 mod window;
 
+pub use narrow::Narrowing;
 pub use rows::{Group, RowMix};
 pub use window::{Operand, Window};
 
@@ -176,15 +178,24 @@ pub trait Kernels: Send + Sync {
     /// `copies` of `x` one below the other, each with its own part of the mask.
     fn dropout(&self, x: &Matrix, copies: usize, mask: Mask) -> Matrix;
 
-    /// Given the gradient of [`Self::dropout`]'s result, returns that result and `residual` plus
-    /// the gradient of `x`. One pass does both, since most of its cost is the mask.
-    fn dropout_backward(
+    /// `sum` plus each of `copies` after its dropout: the backward pass of [`Self::dropout`].
+    fn add_dropped(&self, copies: &Matrix, mask: Mask, sum: Matrix) -> Matrix;
+
+    /// The input, after dropout, through each A: a block of rows for each.
+    fn narrow(&self, adapters: Narrowing) -> Matrix;
+
+    /// Given the gradient of [`Self::narrow`], returns `below` plus that of the input, and writes
+    /// that of the A's to their window of `out`.
+    fn narrow_backward(
         &self,
-        x: &Matrix,
-        mask: Mask,
-        gradient: Matrix,
-        residual: Matrix,
-    ) -> (Matrix, Matrix);
+        adapters: Narrowing,
+        gradient: &Matrix,
+        below: Matrix,
+        out: &mut Matrix,
+    ) -> Matrix;
+
+    /// The sums of an f32 matrix, read as `[outer, length, inner]`, over `length`.
+    fn sum(&self, x: &Matrix, shape: [usize; 3]) -> Matrix;
 
     fn mix_rows(&self, source: &Matrix, mix: &RowMix, dtype: DType) -> Matrix;
 
@@ -192,6 +203,9 @@ pub trait Kernels: Send + Sync {
     fn attention(&self, heads: Heads, groups: &[Group], rotations: &Matrix) -> Box<dyn Attention>;
 
     fn adamw(&self, moments: Moments, gradient: &Matrix, step: AdamStep) -> Moments;
+
+    /// Announces that no buffer will be larger than this.
+    fn expect_buffers(&self, _bytes: usize) {}
 
     /// The bytes that this job may still take.
     fn free_memory(&self) -> u64;

@@ -4,7 +4,6 @@ use super::Step;
 use crate::engine::Engine;
 use crate::kernels::Matrix;
 use crate::kernels::{AdamStep, Moments};
-use crate::layers::total;
 use crate::parameters::{ALIGNMENT, Weights};
 use anyhow::{Result, ensure};
 
@@ -82,12 +81,14 @@ impl Learner {
         step: Step,
         lr: f64,
     ) -> Result<(Self, Measured)> {
-        let squares = total(
+        let squares = engine.sum_axis(
             step.gradient
                 .clone()
-                .reshape([-1, ALIGNMENT as i64])
+                .reshape([ALIGNMENT as i64, -1])
                 .square(),
+            1,
         );
+        let squares = engine.sum_axis(squares, 0);
         let numbers = step
             .parts
             .iter()

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::draws::Draws;
 use trainer::fusion::{Batch, Fusion};
+use trainer::kernels::{Narrowing, Operand, Window};
 use trainer::parameters::{Named, Weights};
 
 fn with_dropout(engine: &Engine, case: &str) -> (Fusion, Weights, Batch) {
@@ -33,6 +34,75 @@ pub fn with_the_cpu(engine: &Engine) {
         case.0.layout.unpack(&loss_and_gradient(&case, 1).1)
     });
     assert_gradients("with dropout", &found, &wanted);
+}
+
+/// The ranks and widths that a GPU has one kernel for, with rows that end inside a tile.
+pub fn lora_distances(engine: &Engine) -> Vec<f64> {
+    let mut distances = Vec::new();
+    for (parts, rank, width, rows) in [(3, 16, 256, 149), (1, 32, 128, 7), (3, 32, 128, 80)] {
+        let [found, wanted] = [engine, &Engine::cpu()].map(|engine| {
+            let shapes = [
+                ("x", [rows, width]),
+                ("A", [1, 8 + parts * rank * width]),
+                ("above", [parts * rows, rank]),
+                ("below", [rows, width]),
+            ];
+            let [input, values, above, below] =
+                shapes.map(|(name, shape)| random(engine, name, shape, 1.0).cast(engine.dtype));
+            let down = Operand::new(&values, Window::at(8, [parts * rank, width]).split(parts));
+            let adapters = Narrowing {
+                input: &input,
+                down,
+                mask: Draws::new(5).mask(0.3),
+            };
+            let mut out = engine.row(vec![0.0; values.dims()[1]]);
+            [
+                engine.narrow(adapters),
+                engine.narrow_backward(adapters, &above, below, &mut out),
+                out,
+            ]
+            .map(|x| engine.read(x).unwrap())
+        });
+        distances.extend(
+            found
+                .iter()
+                .zip(&wanted)
+                .map(|(found, wanted)| distance(found, wanted)),
+        );
+    }
+    distances
+}
+
+pub fn of_fused_lora(engine: &Engine) {
+    let distances = lora_distances(engine);
+    assert!(
+        distances.iter().all(|&distance| distance < 1e-6),
+        "{distances:?}"
+    );
+}
+
+pub fn of_sums(engine: &Engine) {
+    for shape @ [outer, length, inner] in [
+        [3, 5, 7],
+        [2, 100, 33],
+        [1, 300, 40],
+        [37, 70, 1],
+        [2, 5000, 1],
+    ] {
+        let x = random(engine, "x", [outer, length * inner], 1.0);
+        let values = engine.read(x.clone()).unwrap();
+        let sum = |i: usize| {
+            (0..length)
+                .map(|k| f64::from(values[(i / inner * length + k) * inner + i % inner]))
+                .sum::<f64>() as f32
+        };
+        assert_close(
+            "sums",
+            &engine.read(engine.sum(&x, shape)).unwrap(),
+            &Vec::from_iter((0..outer * inner).map(sum)),
+            1e-4,
+        );
+    }
 }
 
 pub fn under_recomputation(engine: &Engine) {

@@ -7,17 +7,17 @@ use serde_json::json;
 use trainer::Engine;
 use trainer::draws::Draws;
 use trainer::kernels::{Group, Heads, RmsNorm};
-use trainer::parameters::{Init, Named};
+use trainer::parameters::Named;
 use trainer::pass::Pass;
 
-/// ‖found − wanted‖ / ‖wanted‖
-fn distance(found: &[f32], wanted: &[f32]) -> f64 {
-    assert_eq!(found.len(), wanted.len());
-    let squares =
-        |values: &mut dyn Iterator<Item = f32>| values.map(|x| f64::from(x).powi(2)).sum::<f64>();
-    (squares(&mut found.iter().zip(wanted).map(|(a, b)| a - b))
-        / squares(&mut wanted.iter().copied()))
-    .sqrt()
+#[test]
+#[ignore = "needs a CUDA card"]
+fn lora_on_tensor_cores_is_the_cpus() {
+    let distances = crate::agreement::lora_distances(&Engine::cuda(Precision::Bf16).unwrap());
+    assert!(
+        distances.iter().all(|&distance| distance < 0.005),
+        "{distances:?}"
+    );
 }
 
 #[test]
@@ -52,26 +52,17 @@ fn attention_on_tensor_cores_is_the_cpus() {
         };
         let [found, wanted] =
             [Engine::cuda(Precision::Bf16).unwrap(), Engine::cpu()].map(|engine| {
-                // Both sides start from numbers that bf16 can hold.
-                let random = |name: &str, shape: [usize; 2], limit: f32| {
-                    let mut values = vec![0.0; shape[0] * shape[1]];
-                    Init::Uniform(limit).fill(&mut values, Draws::new(0).of(name));
-                    engine.matrix(
-                        values
-                            .into_iter()
-                            .map(|x| half::bf16::from_f32(x).to_f32())
-                            .collect(),
-                        shape,
-                    )
-                };
-                let attention =
-                    engine.attention(heads, &groups, &random("rotations", [240, width], 1.0));
+                let attention = engine.attention(
+                    heads,
+                    &groups,
+                    &random(&engine, "rotations", [240, width], 1.0),
+                );
                 let [qkv, scale, gradient] = [
                     ("qkv", [rows, heads.packed_width()]),
                     ("scale", [1, 2 * width]),
                     ("gradient", [rows, queries * width]),
                 ]
-                .map(|(name, shape)| random(name, shape, 2.0).cast(engine.dtype));
+                .map(|(name, shape)| random(&engine, name, shape, 2.0).cast(engine.dtype));
                 let norm = normed.then_some(RmsNorm {
                     scale,
                     epsilon: 1e-6,

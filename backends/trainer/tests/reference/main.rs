@@ -29,6 +29,8 @@ macro_rules! on_device {
                 trajectory_cover = |engine| trajectory::replay(engine, "cover"),
                 trajectory_permanent = |engine| trajectory::replay(engine, "permanent"),
                 dropout_gives_the_cpus_gradient = agreement::with_the_cpu,
+                fused_lora_is_the_cpus = agreement::of_fused_lora,
+                sums_are_right_along_any_axis = agreement::of_sums,
                 recomputation_changes_nothing = agreement::under_recomputation,
             );
         }

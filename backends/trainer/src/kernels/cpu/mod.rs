@@ -8,8 +8,8 @@ pub mod math;
 mod rows;
 
 use super::{
-    AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Operand, RmsNorm, RowMix,
-    Window, Write,
+    AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Narrowing, Operand, RmsNorm,
+    RowMix, Window, Write,
 };
 use burn::tensor::DType;
 use host::{Values, matrix, modify};
@@ -20,13 +20,23 @@ const GRAIN: usize = 1 << 14;
 
 pub struct Cpu;
 
-/// A new matrix, each row written by `fill(index, row)`.
+fn for_rows(values: &mut [f32], width: usize, change: impl Fn(usize, &mut [f32]) + Sync) {
+    let each = |(index, row)| change(index, row);
+    if values.len() <= GRAIN || rayon::current_num_threads() == 1 {
+        values.chunks_mut(width).enumerate().for_each(each);
+    } else {
+        values
+            .par_chunks_mut(width)
+            .with_min_len(GRAIN.div_ceil(width))
+            .enumerate()
+            .for_each(each);
+    }
+}
+
+/// A new matrix, each row written by `fill(index, row)` on top of zeros.
 fn by_rows([count, width]: [usize; 2], fill: impl Fn(usize, &mut [f32]) + Sync) -> Matrix {
     let mut values = vec![0.0; count * width];
-    let rows = values
-        .par_chunks_mut(width)
-        .with_min_len(GRAIN.div_ceil(width));
-    rows.enumerate().for_each(|(index, row)| fill(index, row));
+    for_rows(&mut values, width, fill);
     matrix(values, [count, width])
 }
 
@@ -111,23 +121,38 @@ impl Kernels for Cpu {
         })
     }
 
-    fn dropout_backward(
-        &self,
-        x: &Matrix,
-        mask: Mask,
-        gradient: Matrix,
-        residual: Matrix,
-    ) -> (Matrix, Matrix) {
-        let shape @ [count, width] = x.dims();
-        let copies = gradient.dims()[0] / count;
-        let [gradient, residual] = [&gradient, &residual].map(Values::of);
-        let sum = by_rows(shape, |i, out| {
-            out.copy_from_slice(row(&residual, i, width));
-            for at in (0..copies).map(|copy| copy * count + i) {
-                rows::add_kept(out, row(&gradient, at, width), at * width, mask);
-            }
+    fn add_dropped(&self, copies: &Matrix, mask: Mask, mut sum: Matrix) -> Matrix {
+        let ([count, width], all) = (sum.dims(), copies.dims()[0]);
+        let copies = Values::of(copies);
+        modify(&mut sum, |sum| {
+            for_rows(sum, width, |i, out| {
+                (i..all)
+                    .step_by(count)
+                    .for_each(|at| rows::add_kept(out, row(&copies, at, width), at * width, mask))
+            });
         });
-        (self.dropout(x, copies, mask), sum)
+        sum
+    }
+
+    fn narrow(&self, adapters: Narrowing) -> Matrix {
+        adapters.forward(self)
+    }
+
+    fn narrow_backward(
+        &self,
+        adapters: Narrowing,
+        gradient: &Matrix,
+        below: Matrix,
+        out: &mut Matrix,
+    ) -> Matrix {
+        adapters.backward(self, gradient, below, out)
+    }
+
+    fn sum(&self, x: &Matrix, [outer, length, inner]: [usize; 3]) -> Matrix {
+        let x = Values::of(x);
+        by_rows([outer, inner], |i, out| {
+            rows::sum(out, row(&x, i, length * inner))
+        })
     }
 
     fn mix_rows(&self, source: &Matrix, mix: &RowMix, _: DType) -> Matrix {

@@ -22,6 +22,14 @@ vectorised! {
         out.iter_mut().zip(x).for_each(|(out, x)| *out += x * scale);
     }
 
+    /// Adds the rows of `x`, which are as wide as `out`.
+    pub fn sum(out: &mut [f32], x: &[f32]) {
+        match out {
+            [total] => *total += math::sum(x),
+            _ => x.chunks(out.len()).for_each(|row| out.iter_mut().zip(row).for_each(|(out, x)| *out += x)),
+        }
+    }
+
     pub fn blend(out: &mut [f32], x: &[f32], keep: f32) {
         out.iter_mut().zip(x).for_each(|(out, x)| *out = *out * keep + x * (1.0 - keep));
     }

@@ -57,7 +57,7 @@ pub struct DeviceMask {
 
 /// What the mask multiplies the vector at `index` by.
 #[cube]
-fn factors<N: Size>(index: usize, mask: &DeviceMask) -> Vector<f32, N> {
+pub fn factors<N: Size>(index: usize, mask: &DeviceMask) -> Vector<f32, N> {
     let mut factors = Vector::<f32, N>::new(0.0f32);
     let size = factors.vector_size();
     #[unroll]
@@ -91,30 +91,20 @@ pub fn dropout<E: Float, N: Size>(
     }
 }
 
-/// Replaces `gradient` by the dropped copies of `x`, and adds its kept part to `sum`.
 #[cube(launch_unchecked)]
-pub fn dropout_backward<E: Float, N: Size>(
+pub fn add_dropped<E: Float, N: Size>(
     x: &[Vector<E, N>],
-    gradient: &mut [Vector<E, N>],
     sum: &mut [Vector<E, N>],
     mask: &DeviceMask,
     #[comptime] copies: usize,
     #[define(E)] _dtype: ElemType,
 ) {
-    if ABSOLUTE_POS < x.len() {
-        let value = Vector::<f32, N>::cast_from(x[ABSOLUTE_POS]);
+    if ABSOLUTE_POS < sum.len() {
         let mut total = Vector::<f32, N>::cast_from(sum[ABSOLUTE_POS]);
-        let mut above = Array::<Vector<E, N>>::new(copies);
         #[unroll]
         for copy in 0..copies {
-            above[copy] = gradient[copy * x.len() + ABSOLUTE_POS];
-        }
-        #[unroll]
-        for copy in 0..copies {
-            let at = copy * x.len() + ABSOLUTE_POS;
-            let factor = factors::<N>(at, mask);
-            total += Vector::<f32, N>::cast_from(above[copy]) * factor;
-            gradient[at] = Vector::cast_from(value * factor);
+            let at = copy * sum.len() + ABSOLUTE_POS;
+            total += Vector::<f32, N>::cast_from(x[at]) * factors::<N>(at, mask);
         }
         sum[ABSOLUTE_POS] = Vector::cast_from(total);
     }

@@ -6,9 +6,10 @@
 
 use super::norm::{dot, lane_sum};
 use super::tile::{
-    Head, Pair, Source, Tiling, add_weighted, arrive, dots, fetch, own_column, own_row, warp_row,
-    write_row, zeros,
+    Head, Source, Tiling, add_weighted, arrive, dots, fetch, own_column, own_row, warp_row,
+    write_row,
 };
+use super::warp::{Pair, zeros};
 use cubecl::prelude::*;
 
 /// The numbers that describe a tile in the table of tiles.

@@ -5,15 +5,19 @@ mod attention;
 pub mod cuda;
 mod elementwise;
 mod flash;
+mod lora;
+mod narrowing;
 mod norm;
 mod product;
+mod sum;
 mod tile;
+mod warp;
 
 pub use product::{Library, Portable};
 
 use super::{
-    AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Operand, RmsNorm, RowMix,
-    Window, Write,
+    AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Narrowing, Operand, RmsNorm,
+    RowMix, Window, Write,
 };
 use burn::backend::cubecl::dtype_to_storage_type;
 use burn::tensor::{DType, Device};
@@ -132,6 +136,44 @@ impl Gpu {
         Words {
             length: words.len(),
             handle: self.client.create(Bytes::from_elems(words)),
+        }
+    }
+
+    fn sum_into(
+        &self,
+        x: &Matrix,
+        [outer, length, inner]: [usize; 3],
+        out: &Matrix,
+        offset: usize,
+    ) {
+        assert_eq!(
+            (x.dtype(), x.shape().num_elements()),
+            (DType::F32, outer * length * inner)
+        );
+        assert!(offset + outer * inner <= out.shape().num_elements());
+        // Few choices, since each is a kernel to compile.
+        let slices = match (length, inner) {
+            (..16, _) => 1,
+            (..256, 2..) => 8,
+            (..4096, _) | (_, 2..) => 32,
+            _ => sum::THREADS,
+        };
+        let dim = CubeDim::new_1d(sum::THREADS as u32);
+        let count = calculate_cube_count_elemwise(&self.client, outer * inner * slices, dim);
+        // SAFETY: both shapes were checked above.
+        unsafe {
+            sum::sum::launch_unchecked(
+                &self.client,
+                count,
+                dim,
+                argument(x),
+                argument(out),
+                offset,
+                length,
+                inner,
+                slices,
+                inner == 1,
+            );
         }
     }
 
@@ -272,31 +314,43 @@ impl Kernels for Gpu {
         out
     }
 
-    fn dropout_backward(
-        &self,
-        x: &Matrix,
-        mask: Mask,
-        gradient: Matrix,
-        residual: Matrix,
-    ) -> (Matrix, Matrix) {
-        let (dropped, sum) = (exclusive(gradient), exclusive(residual));
-        let (count, dim, vector) = self.vector_grid(x);
-        let copies = dropped.dims()[0] / x.dims()[0];
+    fn add_dropped(&self, copies: &Matrix, mask: Mask, sum: Matrix) -> Matrix {
+        let sum = exclusive(sum);
+        let (count, dim, vector) = self.vector_grid(&sum);
         unsafe {
-            elementwise::dropout_backward::launch_unchecked(
+            elementwise::add_dropped::launch_unchecked(
                 &self.client,
                 count,
                 dim,
                 vector,
-                argument(x),
-                argument(&dropped),
+                argument(copies),
                 argument(&sum),
                 device_mask(mask),
-                copies,
-                element(x),
+                copies.dims()[0] / sum.dims()[0],
+                element(&sum),
             );
         }
-        (dropped, sum)
+        sum
+    }
+
+    fn narrow(&self, adapters: Narrowing) -> Matrix {
+        narrowing::forward(self, adapters)
+    }
+
+    fn narrow_backward(
+        &self,
+        adapters: Narrowing,
+        gradient: &Matrix,
+        below: Matrix,
+        out: &mut Matrix,
+    ) -> Matrix {
+        narrowing::backward(self, adapters, gradient, below, out)
+    }
+
+    fn sum(&self, x: &Matrix, shape @ [outer, _, inner]: [usize; 3]) -> Matrix {
+        let out = self.empty([outer, inner], DType::F32);
+        self.sum_into(x, shape, &out, 0);
+        out
     }
 
     fn mix_rows(&self, source: &Matrix, mix: &RowMix, dtype: DType) -> Matrix {
@@ -374,6 +428,13 @@ impl Kernels for Gpu {
             square,
             average,
         }
+    }
+
+    /// CubeCL's pool carves pages as large as the largest buffer so far. Pages that one buffer
+    /// almost fills waste a third of the memory, and each new record leaves the old pages behind.
+    fn expect_buffers(&self, bytes: usize) {
+        let largest = self.client.properties().memory.max_page_size as usize;
+        drop(self.client.empty((2 * bytes).min(largest)));
     }
 
     fn free_memory(&self) -> u64 {

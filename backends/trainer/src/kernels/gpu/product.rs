@@ -15,6 +15,11 @@ pub trait Library: Send + Sync {
 
     fn free_memory(&self) -> u64;
 
+    /// Whether to run the kernels that are slow without tensor cores even so, for their values.
+    fn is_for_tests(&self) -> bool {
+        false
+    }
+
     /// The first failure of a queued product, if there was one.
     fn check(&self) -> anyhow::Result<()>;
 }
@@ -109,6 +114,10 @@ impl Library for Portable {
             write.add,
             dtypes,
         );
+    }
+
+    fn is_for_tests(&self) -> bool {
+        true
     }
 
     /// Unknown, so nothing is recomputed unless that is asked for.

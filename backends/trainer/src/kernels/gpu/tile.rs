@@ -5,11 +5,10 @@
 //! a tensor-core form and a portable one that needs planes of only 4 lanes, so everything built on
 //! them can be tested on any device.
 
+use super::warp::{self, Pair, lane, pair, zeros};
 use cubecl::cmma::{MatrixIdent, MmaDefinition};
 use cubecl::frontend::barrier::copy_async;
 use cubecl::prelude::*;
-
-pub type Pair = Const<2>;
 
 /// The shape of the attention kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,11 +28,6 @@ pub struct Tiling {
     pub tensor_cores: bool,
 }
 
-#[cube]
-fn lane() -> usize {
-    UNIT_POS as usize % 32
-}
-
 /// The first of the 16 rows that this thread's warp owns.
 #[cube]
 pub fn warp_row() -> usize {
@@ -50,16 +44,6 @@ pub fn own_row(half: usize) -> usize {
 #[cube]
 pub fn own_column(index: usize) -> usize {
     index / 4 * 8 + lane() % 4 * 2 + index % 2
-}
-
-#[cube]
-pub fn zeros(#[comptime] length: usize) -> Array<f32> {
-    let mut values = Array::<f32>::new(length);
-    #[unroll]
-    for i in 0..length {
-        values[i] = 0.0f32;
-    }
-    values
 }
 
 /// One head of a matrix in global memory, in vectors.
@@ -141,30 +125,8 @@ fn multiply<E: Float>(
     out: &mut Array<f32>,
     #[comptime] at: usize,
 ) {
-    let mma = MmaDefinition::<E, E, f32>::new(16usize, 8usize, 16usize);
-    #[unroll]
-    for half in 0..2usize {
-        let mut right = Array::<Vector<E, Pair>>::new(2usize);
-        let mut sum = Array::<Vector<f32, Pair>>::new(2usize);
-        #[unroll]
-        for i in 0..2usize {
-            right[i] = b[2 * half + i];
-            sum[i] = pair(out[at + 4 * half + 2 * i], out[at + 4 * half + 2 * i + 1]);
-        }
-        let result = mma.execute(a, &right, &sum);
-        #[unroll]
-        for i in 0..2usize {
-            out[at + 4 * half + 2 * i] = result[i].extract(0usize);
-            out[at + 4 * half + 2 * i + 1] = result[i].extract(1usize);
-        }
-    }
-}
-
-#[cube]
-fn pair(first: f32, second: f32) -> Vector<f32, Pair> {
-    let mut both = Vector::<f32, Pair>::new(first);
-    both.insert(1usize, second);
-    both
+    warp::multiply::<E>(a, b[0], b[1], out, at);
+    warp::multiply::<E>(a, b[2], b[3], out, comptime![at + 4]);
 }
 
 /// Four 8×8 blocks for the tensor cores. Each lane names one row of one of them.
@@ -229,7 +191,7 @@ pub fn add_weighted<E: Float, N: Size>(
             let mut a = Array::<Vector<E, Pair>>::new(4usize);
             #[unroll]
             for i in 0..4usize {
-                a[i] = Vector::cast_from(pair(
+                a[i] = Vector::cast_from(pair::<f32>(
                     weights[8 * step + 2 * i],
                     weights[8 * step + 2 * i + 1],
                 ));
@@ -274,7 +236,7 @@ pub fn write_row<E: Float>(
         if comptime![tiling.width.is_multiple_of(8)] || column < tiling.width {
             let at = comptime![4 * block + 2 * half];
             out[head * comptime![tiling.width / 2] + column / 2] =
-                Vector::cast_from(pair(values[at] * factor, values[at + 1] * factor));
+                Vector::cast_from(pair::<f32>(values[at] * factor, values[at + 1] * factor));
         }
     }
 }

@@ -1,0 +1,83 @@
+//! The two shipped ways in: the demo, and Table 1 before its corpora are there.
+
+use serde_json::Value;
+
+use crate::project::assert_has;
+use crate::support::{repository, stored, with_recipes};
+
+#[test]
+fn the_demo_shows_the_shortcut_and_never_trains_twice() {
+    let project = with_recipes();
+    // Two seeds keep this quick; the effect is far larger than their spread.
+    let first = project.run("sweep recipes/demo.toml --set seed=42", 0);
+    assert_has(
+        &first.stdout,
+        &["synthetic", "Steering", "Learned gate", "CoVeR, robust"],
+    );
+    let trainings = || stored(&project, "history.json").len();
+    assert_eq!(trainings(), 5);
+    assert_eq!(
+        project
+            .run("sweep recipes/demo.toml --set seed=42", 0)
+            .stdout,
+        first.stdout
+    );
+    assert_eq!(trainings(), 5);
+
+    let cells = project.json("sweep recipes/demo.toml --set seed=[42,43]");
+    assert_eq!(trainings(), 10);
+    let cells = cells.as_array().unwrap();
+    assert_eq!(cells.len(), 8);
+    assert!(cells.iter().all(|cell| cell["n"] == 2));
+    let mean = |label: &str, metric: &str| {
+        let cell: &Value = cells.iter().find(|cell| cell["label"] == label).unwrap();
+        cell["metrics"][metric]["mean"].as_f64().unwrap()
+    };
+    assert!(mean("LLM-Fusion", "Avg.Corr") > 0.5);
+    assert!(mean("LLM-Fusion", "ShortErr") > 0.5);
+    assert!(mean("CoVeR, robust", "ShortErr") < mean("LLM-Fusion", "ShortErr") - 0.15);
+}
+
+#[test]
+fn table_1_plans_80_runs_and_names_what_it_lacks() {
+    let project = with_recipes();
+    let plan = project.json("sweep recipes/table1.toml --dry-run");
+    assert_eq!(
+        (&plan["runs"], &plan["jobs"]["train"]["total"]),
+        (&80.into(), &50.into())
+    );
+    let refusal = project.run("sweep recipes/table1.toml", 2).stderr;
+    assert_has(
+        &refusal,
+        &[
+            "data/raw/MOSI/aligned_50.pkl",
+            "data/raw/SIMSv2/sims_unaligned.pkl",
+            "MMSA",
+        ],
+    );
+}
+
+#[test]
+fn bf16_without_a_gpu_is_refused_and_the_cpu_goes_ahead() {
+    let project = with_recipes();
+    for (from, to) in [("e2e/data", "data"), ("backbones/qwen3_deep", "model")] {
+        std::os::unix::fs::symlink(
+            repository("tests/golden/cover").join(from),
+            project.path(to),
+        )
+        .unwrap();
+    }
+    let sweep = "sweep recipes/table1.toml --set dataset=mosi --set backbone=./model --set frames=8 --set epochs=1 --set batch=8 --set seed=1";
+    assert_has(
+        &project.run(sweep, 2).stderr,
+        &["bf16", "GPU", "--devices cpu"],
+    );
+    assert_eq!(
+        project
+            .json(&format!("{sweep} --devices cpu"))
+            .as_array()
+            .unwrap()
+            .len(),
+        8
+    );
+}

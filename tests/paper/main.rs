@@ -1,0 +1,9 @@
+//! The paper's workload, tested through the real binary.
+
+mod demo;
+mod eval;
+// Public, so that the parts that only the pool's tests use are not dead code here.
+#[path = "../pool/project.rs"]
+pub mod project;
+mod support;
+mod training;

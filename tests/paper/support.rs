@@ -1,0 +1,79 @@
+//! What the paper's tests share.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::project::Project;
+
+/// A path in the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// A folder with a copy of the shipped recipes.
+pub fn with_recipes() -> Project {
+    let project = Project::empty();
+    for entry in std::fs::read_dir(repository("recipes")).unwrap() {
+        let path = entry.unwrap().path();
+        if let (Some(name), Ok(text)) = (path.file_name(), std::fs::read_to_string(&path)) {
+            project.write(&format!("recipes/{}", name.display()), &text);
+        }
+    }
+    project
+}
+
+/// A file that Python wrote, with its bare `NaN`s as `null`.
+pub fn python_json(path: &Path) -> Value {
+    serde_json::from_str(
+        &std::fs::read_to_string(path)
+            .unwrap()
+            .replace("NaN", "null"),
+    )
+    .unwrap()
+}
+
+/// The two have the same keys throughout, and numbers within `tolerance`.
+#[track_caller]
+pub fn assert_same(at: &str, found: &Value, wanted: &Value, tolerance: f64) {
+    match (found, wanted) {
+        (Value::Object(found), Value::Object(wanted)) => {
+            assert_eq!(found.len(), wanted.len(), "{at}: {found:?}");
+            for (key, wanted) in wanted {
+                assert_same(&format!("{at}.{key}"), &found[key], wanted, tolerance);
+            }
+        }
+        (Value::Array(found), Value::Array(wanted)) => {
+            assert_eq!(found.len(), wanted.len(), "{at}");
+            for (index, (found, wanted)) in found.iter().zip(wanted).enumerate() {
+                assert_same(&format!("{at}[{index}]"), found, wanted, tolerance);
+            }
+        }
+        (Value::Number(a), Value::Number(b)) => {
+            let difference = a.as_f64().unwrap() - b.as_f64().unwrap();
+            assert!(difference.abs() <= tolerance, "{at} is {a}, not {b}");
+        }
+        _ => assert_eq!(found, wanted, "{at}"),
+    }
+}
+
+/// The files of this name in the store's jobs.
+pub fn stored(project: &Project, name: &str) -> Vec<PathBuf> {
+    fn walk(folder: &Path, name: &str) -> Vec<PathBuf> {
+        let paths = std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        paths
+            .flat_map(|path| {
+                if path.ends_with(name) {
+                    vec![path]
+                } else {
+                    walk(&path, name)
+                }
+            })
+            .collect()
+    }
+    walk(&project.path(".orch/jobs"), name)
+}
