@@ -9,18 +9,17 @@ reference vectors' steps. There is no dropout, and no gate whose decisions round
 from __future__ import annotations
 
 import json
-import shutil
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModel
 
 from cover import MODALITIES, Architecture, Model, Objective, losses, presence
-from decoder import SHAPES, Backbone
-from torch_peer import DTYPES, GOLDEN, MOSI_DIMS, MOSI_FRAMES, random_batch
+from decoder import Backbone
+from inputs import write_backbone
+from torch_peer import DTYPES, MOSI_DIMS, MOSI_FRAMES, random_batch
 
 ARCHITECTURE = Architecture(MOSI_DIMS, MOSI_FRAMES, rank=16, dropout=0.0, lora_dropout=0.0)
 OBJECTIVE = Objective(tau=None, lambda_uni=1.0)
@@ -34,11 +33,7 @@ def main(folder: Path) -> None:
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     backbone = folder / "backbone"
-    config = AutoConfig.for_model(**SHAPES["qwen3-0.6b"] | {"vocab_size": 512})
-    with torch.device("cuda"):
-        AutoModel.from_config(config, dtype=torch.bfloat16).save_pretrained(backbone)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(GOLDEN / "backbones" / "qwen3" / name, backbone)
+    write_backbone(backbone)
 
     batch = random_batch(0, 14, "cuda")
     weights: dict[str, torch.Tensor] = {}
