@@ -3,6 +3,7 @@
 pub mod annotations;
 mod array;
 pub mod backbone;
+pub mod baselines;
 pub mod corpus;
 pub mod demo;
 pub mod evaluate;

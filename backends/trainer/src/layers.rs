@@ -1,6 +1,7 @@
 //! The small layers that several models share, with PyTorch's names, arithmetic and start values.
 
 use crate::kernels::Matrix;
+use crate::operations;
 use crate::parameters::{Init, Layout, Slot};
 use crate::pass::Pass;
 use burn::tensor::Tensor;
@@ -28,8 +29,7 @@ impl Linear {
     }
 
     pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
-        let product = pass.linear(x, pass.get(self.weight));
-        pass.for_rows(self.bias, &product) + product
+        operations::affine(pass, x, pass.get(self.weight), pass.get(self.bias))
     }
 }
 
@@ -49,13 +49,7 @@ impl Affine {
     }
 
     pub fn layer_norm(&self, pass: &Pass, x: Matrix) -> Matrix {
-        let shape = x.dims();
-        let centred = x.clone() - pass.spread(pass.mean(x, 1), shape);
-        let inverse = (pass.mean(centred.clone().square(), 1) + NORM_EPSILON)
-            .sqrt()
-            .recip();
-        pass.for_rows(self.shift, &centred)
-            + pass.for_rows(self.scale, &centred) * (centred * pass.spread(inverse, shape))
+        operations::layer_norm(pass, x, pass.get(self.scale), pass.get(self.shift))
     }
 }
 

@@ -2,6 +2,7 @@
 //! experts and the training loop. `docs/architecture.md` explains the design.
 
 pub mod backbone;
+pub mod baselines;
 pub mod bench;
 mod custom;
 pub mod decoder;

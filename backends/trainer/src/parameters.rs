@@ -39,6 +39,11 @@ impl Init {
         Self::Uniform((inputs as f32).sqrt().recip())
     }
 
+    /// Glorot's uniform values for a matrix.
+    pub fn xavier(rows: usize, columns: usize) -> Self {
+        Self::Uniform((6.0 / (rows + columns) as f32).sqrt())
+    }
+
     pub fn fill(self, values: &mut [f32], draws: Draws) {
         let mut generator = draws.generator();
         match self {
@@ -84,6 +89,8 @@ pub struct Slot(pub(crate) usize);
 pub struct Layout {
     tensors: Vec<(Spec, Range<usize>)>,
     slots: Vec<(Range<usize>, [usize; 2])>,
+    /// The first tensor of each stretch.
+    firsts: Vec<usize>,
     length: usize,
 }
 
@@ -97,6 +104,7 @@ impl Layout {
     /// Adds tensors that lie end to end, and are read together as a matrix of `rows` rows.
     pub fn add_joined(&mut self, specs: Vec<Spec>, rows: usize) -> Slot {
         let start = self.length;
+        self.firsts.push(self.tensors.len());
         for spec in specs {
             let range = self.length..self.length + spec.elements();
             self.length = range.end;
@@ -106,6 +114,35 @@ impl Layout {
             .push((start..self.length, [rows, (self.length - start) / rows]));
         self.length = self.length.next_multiple_of(ALIGNMENT);
         Slot(self.slots.len() - 1)
+    }
+
+    /// Adds a tensor that is read as `N` equal blocks of its first axis.
+    pub fn add_split<const N: usize>(
+        &mut self,
+        name: impl Into<String>,
+        shape: &[usize],
+        init: Init,
+    ) -> [Slot; N] {
+        self.add(name, shape, init);
+        let (range, [rows, _]) = self.slots.pop().expect("the slot just added");
+        let (size, rows) = (range.len() / N, rows.div_ceil(N));
+        std::array::from_fn(|block| {
+            let start = range.start + block * size;
+            self.slots.push((start..start + size, [rows, size / rows]));
+            Slot(self.slots.len() - 1)
+        })
+    }
+
+    /// The buffer in stretches, each with the name of its first tensor: what was added by one call,
+    /// and the padding after it.
+    pub fn stretches(&self) -> impl Iterator<Item = (&str, Range<usize>)> {
+        let ends = (self.firsts.iter().skip(1))
+            .map(|&first| self.tensors[first].1.start)
+            .chain([self.length]);
+        self.firsts.iter().zip(ends).map(|(&first, end)| {
+            let (spec, range) = &self.tensors[first];
+            (spec.name.as_str(), range.start..end)
+        })
     }
 
     /// The elements of the buffer, padding included.

@@ -5,7 +5,7 @@ use crate::draws::Draws;
 use crate::engine::Engine;
 use crate::kernels::{Matrix, Operand};
 use crate::parameters::{Layout, Slot};
-use burn::tensor::{Tensor, s};
+use burn::tensor::{Device, Tensor, s};
 
 #[derive(Clone)]
 pub struct Pass<'a> {
@@ -44,6 +44,21 @@ impl<'a> Pass<'a> {
             slots,
             draws: Some(draws),
         }
+    }
+
+    /// Stops the gradient of each slot for which `frozen`, given its place in the buffer, is true.
+    pub fn freeze(mut self, frozen: impl Fn(usize) -> bool) -> Self {
+        for (slot, (range, _)) in self.slots.iter_mut().zip(self.layout.slots()) {
+            if frozen(range.start) {
+                *slot = slot.clone().without_autodiff();
+            }
+        }
+        self
+    }
+
+    /// Whether the tensors are in the host's memory, where the fused operations can reach them.
+    pub fn on_cpu(&self) -> bool {
+        self.engine.device == Device::flex()
     }
 
     /// The same mode and weights without gradients, and with draws of its own.
@@ -134,7 +149,11 @@ impl<'a> Pass<'a> {
     /// The gradient of `loss`, laid out like the weights.
     pub fn gradient(self, loss: Matrix) -> Matrix {
         let mut gradients = loss.backward();
-        let slots = self.slots.iter().enumerate();
+        let slots = self
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|(_, slot)| tracked(slot));
         self.flatten(
             slots
                 .filter_map(|(index, slot)| Some((Slot(index), slot.grad_remove(&mut gradients)?))),

@@ -8,8 +8,10 @@ use crate::corpus::known::{CORPORA, Known};
 use crate::hub::ModelName;
 use crate::settings::DEMO;
 
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(crate) const COUNT: Kind = Kind::Whole(1, 100_000);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
     Flag,
     /// From the first to the second, both included.
     Whole(i64, i64),

@@ -3,7 +3,7 @@
 mod backbones;
 mod data_folder;
 mod jobs;
-mod kinds;
+pub(crate) mod kinds;
 mod paper;
 mod parameters;
 mod presets;

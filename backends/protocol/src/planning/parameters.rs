@@ -2,6 +2,7 @@
 
 use sweeps::{Fault, Params, Value};
 
+use super::kinds::COUNT;
 use super::kinds::Kind::{self, *};
 use super::{is_path, number, text};
 use crate::corpus::MAX_FRAMES;
@@ -67,7 +68,6 @@ const TARGETS: Kind = Choice(&["unimodal", "views"], &[]);
 const AGREEMENT: Kind = Choice(&["polarity", "close"], &[]);
 const STEERING: Kind = Choice(&["fixed"], &["calibrated"]);
 const SEED: Kind = Whole(0, u32::MAX as i64);
-const COUNT: Kind = Whole(1, 100_000);
 
 pub(super) const PARAMETERS: &[Parameter] = &[
     row("dataset", Dataset, Prepare, All),

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::layers::mean;
 use crate::parameters::Weights;
 use crate::pass::Pass;
-use crate::training::{AdamW, Course, Lesson, Step, Watcher};
+use crate::training::{Course, Lesson, Optimiser, Step, Watcher};
 use anyhow::Result;
 use half::slice::HalfFloatSliceExt;
 use protocol::corpus::{Corpus, Split};
@@ -19,11 +19,8 @@ const HIDDEN: usize = 128;
 const DROPOUT: f64 = 0.3;
 const BATCH: usize = 64;
 const LR: f64 = 1e-3;
-const OPTIMISER: AdamW = AdamW {
-    weight_decay: 1e-3,
-    clip: 1.0,
-    ema: 0.0,
-};
+const WEIGHT_DECAY: f64 = 1e-3;
+const CLIP: f64 = 1.0;
 
 /// An expert of one modality, which learns the multimodal label from some training samples.
 pub struct Fit<'a> {
@@ -97,8 +94,8 @@ impl Course for Fit<'_> {
         self.epochs
     }
 
-    fn optimiser(&self) -> AdamW {
-        OPTIMISER
+    fn optimiser(&self, _: &Lesson<Draws>) -> Optimiser {
+        Optimiser::adamw(WEIGHT_DECAY, CLIP, 0.0)
     }
 
     fn initial(&self) -> Weights {

@@ -7,7 +7,7 @@ use crate::engine::Engine;
 use crate::kernels::Matrix;
 use crate::parameters::Weights;
 use crate::pass::Pass;
-use crate::training::{self, AdamW, Course, Lesson, Step, Watcher};
+use crate::training::{self, Course, Lesson, Optimiser, Step, Watcher};
 use anyhow::{Result, ensure};
 use protocol::corpus::{Corpus, Split};
 use protocol::evaluate::Scorer;
@@ -91,12 +91,9 @@ impl Fusion {
         }))
     }
 
-    pub fn optimiser(&self) -> AdamW {
-        AdamW {
-            weight_decay: self.settings.weight_decay,
-            clip: self.settings.grad_clip,
-            ema: self.settings.ema,
-        }
+    pub fn optimiser(&self) -> Optimiser {
+        let settings = &self.settings;
+        Optimiser::adamw(settings.weight_decay, settings.grad_clip, settings.ema)
     }
 
     /// The schedules for a training split of this size.
@@ -206,7 +203,7 @@ impl Course for FusionCourse<'_> {
         self.model.settings.epochs
     }
 
-    fn optimiser(&self) -> AdamW {
+    fn optimiser(&self, _: &Lesson<Detail>) -> Optimiser {
         self.model.optimiser()
     }
 

@@ -1,5 +1,19 @@
-//! Operations with gradients that several models share. Where burn's are slow on the CPU, each has
-//! a form on slices beside the plain expression that a GPU runs.
+//! The differentiable operations that the baselines share. Sequences are matrices with a row for
+//! each step, sample after sample.
+//!
+//! Where burn's CPU form is slow, an operation has one of its own on slices. A GPU runs the plain
+//! expression, and a test holds the two together.
 
+mod attention;
+mod convolution;
+mod elementwise;
 pub mod lstm;
+mod norm;
+mod product;
 pub mod rows;
+
+pub use attention::Attention;
+pub use convolution::{Convolution, Geometry, Taps};
+pub use elementwise::{gelu, relu};
+pub use norm::layer_norm;
+pub use product::{affine, batched_product};

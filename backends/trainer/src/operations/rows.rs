@@ -33,3 +33,30 @@ pub fn means<G: IntoIterator<Item = usize>>(
     groups.into_iter().for_each(|group| means.push_mean(group));
     mix(pass, x, means)
 }
+
+/// These sequences of `x`, which has `samples` of them. `None` gives a sequence of zeros.
+pub fn select<I: Into<Option<usize>>>(
+    pass: &Pass,
+    x: Matrix,
+    samples: usize,
+    chosen: impl IntoIterator<Item = I>,
+) -> Matrix {
+    let [rows, width] = x.dims();
+    let mut chosen_rows = RowMix::default();
+    chosen
+        .into_iter()
+        .for_each(|sample| chosen_rows.push_mean(sample.into()));
+    let steps = rows / samples;
+    let shape = [chosen_rows.rows() * steps, width];
+    mix(pass, x.reshape([samples, steps * width]), chosen_rows).reshape(shape)
+}
+
+/// The mean of each sequence: `[samples, width]`.
+pub fn mean_over_steps(pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+    let steps = x.dims()[0] / samples;
+    means(
+        pass,
+        x,
+        (0..samples).map(|sample| sample * steps..(sample + 1) * steps),
+    )
+}

@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 /// The version of the file's layout.
 const FORMAT: u32 = 1;
 const NOTE: &str = "checkpoint";
+/// Present only in the middle of a group of batches.
+const SUM: &str = "sum";
 const TENSORS: [&str; 7] = [
     "weights",
     "mean",
@@ -28,6 +30,10 @@ const TENSORS: [&str; 7] = [
 /// How far a training has got, and what it has seen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
+    /// The current stage, and the epochs of those before it.
+    pub stage: usize,
+    pub earlier_epochs: usize,
+    pub steps_done: u64,
     /// The steps made in the current epoch.
     pub step: usize,
     /// The current epoch's samples, seconds, and sums of each loss part over its samples.
@@ -49,7 +55,7 @@ pub struct State {
 #[derive(Serialize, Deserialize)]
 struct Note {
     format: u32,
-    updates: u64,
+    counts: Vec<u64>,
     record: Record,
 }
 
@@ -72,10 +78,11 @@ impl State {
                     average,
                 },
             statistics,
-            updates,
+            counts,
+            sum,
         } = self.learner;
         let mut named = Named::new();
-        for (name, tensor) in TENSORS.iter().zip([
+        let tensors = TENSORS.into_iter().zip([
             weights,
             mean,
             square,
@@ -83,7 +90,8 @@ impl State {
             statistics,
             self.best.trained,
             self.best.statistics,
-        ]) {
+        ]);
+        for (name, tensor) in tensors.chain(sum.map(|sum| (SUM, sum))) {
             named.insert(
                 name.to_string(),
                 (tensor.dims().to_vec(), engine.read(tensor)?),
@@ -91,7 +99,7 @@ impl State {
         }
         let note = serde_json::to_string(&Note {
             format: FORMAT,
-            updates,
+            counts,
             record: self.record,
         })?;
         tensor_file::write(path, &named, Some([(NOTE.to_owned(), note)].into()))
@@ -102,13 +110,14 @@ impl State {
         let (mut named, notes) = tensor_file::read(path)?;
         let Note {
             format,
-            updates,
+            counts,
             record,
         } = serde_json::from_str(notes.get(NOTE).context("it is not a checkpoint")?)?;
         ensure!(
             format == FORMAT,
             "it has format {format}, and this release reads format {FORMAT}"
         );
+        let has_sum = named.contains_key(SUM);
         let mut tensor = |name: &str| {
             let (shape, values) = named
                 .remove(name)
@@ -140,7 +149,8 @@ impl State {
             learner: Learner {
                 moments,
                 statistics: statistics?,
-                updates,
+                counts,
+                sum: has_sum.then(|| tensor(SUM)).transpose()?,
             },
             best: Weights {
                 trained: trained?,

@@ -3,7 +3,7 @@
 mod checkpoint;
 mod optimiser;
 
-pub use optimiser::{AdamW, Learner, Measured};
+pub use optimiser::{Clip, Decay, Learner, Measured, Optimiser, Part};
 
 use crate::engine::Engine;
 use crate::kernels::Matrix;
@@ -11,6 +11,7 @@ use crate::parameters::Weights;
 use anyhow::{Context, Result};
 use checkpoint::{Record, Saver, State};
 use serde_json::{Map, Value, json};
+use std::mem::take;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -34,7 +35,16 @@ pub struct Lesson<T> {
     pub detail: T,
 }
 
-/// What is to be trained. Everything must be a function of the seed, the epoch and the step.
+/// What a stage's validations so far say of its future.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace {
+    /// The epochs that the stage has in all, unless a later one does better.
+    pub epochs: usize,
+    /// What the lessons' learning rates are multiplied by.
+    pub factor: f64,
+}
+
+/// One stage of a training. Everything must be a function of the seed, the epoch and the step.
 pub trait Course {
     /// What else the method needs to know of a step.
     type Detail;
@@ -44,13 +54,26 @@ pub trait Course {
 
     fn engine(&self) -> &Engine;
     fn epochs(&self) -> usize;
-    fn optimiser(&self) -> AdamW;
+    fn optimiser(&self, lesson: &Lesson<Self::Detail>) -> Optimiser;
     fn initial(&self) -> Weights;
     fn lessons(&self, epoch: usize) -> Vec<Lesson<Self::Detail>>;
     fn step(&self, weights: &Weights, lesson: &Lesson<Self::Detail>) -> Step;
 
     /// The score, of which more is better, and the history's entry. `None` if it was interrupted.
     fn validate(&self, weights: &Weights, watcher: &Watcher) -> Result<Option<(f64, Value)>>;
+
+    /// The early stop and the plateau schedule, from this stage's entries of the history.
+    fn pace(&self, _history: &[Value]) -> Pace {
+        Pace {
+            epochs: self.epochs(),
+            factor: 1.0,
+        }
+    }
+
+    /// What a later stage starts from, given how the one before it ended and its best weights.
+    fn take_over(&self, _last: Learner, best: Weights) -> Result<Learner> {
+        Ok(Learner::new(best))
+    }
 }
 
 /// Is told the steps done, the steps in all, and some figures by name.
@@ -81,7 +104,7 @@ impl Watcher<'_> {
 
 /// A finished training.
 pub struct Outcome {
-    /// The averaged weights of the first epoch with the highest score.
+    /// The averaged weights of the last stage's first epoch with the highest score.
     pub best: Weights,
     /// An entry for each epoch, as in the authors' `history.json`.
     pub history: Vec<Value>,
@@ -102,29 +125,43 @@ impl Record {
             *sum += f64::from(*value) * samples as f64;
         }
         self.step += 1;
+        self.steps_done += 1;
         self.samples += samples;
         self.seconds += time.as_secs_f64();
     }
 
-    fn end_epoch(&mut self, valid: Value) {
-        let Self {
-            samples,
-            seconds,
-            sums,
-            mut history,
-            best_score,
-            ..
-        } = std::mem::take(self);
-        let train: Map<_, _> = sums
+    /// This stage's entries of the history.
+    fn of_stage(&self) -> &[Value] {
+        &self.history[self.earlier_epochs..]
+    }
+
+    /// Epochs are counted through all stages. An entry names its stage if there are several.
+    fn end_epoch(&mut self, valid: Value, stages: usize) {
+        let samples = take(&mut self.samples) as f64;
+        let train: Map<_, _> = take(&mut self.sums)
             .into_iter()
-            .map(|(name, sum)| (name, json!(sum / samples as f64)))
+            .map(|(name, sum)| (name, json!(sum / samples)))
             .collect();
-        history.push(json!({ "epoch": history.len(), "train": train, "train_time": seconds, "valid": valid }));
-        *self = Self {
-            history,
-            best_score,
-            ..Self::default()
-        };
+        let (epoch, seconds) = (self.history.len(), take(&mut self.seconds));
+        let mut entry =
+            json!({ "epoch": epoch, "train": train, "train_time": seconds, "valid": valid });
+        if stages > 1 {
+            entry["stage"] = json!(self.stage + 1);
+        }
+        self.history.push(entry);
+        self.step = 0;
+    }
+
+    /// Tells the watcher of a step, with `epochs` of `steps` steps left, this one included.
+    fn report(&self, watcher: &Watcher, measured: &Measured, epochs: usize, steps: usize) {
+        let loss = measured.parts.last().map(|(_, loss)| f64::from(*loss));
+        let figures = [
+            ("epoch", self.history.len() as f64 + 1.0),
+            ("loss", loss.unwrap_or(f64::NAN)),
+            ("best", self.best_score.unwrap_or(f64::NAN)),
+        ];
+        let left = (epochs * steps - self.step) as u64;
+        (watcher.report)(self.steps_done, self.steps_done + left, &figures);
     }
 }
 
@@ -134,7 +171,16 @@ pub fn train<C: Course>(
     checkpoint: &Path,
     watcher: &Watcher,
 ) -> Result<Option<Outcome>> {
-    let (engine, initial) = (course.engine(), course.initial());
+    train_stages(std::slice::from_ref(course), checkpoint, watcher)
+}
+
+/// As [`train`], for stages that follow each other.
+pub fn train_stages<C: Course>(
+    stages: &[C],
+    checkpoint: &Path,
+    watcher: &Watcher,
+) -> Result<Option<Outcome>> {
+    let (engine, initial) = (stages[0].engine(), stages[0].initial());
     let mut state = if checkpoint.try_exists()? {
         State::read(engine, checkpoint, &initial).with_context(|| {
             format!(
@@ -146,51 +192,53 @@ pub fn train<C: Course>(
         State::new(initial)
     };
     let mut saver = Saver::new(engine, checkpoint);
-    for epoch in state.record.history.len()..course.epochs() {
-        let lessons = course.lessons(epoch);
+    while let [course, later @ ..] = &stages[state.record.stage..] {
+        let history = state.record.of_stage();
+        let (epoch, pace) = (history.len(), course.pace(history));
+        if epoch >= pace.epochs {
+            let Some(next) = later.first() else { break };
+            state.learner = next.take_over(state.learner, state.best.clone())?;
+            let record = &mut state.record;
+            record.stage += 1;
+            (record.earlier_epochs, record.best_score) = (record.history.len(), None);
+            continue;
+        }
+
+        let later_epochs: usize = later.iter().map(|stage| stage.pace(&[]).epochs).sum();
+        let (lessons, number) = (course.lessons(epoch), state.record.history.len() + 1);
         for (index, lesson) in lessons.iter().enumerate().skip(state.record.step) {
             if watcher.interrupted() {
                 return saver.save_now(state).map(|()| None);
             }
             let (start, step) = (Instant::now(), course.step(&state.learner.live(), lesson));
-            let update = state
-                .learner
-                .update(engine, course.optimiser(), step, lesson.lr);
-            let (learner, measured) =
-                update.with_context(|| format!("at step {} of epoch {}", index + 1, epoch + 1))?;
+            let (learner, measured) = (state.learner)
+                .update(
+                    engine,
+                    course.optimiser(lesson),
+                    step,
+                    lesson.lr * pace.factor,
+                )
+                .with_context(|| format!("at step {} of epoch {number}", index + 1))?;
             state.learner = learner;
             state
                 .record
                 .add_step(&measured, lesson.samples.len(), start.elapsed());
             saver.save_after(LONGEST_UNSAVED, &state)?;
-
-            let loss = measured
-                .parts
-                .last()
-                .map_or(f64::NAN, |(_, loss)| f64::from(*loss));
-            let figures = [
-                ("epoch", epoch as f64 + 1.0),
-                ("loss", loss),
-                ("best", state.record.best_score.unwrap_or(f64::NAN)),
-            ];
-            (watcher.report)(
-                state.learner.updates,
-                (course.epochs() * lessons.len()) as u64,
-                &figures,
-            );
+            let epochs_left = pace.epochs - epoch + later_epochs;
+            (state.record).report(watcher, &measured, epochs_left, lessons.len());
         }
 
         let weights = state.learner.averaged();
         let validation = course
             .validate(&weights, watcher)
-            .with_context(|| format!("validating epoch {}", epoch + 1))?;
+            .with_context(|| format!("validating epoch {number}"))?;
         let Some((score, entry)) = validation else {
             return saver.save_now(state).map(|()| None);
         };
         if state.record.best_score.is_none_or(|best| score > best) {
             (state.best, state.record.best_score) = (weights, Some(score));
         }
-        state.record.end_epoch(entry);
+        state.record.end_epoch(entry, stages.len());
         saver.save_after(C::SAVE_INTERVAL, &state)?;
     }
     Ok(Some(Outcome {

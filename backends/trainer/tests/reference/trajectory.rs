@@ -12,7 +12,7 @@ use trainer::draws::Draws;
 use trainer::fusion::{Batch, Fusion};
 use trainer::kernels::Matrix;
 use trainer::parameters::{Named, Weights};
-use trainer::training::{AdamW, Course, Learner, Lesson, Step, Watcher, train};
+use trainer::training::{Course, Learner, Lesson, Optimiser, Step, Watcher, train};
 
 const RANGE: LabelRange = LabelRange::symmetric(1.0);
 
@@ -66,7 +66,7 @@ impl Course for Replay {
         self.model.settings.epochs
     }
 
-    fn optimiser(&self) -> AdamW {
+    fn optimiser(&self, _: &Lesson<Self::Detail>) -> Optimiser {
         self.model.optimiser()
     }
 
@@ -170,7 +170,7 @@ pub fn replay(engine: &Engine, name: &str) {
             let (step, measured);
             step = replay.step(&learner.live(), &lesson);
             (learner, measured) = learner
-                .update(engine, replay.optimiser(), step, lesson.lr)
+                .update(engine, replay.optimiser(&lesson), step, lesson.lr)
                 .unwrap();
             for (part, found) in measured.parts {
                 assert_close(part, &[found], &numbers(&wanted["loss"][part]), 3e-4);
@@ -185,7 +185,7 @@ pub fn replay(engine: &Engine, name: &str) {
         after_epoch.push(model.export(&learner.averaged()).unwrap());
     }
     assert_eq!(
-        learner.updates as usize,
+        learner.counts[0] as usize,
         replay.record["steps"].as_array().unwrap().len()
     );
     let evaluated = stored(if model.settings.ema > 0.0 {

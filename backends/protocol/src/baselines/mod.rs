@@ -1,0 +1,48 @@
+//! The nine baselines without their tensors: each one's parameters, presets and limits.
+
+#[macro_use]
+mod declare;
+
+pub mod mult;
+
+pub use declare::{Baseline, Parameter, Settings};
+
+use serde::{Deserialize, Serialize};
+
+/// In the order of the paper's tables.
+pub const BASELINES: &[Baseline] = &[
+    Baseline::of::<mult::Mult>(),
+    // MISA
+    // MMIN
+    // TFR-Net
+    // IMDer
+    // DiCMoR
+    // MoMKE
+    // LNLN
+    // MPLMM
+];
+
+/// The baseline whose `method` is this.
+pub fn find(method: &str) -> Option<&'static Baseline> {
+    BASELINES.iter().find(|baseline| baseline.name == method)
+}
+
+/// Whether training may read the features of a modality that a sample's pattern hides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HiddenFeatures {
+    /// As targets of a reconstruction and in a first stage on complete samples, as published.
+    Targets,
+    #[default]
+    Never,
+}
+
+/// What every baseline's training has beside its own [`Settings`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Common {
+    pub method: String,
+    pub seed: u64,
+    /// Left out for a method that never reads them.
+    #[serde(default)]
+    pub hidden_features: HiddenFeatures,
+}

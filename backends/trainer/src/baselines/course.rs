@@ -1,0 +1,271 @@
+//! Training any baseline on a corpus.
+
+use super::{Batch, Model, Stage, Start, Updates};
+use crate::draws::Draws;
+use crate::engine::Engine;
+use crate::fusion::Trained;
+use crate::parameters::Weights;
+use crate::training::{self, Course, Learner, Lesson, Optimiser, Pace, Step, Watcher};
+use anyhow::{Result, ensure};
+use protocol::corpus::{Corpus, LabelRange, Split};
+use protocol::evaluate::Scorer;
+use protocol::masks;
+use protocol::metrics::Regression;
+use protocol::pattern::Key;
+use protocol::table::{PredictionTable, Predictions};
+use serde_json::{Value, json};
+use std::path::Path;
+use std::time::Duration;
+
+const EVALUATION_BATCH: usize = 32;
+
+impl Model {
+    /// A row of predictions for each pattern, on the label scale. `None` if it was interrupted.
+    fn predict_rows<const N: usize>(
+        &self,
+        weights: &Weights,
+        stage: usize,
+        split: &Split,
+        patterns: [Key; N],
+        watcher: &Watcher,
+    ) -> Result<Option<[Vec<f32>; N]>> {
+        let mut rows = patterns.map(|_| Vec::new());
+        for samples in Vec::from_iter(0..split.len()).chunks(EVALUATION_BATCH) {
+            if watcher.interrupted() {
+                return Ok(None);
+            }
+            let batch = Batch::of(
+                split,
+                self.parts.frames,
+                samples,
+                &vec![Key::TAV; samples.len()],
+            );
+            let values = self.predict(weights, stage, &batch, &patterns)?;
+            ensure!(
+                values.iter().all(|value| value.is_finite()),
+                "a prediction is not finite: the model has diverged"
+            );
+            for (row, values) in rows.iter_mut().zip(values.chunks(samples.len())) {
+                row.extend(values);
+            }
+        }
+        Ok(Some(rows))
+    }
+
+    fn predict_patterns(
+        &self,
+        weights: &Weights,
+        stage: usize,
+        split: &Split,
+        watcher: &Watcher,
+    ) -> Result<Option<Predictions>> {
+        let rows = self.predict_rows(weights, stage, split, Key::PATTERNS, watcher)?;
+        let range = LabelRange::symmetric(self.parts.label_limit.into());
+        Ok(rows.map(|rows| Predictions {
+            patterns: rows.map(|row| row.into_iter().map(|label| range.to_unit(label)).collect()),
+            ..Predictions::default()
+        }))
+    }
+
+    /// A trained model's predictions for a split, or `None` if it was interrupted.
+    pub fn predict_split(
+        &self,
+        weights: &Weights,
+        split: &Split,
+        watcher: &Watcher,
+    ) -> Result<Option<Predictions>> {
+        self.predict_patterns(weights, self.stages.len() - 1, split, watcher)
+    }
+
+    /// Trains, from the file `checkpoint` if there is one. `None` if it was interrupted.
+    pub fn train(
+        &self,
+        corpus: &Corpus,
+        checkpoint: &Path,
+        watcher: &Watcher,
+    ) -> Result<Option<Trained>> {
+        let course = |index| StageCourse {
+            model: self,
+            corpus,
+            index,
+        };
+        let stages: Vec<_> = (0..self.stages.len()).map(course).collect();
+        stages.iter().try_for_each(StageCourse::check)?;
+        let Some(outcome) = training::train_stages(&stages, checkpoint, watcher)? else {
+            return Ok(None);
+        };
+        let valid = self.predict_split(&outcome.best, corpus.valid(), watcher)?;
+        let test = self.predict_split(&outcome.best, corpus.test(), watcher)?;
+        Ok(valid.zip(test).map(|(valid, test)| Trained {
+            best: outcome.best,
+            history: outcome.history,
+            table: PredictionTable {
+                valid,
+                test,
+                ..PredictionTable::default()
+            },
+        }))
+    }
+}
+
+struct StageCourse<'a> {
+    model: &'a Model,
+    corpus: &'a Corpus,
+    index: usize,
+}
+
+struct Detail {
+    keys: Vec<Key>,
+    epoch: usize,
+    /// The step's place in its epoch, and the epoch's steps.
+    step: usize,
+    steps: usize,
+    draws: Draws,
+}
+
+impl StageCourse<'_> {
+    fn stage(&self) -> &Stage {
+        &self.model.stages[self.index]
+    }
+
+    /// Refuses a stage that would never move the weights.
+    fn check(&self) -> Result<()> {
+        let needed = match self.stage().updates {
+            Updates::After(size) => size,
+            Updates::AlsoAfter(_) => 1,
+        };
+        let (batches, samples) = (self.lessons(0).len(), self.corpus.train().len());
+        ensure!(
+            batches >= needed,
+            "an update takes {needed} batches, and the {samples} training samples make {batches}: \
+             lower `batch` or `accumulate`"
+        );
+        Ok(())
+    }
+}
+
+impl Course for StageCourse<'_> {
+    type Detail = Detail;
+    /// On a GPU an epoch can take less time than its checkpoint.
+    const SAVE_INTERVAL: Duration = Duration::from_secs(20);
+
+    fn engine(&self) -> &Engine {
+        &self.model.engine
+    }
+
+    fn epochs(&self) -> usize {
+        self.stage().epochs
+    }
+
+    fn optimiser(&self, Lesson { detail, .. }: &Lesson<Detail>) -> Optimiser {
+        (self.stage()).optimiser(
+            &self.model.parts.layout,
+            detail.epoch,
+            detail.step,
+            detail.steps,
+        )
+    }
+
+    fn initial(&self) -> Weights {
+        self.model.initial_weights()
+    }
+
+    /// The last stage gets the order and the patterns that every other method gets from this seed.
+    fn lessons(&self, epoch: usize) -> Vec<Lesson<Detail>> {
+        let (stage, seed, count) = (
+            self.stage(),
+            self.model.parts.seed,
+            self.corpus.train().len(),
+        );
+        let mut draws = Draws::new(seed).nth("epoch", epoch);
+        if self.index + 1 < self.model.stages.len() {
+            draws = draws.nth("stage", self.index);
+        }
+        let order = draws.of("order").permutation(count);
+        let keys = match stage.complete {
+            true => vec![Key::TAV; count],
+            false => masks::dynamic(count, seed, epoch, None),
+        };
+        let batches = (order.chunks(stage.batch).zip(keys.chunks(stage.batch)))
+            .filter(|(samples, _)| samples.len() >= stage.least_batch);
+        let steps = batches.clone().count();
+        let lesson = |(step, (samples, keys)): (usize, (&[usize], &[Key]))| Lesson {
+            samples: samples.to_vec(),
+            lr: (stage.lr)(epoch),
+            detail: Detail {
+                keys: keys.to_vec(),
+                epoch,
+                step,
+                steps,
+                draws: draws.nth("step", step),
+            },
+        };
+        batches.enumerate().map(lesson).collect()
+    }
+
+    fn step(
+        &self,
+        weights: &Weights,
+        Lesson {
+            samples, detail, ..
+        }: &Lesson<Detail>,
+    ) -> Step {
+        let (train, parts) = (self.corpus.train(), &self.model.parts);
+        let readable = match parts.reads_hidden {
+            true => &vec![Key::TAV; samples.len()],
+            false => &detail.keys,
+        };
+        let batch = Batch {
+            keys: detail.keys.clone(),
+            labels: samples
+                .iter()
+                .map(|&sample| train.labels()[sample])
+                .collect(),
+            epoch: detail.epoch,
+            ..Batch::of(train, parts.frames, samples, readable)
+        };
+        self.model.step(weights, self.index, &batch, detail.draws)
+    }
+
+    fn validate(&self, weights: &Weights, watcher: &Watcher) -> Result<Option<(f64, Value)>> {
+        let (valid, next) = (self.corpus.valid(), self.model.stages.get(self.index + 1));
+        if next.is_some_and(|next| next.start == Start::Last) {
+            return Ok(Some((0.0, Value::Null)));
+        }
+        if self.stage().complete {
+            let rows = self
+                .model
+                .predict_rows(weights, self.index, valid, [Key::TAV], watcher)?;
+            let scores = rows.map(|[row]| Regression::of(&row, valid.labels()));
+            return Ok(scores.map(|scores| (scores.corr, json!({ "TAV": scores, "Avg": scores }))));
+        }
+        let Some(predictions) = self
+            .model
+            .predict_patterns(weights, self.index, valid, watcher)?
+        else {
+            return Ok(None);
+        };
+        let scores = Scorer::new(self.corpus.label_range(), valid.labels()).validation(
+            &predictions,
+            None,
+            None,
+        )?;
+        Ok(Some((scores.average.corr, json!(scores))))
+    }
+
+    fn pace(&self, history: &[Value]) -> Pace {
+        self.stage().pace(history)
+    }
+
+    fn take_over(&self, last: Learner, best: Weights) -> Result<Learner> {
+        if self.stage().start == Start::Last {
+            return Ok(last);
+        }
+        let model = self.model;
+        let mut weights = model.export(&best)?;
+        model
+            .method
+            .hand_over(&mut weights, &model.export(&self.initial())?);
+        Ok(Learner::new(model.import(weights)?))
+    }
+}

@@ -1,0 +1,230 @@
+//! MulT's encoder: pre-norm, causal, and with a source that stays the same in every layer.
+
+use crate::kernels::Matrix;
+use crate::layers::{Affine, Linear};
+use crate::operations::{Attention, relu, rows::gather};
+use crate::parameters::{Init, Layout};
+use crate::pass::Pass;
+
+/// An encoder's sizes and dropout rates.
+#[derive(Clone, Copy, Debug)]
+pub struct Design {
+    pub width: usize,
+    pub heads: usize,
+    pub layers: usize,
+    pub positions: bool,
+    pub embed_dropout: f64,
+    pub attention_dropout: f64,
+    pub relu_dropout: f64,
+    pub residual_dropout: f64,
+}
+
+impl Design {
+    /// With positions and without dropout.
+    pub fn new(width: usize, heads: usize, layers: usize) -> Self {
+        Self {
+            width,
+            heads,
+            layers,
+            positions: true,
+            embed_dropout: 0.0,
+            attention_dropout: 0.0,
+            relu_dropout: 0.0,
+            residual_dropout: 0.0,
+        }
+    }
+}
+
+struct Layer {
+    name: String,
+    /// Of the queries, the keys and the values.
+    inputs: [Linear; 3],
+    output: Linear,
+    hidden: [Linear; 2],
+    norms: [Affine; 2],
+}
+
+impl Layer {
+    fn new(layout: &mut Layout, name: String, width: usize) -> Self {
+        let zero = Init::Constant(0.0);
+        let packed = format!("{name}.self_attn.in_proj");
+        let weights = layout.add_split::<3>(
+            format!("{packed}_weight"),
+            &[3 * width, width],
+            Init::xavier(3 * width, width),
+        );
+        let biases = layout.add_split::<3>(format!("{packed}_bias"), &[3 * width], zero);
+        let mut linear = |part: &str, rows, columns| Linear {
+            weight: layout.add(
+                format!("{name}.{part}.weight"),
+                &[rows, columns],
+                Init::xavier(rows, columns),
+            ),
+            bias: layout.add(format!("{name}.{part}.bias"), &[rows], zero),
+        };
+        Self {
+            inputs: [0, 1, 2].map(|i| Linear {
+                weight: weights[i],
+                bias: biases[i],
+            }),
+            output: linear("self_attn.out_proj", width, width),
+            hidden: [
+                linear("fc1", 4 * width, width),
+                linear("fc2", width, 4 * width),
+            ],
+            norms: [0, 1].map(|i| Affine::new(layout, &format!("{name}.layer_norms.{i}"), width)),
+            name,
+        }
+    }
+
+    /// `normed` are what the queries, the keys and the values are made from.
+    fn forward(
+        &self,
+        pass: &Pass,
+        design: &Design,
+        x: Matrix,
+        normed: [Matrix; 3],
+        samples: usize,
+    ) -> Matrix {
+        let purpose = |part: &str| format!("{}.{part}", self.name);
+        let attention = Attention {
+            samples,
+            heads: design.heads,
+            causal: true,
+            dropout: design.attention_dropout,
+        };
+        let projected = [0, 1, 2].map(|i| self.inputs[i].forward(pass, normed[i].clone()));
+        let attended = self.output.forward(
+            pass,
+            attention.forward(pass, projected, &purpose("attention")),
+        );
+        let x = pass.dropout(attended, design.residual_dropout, &purpose("attended")) + x;
+        let hidden = self.hidden[0].forward(pass, self.norms[1].layer_norm(pass, x.clone()));
+        let hidden = pass.dropout(relu(pass, hidden), design.relu_dropout, &purpose("relu"));
+        let change = self.hidden[1].forward(pass, hidden);
+        pass.dropout(change, design.residual_dropout, &purpose("change")) + x
+    }
+}
+
+/// Its dropout is drawn by its name, so in training it may run only once in a pass.
+pub struct Encoder {
+    name: String,
+    design: Design,
+    layers: Vec<Layer>,
+    norm: Affine,
+}
+
+impl Encoder {
+    pub fn new(layout: &mut Layout, name: &str, design: Design) -> Self {
+        let layer = |index| Layer::new(layout, format!("{name}.layers.{index}"), design.width);
+        Self {
+            name: name.to_owned(),
+            design,
+            layers: (0..design.layers).map(layer).collect(),
+            norm: Affine::new(layout, &format!("{name}.layer_norm"), design.width),
+        }
+    }
+
+    /// Scales `x` and adds the position code to each step whose first channel is not exactly 0.
+    pub fn embed(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+        let [rows, width] = x.dims();
+        let scaled = x.clone() * (width as f32).sqrt();
+        if !self.design.positions {
+            return scaled;
+        }
+        let (steps, half) = (rows / samples, width / 2);
+        let code = (0..steps * width).map(|at| {
+            let frequency = 10_000_f32.powf(-((at % half) as f32) / (half - 1) as f32);
+            let angle = (at / width + 1) as f32 * frequency;
+            if at % width < half {
+                angle.sin()
+            } else {
+                angle.cos()
+            }
+        });
+        let code = pass.engine.row(code.collect()).reshape([1, steps, width]);
+        let present = x
+            .without_autodiff()
+            .narrow(1, 0, 1)
+            .not_equal_elem(0.0)
+            .float();
+        scaled + (present.reshape([samples, steps, 1]) * code).reshape([rows, width])
+    }
+
+    fn drop(&self, pass: &Pass, embedded: Matrix, role: &str) -> Matrix {
+        pass.dropout(
+            embedded,
+            self.design.embed_dropout,
+            &format!("{}.{role}", self.name),
+        )
+    }
+
+    /// The state after the first `layers` layers of a cross encoder, before the last norm.
+    pub fn cross_state(
+        &self,
+        pass: &Pass,
+        x: Matrix,
+        source: Matrix,
+        samples: usize,
+        layers: usize,
+    ) -> Matrix {
+        let source = self.embed(pass, source, samples);
+        let [keys, values] = ["keys", "values"].map(|role| self.drop(pass, source.clone(), role));
+        let apart = pass.draws.is_some() && self.design.embed_dropout > 0.0;
+        let x = self.drop(pass, self.embed(pass, x, samples), "queries");
+        self.layers[..layers].iter().fold(x, |x, layer| {
+            let norm = |x: &Matrix| layer.norms[0].layer_norm(pass, x.clone());
+            let keys = norm(&keys);
+            let values = if apart { norm(&values) } else { keys.clone() };
+            let normed = [norm(&x), keys, values];
+            layer.forward(pass, &self.design, x, normed, samples)
+        })
+    }
+
+    /// `x` attends to `source`, whose sequences may have another length.
+    pub fn cross(&self, pass: &Pass, x: Matrix, source: Matrix, samples: usize) -> Matrix {
+        self.norm.layer_norm(
+            pass,
+            self.cross_state(pass, x, source, samples, self.layers.len()),
+        )
+    }
+
+    /// `x` attends to itself. The last layer computes only the rows that `keep` takes.
+    fn alone(
+        &self,
+        pass: &Pass,
+        x: Matrix,
+        samples: usize,
+        keep: impl Fn(Matrix) -> Matrix,
+    ) -> Matrix {
+        let mut x = self.drop(pass, self.embed(pass, x, samples), "queries");
+        for (index, layer) in self.layers.iter().enumerate() {
+            let normed = layer.norms[0].layer_norm(pass, x.clone());
+            let mut queries = normed.clone();
+            if index + 1 == self.layers.len() {
+                (x, queries) = (keep(x), keep(queries));
+            }
+            x = layer.forward(
+                pass,
+                &self.design,
+                x,
+                [queries, normed.clone(), normed],
+                samples,
+            );
+        }
+        self.norm.layer_norm(pass, x)
+    }
+
+    /// `x` attends to itself.
+    pub fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+        self.alone(pass, x, samples, |x| x)
+    }
+
+    /// The last step of each sequence of [`Self::forward`]: `[samples, width]`.
+    pub fn last_step(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+        let steps = x.dims()[0] / samples;
+        self.alone(pass, x, samples, |x| {
+            gather(pass, x, (1..=samples).map(|sample| sample * steps - 1))
+        })
+    }
+}

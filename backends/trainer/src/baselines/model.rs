@@ -1,0 +1,174 @@
+//! A baseline with its layouts, on a device.
+
+use super::{Baseline, Batch, Stage};
+use crate::draws::Draws;
+use crate::engine::Engine;
+use crate::parameters::{Layout, Named, Weights};
+use crate::pass::Pass;
+use crate::training::Step;
+use anyhow::{Result, bail};
+use protocol::baselines::{Common, HiddenFeatures, Settings};
+use protocol::pattern::Key;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// What a method is built from, and registers its tensors in.
+pub struct Parts {
+    pub layout: Layout,
+    /// For what is measured rather than trained.
+    pub statistics: Layout,
+    pub frames: usize,
+    /// The feature widths of text, audio and visual.
+    pub dims: [usize; 3],
+    /// The labels lie between minus this and this.
+    pub label_limit: f32,
+    pub seed: u64,
+    /// Whether training may read hidden features.
+    pub reads_hidden: bool,
+}
+
+impl Parts {
+    pub(super) fn build<S: Settings, B: Baseline + 'static>(
+        &mut self,
+        settings: &Value,
+        new: fn(&mut Self, S) -> B,
+    ) -> Result<Box<dyn Baseline>> {
+        let settings = S::deserialize(settings)?;
+        settings.check(self.frames)?;
+        Ok(Box::new(new(self, settings)))
+    }
+}
+
+/// A baseline that can be trained and asked.
+pub struct Model<B: ?Sized = dyn Baseline> {
+    pub engine: Engine,
+    pub parts: Parts,
+    pub stages: Vec<Stage>,
+    pub method: Box<B>,
+}
+
+impl Model {
+    /// `settings` are a training job's parameters.
+    pub fn new(
+        engine: &Engine,
+        settings: &Value,
+        frames: usize,
+        dims: [usize; 3],
+        label_limit: f32,
+    ) -> Result<Self> {
+        Self::with(engine, settings, frames, dims, label_limit, |parts| {
+            super::build(&Common::deserialize(settings)?.method, parts, settings)
+        })
+    }
+}
+
+impl<B: Baseline + ?Sized> Model<B> {
+    /// As [`Model::new`], for a method that the caller builds.
+    pub fn with(
+        engine: &Engine,
+        settings: &Value,
+        frames: usize,
+        dims: [usize; 3],
+        label_limit: f32,
+        build: impl FnOnce(&mut Parts) -> Result<Box<B>>,
+    ) -> Result<Self> {
+        let common = Common::deserialize(settings)?;
+        let mut parts = Parts {
+            layout: Layout::default(),
+            statistics: Layout::default(),
+            frames,
+            dims,
+            label_limit,
+            seed: common.seed,
+            reads_hidden: common.hidden_features == HiddenFeatures::Targets,
+        };
+        let method = build(&mut parts)?;
+        Ok(Self {
+            engine: engine.clone(),
+            parts,
+            stages: method.stages(),
+            method,
+        })
+    }
+
+    fn weights(&self, trained: Vec<f32>, mut statistics: Vec<f32>) -> Weights {
+        // A device has no empty tensors.
+        statistics.resize(statistics.len().max(1), 0.0);
+        Weights {
+            trained: self.engine.row(trained),
+            statistics: self.engine.row(statistics),
+        }
+    }
+
+    /// The weights before training.
+    pub fn initial_weights(&self) -> Weights {
+        let draws = Draws::new(self.parts.seed).of("initial");
+        self.weights(
+            self.parts.layout.initial(draws),
+            self.parts.statistics.initial(draws),
+        )
+    }
+
+    /// Takes tensors by name. One that is missing, unknown or misshapen is an error.
+    pub fn import(&self, mut named: Named) -> Result<Weights> {
+        let trained = self.parts.layout.pack(&mut named)?;
+        let statistics = self.parts.statistics.pack(&mut named)?;
+        if let Some(name) = named.keys().next() {
+            bail!("the tensor `{name}` is not part of this model");
+        }
+        Ok(self.weights(trained, statistics))
+    }
+
+    pub fn export(&self, weights: &Weights) -> Result<Named> {
+        let mut named = (self.parts.layout).unpack(&self.engine.read(weights.trained.clone())?);
+        named
+            .extend((self.parts.statistics).unpack(&self.engine.read(weights.statistics.clone())?));
+        Ok(named)
+    }
+
+    /// A pass in evaluation mode.
+    pub fn evaluation(&self, weights: &Weights) -> Pass<'_> {
+        Pass::evaluation(&self.engine, &self.parts.layout, &weights.trained)
+    }
+
+    /// A pass in training mode, with gradients for what the stage trains in this epoch.
+    pub fn training(
+        &self,
+        weights: &Weights,
+        stage: usize,
+        epoch: usize,
+        draws: Draws,
+    ) -> Pass<'_> {
+        let parts = self.stages[stage].parts(&self.parts.layout, epoch);
+        Pass::training(&self.engine, &self.parts.layout, &weights.trained, draws).freeze(|at| {
+            parts[parts.partition_point(|part| part.range.end <= at)]
+                .group
+                .is_none()
+        })
+    }
+
+    /// A forward and a backward pass.
+    pub fn step(&self, weights: &Weights, stage: usize, batch: &Batch, draws: Draws) -> Step {
+        let pass = self.training(weights, stage, batch.epoch, draws);
+        let parts = self.method.losses(&pass, stage, batch);
+        let (_, total) = parts.last().expect("the total").clone();
+        Step {
+            statistics: weights.statistics.clone(),
+            gradient: pass.gradient(total),
+            parts,
+        }
+    }
+
+    /// Each row's prediction on the label scale, pattern after pattern.
+    pub fn predict(
+        &self,
+        weights: &Weights,
+        stage: usize,
+        batch: &Batch,
+        patterns: &[Key],
+    ) -> Result<Vec<f32>> {
+        let pass = self.evaluation(weights);
+        self.engine
+            .read(self.method.predict(&pass, stage, batch, patterns))
+    }
+}

@@ -1,0 +1,5 @@
+//! The baselines against their reference vectors, and what must hold for every method.
+
+mod support;
+
+mod mult;

@@ -1,0 +1,77 @@
+//! MulT against the vectors of the MMSA toolkit.
+
+use crate::support::*;
+use serde_json::{Value, json};
+use trainer::Engine;
+use trainer::baselines::mult::Mult;
+
+pub const VALUES: Tolerance = |_, largest| 1e-4 * largest.max(1.0);
+pub const GRADIENTS: Tolerance = |_, largest| 1e-3 * largest;
+
+/// The sizes of the vectors.
+pub fn tiny() -> Value {
+    json!({ "width": 12, "heads": 3, "levels": 2, "kernel_t": 5, "kernel_a": 1, "kernel_v": 3 })
+}
+
+fn forward(engine: &Engine) {
+    let case = Case::open(engine, "mult");
+    let (model, weights) = case.model(settings("mult", &[&tiny()]), Mult::new);
+    case.assert_predictions("eval.pred", &model, &weights, 0, VALUES);
+
+    let (pass, network, batch) = (
+        model.evaluation(&weights),
+        &model.method.network,
+        case.blind(),
+    );
+    let (samples, crossing) = (batch.size(), &network.crossing);
+    let projected = crossing.project_masked(&pass, &batch);
+    let [text, audio, _] = projected.clone();
+    case.assert("eval.proj_l", text.clone(), VALUES);
+    for (layers, name) in ["eval.a_with_l.input", "eval.a_with_l.layer0"]
+        .into_iter()
+        .enumerate()
+    {
+        let state = crossing.encoders[1][0].cross_state(
+            &pass,
+            audio.clone(),
+            text.clone(),
+            samples,
+            layers,
+        );
+        case.assert(name, state, VALUES);
+    }
+    let crossed = crossing.forward(&pass, &projected, samples);
+    case.assert("eval.l_with_a", crossed[0].clone().narrow(1, 0, 12), VALUES);
+    case.assert("eval.a_with_l", crossed[1].clone().narrow(1, 0, 12), VALUES);
+    case.assert(
+        "eval.v_mem",
+        network.memories[2].forward(&pass, crossed[2].clone(), samples),
+        VALUES,
+    );
+    case.assert("eval.fused", network.pool(&pass, crossed, samples), VALUES);
+}
+
+fn step(engine: &Engine) {
+    let case = Case::open(engine, "mult");
+    for (prefix, positions) in [("", true), ("nopos.", false)] {
+        let settings = settings("mult", &[&tiny(), &json!({ "positions": positions })]);
+        let (model, weights) = case.model(settings, Mult::new);
+        case.assert_predictions(&format!("{prefix}eval.pred"), &model, &weights, 0, VALUES);
+        case.assert_step(
+            prefix,
+            (&model, &weights),
+            0,
+            &case.blind(),
+            [VALUES, GRADIENTS],
+        );
+    }
+}
+
+fn trajectory(engine: &Engine) {
+    let case = Case::open(engine, "mult");
+    let optimiser = json!({ "lr": 1e-3, "accumulate": 3, "grad_clip": 0.1 });
+    let (model, weights) = case.model(settings("mult", &[&tiny(), &optimiser]), Mult::new);
+    case.assert_trajectory("", &model, &weights);
+}
+
+on_devices!(forward, step, trajectory);
