@@ -198,6 +198,7 @@ impl Workload for Command {
                 .collect::<Result<_, _>>()?,
             cost: 1.0,
             gpu: true,
+            gpu_memory: None,
         });
         Ok(Reads {
             jobs: [(stage, job)].into(),

@@ -23,6 +23,8 @@ pub struct JobSpec {
     pub command: Vec<String>,
     pub cost: f64,
     pub gpu: bool,
+    /// What it takes of a card, unless the recipe says.
+    pub gpu_memory: Option<u64>,
 }
 
 /// Collects jobs and inputs, each once however many runs ask for it.
@@ -53,7 +55,8 @@ impl<'a> Graph<'a> {
     /// Adds a job, unless one that computes the same is there already.
     pub fn job(&mut self, spec: JobSpec) -> JobId {
         let id = self.name(&spec);
-        let resources = self.resources;
+        let mut resources = self.resources;
+        resources.gpu_memory = resources.gpu_memory.or(spec.gpu_memory);
         let job = self.jobs.entry(id).or_insert_with(|| Job {
             id,
             stage: spec.stage,

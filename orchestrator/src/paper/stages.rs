@@ -6,9 +6,11 @@ use anyhow::{Context as _, Result, bail, ensure};
 use protocol::annotations::{self, CaseType};
 use protocol::corpus::Corpus;
 use protocol::settings::{Annotate, DEMO, Precision, Training, UnimodalLabels, input, stage};
-use sweeps::from_params;
+use sweeps::{Params, Value, from_params};
 use trainer::backbone::Backbone;
-use trainer::fusion::{Data, Fusion};
+use trainer::baselines::Model;
+use trainer::fusion::{Data, Fusion, Trained};
+use trainer::parameters::Named;
 use trainer::training::Watcher;
 use trainer::{Engine, expert, tensor_file};
 
@@ -30,6 +32,7 @@ pub fn run(job: &Context) -> Result<Ended> {
     let watcher = Watcher {
         interrupt: job.interrupt(),
         report: &|done, total, values| job.progress(done, total, values),
+        history: Some(&job.checkpoints.join(HISTORY)),
     };
     let finished = match &*job.job.stage {
         stage::PREPARE => Some(prepare(job)?),
@@ -125,6 +128,9 @@ pub(super) fn engine(device: Device, precision: Precision) -> Result<Engine> {
 }
 
 fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+    if is_baseline(&job.job.params) {
+        return train_baseline(job, watcher);
+    }
     let (settings, corpus): (Training, _) = (from_params(&job.job.params)?, corpus(job)?);
     let annotated = || job.need(stage::ANNOTATE).map(|need| &need.folder);
     let unimodal = match settings.unimodal_labels {
@@ -170,12 +176,41 @@ fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
     let Some(trained) = model.train(&data, &job.checkpoints.join(CHECKPOINT), watcher)? else {
         return Ok(None);
     };
-    tensor_file::write(&job.out.join(BEST), &model.export(&trained.best)?, None)?;
+    save(job, &model.export(&trained.best)?, &trained).map(Some)
+}
+
+pub(super) fn is_baseline(params: &Params) -> bool {
+    let method = params.get("method").and_then(Value::as_str);
+    method.and_then(protocol::baselines::find).is_some()
+}
+
+/// The baseline of a training's parameters, for a corpus.
+pub(super) fn baseline(device: Device, params: &Params, corpus: &Corpus) -> Result<Model> {
+    Model::new(
+        &engine(device, Precision::F32)?,
+        &serde_json::to_value(params)?,
+        corpus.frames(),
+        corpus.dims(),
+        corpus.label_range().hi as f32,
+    )
+}
+
+fn train_baseline(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+    let corpus = corpus(job)?;
+    let model = baseline(job.device, &job.job.params, &corpus)?;
+    let trained = model.train(&corpus, &job.checkpoints.join(CHECKPOINT), watcher)?;
+    trained
+        .map(|trained| save(job, &model.export(&trained.best)?, &trained))
+        .transpose()
+}
+
+fn save(job: &Context, best: &Named, trained: &Trained) -> Result<()> {
+    tensor_file::write(&job.out.join(BEST), best, None)?;
     protocol::files::write(
         &job.out.join(HISTORY),
         &serde_json::to_vec(&trained.history)?,
     )?;
-    trained.table.save(&job.out.join(PREDICTIONS)).map(Some)
+    trained.table.save(&job.out.join(PREDICTIONS))
 }
 
 fn predict(job: &Context, watcher: &Watcher) -> Result<Option<()>> {

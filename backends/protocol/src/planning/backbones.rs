@@ -25,7 +25,8 @@ pub(super) struct Backbone {
 impl Backbone {
     /// Adds a backbone to the plan's inputs, its missing files or its downloads.
     pub fn pin(name: &str, hub: &Hub, graph: &mut Graph) -> Result<Self, Fault> {
-        if name == DEMO {
+        // A baseline's run names none, and needs files no more than the demo does.
+        if name == DEMO || name.is_empty() {
             return Ok(Self {
                 name: DEMO.into(),
                 files: None,

@@ -8,7 +8,7 @@ use sweeps::{Fault, Graph, InputId, JobId, JobSpec, Key, Params, Reads, Value};
 use super::backbones::Backbone;
 use super::data_folder::Dataset;
 use super::parameters::{Stage, of_stage};
-use super::{fault, number, text};
+use super::{baselines, fault, number, text};
 use crate::corpus::known::Judges;
 use crate::demo;
 use crate::settings::{Annotate, CorpusSource, Method, Prepare, input, stage};
@@ -67,7 +67,7 @@ impl Run<'_> {
         if let Some(samples) = self
             .dataset
             .train_samples
-            .filter(|&samples| samples < batch)
+            .filter(|&samples| samples < batch && baselines::of(self.params).is_none())
         {
             let message = format!(
                 "`batch` is {batch}, but the training split has {samples} samples, so no step would be made"
@@ -187,6 +187,12 @@ impl Run<'_> {
     }
 
     fn train(&self, prepare: JobId, annotate: JobId) -> Result<JobSpec, Fault> {
+        if let Some(baseline) = baselines::of(self.params) {
+            return Ok(JobSpec {
+                needs: by_role([(stage::PREPARE, Some(prepare))]),
+                ..baseline.training(self.params, self.samples())
+            });
+        }
         let method: Method = serde_json::from_value(text(self.params, "method").into())
             .map_err(|error| fault(error.into()))?;
         let reads_annotations = self.unimodal_labels() == Some(Judges::Experts)

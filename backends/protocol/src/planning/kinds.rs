@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sweeps::{Fault, Value, written_path};
 
+use crate::baselines::BASELINES;
 use crate::corpus::known::{CORPORA, Known};
 use crate::hub::ModelName;
 use crate::settings::DEMO;
@@ -23,6 +24,7 @@ pub(crate) enum Kind {
     Rate,
     /// The names that work, and those that are not implemented yet.
     Choice(&'static [&'static str], &'static [&'static str]),
+    Method,
     Dataset,
     Backbone,
     LabelRange,
@@ -69,6 +71,13 @@ impl Kind {
                 Err(wrong("a name"))
             }
             Self::Choice(known, later) => choice(key, written, known, later),
+            Self::Method => {
+                let baselines = BASELINES.iter().map(|baseline| baseline.name);
+                let known = ["cover", "llm_fusion", "learned_gate"]
+                    .into_iter()
+                    .chain(baselines);
+                choice(key, written, &Vec::from_iter(known), &[])
+            }
             Self::Dataset => dataset(written, folder),
             Self::Backbone => backbone(written, folder),
         }

@@ -1,6 +1,7 @@
 //! The paper as a workload: its parameters, their presets, and the jobs of a run.
 
 mod backbones;
+mod baselines;
 mod data_folder;
 mod jobs;
 pub(crate) mod kinds;

@@ -9,7 +9,7 @@ use sweeps::{Content, Fault, Graph, Input, Params, Reads, Value, Workload};
 use super::backbones::Backbone;
 use super::data_folder::{DataFolder, Dataset};
 use super::jobs::Run;
-use super::{fault, number, parameters, presets, text};
+use super::{baselines, fault, number, parameters, presets, text};
 use crate::evaluate;
 use crate::hub::{Hub, ModelName};
 
@@ -73,7 +73,7 @@ impl Workload for Paper {
     fn who_reads(&self, key: &str) -> Option<String> {
         Some(format!(
             "it is read by {}",
-            parameters::find(key).ok()?.readers.describe()
+            parameters::find(key).ok()?.describe_readers()
         ))
     }
 
@@ -159,6 +159,8 @@ fn check_choices(params: &Params, cpu: bool) -> Result<(), Fault> {
             "a `dataset` that is a path needs a `label_range`",
             "give the ends of its scale, such as `label_range = [-3, 3]`",
         )
+    } else if let Some(baseline) = baselines::of(params) {
+        baseline.check_run(params)
     } else if cpu && is("precision", "bf16") {
         refuse(
             &["precision"],

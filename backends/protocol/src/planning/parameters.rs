@@ -1,10 +1,13 @@
 //! Every parameter of the paper: its type, the stage that it enters, and the runs that read it.
 
+use std::sync::LazyLock;
+
 use sweeps::{Fault, Params, Value};
 
 use super::kinds::COUNT;
 use super::kinds::Kind::{self, *};
-use super::{is_path, number, text};
+use super::{baselines, is_path, number, text};
+use crate::baselines::BASELINES;
 use crate::corpus::MAX_FRAMES;
 use crate::corpus::known::{self, Judges};
 
@@ -28,6 +31,11 @@ pub(super) enum Stage {
 #[derive(Clone, Copy)]
 pub(super) enum Readers {
     All,
+    /// The methods built on a decoder. A baseline may have a parameter of the same name.
+    LanguageModel,
+    /// The baselines that have it.
+    Baselines,
+    ReadsHidden,
     OwnPickle,
     Experts,
     Lora,
@@ -40,6 +48,7 @@ pub(super) enum Readers {
     Permanent,
 }
 
+#[derive(Clone)]
 pub(super) struct Parameter {
     pub name: &'static str,
     pub kind: Kind,
@@ -56,12 +65,7 @@ const fn row(name: &'static str, kind: Kind, stage: Stage, readers: Readers) -> 
     }
 }
 
-const METHOD: Kind = Choice(
-    &["cover", "llm_fusion", "learned_gate"],
-    &[
-        "mult", "misa", "mmin", "tfr_net", "imder", "dicmor", "momke", "lnln", "mplmm",
-    ],
-);
+const HIDDEN: Kind = Choice(&["targets", "never"], &[]);
 const MISSING: Kind = Choice(&["dynamic"], &["permanent", "permanent_incomplete"]);
 const MODE: Kind = Choice(&["accuracy", "robust", "steering"], &[]);
 const TARGETS: Kind = Choice(&["unimodal", "views"], &[]);
@@ -69,7 +73,7 @@ const AGREEMENT: Kind = Choice(&["polarity", "close"], &[]);
 const STEERING: Kind = Choice(&["fixed"], &["calibrated"]);
 const SEED: Kind = Whole(0, u32::MAX as i64);
 
-pub(super) const PARAMETERS: &[Parameter] = &[
+const SHARED: &[Parameter] = &[
     row("dataset", Dataset, Prepare, All),
     row("label_range", LabelRange, Prepare, OwnPickle),
     row("frames", Whole(1, MAX_FRAMES as i64), Prepare, All),
@@ -79,39 +83,50 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         "preset",
         Choice(&["selected", "default"], &[]),
         Nowhere,
-        All,
+        LanguageModel,
     ),
     row("gate", Flag, Nowhere, Cover),
-    row("eval_batch", COUNT, Nowhere, All),
-    row("method", METHOD, Train, All),
+    row("eval_batch", COUNT, Nowhere, LanguageModel),
+    row("method", Method, Train, All),
     row("seed", SEED, Train, All),
-    row("backbone", Backbone, Train, All),
-    row("backbone_layers", Whole(1, 4096), Train, All),
-    row("precision", Choice(&["bf16", "f32"], &[]), Train, All),
-    row("share_views", Flag, Train, All),
-    row("num_fusion_tokens", Whole(1, 256), Train, All),
-    row("lora_r", Whole(0, 4096), Train, All),
+    row("backbone", Backbone, Train, LanguageModel),
+    row("backbone_layers", Whole(1, 4096), Train, LanguageModel),
+    row(
+        "precision",
+        Choice(&["bf16", "f32"], &[]),
+        Train,
+        LanguageModel,
+    ),
+    row("share_views", Flag, Train, LanguageModel),
+    row("num_fusion_tokens", Whole(1, 256), Train, LanguageModel),
+    row("lora_r", Whole(0, 4096), Train, LanguageModel),
     row("lora_dropout", Rate, Train, Lora),
-    row("dropout", Rate, Train, All),
-    row("lambda_task", NonNegative, Train, All),
-    row("lambda_con", NonNegative, Train, All),
-    row("lambda_reg", NonNegative, Train, All),
+    row("dropout", Rate, Train, LanguageModel),
+    row("lambda_task", NonNegative, Train, LanguageModel),
+    row("lambda_con", NonNegative, Train, LanguageModel),
+    row("lambda_reg", NonNegative, Train, LanguageModel),
     row("lambda_uni", NonNegative, Train, Cover),
     row("tau", Share, Train, GatedCover),
     row("gate_warmup", NonNegative, Train, EitherGate),
     row("gate_alpha", NonNegative, Train, LearnedGate),
     row("gate_targets", TARGETS, Train, LearnedGate),
     row("gate_agreement", AGREEMENT, Train, LearnedGate),
-    row("regression", Choice(&["mse", "l1"], &[]), Train, All),
-    row("conflict_weight", NonNegative, Train, All),
-    row("batch", COUNT, Train, All),
+    row(
+        "regression",
+        Choice(&["mse", "l1"], &[]),
+        Train,
+        LanguageModel,
+    ),
+    row("conflict_weight", NonNegative, Train, LanguageModel),
+    row("batch", COUNT, Train, LanguageModel),
     row("epochs", COUNT, Train, All),
-    row("lr", Positive, Train, All),
-    row("weight_decay", NonNegative, Train, All),
-    row("warmup_epochs", NonNegative, Train, All),
-    row("lr_floor", Share, Train, All),
-    row("grad_clip", NonNegative, Train, All),
-    row("ema", Rate, Train, All),
+    row("lr", Positive, Train, LanguageModel),
+    row("weight_decay", NonNegative, Train, LanguageModel),
+    row("warmup_epochs", NonNegative, Train, LanguageModel),
+    row("lr_floor", Share, Train, LanguageModel),
+    row("grad_clip", NonNegative, Train, LanguageModel),
+    row("ema", Rate, Train, LanguageModel),
+    row("hidden_features", HIDDEN, Train, ReadsHidden),
     row("missing", MISSING, Train, All),
     row("mask_seed", SEED, Train, Permanent),
     row("steering", STEERING, Predict, Steering),
@@ -121,6 +136,18 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     row("tau_test", Share, Evaluate, Robust),
     row("rate_streams", Whole(0, 1024), Evaluate, All),
 ];
+
+/// Those, and then what only baselines have.
+static PARAMETERS: LazyLock<Vec<Parameter>> = LazyLock::new(|| {
+    let mut all = SHARED.to_vec();
+    for own in BASELINES.iter().flat_map(|baseline| baseline.parameters) {
+        match all.iter().find(|known| known.name == own.name) {
+            Some(known) => assert_eq!(known.kind, own.kind, "`{}` has two kinds", own.name),
+            None => all.push(row(own.name, own.kind, Train, Baselines)),
+        }
+    }
+    all
+});
 
 /// The authors' names that differ from ours.
 pub(super) const RENAMED: [(&str, &str); 3] = [
@@ -147,8 +174,12 @@ pub(super) fn find(key: &str) -> Result<&'static Parameter, Fault> {
 
 /// Drops what the run does not read. No parameter that decides this is dropped by its own verdict.
 pub(super) fn keep_read(params: &mut Params) {
-    for parameter in PARAMETERS {
-        if !parameter.readers.include(params) {
+    let baseline = baselines::of(params);
+    for parameter in PARAMETERS.iter() {
+        if params.contains_key(parameter.name)
+            && !parameter.readers.include(params)
+            && !baseline.is_some_and(|baseline| baseline.has(parameter.name))
+        {
             params.remove(parameter.name);
         }
     }
@@ -165,11 +196,27 @@ pub(super) fn of_stage(params: &Params, stage: Stage) -> Params {
         .collect()
 }
 
+impl Parameter {
+    /// Finishes the sentence "it is read by …".
+    pub fn describe_readers(&self) -> String {
+        let own = BASELINES
+            .iter()
+            .filter(|baseline| self.name != "epochs" && baseline.has(self.name));
+        let mut readers = vec![self.readers.describe().to_owned()];
+        readers.extend(own.map(|baseline| format!("`{}`", baseline.name)));
+        readers.retain(|reader| !reader.is_empty());
+        readers.join(", ")
+    }
+}
+
 impl Readers {
     pub fn include(self, params: &Params) -> bool {
         let is = |key, name| text(params, key) == name;
         match self {
             All => true,
+            LanguageModel => baselines::of(params).is_none(),
+            Baselines => false,
+            ReadsHidden => baselines::of(params).is_some_and(|baseline| baseline.reads_hidden),
             OwnPickle => is_path(text(params, "dataset")),
             Experts => {
                 let corpus = known::find(text(params, "dataset"));
@@ -188,10 +235,12 @@ impl Readers {
         }
     }
 
-    /// Finishes the sentence "it is read by …".
-    pub fn describe(self) -> &'static str {
+    fn describe(self) -> &'static str {
         match self {
             All => "every run",
+            LanguageModel => "`cover`, `llm_fusion`, `learned_gate`",
+            Baselines => "",
+            ReadsHidden => "the baselines that are published with hidden features in training",
             OwnPickle => "runs whose `dataset` is a path; a named corpus has its own",
             Experts => "runs on a corpus without human unimodal labels",
             Lora => "runs with `lora_r` above 0",

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use sweeps::{Key, Params, Value};
 
 use super::parameters::Readers;
-use super::text;
+use super::{baselines, text};
 use crate::settings::DEMO;
 
 /// What a run has before its method, corpus and preset are considered.
@@ -96,6 +96,10 @@ fn of_learned_gate(dataset: &str) -> [(Key, Value); 3] {
 
 /// Adds the default of each key that `given` lacks. `cpu`: the devices were given as `cpu`.
 pub(super) fn fill(given: &mut Params, cpu: bool) {
+    let baseline = baselines::of(given);
+    if let Some(baseline) = baseline {
+        baseline.fill(given);
+    }
     let chosen = |key| {
         text(
             if given.contains_key(key) {
@@ -117,6 +121,10 @@ pub(super) fn fill(given: &mut Params, cpu: bool) {
     }
     if cpu || chosen("backbone") == DEMO {
         params.insert("precision".into(), "f32".into());
+    }
+    if baseline.is_some() {
+        // A method of two stages has `epochs` only where it is given.
+        params.remove("epochs");
     }
     params.extend(std::mem::take(given));
     if Readers::GatedCover.include(&params)

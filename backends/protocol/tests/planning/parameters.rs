@@ -239,10 +239,6 @@ fn bad_parameters_are_refused() {
         ),
         ("num_workers = 1", "did you mean `rate_streams`?"),
         ("method = 'covr'", "did you mean `cover`?"),
-        (
-            "method = 'TFR-Net'",
-            "`method = \"tfr_net\"` is not implemented yet",
-        ),
         ("missing = 'permanent'", "not implemented yet"),
         ("steering = 'calibrated'", "not implemented yet"),
         ("diagnose = 'TAV'", "`diagnose` is not implemented yet"),

@@ -13,7 +13,7 @@ pub struct Batch {
     pub frames: usize,
     /// Each row's frames of text, audio and visual. What the method may not read is NaN.
     pub features: Vec<[Vec<f32>; 3]>,
-    /// Each row's pattern. In evaluation, every modality that one of the asked patterns has.
+    /// Each row's pattern. In evaluation, it contains each of the patterns that are asked for.
     pub keys: Vec<Key>,
     /// NaN in evaluation.
     pub labels: Vec<f32>,

@@ -132,8 +132,8 @@ pub fn judge(
         AtomicBool::new(false),
     );
     let quiet = Watcher {
-        report: Watcher::NONE.report,
-        ..*watcher
+        interrupt: watcher.interrupt,
+        ..Watcher::NONE
     };
     let work = || -> Result<Vec<(usize, Verdicts)>> {
         let mut results = Vec::new();

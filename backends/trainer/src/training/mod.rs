@@ -10,6 +10,7 @@ use crate::kernels::Matrix;
 use crate::parameters::Weights;
 use anyhow::{Context, Result};
 use checkpoint::{Record, Saver, State};
+use protocol::files;
 use serde_json::{Map, Value, json};
 use std::mem::take;
 use std::path::Path;
@@ -85,6 +86,8 @@ pub struct Watcher<'a> {
     /// Once this is set, the job saves what it has and returns `None`.
     pub interrupt: &'a AtomicBool,
     pub report: Report<'a>,
+    /// A file that gets the history after each epoch.
+    pub history: Option<&'a Path>,
 }
 
 impl Watcher<'_> {
@@ -94,6 +97,7 @@ impl Watcher<'_> {
         Watcher {
             interrupt: &NEVER,
             report: &|_, _, _| (),
+            history: None,
         }
     };
 
@@ -239,6 +243,9 @@ pub fn train_stages<C: Course>(
             (state.best, state.record.best_score) = (weights, Some(score));
         }
         state.record.end_epoch(entry, stages.len());
+        if let Some(path) = watcher.history {
+            files::write(path, &serde_json::to_vec(&state.record.history)?)?;
+        }
         saver.save_after(C::SAVE_INTERVAL, &state)?;
     }
     Ok(Some(Outcome {

@@ -65,6 +65,7 @@ fn experts_learn_out_of_fold_and_continue_where_they_stopped() {
     let watcher = Watcher {
         interrupt: &interrupt,
         report: &|done, _, _| interrupt.store(done >= 7, Ordering::Relaxed),
+        history: None,
     };
     assert_eq!(
         judge(&corpus, 5, 1, &path("broken"), &watcher).unwrap(),

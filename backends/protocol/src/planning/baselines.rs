@@ -1,0 +1,81 @@
+//! What planning does differently for a baseline.
+
+use sweeps::{Fault, JobSpec, Params};
+
+use super::parameters::{Stage, of_stage};
+use super::{fault, number, text};
+use crate::baselines::{self, Baseline};
+use crate::settings::stage;
+
+const STAGE_EPOCHS: [&str; 2] = ["stage1_epochs", "stage2_epochs"];
+/// Lets several trainings share a card. One that needs more is run again with a card to itself.
+const GPU_MEMORY: u64 = 4 << 30;
+/// For estimating costs: a step's seconds on a GPU, and the epochs before an early stop.
+const STEP_COST: f64 = 0.1;
+const USUAL_EPOCHS: f64 = 40.0;
+
+/// The run's method, if it is a baseline.
+pub(super) fn of(params: &Params) -> Option<&'static Baseline> {
+    baselines::find(text(params, "method"))
+}
+
+impl Baseline {
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.parameters.iter().any(|own| own.name == key)
+    }
+
+    /// Adds its presets to `given`, before the defaults that all methods share.
+    pub(super) fn fill(&self, given: &mut Params) {
+        for (key, preset) in self.preset(text(given, "dataset")) {
+            let epochs = given
+                .get("epochs")
+                .filter(|_| STAGE_EPOCHS.contains(&&*key));
+            let value = epochs.cloned().unwrap_or(preset);
+            given.entry(key).or_insert(value);
+        }
+        if matches!(text(given, "missing"), "" | "dynamic") {
+            (given.entry("hidden_features".into())).or_insert("targets".into());
+        } else {
+            given.insert("hidden_features".into(), "never".into());
+        }
+    }
+
+    pub(super) fn check_run(&self, params: &Params) -> Result<(), Fault> {
+        let mode = text(params, "mode");
+        if mode != "accuracy" {
+            let message = format!(
+                "{} has no {mode} mode, which needs the views of a language model",
+                self.title
+            );
+            return Err(Fault::new(message)
+                .hint("leave `mode` out")
+                .about(&["mode", "method"]));
+        }
+        (self.check)(params, number(params, "frames") as usize)
+            .map_err(|error| fault(error.context(self.title)).about(&["method"]))
+    }
+
+    /// Its training on `samples` samples, but for the jobs that it needs.
+    pub(super) fn training(&self, params: &Params, samples: f64) -> JobSpec {
+        let mut params = of_stage(params, Stage::Train);
+        if !self.has("epochs") {
+            params.remove("epochs");
+        }
+        let most = if self.has("early_stop") {
+            USUAL_EPOCHS
+        } else {
+            f64::INFINITY
+        };
+        let lengths = STAGE_EPOCHS.iter().chain(&["epochs"]);
+        let epochs: f64 = lengths.map(|key| number(&params, key).min(most)).sum();
+        JobSpec {
+            stage: stage::TRAIN.into(),
+            version: self.version,
+            cost: STEP_COST * epochs * samples / number(&params, "batch"),
+            params,
+            gpu: true,
+            gpu_memory: Some(GPU_MEMORY),
+            ..JobSpec::default()
+        }
+    }
+}
