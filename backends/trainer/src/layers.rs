@@ -28,6 +28,18 @@ impl Linear {
         }
     }
 
+    /// The maps of queries, keys and values, which PyTorch's attention keeps in one tensor.
+    pub fn packed(layout: &mut Layout, name: &str, width: usize) -> [Self; 3] {
+        let init = Init::xavier(3 * width, width);
+        let weights = layout.add_split::<3>(format!("{name}_weight"), &[3 * width, width], init);
+        let biases =
+            layout.add_split::<3>(format!("{name}_bias"), &[3 * width], Init::Constant(0.0));
+        [0, 1, 2].map(|i| Self {
+            weight: weights[i],
+            bias: biases[i],
+        })
+    }
+
     pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
         operations::affine(pass, x, pass.get(self.weight), pass.get(self.bias))
     }

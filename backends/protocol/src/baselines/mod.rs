@@ -3,6 +3,10 @@
 #[macro_use]
 mod declare;
 
+pub mod lnln;
+pub mod misa;
+pub mod mmin;
+pub mod momke;
 pub mod mult;
 
 pub use declare::{Baseline, Parameter, Settings};
@@ -12,13 +16,13 @@ use serde::{Deserialize, Serialize};
 /// In the order of the paper's tables.
 pub const BASELINES: &[Baseline] = &[
     Baseline::of::<mult::Mult>(),
-    // MISA
-    // MMIN
+    Baseline::of::<misa::Misa>(),
+    Baseline::of::<mmin::Mmin>(),
     // TFR-Net
     // IMDer
     // DiCMoR
-    // MoMKE
-    // LNLN
+    Baseline::of::<momke::Momke>(),
+    Baseline::of::<lnln::Lnln>(),
     // MPLMM
 ];
 

@@ -47,13 +47,7 @@ struct Layer {
 impl Layer {
     fn new(layout: &mut Layout, name: String, width: usize) -> Self {
         let zero = Init::Constant(0.0);
-        let packed = format!("{name}.self_attn.in_proj");
-        let weights = layout.add_split::<3>(
-            format!("{packed}_weight"),
-            &[3 * width, width],
-            Init::xavier(3 * width, width),
-        );
-        let biases = layout.add_split::<3>(format!("{packed}_bias"), &[3 * width], zero);
+        let inputs = Linear::packed(layout, &format!("{name}.self_attn.in_proj"), width);
         let mut linear = |part: &str, rows, columns| Linear {
             weight: layout.add(
                 format!("{name}.{part}.weight"),
@@ -63,10 +57,7 @@ impl Layer {
             bias: layout.add(format!("{name}.{part}.bias"), &[rows], zero),
         };
         Self {
-            inputs: [0, 1, 2].map(|i| Linear {
-                weight: weights[i],
-                bias: biases[i],
-            }),
+            inputs,
             output: linear("self_attn.out_proj", width, width),
             hidden: [
                 linear("fc1", 4 * width, width),

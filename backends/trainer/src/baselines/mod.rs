@@ -6,7 +6,12 @@ mod course;
 pub mod encoder;
 mod model;
 mod stage;
+pub mod views;
 
+pub mod lnln;
+pub mod misa;
+pub mod mmin;
+pub mod momke;
 pub mod mult;
 
 pub use batch::Batch;
@@ -22,6 +27,14 @@ use serde_json::Value;
 
 /// The terms of a loss by name, each `[1, 1]`. The last is `total`, which is minimised.
 pub type Losses = Vec<(&'static str, Matrix)>;
+
+/// Named terms as they are, then their total by the weights that come with them.
+fn with_total<const N: usize>(terms: [(&'static str, Matrix, f64); N]) -> Losses {
+    let weighted = terms.iter().map(|(_, term, weight)| term.clone() * *weight);
+    let total = weighted.reduce(Matrix::add).expect("a loss has a term");
+    let terms = terms.into_iter().map(|(name, term, _)| (name, term));
+    terms.chain([("total", total)]).collect()
+}
 
 /// One method. Labels and predictions are on the corpus's own scale, and stages count from 0.
 pub trait Baseline: Send + Sync {
@@ -42,13 +55,13 @@ pub trait Baseline: Send + Sync {
 fn build(method: &str, parts: &mut Parts, settings: &Value) -> Result<Box<dyn Baseline>> {
     match method {
         "mult" => parts.build(settings, mult::Mult::new),
-        // MISA
-        // MMIN
+        "misa" => parts.build(settings, misa::Misa::new),
+        "mmin" => parts.build(settings, mmin::Mmin::new),
         // TFR-Net
         // IMDer
         // DiCMoR
-        // MoMKE
-        // LNLN
+        "momke" => parts.build(settings, momke::Momke::new),
+        "lnln" => parts.build(settings, lnln::Lnln::new),
         // MPLMM
         _ => bail!("`{method}` is not a baseline"),
     }

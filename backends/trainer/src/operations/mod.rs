@@ -9,11 +9,13 @@ mod convolution;
 mod elementwise;
 pub mod lstm;
 mod norm;
+mod peak;
 mod product;
 pub mod rows;
 
 pub use attention::Attention;
 pub use convolution::{Convolution, Geometry, Taps};
-pub use elementwise::{gelu, relu};
+pub use elementwise::{gelu, leaky_relu, relu};
 pub use norm::layer_norm;
+pub use peak::peak;
 pub use product::{affine, batched_product};

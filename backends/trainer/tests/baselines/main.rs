@@ -2,4 +2,8 @@
 
 mod support;
 
+mod lnln;
+mod misa;
+mod mmin;
+mod momke;
 mod mult;

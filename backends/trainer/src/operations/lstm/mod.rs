@@ -6,11 +6,11 @@
 
 mod cpu;
 
+use super::affine;
 use super::rows::{gather, means};
 use crate::kernels::Matrix;
 use crate::parameters::{Init, Layout, Slot, Spec};
 use crate::pass::Pass;
-use burn::backend::Flex;
 use burn::tensor::activation::sigmoid;
 use burn::tensor::s;
 
@@ -99,15 +99,22 @@ impl Sizes {
     }
 }
 
+/// Sequences that lie sample after sample, in the order that an LSTM reads.
+pub fn by_frame(pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+    let rows = x.dims()[0];
+    let frames = rows / samples;
+    gather(
+        pass,
+        x,
+        (0..frames).flat_map(|frame| (frame..rows).step_by(frames)),
+    )
+}
+
 /// The output at every frame, `[frames · samples, directions · hidden]`, for weights like those
 /// of [`Lstm::weights`].
 pub fn lstm(pass: &Pass, x: Matrix, samples: usize, weights: [Matrix; 3]) -> Matrix {
     let sizes = Sizes::of(&x, samples, &weights[2]);
-    if x.clone()
-        .without_autodiff()
-        .try_into_primitive::<Flex>()
-        .is_ok()
-    {
+    if pass.on_cpu() {
         cpu::lstm(sizes, x, weights)
     } else {
         plain(pass, sizes, x, weights)
@@ -122,7 +129,7 @@ fn plain(pass: &Pass, sizes: Sizes, x: Matrix, [input, bias, recurrent]: [Matrix
         hidden,
         directions,
     } = sizes;
-    let inputs = sizes.reorder(pass, pass.linear(x, input) + bias);
+    let inputs = sizes.reorder(pass, affine(pass, x, input, bias));
     // Each direction's weights, with zeros where they would meet the other's state.
     let diagonal = (0..directions * 4 * hidden * directions).map(|row| {
         (row % directions == row / (directions * 4 * hidden)).then_some(row / directions)

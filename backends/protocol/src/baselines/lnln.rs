@@ -1,0 +1,41 @@
+//! LNLN's settings, from its authors. CH-SIMSv2 borrows those of CH-SIMS, and IEMOCAP of MOSEI.
+
+use super::declare::*;
+use anyhow::Result;
+
+settings! {
+    /// LNLN (Zhang et al., 2024).
+    pub struct Lnln {
+        width: usize = COUNT => [128],
+        heads: usize = COUNT => [8],
+        /// The width of each head, except in the hyper layers, where they divide `width`.
+        attention_width: usize = COUNT => [64],
+        /// What each modality is condensed to.
+        tokens: usize = COUNT => [8],
+        /// The layers of each stack. There is one hyper layer more.
+        levels: usize = COUNT => [2],
+        fusion_levels: usize = COUNT => [2, 4, 4, 4, 4],
+        discriminator_width: usize = COUNT => [64],
+        lambda_completeness: f64 = NonNegative => [0.9],
+        lambda_adversarial: f64 = NonNegative => [0.8, 0.8, 0.6, 0.6, 0.8],
+        lambda_recon: f64 = NonNegative => [0.1],
+        batch: usize = COUNT => [64],
+        epochs: usize = COUNT => [200],
+        /// The peak rate.
+        lr: f64 = Positive => [1e-4],
+        /// The first share of the epochs, over which the rate rises from 0.
+        warmup_share: f64 = Share => [0.1],
+        weight_decay: f64 = NonNegative => [1e-4],
+    }
+}
+
+impl Settings for Lnln {
+    const NAME: &str = "lnln";
+    const TITLE: &str = "LNLN";
+    const VERSION: u32 = 1;
+    const READS_HIDDEN: bool = true;
+
+    fn check(&self, _: usize) -> Result<()> {
+        divides(("heads", self.heads), ("width", self.width))
+    }
+}

@@ -1,0 +1,59 @@
+//! MMIN's settings: its authors' for IEMOCAP, and CIF-MMIN's MOSI recipe for the other corpora.
+
+use super::declare::*;
+use anyhow::{Result, ensure};
+
+/// The widths of the text's convolutions.
+pub const KERNELS: [usize; 3] = [3, 4, 5];
+
+settings! {
+    /// MMIN (Zhao et al., 2021). The first stage trains the teacher, the second the student.
+    pub struct Mmin {
+        /// Of each modality's code.
+        width: usize = COUNT => [128],
+        /// Of each of the text's convolutions.
+        text_channels: usize = COUNT => [128],
+        /// An autoencoder block narrows to these three widths in turn.
+        block_width_1: usize = COUNT => [256],
+        block_width_2: usize = COUNT => [128],
+        block_width_3: usize = COUNT => [64],
+        blocks: usize = COUNT => [5],
+        head_width_1: usize = COUNT => [128],
+        head_width_2: usize = COUNT => [128],
+        /// Whether the way back runs through the same autoencoder.
+        shared_cycle: bool = Flag => [true, true, true, true, false],
+        text_dropout: f64 = Rate => [0.5],
+        lambda_imagine: f64 = NonNegative => [2.0, 2.0, 2.0, 2.0, 4.0],
+        lambda_cycle: f64 = NonNegative => [0.5, 0.5, 0.5, 0.5, 2.0],
+        batch: usize = COUNT => [64, 64, 64, 64, 128],
+        lr: f64 = Positive => [2e-4],
+        stage1_epochs: usize = COUNT => [40, 40, 40, 40, 20],
+        /// The last share of the stage, over which the rate falls.
+        stage1_decay_share: f64 = Share => [0.25, 0.25, 0.25, 0.25, 0.5],
+        stage1_beta1: f64 = Rate => [0.9],
+        stage1_head_dropout: f64 = Rate => [0.3],
+        /// The limit of each part's gradient norm; 0 for none.
+        stage1_grad_clip: f64 = NonNegative => [0.5],
+        stage2_epochs: usize = COUNT => [40, 40, 40, 40, 60],
+        stage2_decay_share: f64 = Share => [0.25, 0.25, 0.25, 0.25, 0.5],
+        stage2_beta1: f64 = Rate => [0.5],
+        stage2_head_dropout: f64 = Rate => [0.5],
+        stage2_grad_clip: f64 = NonNegative => [1.0],
+    }
+}
+
+impl Settings for Mmin {
+    const NAME: &str = "mmin";
+    const TITLE: &str = "MMIN";
+    const VERSION: u32 = 1;
+    const READS_HIDDEN: bool = true;
+
+    fn check(&self, frames: usize) -> Result<()> {
+        let [.., kernel] = KERNELS;
+        ensure!(
+            kernel <= frames,
+            "`frames` is {frames}, and the text's widest kernel needs {kernel}"
+        );
+        Ok(())
+    }
+}
