@@ -70,7 +70,8 @@ pub fn find_sweep_or_job(store: &Store, name: Option<&str>) -> anyhow::Result<Fo
     }
 }
 
-fn all_sweeps(store: &Store) -> anyhow::Result<Vec<Sweep>> {
+/// Every sweep, the latest first. An empty store is refused.
+pub fn all_sweeps(store: &Store) -> anyhow::Result<Vec<Sweep>> {
     let sweeps = store.sweeps()?;
     if sweeps.is_empty() {
         refuse!(

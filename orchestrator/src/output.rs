@@ -17,6 +17,38 @@ pub enum Format {
     Json,
 }
 
+/// `--format`, where the result is a table of means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum TableFormat {
+    /// For a terminal
+    #[default]
+    Table,
+    /// Markdown
+    #[value(alias = "markdown")]
+    Md,
+    /// A booktabs tabular
+    #[value(alias = "tex")]
+    Latex,
+    /// A row for each cell, unrounded
+    Csv,
+    /// Every metric and every seed's value
+    Json,
+}
+
+impl From<TableFormat> for Format {
+    fn from(format: TableFormat) -> Self {
+        match format {
+            TableFormat::Json => Self::Json,
+            _ => Self::Table,
+        }
+    }
+}
+
+/// The columns of the terminal that results go to, if they go to one.
+pub fn terminal_width() -> Option<usize> {
+    Some(console::Term::stdout().size_checked()?.1.into())
+}
+
 /// Sends the warnings of our libraries to stderr.
 pub fn show_warnings() {
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);

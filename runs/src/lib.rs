@@ -4,6 +4,8 @@
 //! is derived from those files, and is thrown away at the first doubt.
 
 mod attempt;
+mod compare;
+mod condition;
 mod error;
 mod files;
 mod garbage;
@@ -17,6 +19,8 @@ mod table;
 mod text;
 
 pub use attempt::{Attempt, Cause, End, Failure, Outcome, Success, UsedCard, now};
+pub use compare::{Difference, compare};
+pub use condition::Condition;
 pub use error::{At, StoreError};
 pub use files::{read_json, replace_json};
 pub use garbage::{Garbage, Wanted};
@@ -25,6 +29,8 @@ pub use job::{AttemptFolder, Claim, JobFolder, JobState};
 pub use metrics::{Metrics, read_metrics};
 pub use session::{Session, SessionHandle};
 pub use store::{FORMAT, Store, Sweep, SweepId};
-pub use summary::{Cell, RunResult, Statistic, summarise};
-pub use table::{Layout, Style, grid};
-pub use text::printable;
+pub use summary::{
+    Cell, LABEL, Member, Published, RunResult, Statistic, identity, pool, summarise, value_of,
+};
+pub use table::{Metric, Table};
+pub use text::{grid, printable};

@@ -1,10 +1,18 @@
 //! Means over seeds.
 
-use indexmap::IndexMap;
-use serde::Serialize;
-use sweeps::{Key, Params, Run};
+use std::collections::BTreeSet;
 
-use crate::Metrics;
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+use sweeps::{Key, Params, Run, Value};
+
+use crate::{Difference, Metrics};
+
+/// What stands for a run's label wherever a parameter can be named.
+pub const LABEL: &str = "label";
+const SEED: &str = "seed";
+/// The label of a cell that pools several.
+const SEVERAL: &str = "(several)";
 
 /// What one run has come to.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,14 +25,14 @@ pub enum RunResult {
     Missing,
 }
 
-/// The runs that differ only in their seed.
+/// The runs that are averaged together.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cell {
     /// The row's label.
     pub label: Key,
     /// The parameters that all its runs share.
     pub params: Params,
-    /// Its values on the plan's axes.
+    /// The values that tell it from the other cells of its label.
     #[serde(skip)]
     pub place: Params,
     /// The runs that are done.
@@ -33,11 +41,31 @@ pub struct Cell {
     pub expected: usize,
     /// The runs that have failed.
     pub failed: usize,
+    /// What its runs differ in besides the seed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub averaged_over: Vec<Key>,
+    /// What a reader must know before comparing it with other cells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<&'static str>,
     /// Every metric that any of its runs has.
     pub metrics: IndexMap<String, Statistic>,
+    /// Its planned runs.
+    #[serde(skip)]
+    pub members: Vec<Member>,
 }
 
-/// One metric over a cell's seeds.
+/// One run of a cell.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    /// Its position among the runs that were summarised.
+    pub run: usize,
+    /// `none` for a run that has no seed.
+    pub seed: String,
+    /// Its key in [`Statistic::values`]: its seed, and whatever else it alone has in its cell.
+    pub name: String,
+}
+
+/// One metric over a cell's runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Statistic {
     /// Of the finite values.
@@ -46,88 +74,219 @@ pub struct Statistic {
     pub std: Option<f64>,
     /// How many values are finite.
     pub n: usize,
-    /// By seed; `none` for a run that has no seed.
+    /// By [`Member::name`].
     pub values: IndexMap<String, Option<f64>>,
+    /// For a share of some cases, the fewest that it rests on in any run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cases: Option<usize>,
+    /// How it compares with another cell's.
+    #[serde(flatten)]
+    pub difference: Option<Difference>,
+    /// Someone else's figure for the same thing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published: Option<Published>,
+}
+
+/// A figure from a paper.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Published {
+    /// The paper's mean.
+    pub value: f64,
+    /// Our mean less that one.
+    pub distance: Option<f64>,
+    /// Where it is printed, such as "Table 1, 5 seeds".
+    pub source: String,
+    /// The cases that it rests on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cases: Option<usize>,
+}
+
+/// The mean of some values, and their sample deviation.
+pub(crate) fn moments(values: &[f64]) -> (Option<f64>, Option<f64>) {
+    let n = values.len() as f64;
+    // Measured from the first value, equal values have exactly their value as the mean.
+    let mean = (values.first())
+        .map(|first| first + values.iter().map(|value| value - first).sum::<f64>() / n);
+    let squares = |mean: f64| values.iter().map(|v| (v - mean).powi(2)).sum::<f64>();
+    let std = mean
+        .filter(|_| n > 1.0)
+        .map(|mean| (squares(mean) / (n - 1.0)).sqrt());
+    (mean, std)
 }
 
 impl Statistic {
+    /// The values that count.
+    pub fn finite(&self) -> Vec<f64> {
+        self.values.values().flatten().copied().collect()
+    }
+
     fn conclude(&mut self) {
-        let finite = || self.values.values().flatten();
-        let n = finite().count();
-        // Measured from the first value, equal values have exactly their value as the mean.
-        let mean = finite()
-            .next()
-            .map(|first| first + finite().map(|v| v - first).sum::<f64>() / n as f64);
-        let squares = |mean: f64| finite().map(|value| (value - mean).powi(2)).sum::<f64>();
-        self.std = mean
-            .filter(|_| n > 1)
-            .map(|mean| (squares(mean) / (n - 1) as f64).sqrt());
-        (self.mean, self.n) = (mean, n);
+        let finite = self.finite();
+        (self.mean, self.std) = moments(&finite);
+        self.n = finite.len();
+    }
+}
+
+/// A run's label, or one of its parameters.
+pub fn value_of(run: &Run, key: &str) -> Option<Value> {
+    match key {
+        LABEL => Some(Value::Text(run.label.clone())),
+        _ => run.cell.get(key).or(run.params.get(key)).cloned(),
     }
 }
 
 impl Cell {
-    fn of(run: &Run) -> Self {
-        let mut params = run.params.clone();
-        params.remove("seed");
-        let (label, place) = (run.label.clone(), run.cell.clone());
-        Self {
-            label,
-            params,
-            place,
-            n: 0,
-            expected: 0,
-            failed: 0,
-            metrics: IndexMap::new(),
+    /// Its label, or a parameter that all its runs share.
+    pub fn value(&self, key: &str) -> Option<Value> {
+        match key {
+            LABEL => Some(Value::Text(self.label.clone())),
+            _ => self.place.get(key).or(self.params.get(key)).cloned(),
         }
     }
 
-    fn add(&mut self, run: &Run, result: RunResult) {
-        self.expected += 1;
-        self.params
-            .retain(|key, value| run.params.get(key) == Some(value));
+    /// Such as "CoVeR dataset=mosi".
+    pub fn title(&self) -> String {
+        let place = self
+            .place
+            .iter()
+            .map(|(key, value)| format!(" {key}={value}"));
+        self.label.to_string() + &place.collect::<String>()
+    }
+
+    fn of(runs: &[(&Run, RunResult)], positions: &[usize], place: Params) -> Self {
+        let own = || positions.iter().map(|&position| runs[position].0);
+        let first = runs[positions[0]].0;
+        let mut averaged_over = differing(own().map(|run| &run.params));
+        averaged_over.extend(differing(own().map(|run| &run.cell)));
+        averaged_over.remove(SEED);
+        let mut params = first.params.clone();
+        params.retain(|key, _| &**key != SEED && !averaged_over.contains(key));
+        let one_label = own().all(|run| run.label == first.label);
+        let label = (!one_label).then(|| Key::from(LABEL));
+        let mut cell = Self {
+            label: if one_label {
+                first.label.clone()
+            } else {
+                SEVERAL.into()
+            },
+            params,
+            place,
+            n: 0,
+            expected: positions.len(),
+            failed: 0,
+            averaged_over: label.into_iter().chain(averaged_over).collect(),
+            caveat: None,
+            metrics: IndexMap::new(),
+            members: Vec::new(),
+        };
+        for &position in positions {
+            cell.add(position, &runs[position]);
+        }
+        cell.metrics.values_mut().for_each(Statistic::conclude);
+        cell
+    }
+
+    fn add(&mut self, position: usize, (run, result): &(&Run, RunResult)) {
+        let seed = (run.seed.as_ref()).map_or_else(|| "none".to_owned(), ToString::to_string);
+        let own = |key: &Key| Some(format!(" {key}={}", value_of(run, key)?));
+        let name = seed.clone()
+            + &self
+                .averaged_over
+                .iter()
+                .filter_map(own)
+                .collect::<String>();
         match result {
             RunResult::Missing => {}
             RunResult::Failed => self.failed += 1,
             RunResult::Done(metrics) => {
                 self.n += 1;
-                let seed = run
-                    .seed
-                    .as_ref()
-                    .map_or_else(|| "none".to_owned(), ToString::to_string);
-                for (name, value) in metrics {
+                for (metric, value) in metrics {
+                    let statistic = self.metrics.entry(metric.clone()).or_default();
                     let value = value.filter(|value| value.is_finite());
-                    self.metrics
-                        .entry(name)
-                        .or_default()
-                        .values
-                        .insert(seed.clone(), value);
+                    statistic.values.insert(name.clone(), value);
                 }
             }
         }
+        self.members.push(Member {
+            run: position,
+            seed,
+            name,
+        });
     }
 }
 
-/// Groups runs into cells, in the order of their first runs.
-pub fn summarise<'a>(runs: impl IntoIterator<Item = (&'a Run, RunResult)>) -> Vec<Cell> {
-    let mut cells = IndexMap::new();
-    for (run, result) in runs {
-        let key = (&run.label, identity(&run.cell));
-        cells
-            .entry(key)
-            .or_insert_with(|| Cell::of(run))
-            .add(run, result);
+/// The keys that do not have one value in all of these.
+fn differing<'a>(mut all: impl Iterator<Item = &'a Params>) -> BTreeSet<Key> {
+    let mut keys = BTreeSet::new();
+    let Some(first) = all.next() else {
+        return keys;
+    };
+    for other in all {
+        for (one, another) in [(first, other), (other, first)] {
+            let differs = one
+                .iter()
+                .filter(|(key, value)| another.get(*key) != Some(value));
+            keys.extend(differs.map(|(key, _)| key.clone()));
+        }
     }
-    let mut cells: Vec<Cell> = cells.into_values().collect();
+    keys
+}
+
+/// Groups the runs that differ only in their seed, in the order of their first runs.
+pub fn summarise(runs: &[(&Run, RunResult)]) -> Vec<Cell> {
+    let settings = |run: &Run| {
+        let params: Vec<_> = run
+            .params
+            .iter()
+            .filter(|(key, _)| &***key != SEED)
+            .collect();
+        identity(&(&run.label, &run.cell, params))
+    };
+    let cell =
+        |positions: Vec<usize>| Cell::of(runs, &positions, runs[positions[0]].0.cell.clone());
+    let groups = grouped(0..runs.len(), |&position| settings(runs[position].0));
+    let mut cells: Vec<Cell> = groups.into_iter().map(cell).collect();
+    // A rule that matches a seed, or another sweep, can put other settings in the same place.
+    let alike = grouped(&cells, |cell| identity(&(&cell.label, &cell.place)));
+    let hidden: IndexSet<Key> = (alike.iter())
+        .flat_map(|cells| differing(cells.iter().map(|cell| &cell.params)))
+        .collect();
+    for cell in &mut cells {
+        let own = |key: &Key| Some((key.clone(), cell.params.get(key)?.clone()));
+        cell.place.extend(hidden.iter().filter_map(own));
+    }
     cells
-        .iter_mut()
-        .flat_map(|cell| cell.metrics.values_mut())
-        .for_each(Statistic::conclude);
-    cells
+}
+
+/// Groups the runs that agree on the keys `by`, whatever else they differ in.
+pub fn pool(runs: &[(&Run, RunResult)], by: &[Key]) -> Vec<Cell> {
+    let place = |position: usize| -> Params {
+        let own = |key: &Key| Some((key.clone(), value_of(runs[position].0, key)?));
+        by.iter().filter_map(own).collect()
+    };
+    let cell = |positions: Vec<usize>| {
+        let mut place = place(positions[0]);
+        place.remove(LABEL);
+        Cell::of(runs, &positions, place)
+    };
+    let groups = grouped(0..runs.len(), |&position| identity(&place(position)));
+    groups.into_iter().map(cell).collect()
+}
+
+/// The items that have the same key, in the order of each group's first.
+pub(crate) fn grouped<T>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> Vec<u8>,
+) -> Vec<Vec<T>> {
+    let mut groups: IndexMap<_, Vec<T>> = IndexMap::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups.into_values().collect()
 }
 
 /// Something to hash values by, which keeps `1` and `"1"` apart.
-pub(crate) fn identity(values: &impl Serialize) -> Vec<u8> {
+pub fn identity(values: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(values).expect("parameters are plain JSON")
 }
 

@@ -1,5 +1,7 @@
 //! Users' text on a terminal.
 
+use unicode_width::UnicodeWidthStr;
+
 /// The text with its control characters spelled out, so that it cannot move the cursor, recolour
 /// the screen or reverse what follows.
 pub fn printable(text: &str) -> String {
@@ -14,4 +16,27 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Rows of text in aligned columns, with no control character left in them.
+pub fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let clean = |row: Vec<String>| row.iter().map(|text| printable(text)).collect();
+    let rows: Vec<Vec<String>> = rows.into_iter().map(clean).collect();
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in &rows {
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, text)| *width = text.width().max(*width));
+    }
+    let mut lines = String::new();
+    for row in &rows {
+        for (text, width) in row.iter().zip(&widths) {
+            lines.push_str(text);
+            lines.extend(std::iter::repeat_n(' ', width - text.width() + 2));
+        }
+        lines.truncate(lines.trim_end_matches(' ').len());
+        lines.push('\n');
+    }
+    lines
 }

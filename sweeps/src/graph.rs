@@ -60,6 +60,7 @@ impl<'a> Graph<'a> {
         let job = self.jobs.entry(id).or_insert_with(|| Job {
             id,
             stage: spec.stage,
+            version: spec.version,
             params: spec.params,
             needs: spec.needs,
             inputs: spec.inputs,

@@ -88,6 +88,9 @@ pub struct InputId(pub usize);
 pub struct Job {
     pub id: JobId,
     pub stage: Key,
+    /// The version of the stage's arithmetic.
+    #[serde(default)]
+    pub version: u32,
     /// The parameters that this stage reads, with defaults filled in.
     pub params: Params,
     /// The jobs whose outputs it reads, by role.

@@ -4,6 +4,7 @@ mod control;
 mod crashes;
 mod gpus;
 mod project;
+mod results;
 mod storage;
 mod sweeping;
 mod truth;

@@ -1,6 +1,7 @@
 //! A user's folder with a recipe and a script, and the means to watch what `orch` does there.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
@@ -48,6 +49,21 @@ pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../tests/pool")
         .join(name)
+}
+
+/// Whether an outside program can be run. Its test is left out where it cannot, except in CI.
+pub fn is_installed(program: &str) -> bool {
+    let on_path = |folder: PathBuf| folder.join(program).is_file();
+    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(on_path);
+    assert!(
+        found || std::env::var_os("CI").is_none(),
+        "CI needs `{program}` on the PATH"
+    );
+    if !found {
+        // The test harness would hide what `eprintln!` writes.
+        writeln!(std::io::stderr(), "left out: a test that needs `{program}`").unwrap();
+    }
+    found
 }
 
 /// Polls until `reached`, and fails the test if that never happens.

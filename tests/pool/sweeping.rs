@@ -97,7 +97,7 @@ fn gaps_are_marked_and_no_control_code_reaches_the_terminal() {
         project.run("sweep r.toml", 1),
         project.run("status --jobs", 0),
     );
-    assert_has(&sweep.stdout, &["2/3 (1 failed)", "1.000 (1/2)"]);
+    assert_has(&sweep.stdout, &["2/3 (1 failed)", "1.000 (1/3)"]);
     assert!(
         ![sweep.stdout, sweep.stderr, status.stdout]
             .concat()

@@ -21,4 +21,4 @@ pub mod settings;
 pub mod table;
 pub mod torch;
 
-pub use planning::{DataFolder, Paper, RunConfig, backbone_folder};
+pub use planning::{DataFolder, Paper, RunConfig, backbone_folder, published};

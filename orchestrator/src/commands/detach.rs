@@ -76,7 +76,7 @@ pub fn start(execution: &Execution<'_>) -> anyhow::Result<Exit> {
     say(&format!(
         "running in the background; see `orch status {id}`, and stop it with `orch cancel {id}`"
     ));
-    match options.format {
+    match options.format.into() {
         Format::Table => emit(format!("{id}\n"))?,
         Format::Json => emit_json(&json!({"sweep": sweep.id, "pid": child.id(), "log": path}))?,
     }

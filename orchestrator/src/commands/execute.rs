@@ -8,7 +8,7 @@ use super::{detach, results};
 use crate::coordinator::{self, Mission, clear_abandoned};
 use crate::exit::Exit;
 use crate::names::short;
-use crate::output::{Format, counted, say};
+use crate::output::{TableFormat, counted, say};
 use crate::scheduler::Halt;
 use crate::settings::{Flags, Folders, Settings};
 
@@ -25,7 +25,7 @@ pub struct Options {
     pub fail_fast: bool,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
-    pub format: Format,
+    pub format: TableFormat,
 }
 
 /// A plan that is about to run.

@@ -2,26 +2,36 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use runs::{Index, JobState, Layout, RunResult, Store, summarise};
+use runs::{Index, JobState, RunResult, Store, Table};
 use sweeps::{COMMAND, JobId, Plan, Run};
 
-use crate::names::{find_sweep, positions};
-use crate::output::{Format, clean, emit, emit_json, say};
+use super::merge::merge;
+use super::query::Query;
+use crate::names::{all_sweeps, find_sweep, positions};
+use crate::output::{TableFormat, emit, emit_json, say, terminal_width};
 use crate::paper::score;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A sweep's id, or a recipe's name or path [default: the latest sweep]
     sweep: Option<String>,
+    /// The runs of every sweep in the store
+    #[arg(long, conflicts_with = "sweep")]
+    all: bool,
+    #[command(flatten)]
+    query: Query,
     /// How to print them
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: TableFormat,
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
+    if args.all {
+        return print_all(store, &args.query, args.format);
+    }
     let plan = find_sweep(store, args.sweep.as_deref())?.plan;
     let states = store.index().states(&plan)?;
-    print(store, &plan, &states, args.format)
+    answer(store, &plan, &states, &args.query, args.format)
 }
 
 /// Prints a plan's table as it stands.
@@ -29,36 +39,75 @@ pub fn print(
     store: &Store,
     plan: &Plan,
     states: &[JobState],
-    format: Format,
+    format: TableFormat,
 ) -> anyhow::Result<()> {
-    let positions = positions(plan);
-    let mut index = store.index();
+    answer(store, plan, states, &Query::default(), format)
+}
+
+fn answer(
+    store: &Store,
+    plan: &Plan,
+    states: &[JobState],
+    query: &Query,
+    format: TableFormat,
+) -> anyhow::Result<()> {
+    let runs = of_plan(store, plan, states)?;
+    write(query.answer(store, &[plan], runs)?, query, format)
+}
+
+fn print_all(store: &Store, query: &Query, format: TableFormat) -> anyhow::Result<()> {
+    let plans = all_sweeps(store)?
+        .into_iter()
+        .rev()
+        .map(|sweep| store.plan(sweep.id));
+    let mut plans = plans.collect::<Result<Vec<_>, _>>()?;
+    plans.retain(|plan| !plan.runs.is_empty());
+    let mut sweeps = Vec::new();
+    for plan in &plans {
+        let states = store.index().states(plan)?;
+        sweeps.push((plan, of_plan(store, plan, &states)?));
+    }
+    let (runs, results): (Vec<_>, Vec<_>) = merge(sweeps).into_iter().unzip();
+    let table = query.answer(
+        store,
+        &Vec::from_iter(&plans),
+        runs.iter().zip(results).collect(),
+    )?;
+    write(table, query, format)
+}
+
+fn write(mut table: Table, query: &Query, format: TableFormat) -> anyhow::Result<()> {
+    if matches!(format, TableFormat::Csv | TableFormat::Json) {
+        say(&table.remarks().join("\n"));
+    }
+    Ok(match format {
+        TableFormat::Table => emit(table.terminal(terminal_width())),
+        TableFormat::Md => emit(table.markdown()),
+        TableFormat::Latex => emit(table.latex()),
+        TableFormat::Csv => emit(table.csv()),
+        TableFormat::Json => {
+            let is_shown = |name: &String| table.metrics.iter().any(|metric| metric.name == *name);
+            for cell in &mut table.cells {
+                cell.metrics
+                    .retain(|name, _| query.metrics.is_empty() || is_shown(name));
+            }
+            emit_json(&table.cells)
+        }
+    }?)
+}
+
+/// What each of a plan's runs has come to.
+pub fn of_plan<'a>(
+    store: &Store,
+    plan: &'a Plan,
+    states: &[JobState],
+) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {
+    let (positions, mut index) = (positions(plan), store.index());
     let results = plan
         .runs
         .iter()
         .map(|run| Ok((run, result(run, states, &positions, store, &mut index)?)));
-    let cells = summarise(results.collect::<anyhow::Result<Vec<_>>>()?);
-    drop(index);
-    let notes = plan.notes.join("\n");
-    if format == Format::Json {
-        say(&notes);
-        return Ok(emit_json(&cells)?);
-    }
-    let is_paper = plan.jobs.iter().any(|job| job.command.is_empty());
-    let metrics = match &plan.report.metrics[..] {
-        [] if is_paper => score::HEADLINE.map(str::to_owned).to_vec(),
-        named => named.to_vec(),
-    };
-    let layout = Layout {
-        axes: &plan.axes,
-        columns: &plan.report.columns,
-        metrics: &metrics,
-        style: &|metric| score::style(metric, &metrics).filter(|_| is_paper),
-        width: console::Term::stdout()
-            .size_checked()
-            .map(|(_, columns)| columns.into()),
-    };
-    Ok(emit(layout.render(&cells) + &clean(&notes))?)
+    results.collect()
 }
 
 fn result(

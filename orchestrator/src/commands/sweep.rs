@@ -45,7 +45,7 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
     let host = machine::planning_host(store, dry_run);
     let plan = sweeps::plan(&recipe, &Overrides { set, only }, &mut workload, &host)?;
     if dry_run {
-        preview(&plan, store, options.format)?;
+        preview(&plan, store, options.format.into())?;
         // Freeing a large plan piece by piece takes a good part of the time that making it did.
         std::mem::forget(plan);
         return Ok(Exit::Done);

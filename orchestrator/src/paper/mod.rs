@@ -4,6 +4,7 @@ pub mod bench;
 pub mod eval;
 pub mod score;
 pub mod stages;
+pub mod tables;
 
 use protocol::Paper;
 use sweeps::{Job, Value};

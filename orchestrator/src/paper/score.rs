@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use protocol::evaluate;
 use protocol::settings::stage;
-use runs::{Index, Metrics, Store, Style, Success};
+use runs::{Index, Metrics, Store, Success};
 use sweeps::{Run, from_params};
 
 use super::stages::{CORPUS, PREDICTIONS};
@@ -58,12 +58,4 @@ pub fn metrics(
     index
         .derived(&key, &stamp, score)
         .with_context(|| format!("cannot score a run of `{}`", run.label))
-}
-
-/// How the paper shows `metric` in a table of the metrics `shown`.
-pub fn style(metric: &str, shown: &[String]) -> Option<Style> {
-    evaluate::style(metric, shown).map(|style| Style {
-        scale: style.scale,
-        decimals: style.decimals,
-    })
 }

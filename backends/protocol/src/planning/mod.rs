@@ -8,6 +8,7 @@ pub(crate) mod kinds;
 mod paper;
 mod parameters;
 mod presets;
+pub mod published;
 mod run_config;
 
 pub use backbones::backbone_folder;

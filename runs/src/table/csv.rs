@@ -1,0 +1,112 @@
+//! A table as CSV: a row for each cell.
+
+use sweeps::Value;
+
+use super::Table;
+use crate::{Cell, Difference, LABEL, Statistic, printable};
+
+/// A column's name, and its field in each row.
+type Column = (String, Vec<String>);
+
+pub fn render(table: &Table) -> String {
+    let cells = &table.cells;
+    let column = |name: &str, field: &dyn Fn(&Cell) -> String| {
+        (text(name), cells.iter().map(field).collect())
+    };
+    let mut keys = table.axes_of(&Vec::from_iter(cells));
+    let pinned = table
+        .columns
+        .iter()
+        .filter(|key| !keys.iter().any(|axis| **axis == ***key));
+    keys.extend(Vec::from_iter(pinned.map(|key| key.as_str().into())));
+
+    let mut columns: Vec<Column> = vec![column(LABEL, &|cell| text(&cell.label))];
+    columns.extend(
+        keys.iter()
+            .map(|key| column(key, &|cell| value(cell.value(key)))),
+    );
+    columns.extend([
+        column("n", &|cell| cell.n.to_string()),
+        column("expected", &|cell| cell.expected.to_string()),
+        column("failed", &|cell| cell.failed.to_string()),
+    ]);
+    let remarks = [
+        column("averaged_over", &|cell| text(&cell.averaged_over.join(" "))),
+        column("caveat", &|cell| text(cell.caveat.unwrap_or_default())),
+    ];
+    columns.extend(remarks.into_iter().filter(is_used));
+    for metric in &table.metrics {
+        columns.extend(metric_columns(table, &metric.name));
+    }
+
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let mut write = |row: Vec<&String>| {
+        writer
+            .write_record(row)
+            .expect("rows of one length go to memory")
+    };
+    write(columns.iter().map(|(name, _)| name).collect());
+    for row in 0..cells.len() {
+        write(columns.iter().map(|(_, fields)| &fields[row]).collect());
+    }
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+}
+
+fn metric_columns(table: &Table, metric: &str) -> Vec<Column> {
+    let column = |suffix: &str, field: &dyn Fn(&Statistic) -> Option<String>| -> Column {
+        let field = |cell: &Cell| cell.metrics.get(metric).and_then(field).unwrap_or_default();
+        (
+            text(&format!("{metric}_{suffix}")),
+            table.cells.iter().map(field).collect(),
+        )
+    };
+    let number = |suffix, field: fn(&Statistic) -> Option<f64>| {
+        column(suffix, &|found| Some(field(found)?.to_string()))
+    };
+    let mut columns = vec![
+        number("mean", |found| found.mean),
+        number("std", |found| found.std),
+        number("n", |found| Some(found.n as f64)),
+    ];
+    if table.against.is_some() {
+        let compared = |suffix, field: fn(&Difference) -> Option<f64>| {
+            column(suffix, &|found| {
+                Some(field(found.difference.as_ref()?)?.to_string())
+            })
+        };
+        columns.extend([
+            compared("delta", |found| found.delta),
+            compared("low", |found| Some(found.interval?[0])),
+            compared("high", |found| Some(found.interval?[1])),
+            compared("p", |found| found.p),
+            compared("p_holm", |found| found.p_holm),
+            compared("pairs", |found| Some(found.pairs as f64)),
+        ]);
+    }
+    let optional = [
+        number("cases", |found| Some(found.cases? as f64)),
+        number("published", |found| Some(found.published.as_ref()?.value)),
+        number("distance", |found| found.published.as_ref()?.distance),
+    ];
+    columns.extend(optional.into_iter().filter(is_used));
+    columns
+}
+
+fn is_used((_, fields): &Column) -> bool {
+    fields.iter().any(|field| !field.is_empty())
+}
+
+fn value(value: Option<Value>) -> String {
+    match value {
+        Some(Value::Text(words)) => text(&words),
+        other => other
+            .map(|value| printable(&value.to_string()))
+            .unwrap_or_default(),
+    }
+}
+
+/// A spreadsheet takes what follows an apostrophe as text, never as a formula.
+fn text(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
+}

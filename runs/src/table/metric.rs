@@ -1,0 +1,110 @@
+//! How a metric is shown, and which way is better.
+
+const LOWER: [&str; 13] = [
+    "loss",
+    "error",
+    "err",
+    "mae",
+    "mse",
+    "rmse",
+    "mape",
+    "nll",
+    "perplexity",
+    "ppl",
+    "wer",
+    "cer",
+    "fid",
+];
+const HIGHER: [&str; 14] = [
+    "accuracy",
+    "acc",
+    "f1",
+    "auc",
+    "auroc",
+    "corr",
+    "correlation",
+    "precision",
+    "recall",
+    "bleu",
+    "rouge",
+    "iou",
+    "psnr",
+    "reward",
+];
+
+/// One of a table's metrics.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metric {
+    /// As in [`crate::Cell::metrics`].
+    pub name: String,
+    /// 100 for a percentage.
+    pub scale: f64,
+    /// The digits after the point; `None` for four significant ones.
+    pub decimals: Option<usize>,
+    /// `None` if it is not known, or the metric only describes.
+    pub higher_is_better: Option<bool>,
+}
+
+impl Metric {
+    /// A metric of a user's program. It has a direction only if its name ends in a word that
+    /// leaves no doubt: `val_loss` has one, and `loss_scale` has none.
+    pub fn named(name: &str) -> Self {
+        let lower = name.to_lowercase();
+        let is_split =
+            |word: &&str| ["train", "val", "valid", "validation", "test", "eval"].contains(word);
+        let mut words = lower.rsplit(|c: char| !c.is_alphanumeric());
+        let last = words.find(|word| !is_split(word)).unwrap_or_default();
+        Self {
+            name: name.to_owned(),
+            scale: 1.0,
+            decimals: None,
+            higher_is_better: (HIGHER.contains(&last).then_some(true))
+                .or(LOWER.contains(&last).then_some(false)),
+        }
+    }
+
+    /// Without fixed decimals, `value` gets the digits that show four of `size`.
+    pub(crate) fn number(&self, value: f64, size: f64) -> String {
+        match self.decimals {
+            Some(decimals) => format!("{:.decimals$}", value * self.scale),
+            None if size == 0.0 => "0".to_owned(),
+            None if (1e-3..1e9).contains(&size) => {
+                format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize)
+            }
+            None => format!("{value:.3e}"),
+        }
+    }
+
+    /// As [`Self::number`], with a plus if it is positive.
+    pub(crate) fn signed(&self, value: f64, size: f64) -> String {
+        let plus = if value > 0.0 { "+" } else { "" };
+        format!("{plus}{}", self.number(value, size))
+    }
+
+    /// Its name, with its scale.
+    pub fn caption(&self) -> String {
+        match self.scale == 1.0 {
+            true => self.name.clone(),
+            false => format!("{} × {}", self.name, self.scale),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_numbers_keep_four_digits() {
+        let metric = Metric::named("x");
+        let shown = [0.5, 123.456, 54321.0, 2.5e-7, 0.0].map(|value| metric.number(value, value));
+        assert_eq!(shown, ["0.5000", "123.5", "54321", "2.500e-7", "0"]);
+    }
+
+    #[test]
+    fn only_a_plain_name_gives_a_direction() {
+        let names = ["val/Loss", "acc_test", "loss_scale", "acc_drop", "score"];
+        let found = names.map(|name| Metric::named(name).higher_is_better);
+        assert_eq!(found, [Some(false), Some(true), None, None, None]);
+    }
+}
