@@ -33,7 +33,9 @@ Report = dict[str, Any]
 
 
 def output(command: list[str | Path], env: dict[str, str] | None = None) -> str:
-    done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=os.environ | (env or {}), capture_output=True, text=True, check=False
+    )
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return done.stdout

@@ -14,55 +14,63 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-NO_OP = shutil.which("true")
+NO_OP = shutil.which("true") or "true"
 REPORT = """echo '{"loss": 0.5, "accuracy": 0.75}' >> "$ORCH_METRICS\""""
 
 
 class Bench:
-    def __init__(self, orch, folder, repeats):
+    def __init__(self, orch: Path, folder: Path, repeats: int) -> None:
         self.orch, self.folder, self.repeats = orch, folder, repeats
 
-    def recipe(self, name, command, **axes):
+    def recipe(self, name: str, command: object, **axes: int) -> str:
         lines = ["[command]", f"run = {command}", "inputs = []", "[matrix]"]
         lines += [f"{key} = {list(range(count))}" for key, count in axes.items()]
         (self.folder / f"{name}.toml").write_text("\n".join(lines))
         return f"{name}.toml"
 
-    def once(self, command, status=0, stdin=None):
+    def once(self, command: Sequence[str | Path], status: int = 0, stdin: bytes = b"") -> float:
         start = time.perf_counter()
-        done = subprocess.run(command, cwd=self.folder, input=stdin, capture_output=True)
+        done = subprocess.run(
+            command, cwd=self.folder, input=stdin, capture_output=True, check=False
+        )
         if done.returncode != status:
             raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stderr.decode()}")
         return time.perf_counter() - start
 
-    def median(self, *arguments, status=0):
+    def median(self, *arguments: str, status: int = 0) -> float:
         times = [self.once([self.orch, *arguments], status) for _ in range(self.repeats)]
         return statistics.median(times)
 
-    def no_ops(self):
+    def no_ops(self) -> None:
         recipe = self.recipe("no-op", [NO_OP], seed=200)
-        sweep = [self.orch, "sweep", recipe, "--jobs", "2", "--devices", "cpu", "--store"]
+        sweep = [str(self.orch), "sweep", recipe, "--jobs", "2", "--devices", "cpu", "--store"]
         xargs, ours = [], []
         # In turn, so that a change in the machine's load falls on both.
         for repeat in range(self.repeats):
             xargs.append(self.once(["xargs", "-P2", "-n1", NO_OP], stdin=b"x\n" * 200))
             ours.append(self.once([*sweep, f"no-op-{repeat}"]))
-        xargs, ours = statistics.median(xargs), statistics.median(ours)
-        show("200 no-op jobs, xargs -P2", xargs, "s")
-        show("200 no-op jobs, orch --jobs 2", ours, "s")
-        show("  as a multiple of xargs", ours / xargs, "x", 4)
+        theirs_s, ours_s = statistics.median(xargs), statistics.median(ours)
+        show("200 no-op jobs, xargs -P2", theirs_s, "s")
+        show("200 no-op jobs, orch --jobs 2", ours_s, "s")
+        show("  as a multiple of xargs", ours_s / theirs_s, "x", 4)
 
-    def planning(self):
+    def planning(self) -> None:
         for cells, target in [(100, 0.15), (1000, 1.5)]:
             recipe = self.recipe("plan", [NO_OP, "{{cell}}", "{{seed}}"], cell=cells, seed=100)
-            show(f"planning {cells * 100:,} runs", self.median("sweep", recipe, "--dry-run"), "s", target)
+            show(
+                f"planning {cells * 100:,} runs",
+                self.median("sweep", recipe, "--dry-run"),
+                "s",
+                target,
+            )
         recipe = self.recipe("huge", [NO_OP], cell=1001, seed=1000)
         show("refusing 1,001,000 runs", self.median("sweep", recipe, status=2), "s", 0.1)
 
-    def queries(self):
+    def queries(self) -> None:
         recipe = self.recipe("large", f"['sh', '-c', '''{REPORT}''']", cell=2000, seed=5)
         sweep = ["sweep", recipe, "--devices", "cpu"]
         show("running 10,000 one-line scripts", self.once([self.orch, *sweep]), "s")
@@ -72,9 +80,9 @@ class Bench:
         shutil.rmtree(self.folder / ".orch/index")
         show("results with the index deleted", self.once([self.orch, "results"]), "s")
 
-    def waiting(self, seconds=10):
+    def waiting(self, seconds: int = 10) -> None:
         recipe = self.recipe("wait", ["sleep", "600"], seed=1000)
-        command = [self.orch, "sweep", recipe, "--jobs", "2", "--devices", "cpu"]
+        command = [str(self.orch), "sweep", recipe, "--jobs", "2", "--devices", "cpu"]
         with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL) as sweep:
             try:
                 time.sleep(2)
@@ -86,19 +94,25 @@ class Bench:
         show("a waiting coordinator, of one core", 100 * used / seconds, "%", 1)
 
 
-def cpu_seconds(pid):
+def cpu_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def show(what, figure, unit, target=None):
-    verdict = "" if target is None else f"  target {target} {unit}: {'met' if figure <= target else 'MISSED'}"
+def show(what: str, figure: float, unit: str, target: float | None = None) -> None:
+    verdict = (
+        ""
+        if target is None
+        else f"  target {target} {unit}: {'met' if figure <= target else 'MISSED'}"
+    )
     print(f"{what:<38}{figure:8.3f} {unit}{verdict}", flush=True)
 
 
-def main():
+def main() -> None:
     parts = ["no_ops", "planning", "queries", "waiting"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--orch", type=Path, default=ROOT / "target/release/orch")
     parser.add_argument("--folder", type=Path, default=ROOT / "target")
     parser.add_argument("--repeats", type=int, default=7)

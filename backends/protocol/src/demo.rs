@@ -27,8 +27,9 @@ pub const DIMS: [usize; 3] = [12, 6, 8];
 const SEED: u32 = 2026;
 /// Steps per clip before resampling, so the clips are the same at any number of frames.
 const STEPS: usize = 20;
-/// The words contradict the rest on one clip in this many.
-const CONFLICT_EVERY: usize = 8;
+/// By split, the words contradict the rest on one clip in this many: seldom enough in training for
+/// the shortcut to pay, and often enough in the test to measure it.
+const CONFLICT_EVERY: [usize; 3] = [20, 20, 5];
 /// The distance of a label from neutral is uniform between these.
 const LABEL_STRENGTH: [f64; 2] = [0.6, 2.8];
 /// The same for the words' own label on a conflict.
@@ -37,7 +38,7 @@ const CONFLICT_STRENGTH: [f64; 2] = [1.8, 2.8];
 const JUDGMENT_SPREAD: [f64; 3] = [0.1, 0.3, 0.3];
 /// By modality, the deviation of what a clip's features say from its unimodal label. It is the
 /// same in every step and feature, so no model can average it away.
-const CLIP_NOISE: [f64; 3] = [0.1, 2.8, 2.8];
+const CLIP_NOISE: [f64; 3] = [0.1, 2.2, 2.2];
 /// By modality, the deviation of each value around that, on the label scale.
 const STEP_NOISE: [f64; 3] = [0.3, 1.0, 1.0];
 /// Brings the text, which preprocessing does not standardise, to about unit size.
@@ -53,7 +54,7 @@ pub fn write(frames: usize, out: &Path) -> Result<()> {
     });
     let mut source = Source::default();
     for (name, count) in SplitName::REQUIRED.into_iter().zip(SAMPLES) {
-        let (labels, unimodal) = draws.labels(count);
+        let (labels, unimodal) = draws.labels(count, count / CONFLICT_EVERY[name as usize]);
         let features = Modality::try_map(|modality| {
             let loadings = &loadings[modality.index()];
             let values = draws.features(modality, &unimodal[modality.index()], loadings);
@@ -96,13 +97,13 @@ impl Draws {
     }
 
     /// A split's labels, and those of each modality alone.
-    fn labels(&mut self, count: usize) -> (Vec<f32>, [Vec<f32>; 3]) {
+    fn labels(&mut self, count: usize, conflicts: usize) -> (Vec<f32>, [Vec<f32>; 3]) {
         let (mut labels, mut unimodal) = (Vec::new(), <[Vec<f32>; 3]>::default());
         for rank in self.0.permutation(count) {
             let label = self.sign() * self.between(LABEL_STRENGTH);
             let mut judgments =
                 JUDGMENT_SPREAD.map(|spread| label * self.between([1.0 - spread, 1.0 + spread]));
-            if rank < count / CONFLICT_EVERY {
+            if rank < conflicts {
                 judgments[Modality::Text.index()] =
                     -label.signum() * self.between(CONFLICT_STRENGTH);
             }
