@@ -60,15 +60,20 @@ pub struct DeviceMask {
 pub fn factors<N: Size>(index: usize, mask: &DeviceMask) -> Vector<f32, N> {
     let mut factors = Vector::<f32, N>::new(0.0f32);
     let size = factors.vector_size();
+    // Two neighbours share one hash, and a vector of more than one starts with a pair.
     #[unroll]
-    for i in 0..size {
-        let element = (index * size + i) as u32;
-        let mut bits = (element >> 1) ^ mask.first_key;
+    for pair in 0..comptime![size.div_ceil(2)] {
+        let first = (index * size + 2 * pair) as u32;
+        let mut bits = (first >> 1) ^ mask.first_key;
         bits = ((bits ^ (bits >> 16)) * FIRST) ^ mask.second_key;
         bits = (bits ^ (bits >> 15)) * SECOND;
         bits ^= bits >> 16;
-        let kept = (bits >> ((element & 1) * 16)) & 0xffff >= mask.threshold;
-        factors.insert(i, select(kept, mask.scale, 0.0f32));
+        if comptime![size == 1] {
+            bits >>= (first & 1) * 16;
+        } else {
+            factors.insert(2 * pair + 1, select(bits >> 16 >= mask.threshold, mask.scale, 0.0f32));
+        }
+        factors.insert(2 * pair, select(bits & 0xffff >= mask.threshold, mask.scale, 0.0f32));
     }
     factors
 }
