@@ -3,10 +3,13 @@
 #[macro_use]
 mod declare;
 
+pub mod dicmor;
+pub mod imder;
 pub mod lnln;
 pub mod misa;
 pub mod mmin;
 pub mod momke;
+pub mod mplmm;
 pub mod mult;
 
 pub use declare::{Baseline, Parameter, Settings};
@@ -19,11 +22,11 @@ pub const BASELINES: &[Baseline] = &[
     Baseline::of::<misa::Misa>(),
     Baseline::of::<mmin::Mmin>(),
     // TFR-Net
-    // IMDer
-    // DiCMoR
+    Baseline::of::<imder::Imder>(),
+    Baseline::of::<dicmor::Dicmor>(),
     Baseline::of::<momke::Momke>(),
     Baseline::of::<lnln::Lnln>(),
-    // MPLMM
+    Baseline::of::<mplmm::Mplmm>(),
 ];
 
 /// The baseline whose `method` is this.

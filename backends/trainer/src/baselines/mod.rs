@@ -2,19 +2,25 @@
 //! [`Model`] trains any of them with the loop that the language models use.
 
 mod batch;
+mod case;
 mod course;
 pub mod encoder;
 mod model;
 mod stage;
 pub mod views;
 
+pub mod dicmor;
+pub mod imder;
 pub mod lnln;
 pub mod misa;
 pub mod mmin;
 pub mod momke;
+pub mod mplmm;
 pub mod mult;
+pub mod recovery;
 
 pub use batch::Batch;
+pub use case::Case;
 pub use model::{Model, Parts};
 pub use stage::{Plateau, Stage, Start, Updates};
 
@@ -58,11 +64,11 @@ fn build(method: &str, parts: &mut Parts, settings: &Value) -> Result<Box<dyn Ba
         "misa" => parts.build(settings, misa::Misa::new),
         "mmin" => parts.build(settings, mmin::Mmin::new),
         // TFR-Net
-        // IMDer
-        // DiCMoR
+        "imder" => parts.build(settings, imder::Imder::new),
+        "dicmor" => parts.build(settings, dicmor::Dicmor::new),
         "momke" => parts.build(settings, momke::Momke::new),
         "lnln" => parts.build(settings, lnln::Lnln::new),
-        // MPLMM
+        "mplmm" => parts.build(settings, mplmm::Mplmm::new),
         _ => bail!("`{method}` is not a baseline"),
     }
 }

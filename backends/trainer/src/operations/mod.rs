@@ -7,6 +7,7 @@
 mod attention;
 mod convolution;
 mod elementwise;
+mod group_norm;
 pub mod lstm;
 mod norm;
 mod peak;
@@ -16,6 +17,7 @@ pub mod rows;
 pub use attention::Attention;
 pub use convolution::{Convolution, Geometry, Taps};
 pub use elementwise::{gelu, leaky_relu, relu};
+pub use group_norm::{GroupNorm, swish};
 pub use norm::layer_norm;
 pub use peak::peak;
 pub use product::{affine, batched_product};

@@ -2,8 +2,12 @@
 
 mod support;
 
+mod dicmor;
+mod imder;
 mod lnln;
 mod misa;
 mod mmin;
 mod momke;
+mod mplmm;
 mod mult;
+mod recovery;

@@ -1,0 +1,79 @@
+//! DiCMoR's settings. Its authors give those of MOSI and MOSEI, and the other corpora borrow MOSI's.
+
+use super::declare::*;
+use anyhow::{Result, ensure};
+
+settings! {
+    /// DiCMoR (Wang, Cui and Li, 2023).
+    pub struct Dicmor {
+        width: usize = COUNT => [32, 64, 32, 32, 32],
+        heads: usize = COUNT => [8],
+        /// The layers of a cross encoder.
+        levels: usize = COUNT => [4, 6, 4, 4, 4],
+        /// Of the three projections.
+        kernel: usize = COUNT => [5],
+        /// The couplings of each flow.
+        flow_steps: usize = COUNT => [32],
+        flow_hidden: usize = COUNT => [64],
+        refiner_blocks: usize = COUNT => [20],
+        /// How many times narrower than a refiner its channel attention is.
+        refiner_reduction: usize = COUNT => [16],
+        /// In the self encoders, and where the source is text.
+        attention_dropout: f64 = Rate => [0.3, 0.2, 0.3, 0.3, 0.3],
+        attention_dropout_a: f64 = Rate => [0.2, 0.0, 0.2, 0.2, 0.2],
+        attention_dropout_v: f64 = Rate => [0.0],
+        text_dropout: f64 = Rate => [0.5, 0.2, 0.5, 0.5, 0.5],
+        embed_dropout: f64 = Rate => [0.2, 0.0, 0.2, 0.2, 0.2],
+        relu_dropout: f64 = Rate => [0.0],
+        residual_dropout: f64 = Rate => [0.0],
+        head_dropout: f64 = Rate => [0.5, 0.2, 0.5, 0.5, 0.5],
+        /// Of the flows' and the reconstruction's losses.
+        recovery_weight: f64 = NonNegative => [0.1],
+        batch: usize = COUNT => [4, 16, 4, 4, 4],
+        stage1_epochs: usize = COUNT => [100],
+        stage2_epochs: usize = COUNT => [100],
+        stage1_lr: f64 = Positive => [1e-4],
+        /// Of the second stage.
+        lr: f64 = Positive => [1e-4],
+        /// The batches whose gradients are summed for one update.
+        accumulate: usize = COUNT => [8],
+        /// The limit of each element of that sum; 0 for none.
+        grad_clip: f64 = NonNegative => [0.6],
+        /// The epochs without a better validation MAE that the rate is kept for.
+        plateau: usize = COUNT => [5],
+        plateau_factor: f64 = Positive => [0.5],
+        /// A stage ends this many epochs after its best one.
+        early_stop: usize = COUNT => [10],
+    }
+}
+
+impl Settings for Dicmor {
+    const NAME: &str = "dicmor";
+    const TITLE: &str = "DiCMoR";
+    const VERSION: u32 = 1;
+    const READS_HIDDEN: bool = true;
+
+    fn check(&self, frames: usize) -> Result<()> {
+        projected_steps(frames, self.kernel)?;
+        encoder_fits(self.width, self.heads)?;
+        refiner_fits(self.width, self.refiner_reduction)
+    }
+}
+
+/// The steps that a projection without padding leaves, if it leaves any.
+pub(super) fn projected_steps(frames: usize, kernel: usize) -> Result<usize> {
+    ensure!(
+        kernel <= frames,
+        "`frames` is {frames}, and `kernel` needs {kernel}"
+    );
+    Ok(frames + 1 - kernel)
+}
+
+/// Refuses a refiner whose channel attention would have no channel.
+pub(super) fn refiner_fits(width: usize, reduction: usize) -> Result<()> {
+    ensure!(
+        reduction <= 2 * width,
+        "`refiner_reduction` is {reduction}, which is more than twice `width`, {width}"
+    );
+    Ok(())
+}
