@@ -114,8 +114,8 @@ impl Gpus {
     fn obstacle(&self, job: &Job) -> Option<&str> {
         if self.cards.is_empty() {
             Some(&self.absence)
-        } else if job.command.is_empty() && !cfg!(feature = "cuda") {
-            Some("this orch was built without the `cuda` feature")
+        } else if job.command.is_empty() {
+            paper::cuda_fault()
         } else {
             None
         }

@@ -59,7 +59,7 @@ impl Engine {
         #[cfg(feature = "cuda")]
         return crate::kernels::gpu::cuda::check_installation();
         #[cfg(not(feature = "cuda"))]
-        Err(anyhow!("this orch was built without `--features cuda`"))
+        Err(anyhow!("this orch was built without the `cuda` feature"))
     }
 
     /// The GPU kernels on a software Vulkan driver, to test their values without a card.

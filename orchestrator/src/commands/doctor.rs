@@ -114,12 +114,12 @@ fn rows(finding: &Finding) -> impl Iterator<Item = Vec<String>> {
 }
 
 fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
-    match cfg!(feature = "cuda") {
-        true => findings.add("CUDA", Verdict::Ok, "this build can train on a GPU"),
-        false => findings.add(
+    match crate::paper::cuda_fault() {
+        None => findings.add("CUDA", Verdict::Ok, "the driver, NVRTC, cuBLAS and the headers are there"),
+        Some(fault) => findings.add(
             "CUDA",
             Verdict::Note,
-            "this build trains on the CPU only; your own programs can still be given GPUs\n(hint: build with `--features cuda`)",
+            format!("{fault}\n(hint: until then the paper's methods train on the CPU only; your own programs can still be given GPUs)"),
         ),
     }
     let gpus = findings.judge("GPU", Gpus::find(&settings.devices))?;

@@ -6,8 +6,11 @@ pub mod score;
 pub mod stages;
 pub mod tables;
 
+use std::sync::LazyLock;
+
 use protocol::Paper;
 use sweeps::{Job, Value};
+use trainer::Engine;
 
 use crate::settings::{Devices, Folders, Settings};
 
@@ -22,4 +25,12 @@ pub fn workload(settings: &Settings, folders: &Folders) -> Paper {
 /// Whether the job was planned in a precision that the CPU does not run.
 pub fn needs_gpu(job: &Job) -> bool {
     job.command.is_empty() && job.params.get("precision").and_then(Value::as_str) == Some("bf16")
+}
+
+/// Why the trainer cannot use a card on this machine, if it cannot. Loading CUDA takes a moment,
+/// so it is only done when a job wants it.
+pub fn cuda_fault() -> Option<&'static str> {
+    static FAULT: LazyLock<Option<String>> =
+        LazyLock::new(|| Engine::check_cuda().err().map(|fault| format!("{fault:#}")));
+    FAULT.as_deref()
 }

@@ -71,9 +71,15 @@ pub fn factors<N: Size>(index: usize, mask: &DeviceMask) -> Vector<f32, N> {
         if comptime![size == 1] {
             bits >>= (first & 1) * 16;
         } else {
-            factors.insert(2 * pair + 1, select(bits >> 16 >= mask.threshold, mask.scale, 0.0f32));
+            factors.insert(
+                2 * pair + 1,
+                select(bits >> 16 >= mask.threshold, mask.scale, 0.0f32),
+            );
         }
-        factors.insert(2 * pair, select(bits & 0xffff >= mask.threshold, mask.scale, 0.0f32));
+        factors.insert(
+            2 * pair,
+            select(bits & 0xffff >= mask.threshold, mask.scale, 0.0f32),
+        );
     }
     factors
 }
