@@ -190,6 +190,18 @@ impl<'a> Titles<'a> {
         printable(&words.join(" "))
     }
 
+    /// The title without the words that a narrow column can spare.
+    pub fn brief(&self, job: &Job) -> String {
+        let title = self.of(job).replacen(" dataset=", " ", 1);
+        let is_training = &*job.stage == protocol::settings::stage::TRAIN;
+        title[if is_training {
+            title.len().min(job.stage.len() + 1)
+        } else {
+            0
+        }..]
+            .to_owned()
+    }
+
     /// The title, after the start of the id.
     pub fn with_id(&self, job: &Job) -> String {
         format!("{} {}", short(job.id), self.of(job))

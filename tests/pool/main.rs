@@ -3,6 +3,7 @@
 mod control;
 mod crashes;
 mod gpus;
+mod live;
 mod project;
 mod results;
 mod storage;

@@ -1,13 +1,8 @@
 //! The everyday path: recipes in, tables out.
 
-use std::fs::File;
-use std::io::Read;
-use std::process::Stdio;
-
-use nix::pty::{Winsize, openpty};
 use serde_json::json;
 
-use crate::project::{Project, assert_has, eventually, fixture};
+use crate::project::{Project, assert_has, fixture};
 
 #[test]
 fn a_sweep_prints_means_and_runs_only_what_is_new() {
@@ -213,36 +208,6 @@ fn a_corpus_path_is_relative_to_the_file_that_holds_it() {
     let files = ["home/.config/orch/a.pkl", "home/b.pkl", "c.pkl"];
     files.iter().for_each(|file| project.write(file, ""));
     assert_has(&project.run("doctor", 0).stdout, &files);
-}
-
-#[test]
-fn a_terminal_gets_bars_with_the_time_left() {
-    let project = Project::new(2, "[ $seed = 1 ] || gate go");
-    let size = Winsize {
-        ws_row: 24,
-        ws_col: 80,
-        ws_xpixel: 0,
-        ws_ypixel: 0,
-    };
-    let terminal = openpty(&size, None).unwrap();
-    let mut command = project.command("sweep r.toml --jobs 1");
-    let mut sweep = command
-        .env("TERM", "xterm")
-        .stdout(Stdio::null())
-        .stderr(terminal.slave)
-        .spawn()
-        .unwrap();
-    drop(command);
-    let (mut screen, mut shown) = (File::from(terminal.master), String::new());
-    eventually("the bar shows", || {
-        let mut bytes = [0; 4096];
-        let count = screen.read(&mut bytes).unwrap();
-        shown += &String::from_utf8_lossy(&bytes[..count]);
-        shown.contains("1/2 jobs done, 1 running, about")
-    });
-    project.open_gate("go");
-    assert!(sweep.wait().unwrap().success());
-    assert_has(&shown, &["[==========>", "CPU: r seed=2", " left"]);
 }
 
 #[test]

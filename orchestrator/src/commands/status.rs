@@ -1,15 +1,22 @@
 //! `orch status`.
 
-use runs::{Attempt, Store, Sweep, grid};
+use std::thread;
+use std::time::Duration;
+
+use console::Term;
+use runs::{Attempt, Store, Sweep, SweepId, grid};
 use serde::Serialize;
 use serde_json::json;
 use sweeps::JobId;
 
 use super::overview::{Overview, Phase};
 use super::sessions_of;
+use crate::coordinator::board::{Board, summary};
 use crate::coordinator::{Report, describe_wait};
 use crate::names::{Found, find_sweep, short};
-use crate::output::{Format, clean, date, duration, emit, emit_json};
+use crate::output::{Format, clean, date, duration, emit, emit_json, say};
+
+const REDRAW: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -18,13 +25,22 @@ pub struct Args {
     /// List every job
     #[arg(long)]
     jobs: bool,
+    /// Show each running job until the sweep ends
+    #[arg(long, short)]
+    watch: bool,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
-    let Found { sweep, plan, .. } = find_sweep(store, args.sweep.as_deref())?;
+    let Found {
+        sweep, mut plan, ..
+    } = find_sweep(store, args.sweep.as_deref())?;
+    if args.watch {
+        watch(store, sweep.id)?;
+        plan = store.plan(sweep.id)?;
+    }
     // Asked first: a sweep that is said to have ended has then committed all its jobs.
     let session = sessions_of(store, sweep.id)?.into_iter().next();
     let report: Option<Report> = session.as_ref().and_then(|session| session.report().ok()?);
@@ -64,6 +80,29 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         text += &format!("\n{}", list(&sweeps));
     }
     Ok(emit(clean(&text))?)
+}
+
+/// Returns when no coordinator is left. Without a terminal, it writes a line at each change.
+fn watch(store: &Store, sweep: SweepId) -> anyhow::Result<()> {
+    let (board, mut last) = (Board::on(Term::stderr()), None);
+    while let Some(session) = sessions_of(store, sweep)?.first() {
+        match (session.report::<Report>()?, &board) {
+            (Some(report), Some(board)) => board.draw(&report),
+            (Some(report), None) => {
+                let counts = (
+                    report.outlook.done,
+                    report.outlook.running,
+                    report.outlook.failed,
+                );
+                if last.replace(counts) != Some(counts) {
+                    say(&summary(&report.outlook));
+                }
+            }
+            (None, _) => {}
+        }
+        thread::sleep(REDRAW);
+    }
+    Ok(())
 }
 
 fn describe_report(report: &Report) -> String {

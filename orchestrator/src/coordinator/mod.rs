@@ -1,5 +1,7 @@
 //! Runs one sweep: carries out the scheduler's actions, and turns what happens into its events.
 
+mod activity;
+pub mod board;
 mod local;
 mod mission;
 mod report;
@@ -18,6 +20,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use crate::runner::Reply;
 use crate::scheduler::{Action, End, Event, Halt, Launch, Measure, Scheduler};
 use crate::{exit, machine};
+use activity::{Activity, Tracker};
 use local::Local;
 pub use mission::{Mission, clear_abandoned};
 pub use report::{CardReport, Report, describe_load, describe_progress, describe_wait, progress};
@@ -74,6 +77,7 @@ struct Coordinator<'a> {
     /// The jobs that are held by runners other than ours.
     foreign: BTreeSet<usize>,
     loads: Vec<Option<Load>>,
+    trackers: HashMap<usize, Tracker>,
     published: Option<Report>,
 }
 
@@ -100,6 +104,7 @@ impl<'a> Coordinator<'a> {
             known_attempts: mission.known_attempts(),
             foreign: mission.running().collect(),
             loads: vec![None; mission.gpus.cards.len()],
+            trackers: HashMap::new(),
             published: None,
             mission,
         })
@@ -331,19 +336,37 @@ impl<'a> Coordinator<'a> {
             .is_none_or(|report| runs::now() - report.at > REPORT_INTERVAL)
     }
 
-    /// Brings the progress bars and the report for other terminals up to date.
+    /// The seconds that running jobs say they still need, and what each is doing.
+    fn activities(
+        &mut self,
+        running: &[usize],
+        cards: &[CardReport],
+    ) -> (HashMap<usize, f64>, Vec<Activity>) {
+        self.trackers.retain(|job, _| running.contains(job));
+        let (mut reported, mut activities) = (HashMap::new(), Vec::new());
+        for &position in running {
+            let (job, folder) = (&self.mission.plan.jobs[position], self.folder(position));
+            if let Some(seen) = self
+                .trackers
+                .entry(position)
+                .or_default()
+                .look(job, &folder, cards)
+            {
+                reported.extend(seen.seconds_left.map(|left| (position, left)));
+                activities.push(Activity {
+                    title: self.view.titles.brief(job),
+                    seconds_left: seen
+                        .seconds_left
+                        .or(self.scheduler.job_left(position, self.now())),
+                    ..seen
+                });
+            }
+        }
+        (reported, activities)
+    }
+
+    /// Brings the live view and the report for other terminals up to date.
     fn show(&mut self) {
-        let workers = self.local.jobs().chain(self.foreign.iter().copied());
-        let workers = workers.filter(|&job| self.mission.plan.jobs[job].command.is_empty());
-        let progress: HashMap<_, _> = workers
-            .filter_map(|job| Some((job, report::progress(&self.folder(job))?)))
-            .collect();
-        let reported = progress
-            .iter()
-            .filter_map(|(job, progress)| Some((*job, progress.seconds_left?)))
-            .collect();
-        let outlook = self.scheduler.outlook(self.now(), &reported);
-        self.view.refresh(&outlook, &progress);
         let cards = self
             .mission
             .gpus
@@ -355,11 +378,21 @@ impl<'a> Coordinator<'a> {
                 standing: self.scheduler.standing(position),
                 load: self.loads[position],
             });
+        let cards: Vec<_> = cards.collect();
+        let mut running: Vec<_> = self
+            .local
+            .jobs()
+            .chain(self.foreign.iter().copied())
+            .collect();
+        running.sort_unstable();
+        let (reported, jobs) = self.activities(&running, &cards);
         let report = Report {
             at: runs::now(),
-            outlook,
-            cards: cards.collect(),
+            outlook: self.scheduler.outlook(self.now(), &reported),
+            cards,
+            jobs,
         };
+        self.view.refresh(&report, &running);
         if self.report_is_due()
             || self
                 .published

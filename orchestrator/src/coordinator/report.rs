@@ -15,6 +15,8 @@ pub struct Report {
     pub at: f64,
     pub outlook: Outlook,
     pub cards: Vec<CardReport>,
+    #[serde(default)]
+    pub jobs: Vec<super::Activity>,
 }
 
 /// One card of the pool.
@@ -33,7 +35,7 @@ impl Report {
             seconds_left: report.outlook.seconds_left.map(|_| 0.0),
             ..report.outlook.clone()
         };
-        self.cards != other.cards || timeless(self) != timeless(other)
+        self.cards != other.cards || self.jobs != other.jobs || timeless(self) != timeless(other)
     }
 
     /// The time left as of now.

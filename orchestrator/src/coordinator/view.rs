@@ -1,28 +1,24 @@
-//! What the user sees while a sweep runs: bars on a terminal, plain lines elsewhere.
+//! What the user sees while a sweep runs: the board on a terminal, plain lines elsewhere.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use console::Term;
 use runs::Attempt;
 
-use super::{Mission, describe_progress, describe_wait};
+use super::board::{Board, stalled_on, summary};
+use super::{Mission, Report, describe_progress, progress};
 use crate::names::Titles;
-use crate::output::{clean, duration, say};
-use crate::scheduler::{End, Launch, Notice, Outlook, Wait};
-use crate::worker::Progress;
+use crate::output::{duration, say};
+use crate::scheduler::{End, Launch, Notice, Wait};
 
-/// More bars than this would not fit a screen.
-const MOST_BARS: usize = 16;
 /// Without a terminal, the state of things is written down this often.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
 pub struct View<'a> {
     mission: &'a Mission<'a>,
-    titles: Titles<'a>,
+    pub titles: Titles<'a>,
     /// `None` without a terminal.
-    screen: Option<(MultiProgress, ProgressBar)>,
-    bars: HashMap<usize, ProgressBar>,
+    screen: Option<Board>,
     done: usize,
     total: usize,
     last_heartbeat: Instant,
@@ -31,29 +27,13 @@ pub struct View<'a> {
     troubled: bool,
 }
 
-fn bar(screen: &MultiProgress, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).expect("the templates are constants");
-    screen.add(
-        ProgressBar::new(1)
-            .with_style(style.progress_chars("=> "))
-            .with_finish(ProgressFinish::AndClear),
-    )
-}
-
 impl<'a> View<'a> {
     pub fn new(mission: &'a Mission<'a>) -> Self {
-        let screen = Some(MultiProgress::new())
-            .filter(|screen| !screen.is_hidden())
-            .map(|screen| {
-                let overall = bar(&screen, "[{bar:20}] {wide_msg}");
-                (screen, overall)
-            });
         let done = mission.done_before();
         Self {
             mission,
             titles: Titles::new(mission.plan),
-            screen,
-            bars: HashMap::new(),
+            screen: Board::on(Term::stderr()),
             done,
             total: done + mission.wanted().count(),
             last_heartbeat: Instant::now(),
@@ -65,7 +45,7 @@ impl<'a> View<'a> {
     /// A line that stays on the screen.
     pub fn line(&self, text: &str) {
         match &self.screen {
-            Some((screen, _)) => drop(screen.println(clean(text).trim_end())),
+            Some(board) => board.line(text),
             None => say(text),
         }
     }
@@ -92,15 +72,8 @@ impl<'a> View<'a> {
         } else {
             cards.join(", ")
         };
-        match &self.screen {
-            None => say(&format!("started {} on {place}", self.title(launch.job))),
-            Some((screen, _)) if self.bars.len() < MOST_BARS => {
-                let title = self.titles.of(&self.mission.plan.jobs[launch.job]);
-                let bar = bar(screen, "  {prefix} {elapsed} {wide_msg}");
-                bar.set_prefix(format!("{place}: {title}"));
-                self.bars.insert(launch.job, bar);
-            }
-            Some(_) => {}
+        if self.screen.is_none() {
+            say(&format!("started {} on {place}", self.title(launch.job)));
         }
     }
 
@@ -122,9 +95,6 @@ impl<'a> View<'a> {
     }
 
     pub fn ended(&mut self, job: usize, end: End) {
-        if let (Some((screen, _)), Some(bar)) = (&self.screen, self.bars.remove(&job)) {
-            screen.remove(&bar);
-        }
         match end {
             End::Lost => self.line(&format!("lost {}: its runner was killed", self.title(job))),
             End::Taken if self.screen.is_none() => say(&format!(
@@ -157,61 +127,31 @@ impl<'a> View<'a> {
         });
     }
 
-    pub fn refresh(&mut self, outlook: &Outlook, progress: &HashMap<usize, Progress>) {
-        let stalled_on = stalled_on(outlook);
-        if let Some((_, overall)) = &self.screen {
-            for (job, bar) in &self.bars {
-                bar.set_message(progress.get(job).map(describe_progress).unwrap_or_default());
-            }
-            overall.set_length(outlook.total() as u64);
-            overall.set_position(outlook.done as u64);
-            overall.set_message(summary(outlook));
+    pub fn refresh(&mut self, report: &Report, running: &[usize]) {
+        let stalled_on = stalled_on(&report.outlook);
+        if let Some(board) = &self.screen {
+            board.draw(report);
         } else if self.last_heartbeat.elapsed() >= HEARTBEAT
             || stalled_on.is_some() && stalled_on != self.stalled_on
         {
             self.last_heartbeat = Instant::now();
-            say(&summary(outlook));
-            for (&job, progress) in progress {
-                say(&format!(
-                    "  {}: {}",
-                    self.title(job),
-                    describe_progress(progress)
-                ));
+            say(&summary(&report.outlook));
+            for &job in running {
+                if let Some(progress) =
+                    progress(&self.mission.store.job(self.mission.plan.jobs[job].id))
+                {
+                    say(&format!(
+                        "  {}: {}",
+                        self.title(job),
+                        describe_progress(&progress)
+                    ));
+                }
             }
         }
         self.stalled_on = stalled_on;
     }
 
     pub fn finish(&mut self) {
-        self.bars.clear();
         self.screen = None;
     }
-}
-
-/// Why nothing runs, if nothing does.
-fn stalled_on(outlook: &Outlook) -> Option<Wait> {
-    let mut waits = outlook.waiting.iter().map(|(wait, _)| *wait);
-    waits
-        .find(|wait| *wait != Wait::Dependency)
-        .filter(|_| outlook.running == 0)
-}
-
-fn summary(outlook: &Outlook) -> String {
-    let mut text = format!("{}/{} jobs done", outlook.done, outlook.total());
-    for (count, word) in [
-        (outlook.running, "running"),
-        (outlook.failed, "failed"),
-        (outlook.blocked, "blocked"),
-    ] {
-        if count > 0 {
-            text += &format!(", {count} {word}");
-        }
-    }
-    if let Some(wait) = stalled_on(outlook) {
-        text += &format!(", waiting {}", describe_wait(wait));
-    }
-    text + &outlook
-        .seconds_left
-        .map(|left| format!(", about {} left", duration(left)))
-        .unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! What tables know of the paper: its metrics' styles, its cases and its published figures.
 
 use anyhow::Context as _;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use protocol::corpus::Corpus;
 use protocol::settings::stage;
 use protocol::{evaluate, published};
@@ -66,21 +66,31 @@ pub fn add_published(
     shown: &[String],
     store: &Store,
 ) -> anyhow::Result<Vec<String>> {
-    let (mut sources, mut refused) = (IndexSet::new(), Vec::new());
+    let (mut sources, mut refused) = (IndexSet::new(), IndexMap::<String, Vec<String>>::new());
     for cell in cells.iter_mut() {
         match figures_of(cell, runs, store) {
             Ok(figures) => attach(cell, &figures),
-            Err(why) => refused.push(format!(
-                "No published figure for {}: {why:#}.",
-                cell.title()
-            )),
+            Err(why) => refused
+                .entry(format!("{why:#}"))
+                .or_default()
+                .push(cell.title()),
         }
         let published = shown
             .iter()
             .filter_map(|name| cell.metrics.get(name)?.published.as_ref());
         sources.extend(published.map(|figure| figure.source.clone()));
     }
-    if refused.len() == cells.len() {
+    let is_refused = refused.values().map(Vec::len).sum::<usize>() == cells.len();
+    let reason = |(why, titles): (String, Vec<String>)| {
+        let more = (titles.len() > 1).then(|| format!(" and {} more", titles.len() - 1));
+        format!(
+            "No published figure for {}{}: {why}.",
+            titles[0],
+            more.unwrap_or_default()
+        )
+    };
+    let refused: Vec<String> = refused.into_iter().map(reason).collect();
+    if is_refused {
         refuse!(
             "--paper needs runs with the paper's settings, backbone and data\n{}",
             refused.join("\n")

@@ -72,6 +72,12 @@ impl Scheduler {
         outlook
     }
 
+    /// What a running job still needs, if it takes as long as others of its kind and is not late.
+    pub fn job_left(&self, job: usize, now: f64) -> Option<f64> {
+        let spent = now - self.running.get(&job)?.since;
+        Some(self.queue.seconds(self.tasks[job].kind)? - spent).filter(|left| *left > 0.0)
+    }
+
     fn wait_of(&self, job: usize) -> Wait {
         let full = self
             .limits

@@ -110,10 +110,7 @@ fn metric_columns(
     let beside = published().map(|figure| {
         let (value, distance) = figure.map(|figure| (figure.value, figure.distance))?;
         let distance = distance.map_or(NOTHING.to_owned(), |by| metric.signed(by, value.abs()));
-        Some(format!(
-            "{} ({distance})",
-            metric.number(value, value.abs())
-        ))
+        Some(format!("{} ({distance})", metric.plain(value)))
     });
     let mut theirs = Column {
         attached: true,
@@ -167,7 +164,7 @@ fn figure(cell: &Cell, metric: &Metric) -> Option<String> {
     let &Statistic { mean, std, n, .. } = cell.metrics.get(&metric.name)?;
     let mut text = match (mean, std) {
         (None, _) => "NaN".to_owned(),
-        (Some(mean), None) => metric.number(mean, mean.abs()),
+        (Some(mean), None) => metric.plain(mean),
         (Some(mean), Some(std)) => {
             let size = mean.abs().max(std);
             format!(

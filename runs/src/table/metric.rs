@@ -65,20 +65,33 @@ impl Metric {
 
     /// Without fixed decimals, `value` gets the digits that show four of `size`.
     pub(crate) fn number(&self, value: f64, size: f64) -> String {
-        match self.decimals {
+        let text = match self.decimals {
             Some(decimals) => format!("{:.decimals$}", value * self.scale),
             None if size == 0.0 => "0".to_owned(),
             None if (1e-3..1e9).contains(&size) => {
                 format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize)
             }
             None => format!("{value:.3e}"),
+        };
+        match text.strip_prefix('-') {
+            Some(digits) if is_zero(digits) => digits.to_owned(),
+            _ => text,
         }
+    }
+
+    /// A value that stands alone.
+    pub fn plain(&self, value: f64) -> String {
+        self.number(value, value.abs())
     }
 
     /// As [`Self::number`], with a plus if it is positive.
     pub(crate) fn signed(&self, value: f64, size: f64) -> String {
-        let plus = if value > 0.0 { "+" } else { "" };
-        format!("{plus}{}", self.number(value, size))
+        let text = self.number(value, size);
+        if value > 0.0 && !is_zero(&text) {
+            format!("+{text}")
+        } else {
+            text
+        }
     }
 
     /// Its name, with its scale.
@@ -90,6 +103,11 @@ impl Metric {
     }
 }
 
+/// What rounds to nothing has no sign.
+fn is_zero(digits: &str) -> bool {
+    digits.parse() == Ok(0.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -99,6 +117,12 @@ mod tests {
         let metric = Metric::named("x");
         let shown = [0.5, 123.456, 54321.0, 2.5e-7, 0.0].map(|value| metric.number(value, value));
         assert_eq!(shown, ["0.5000", "123.5", "54321", "2.500e-7", "0"]);
+    }
+
+    #[test]
+    fn what_rounds_to_zero_has_no_sign() {
+        let shown = [-1e-9, 1e-9, 0.5, -0.5].map(|value| Metric::named("x").signed(value, 1.0));
+        assert_eq!(shown, ["0.000", "0.000", "+0.500", "-0.500"]);
     }
 
     #[test]
