@@ -38,7 +38,7 @@ const CONFLICT_STRENGTH: [f64; 2] = [1.8, 2.8];
 const JUDGMENT_SPREAD: [f64; 3] = [0.1, 0.3, 0.3];
 /// By modality, the deviation of what a clip's features say from its unimodal label. It is the
 /// same in every step and feature, so no model can average it away.
-const CLIP_NOISE: [f64; 3] = [0.1, 2.2, 2.2];
+const CLIP_NOISE: [f64; 3] = [0.1, 2.0, 2.0];
 /// By modality, the deviation of each value around that, on the label scale.
 const STEP_NOISE: [f64; 3] = [0.3, 1.0, 1.0];
 /// Brings the text, which preprocessing does not standardise, to about unit size.
