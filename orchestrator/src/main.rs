@@ -3,6 +3,7 @@
 mod commands;
 mod coordinator;
 mod exit;
+mod history;
 mod machine;
 mod names;
 mod output;

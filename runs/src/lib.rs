@@ -13,6 +13,7 @@ mod history;
 mod index;
 mod job;
 mod metrics;
+pub mod report;
 mod session;
 mod store;
 mod summary;

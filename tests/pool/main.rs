@@ -5,6 +5,7 @@ mod crashes;
 mod gpus;
 mod live;
 mod project;
+mod report;
 mod results;
 mod storage;
 mod sweeping;

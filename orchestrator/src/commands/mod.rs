@@ -10,6 +10,7 @@ mod logs;
 mod merge;
 mod overview;
 mod query;
+mod report;
 mod results;
 mod resume;
 mod show;
@@ -51,6 +52,8 @@ enum Command {
     Status(status::Args),
     /// Print the means over seeds
     Results(results::Args),
+    /// Write the table and its charts as one HTML page
+    Report(report::Args),
     /// Show a job's parameters and where, when and from what it was computed
     Show(show::Args),
     /// Print a job's output
@@ -85,6 +88,7 @@ impl Cli {
             Command::Resume(args) => resume::run(&args, &store()?, folders),
             Command::Status(args) => status::run(&args, &store()?).map(done),
             Command::Results(args) => results::run(&args, &store()?).map(done),
+            Command::Report(args) => report::run(&args, &store()?).map(done),
             Command::Show(args) => show::run(&args, &store()?).map(done),
             Command::Logs(args) => logs::run(&args, &store()?).map(done),
             Command::Cancel(args) => cancel::run(&args, &store()?).map(done),

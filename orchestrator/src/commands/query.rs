@@ -82,7 +82,8 @@ impl Query {
         })
     }
 
-    fn filter<'a>(
+    /// The runs that `--where` keeps. The members of a table's cells point into these.
+    pub fn filter<'a>(
         &self,
         mut runs: Vec<(&'a Run, RunResult)>,
     ) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {

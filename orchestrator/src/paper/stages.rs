@@ -23,7 +23,7 @@ pub const PREDICTIONS: &str = "predictions.safetensors";
 /// The weights of the best epoch under the authors' names, in the output of `train`.
 const BEST: &str = "best.safetensors";
 /// Each epoch's losses and validation, in the output of `train`.
-const HISTORY: &str = "history.json";
+pub const HISTORY: &str = "history.json";
 /// A training's state, among the job's checkpoints.
 const CHECKPOINT: &str = "training.safetensors";
 

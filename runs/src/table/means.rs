@@ -6,7 +6,7 @@ use std::ptr;
 use indexmap::{IndexMap, IndexSet};
 
 use super::sheet::{Column, NOTHING, Sheet};
-use super::{Metric, Table, key_columns};
+use super::{Metric, Table, key_columns, title};
 use crate::summary::{grouped, identity};
 use crate::{Cell, Statistic};
 
@@ -37,7 +37,7 @@ pub fn sheet(table: &Table) -> Sheet {
         .map(|metric| best(table, metric))
         .collect();
     for group in grouped(&table.cells, |cell| identity(&table.group_of(cell))) {
-        let title = title(table, group[0]);
+        let title = title(&table.columns, group[0]);
         let by_row: IndexMap<_, _> = group.into_iter().map(|cell| (row_of(cell), cell)).collect();
         let cells: Vec<_> = named
             .iter()
@@ -55,14 +55,6 @@ pub fn sheet(table: &Table) -> Sheet {
     }
     close_footer(&mut sheet, named.len());
     sheet
-}
-
-fn title(table: &Table, cell: &Cell) -> String {
-    let word = |key: &String| {
-        let value = cell.value(key)?;
-        Some((value.as_str()).map_or_else(|| format!("{key}={value}"), str::to_owned))
-    };
-    Vec::from_iter(table.columns.iter().filter_map(word)).join(", ")
 }
 
 fn notes(table: &Table) -> Vec<String> {

@@ -96,12 +96,32 @@ impl Table {
         self.columns.iter().map(|key| cell.value(key)).collect()
     }
 
+    /// What the cells of a cell's contest have in common.
+    pub(crate) fn contest_title(&self, cell: &Cell) -> String {
+        let keys: IndexSet<String> = self
+            .columns
+            .iter()
+            .cloned()
+            .chain([DATASET.to_owned()])
+            .collect();
+        title(&Vec::from_iter(keys), cell)
+    }
+
     /// The cells whose figures can be compared with each other.
     pub(crate) fn contests(&self) -> Vec<Vec<&Cell>> {
         grouped(&self.cells, |cell| {
             identity(&(self.group_of(cell), cell.value(DATASET)))
         })
     }
+}
+
+/// Such as "mosi, lr=0.1".
+fn title(keys: &[String], cell: &Cell) -> String {
+    let word = |key: &String| {
+        let value = cell.value(key)?;
+        Some((value.as_str()).map_or_else(|| format!("{key}={value}"), str::to_owned))
+    };
+    Vec::from_iter(keys.iter().filter_map(word)).join(", ")
 }
 
 /// The columns that name these cells.

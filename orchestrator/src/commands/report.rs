@@ -1,0 +1,211 @@
+//! `orch report`.
+
+use std::path::PathBuf;
+
+use indexmap::IndexSet;
+use runs::report::{Part, Report, figures};
+use runs::{At, Attempt, Cell, JobState, Store, Sweep};
+use sweeps::{COMMAND, Content, Input, Plan, Run};
+
+use super::overview::{Overview, Phase};
+use super::query::Query;
+use super::{results, sessions_of};
+use crate::names::{Found, find_sweep};
+use crate::output::{date, duration, last_lines, say};
+use crate::{history, paper};
+
+/// The most failed jobs that are shown, and the lines of each one's output.
+const MOST_FAILURES: usize = 100;
+const TAIL_LINES: usize = 12;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A sweep's id, or a recipe's name or path [default: the latest sweep]
+    sweep: Option<String>,
+    /// The page to write
+    #[arg(long, short, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    query: Query,
+}
+
+pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
+    let Found { sweep, plan, .. } = find_sweep(store, args.sweep.as_deref())?;
+    let live = !sessions_of(store, sweep.id)?.is_empty();
+    let states = store.index().states(&plan)?;
+    let overview = Overview::new(&plan, &states);
+    let report = Report {
+        title: sweep.name.clone(),
+        state: format!(
+            "{}, as of {} ({})",
+            overview.counts(),
+            date(runs::now()),
+            overview.state(live)
+        ),
+        parts: vec![part(store, &plan, &args.query)?],
+        failures: failures(&overview),
+        provenance: provenance(store, &sweep, &plan, &states)?,
+    };
+    if let Some(folder) = args.out.parent() {
+        std::fs::create_dir_all(folder).at("create", folder)?;
+    }
+    std::fs::write(&args.out, report.html()).at("write", &args.out)?;
+    say(&format!("wrote {}", args.out.display()));
+    Ok(())
+}
+
+fn part(store: &Store, plan: &Plan, query: &Query) -> anyhow::Result<Part> {
+    let states = store.index().states(plan)?;
+    let results = query.filter(results::of_plan(store, plan, &states)?)?;
+    let runs: Vec<&Run> = results.iter().map(|(run, _)| *run).collect();
+    let table = query.answer(store, &[plan], results)?;
+    let panels = table.panels();
+    let histories = |cell: &Cell| {
+        cell.members
+            .iter()
+            .map(|member| history::of(store, runs[member.run]))
+            .collect()
+    };
+    let wanted = |cell: &Cell, metric: &str| {
+        runs[cell.members[0].run].jobs.contains_key(COMMAND)
+            || paper::figures::CURVES.contains(&metric)
+    };
+    let mut sections = vec![
+        figures::seeds(&table, &panels),
+        figures::curves(&panels, histories, wanted)?,
+    ];
+    sections.extend(paper::figures::sections(&table, &panels, &runs, store)?);
+    Ok(Part {
+        title: "Results".to_owned(),
+        table,
+        sections,
+    })
+}
+
+fn failures(overview: &Overview<'_>) -> Vec<(String, String)> {
+    let describe = |job: usize| {
+        let failure = overview.attempt(job)?.failure()?;
+        let title = overview.titles.with_id(&overview.plan.jobs[job]);
+        Some((
+            format!("{title}: {}", failure.message),
+            last_lines(&failure.tail, TAIL_LINES),
+        ))
+    };
+    let mut failed = overview.in_phase(Phase::Failed);
+    let mut shown: Vec<_> = failed
+        .by_ref()
+        .take(MOST_FAILURES)
+        .filter_map(describe)
+        .collect();
+    if let more @ 1.. = failed.count() {
+        shown.push((
+            format!("and {more} more; `orch status --jobs` lists all"),
+            String::new(),
+        ));
+    }
+    shown
+}
+
+fn provenance(
+    store: &Store,
+    sweep: &Sweep,
+    plan: &Plan,
+    states: &[JobState],
+) -> anyhow::Result<Vec<(&'static str, Vec<String>)>> {
+    let mut attempts = Vec::new();
+    for (job, state) in plan.jobs.iter().zip(states) {
+        // Nobody knows how long an attempt ran whose runner was killed.
+        let is_timed = |attempt: &Attempt| {
+            attempt.end.is_some()
+                || matches!(state, JobState::Running(own) if own.number == attempt.number)
+        };
+        attempts.extend(store.job(job.id).attempts()?.into_iter().filter(is_timed));
+    }
+    let distinct = |of: fn(&Attempt) -> Vec<String>| {
+        Vec::from_iter(attempts.iter().flat_map(of).collect::<IndexSet<_>>())
+    };
+    let total = |of: fn(&Attempt) -> f64| {
+        attempts
+            .iter()
+            .map(of)
+            .fold(0.0, |sum, seconds| sum + seconds)
+    };
+    let gpu_hours = total(|attempt| attempt.seconds() * attempt.cards.len() as f64) / 3600.0;
+    let first = attempts
+        .iter()
+        .map(|attempt| attempt.started)
+        .reduce(f64::min);
+    let last = attempts
+        .iter()
+        .map(|attempt| attempt.started + attempt.seconds())
+        .reduce(f64::max);
+    Ok(vec![
+        (
+            "GPU hours",
+            vec![format!(
+                "{gpu_hours:.2} (failed attempts count, and a shared card counts for each of its jobs)"
+            )],
+        ),
+        ("Time of all jobs", vec![duration(total(Attempt::seconds))]),
+        (
+            "Ran",
+            Vec::from_iter(
+                first
+                    .zip(last)
+                    .map(|(first, last)| format!("{} to {}", date(first), date(last))),
+            ),
+        ),
+        ("Sweep", vec![sweep.id.to_string()]),
+        (
+            "Recipe",
+            vec![format!(
+                "{}{}",
+                sweep.recipe.display(),
+                if sweep.own {
+                    ""
+                } else {
+                    ", with --set or --only"
+                }
+            )],
+        ),
+        (
+            "Git commit",
+            distinct(|attempt| Vec::from_iter(attempt.git_commit.clone())),
+        ),
+        ("orch", distinct(|attempt| vec![attempt.version.clone()])),
+        ("Hosts", distinct(|attempt| vec![attempt.host.clone()])),
+        (
+            "GPUs",
+            distinct(|attempt| attempt.cards.iter().map(|card| card.name.clone()).collect()),
+        ),
+        ("Inputs", plan.inputs.iter().flat_map(pins).collect()),
+        ("Fixed settings", shared_settings(plan)),
+    ])
+}
+
+fn pins(input: &Input) -> Vec<String> {
+    match &input.content {
+        Content::File(digest) => vec![format!("{}: {digest}", input.name)],
+        Content::Folder { files, .. } => files
+            .iter()
+            .map(|(name, digest)| format!("{name}: {digest}"))
+            .collect(),
+        Content::Revision(commit) => vec![format!("{}@{commit}", input.name)],
+        Content::Absent => Vec::new(),
+    }
+}
+
+/// The parameters that have one value in all the runs that read them.
+fn shared_settings(plan: &Plan) -> Vec<String> {
+    let mut values = std::collections::BTreeMap::new();
+    for (key, value) in plan.runs.iter().flat_map(|run| &run.params) {
+        values
+            .entry(key)
+            .or_insert(Some(value))
+            .take_if(|known| *known != value);
+    }
+    let shared = values
+        .into_iter()
+        .filter_map(|(key, value)| Some(format!("{key}={}", value?)));
+    Vec::from_iter(Some(Vec::from_iter(shared).join(", ")).filter(|text| !text.is_empty()))
+}

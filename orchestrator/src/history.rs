@@ -1,0 +1,44 @@
+//! What a run's training has reported so far, a row at a time.
+
+use protocol::settings::stage;
+use runs::{Metrics, Store, read_json};
+use sweeps::{COMMAND, JobId, Run};
+
+use crate::paper::stages::HISTORY;
+
+/// The job that does a run's training: the user's program, or else ours.
+pub fn training(run: &Run) -> Option<JobId> {
+    run.jobs
+        .get(COMMAND)
+        .or(run.jobs.get(stage::TRAIN))
+        .copied()
+}
+
+/// A program's lines, or a row for each epoch of our own training.
+pub fn of(store: &Store, run: &Run) -> anyhow::Result<Vec<Metrics>> {
+    let Some(job) = training(run).map(|id| store.job(id)) else {
+        return Ok(Vec::new());
+    };
+    if run.jobs.contains_key(COMMAND) {
+        return Ok(job.reported()?);
+    }
+    // In this order, a training that ends meanwhile is found in one place or the other.
+    let live = read_json(&job.checkpoints().join(HISTORY))?;
+    let entries: Option<Vec<serde_json::Value>> = match job.success()? {
+        Some(done) => read_json(&job.attempt(done.attempt).out().join(HISTORY))?,
+        None => live,
+    };
+    let lines: String = entries
+        .iter()
+        .flatten()
+        .map(|entry| format!("{entry}\n"))
+        .collect();
+    let numbered = (1..)
+        .zip(runs::rows(lines.as_bytes()))
+        .map(|(epoch, mut row)| {
+            // The file counts from 0, as the authors' does, and everything that we show from 1.
+            row.insert("epoch".to_owned(), Some(epoch.into()));
+            row
+        });
+    Ok(numbered.collect())
+}
