@@ -2,6 +2,7 @@
 //! `benches/` does.
 
 use crate::draws::Draws;
+use crate::engine::Engine;
 use crate::fusion::{Batch, EVALUATION_BATCH, Fusion};
 use crate::kernels::Matrix;
 use crate::parameters::Init;
@@ -10,6 +11,7 @@ use anyhow::Result;
 use protocol::metrics::{mean, quantile};
 use protocol::pattern::Key;
 use serde::Serialize;
+use std::sync::LazyLock;
 use std::time::Instant;
 
 /// The frames and feature widths of CMU-MOSI.
@@ -60,23 +62,24 @@ pub fn usage() -> libc::rusage {
     }
 }
 
+/// The seconds on the clock and on the CPU, once the device has done its work.
+pub(crate) fn clocks(engine: &Engine) -> Result<[f64; 2]> {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    engine.device.sync()?;
+    let libc::rusage {
+        ru_utime, ru_stime, ..
+    } = usage();
+    let cpu = [ru_utime, ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
+    Ok([START.elapsed().as_secs_f64(), cpu[0] + cpu[1]])
+}
+
 /// Runs `work` to its end on the device. Returns its result, seconds, CPU seconds, and the tokens
 /// that went forwards and backwards.
 fn measure<T>(model: &Fusion, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 4])> {
-    let start = Instant::now();
     let meters = || -> Result<[f64; 4]> {
-        model.engine.device.sync()?;
-        let libc::rusage {
-            ru_utime, ru_stime, ..
-        } = usage();
-        let cpu = [ru_utime, ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
+        let [time, cpu] = clocks(&model.engine)?;
         let [forwards, backwards] = model.decoder.tokens().map(|count| count as f64);
-        Ok([
-            start.elapsed().as_secs_f64(),
-            cpu[0] + cpu[1],
-            forwards,
-            backwards,
-        ])
+        Ok([time, cpu, forwards, backwards])
     };
     let (before, result, after) = (meters()?, work()?, meters()?);
     Ok((result, std::array::from_fn(|i| after[i] - before[i])))

@@ -2,12 +2,16 @@
 
 use crate::kernels::Matrix;
 use crate::operations;
-use crate::parameters::{Init, Layout, Slot};
+use crate::parameters::{Init, Layout, Slot, Spec};
 use crate::pass::Pass;
-use burn::tensor::Tensor;
+use burn::tensor::{Tensor, s};
+use std::ops::Range;
+use std::sync::Mutex;
 
 /// The ε of layer and batch norms.
 pub const NORM_EPSILON: f32 = 1e-5;
+/// The share of a batch's statistics in the running ones.
+const MOMENTUM: f32 = 0.1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Linear {
@@ -62,6 +66,84 @@ impl Affine {
 
     pub fn layer_norm(&self, pass: &Pass, x: Matrix) -> Matrix {
         operations::layer_norm(pass, x, pass.get(self.scale), pass.get(self.shift))
+    }
+}
+
+/// The batch norms' running statistics, laid out like weights.
+pub struct Statistics {
+    slots: Vec<(Range<usize>, [usize; 2])>,
+    running: Mutex<Matrix>,
+}
+
+impl Statistics {
+    pub fn new(layout: &Layout, running: &Matrix) -> Self {
+        Self {
+            slots: layout.slots().to_vec(),
+            running: Mutex::new(running.clone()),
+        }
+    }
+
+    /// All of them, with what has been observed so far.
+    pub fn running(&self) -> Matrix {
+        self.running.lock().expect("no panic").clone()
+    }
+
+    fn get(&self, slot: Slot) -> Matrix {
+        let (range, shape) = self.slots[slot.0].clone();
+        self.running().slice(s![.., range]).reshape(shape)
+    }
+
+    fn observe(&self, slot: Slot, observed: Matrix) {
+        let range = &self.slots[slot.0].0;
+        let moved = self.get(slot) * (1.0 - MOMENTUM) + observed * MOMENTUM;
+        let all =
+            (self.running()).slice_assign(s![.., range.clone()], moved.reshape([1, range.len()]));
+        *self.running.lock().expect("no panic") = all;
+    }
+}
+
+/// Normalises each column over the rows.
+pub struct BatchNorm {
+    affine: Affine,
+    /// The running mean above the running variance.
+    running: Slot,
+}
+
+impl BatchNorm {
+    pub fn new(layout: &mut Layout, statistics: &mut Layout, name: &str, width: usize) -> Self {
+        let running = [("mean", 0.0), ("var", 1.0)].map(|(kind, start)| {
+            Spec::new(
+                format!("{name}.running_{kind}"),
+                &[width],
+                Init::Constant(start),
+            )
+        });
+        Self {
+            affine: Affine::new(layout, name, width),
+            running: statistics.add_joined(running.into(), 2),
+        }
+    }
+
+    pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
+        let statistics = pass.statistics();
+        let running = statistics.get(self.running);
+        let shape = x.dims();
+        let (centred, variance) = if pass.draws.is_some() {
+            let (count, mean) = (shape[0] as f32, pass.mean(x.clone(), 0));
+            let centred = x - pass.spread(mean.clone(), shape);
+            let variance = pass.mean(centred.clone().square(), 0);
+            // The running variance is the unbiased one, though the batch is normalised without.
+            let unbiased = variance.clone().without_autodiff() * (count / (count - 1.0));
+            statistics.observe(
+                self.running,
+                Matrix::cat(vec![mean.without_autodiff(), unbiased], 0),
+            );
+            (centred, variance)
+        } else {
+            (x - running.clone().narrow(0, 0, 1), running.narrow(0, 1, 1))
+        };
+        let scale = pass.get(self.affine.scale) / (variance + NORM_EPSILON).sqrt();
+        pass.for_rows(self.affine.shift, &centred) + centred * pass.spread(scale, shape)
     }
 }
 

@@ -3,15 +3,19 @@
 use crate::custom::{tracked, with_gradient};
 use crate::draws::Draws;
 use crate::engine::Engine;
-use crate::kernels::{Matrix, Operand};
+use crate::kernels::{Mask, Matrix, Operand};
+use crate::layers::Statistics;
 use crate::parameters::{Layout, Slot};
 use burn::tensor::{Device, Tensor, s};
+use std::sync::Arc;
 
 #[derive(Clone)]
 pub struct Pass<'a> {
     pub engine: &'a Engine,
     layout: &'a Layout,
     slots: Vec<Matrix>,
+    /// The running statistics, which the batch norms move in training mode.
+    statistics: Option<Arc<Statistics>>,
     /// Present in training mode.
     pub draws: Option<Draws>,
 }
@@ -27,6 +31,7 @@ impl<'a> Pass<'a> {
             engine,
             layout,
             slots: slots.collect(),
+            statistics: None,
             draws: None,
         }
     }
@@ -42,8 +47,21 @@ impl<'a> Pass<'a> {
             engine,
             layout,
             slots,
+            statistics: None,
             draws: Some(draws),
         }
+    }
+
+    /// Gives the batch norms their running statistics.
+    pub fn with_statistics(self, layout: &Layout, running: &Matrix) -> Self {
+        Self {
+            statistics: Some(Arc::new(Statistics::new(layout, running))),
+            ..self
+        }
+    }
+
+    pub fn statistics(&self) -> &Statistics {
+        self.statistics.as_ref().expect("a pass with statistics")
     }
 
     /// Stops the gradient of each slot for which `frozen`, given its place in the buffer, is true.
@@ -70,6 +88,7 @@ impl<'a> Pass<'a> {
             .collect();
         Self {
             slots,
+            statistics: self.statistics.clone(),
             draws: self.draws.map(|draws| draws.of(purpose)),
             ..*self
         }
@@ -79,12 +98,18 @@ impl<'a> Pass<'a> {
         self.slots[slot.0].clone()
     }
 
+    /// The mask of [`Self::dropout`], if it drops anything.
+    pub fn mask(&self, rate: f64, purpose: &str) -> Option<Mask> {
+        let draws = self.draws.filter(|_| rate > 0.0)?;
+        Some(draws.of(purpose).mask(rate))
+    }
+
     /// Inverted dropout in training mode. `purpose` must differ between its uses in one pass.
     pub fn dropout(&self, x: Matrix, rate: f64, purpose: &str) -> Matrix {
-        let Some(draws) = self.draws.filter(|_| rate > 0.0) else {
+        let Some(mask) = self.mask(rate, purpose) else {
             return x;
         };
-        let (engine, mask) = (self.engine.clone(), draws.of(purpose).mask(rate));
+        let engine = self.engine.clone();
         let output = engine.dropout(&x.clone().without_autodiff(), 1, mask);
         with_gradient([x], output, move |gradient| {
             [Some(engine.dropout(&gradient, 1, mask))]

@@ -2,12 +2,15 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+use protocol::baselines::{self, BASELINES, Baseline};
+use protocol::settings::Precision;
 use protocol::{RunConfig, backbone_folder};
-use serde_json::json;
+use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::backbone::Backbone;
+use trainer::baselines::Model;
 use trainer::bench::{self, Work};
 use trainer::fusion::Fusion;
 
@@ -31,7 +34,7 @@ pub struct Args {
     #[arg(long)]
     compile: bool,
     /// Its `selected` preset for MOSI is timed
-    #[arg(long, default_value = "cover", value_parser = ["cover", "llm_fusion", "no_gate", "learned_gate"])]
+    #[arg(long, default_value = "cover", value_parser = methods())]
     method: String,
     /// A folder, a hub name, or the shape qwen3-0.6b, qwen3-1.7b or smollm2-135m with random weights
     #[arg(long, default_value = "qwen3-0.6b")]
@@ -42,9 +45,9 @@ pub struct Args {
     /// [default: bf16 on CUDA, f32 on the CPU]
     #[arg(long, value_parser = ["f32", "bf16"])]
     dtype: Option<String>,
-    /// Samples in a step
-    #[arg(long, default_value = "32")]
-    batch: NonZeroUsize,
+    /// Samples in a step [default: the preset's]
+    #[arg(long)]
+    batch: Option<NonZeroUsize>,
     /// The LoRA rank [default: the preset's]
     #[arg(long)]
     rank: Option<usize>,
@@ -65,6 +68,14 @@ pub struct Args {
     memory: Option<ByteSize>,
 }
 
+fn methods() -> Vec<&'static str> {
+    let baselines = BASELINES.iter().map(|baseline| baseline.name);
+    ["cover", "llm_fusion", "no_gate", "learned_gate"]
+        .into_iter()
+        .chain(baselines)
+        .collect()
+}
+
 impl Args {
     fn settings(&self) -> Vec<String> {
         let method = if self.method == "no_gate" {
@@ -75,7 +86,6 @@ impl Args {
         let always = [
             "dataset=mosi".into(),
             format!("method={method}"),
-            format!("batch={}", self.batch),
             format!("share_views={}", self.mode == "packed"),
         ];
         let optional = [
@@ -83,6 +93,7 @@ impl Args {
             self.dtype
                 .as_ref()
                 .map(|dtype| format!("precision={dtype}")),
+            self.batch.map(|batch| format!("batch={batch}")),
             self.rank.map(|rank| format!("lora_r={rank}")),
             self.layers
                 .map(|layers| format!("backbone_layers={layers}")),
@@ -109,6 +120,64 @@ impl Args {
         model.fit_into(engine.free_memory().saturating_sub(withheld));
         Ok((model, free))
     }
+
+    fn time_fusion(&self, device: Device, work: Work) -> Result<Measured> {
+        let (model, free) = self.model(device).map_err(refusal)?;
+        let timings = bench::run(&model, work)?;
+        let settings = json!({
+            "mode": self.mode,
+            "compile": self.compile,
+            "backbone": self.backbone,
+            "batch": model.settings.batch,
+            "layers": model.decoder.config.layers,
+            "recomputed_layers": model.recomputed,
+            "rank": model.settings.lora_r,
+            "dtype": model.settings.precision,
+        });
+        Ok(Measured {
+            taken: free.saturating_sub(timings.least_free),
+            entries: [settings, json!(timings)],
+            engine: model.engine,
+        })
+    }
+
+    fn baseline(&self, baseline: &Baseline, device: Device) -> Result<Model> {
+        ensure!(
+            self.layers.is_none()
+                && self.rank.is_none()
+                && self.memory.is_none()
+                && self.dtype.as_deref() != Some("bf16"),
+            "{} has no decoder and runs in f32: leave out --layers, --rank, --memory and --dtype",
+            baseline.title
+        );
+        let mut settings = json!(baseline.preset("mosi"));
+        (settings["method"], settings["seed"]) = (json!(baseline.name), json!(0));
+        settings["hidden_features"] = json!("targets");
+        if let Some(batch) = self.batch {
+            settings["batch"] = json!(batch);
+        }
+        let engine = stages::engine(device, Precision::F32)?;
+        Model::new(&engine, &settings, bench::FRAMES, bench::DIMS, 3.0)
+    }
+
+    fn time_baseline(&self, baseline: &Baseline, device: Device, work: Work) -> Result<Measured> {
+        let model = self.baseline(baseline, device).map_err(refusal)?;
+        let free = model.engine.free_memory();
+        let timings = trainer::baselines::bench::run(&model, work)?;
+        Ok(Measured {
+            taken: free.saturating_sub(timings.least_free),
+            entries: [json!({ "dtype": Precision::F32 }), json!(timings)],
+            engine: model.engine,
+        })
+    }
+}
+
+struct Measured {
+    engine: Engine,
+    /// The most of the device's memory that was in use.
+    taken: u64,
+    /// The settings and the timings, as JSON objects.
+    entries: [Value; 2],
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -119,43 +188,38 @@ pub fn run(args: &Args) -> Result<()> {
         .device
         .as_ref()
         .map_or_else(|| Engine::check_cuda().is_ok(), |device| device == "cuda");
-    let (model, free) = args
-        .model(if cuda { Device::Gpu } else { Device::Cpu })
-        .map_err(refusal)?;
+    let device = if cuda { Device::Gpu } else { Device::Cpu };
     let work = Work {
         steps: args.steps.get(),
         warmup: args.warmup,
         valid_samples: args.valid_samples,
         complete: args.complete,
     };
-    let timings = bench::run(&model, work)?;
+    let measured = match baselines::find(&args.method) {
+        Some(baseline) => args.time_baseline(baseline, device, work)?,
+        None => args.time_fusion(device, work)?,
+    };
 
     // On a card this is what the allocator holds, used or not.
     let peak = if cuda {
-        free.saturating_sub(timings.least_free)
+        measured.taken
     } else {
         bench::usage().ru_maxrss as u64 * 1024
     };
     let mut report = json!({
-        "mode": args.mode,
-        "compile": args.compile,
         "method": args.method,
-        "backbone": args.backbone,
-        "batch": args.batch,
-        "layers": model.decoder.config.layers,
-        "recomputed_layers": model.recomputed,
-        "rank": model.settings.lora_r,
-        "dtype": model.settings.precision,
         "steps": args.steps,
         "warmup": args.warmup,
         "valid_samples": args.valid_samples,
         "peak_memory_mib": peak >> 20,
-        "device": model.engine.name(),
+        "device": measured.engine.name(),
         "threads": rayon::current_num_threads(),
         "versions": { "orch": env!("CARGO_PKG_VERSION") },
     });
-    for (key, value) in serde_json::from_value::<serde_json::Map<_, _>>(json!(timings))? {
-        report[key] = value;
+    for entries in measured.entries {
+        for (key, value) in serde_json::from_value::<serde_json::Map<_, _>>(entries)? {
+            report[key] = value;
+        }
     }
     Ok(emit_json(&report)?)
 }

@@ -11,6 +11,7 @@ pub mod mmin;
 pub mod momke;
 pub mod mplmm;
 pub mod mult;
+pub mod tfr_net;
 
 pub use declare::{Baseline, Parameter, Settings};
 
@@ -21,7 +22,7 @@ pub const BASELINES: &[Baseline] = &[
     Baseline::of::<mult::Mult>(),
     Baseline::of::<misa::Misa>(),
     Baseline::of::<mmin::Mmin>(),
-    // TFR-Net
+    Baseline::of::<tfr_net::TfrNet>(),
     Baseline::of::<imder::Imder>(),
     Baseline::of::<dicmor::Dicmor>(),
     Baseline::of::<momke::Momke>(),

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use std::path::Path;
 use std::time::Duration;
 
-const EVALUATION_BATCH: usize = 32;
+pub(super) const EVALUATION_BATCH: usize = 32;
 
 impl Model {
     /// A row of predictions for each pattern, on the label scale. `None` if it was interrupted.

@@ -1,10 +1,14 @@
 //! MulT's encoder: pre-norm, causal, and with a source that stays the same in every layer.
 
+use crate::custom::with_gradient;
 use crate::kernels::Matrix;
+use crate::kernels::cpu::host::{Values, matrix};
 use crate::layers::{Affine, Linear};
 use crate::operations::{Attention, relu, rows::gather};
 use crate::parameters::{Init, Layout};
 use crate::pass::Pass;
+use std::collections::HashMap;
+use std::sync::Mutex;
 
 /// An encoder's sizes and dropout rates.
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +107,8 @@ pub struct Encoder {
     design: Design,
     layers: Vec<Layer>,
     norm: Affine,
+    /// The position code for each length that has been asked for.
+    codes: Mutex<HashMap<usize, Matrix>>,
 }
 
 impl Encoder {
@@ -111,20 +117,16 @@ impl Encoder {
         Self {
             name: name.to_owned(),
             design,
+            codes: Mutex::default(),
             layers: (0..design.layers).map(layer).collect(),
             norm: Affine::new(layout, &format!("{name}.layer_norm"), design.width),
         }
     }
 
-    /// Scales `x` and adds the position code to each step whose first channel is not exactly 0.
-    pub fn embed(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
-        let [rows, width] = x.dims();
-        let scaled = x.clone() * (width as f32).sqrt();
-        if !self.design.positions {
-            return scaled;
-        }
-        let (steps, half) = (rows / samples, width / 2);
-        let code = (0..steps * width).map(|at| {
+    /// The position code of this many steps, as one row.
+    fn code(&self, pass: &Pass, steps: usize) -> Matrix {
+        let (width, half) = (self.design.width, self.design.width / 2);
+        let value = |at: usize| {
             let frequency = 10_000_f32.powf(-((at % half) as f32) / (half - 1) as f32);
             let angle = (at / width + 1) as f32 * frequency;
             if at % width < half {
@@ -132,14 +134,39 @@ impl Encoder {
             } else {
                 angle.cos()
             }
-        });
-        let code = pass.engine.row(code.collect()).reshape([1, steps, width]);
-        let present = x
-            .without_autodiff()
-            .narrow(1, 0, 1)
-            .not_equal_elem(0.0)
-            .float();
-        scaled + (present.reshape([samples, steps, 1]) * code).reshape([rows, width])
+        };
+        let new = || pass.engine.row((0..steps * width).map(value).collect());
+        self.codes
+            .lock()
+            .expect("no panic")
+            .entry(steps)
+            .or_insert_with(new)
+            .clone()
+    }
+
+    /// Scales `x` and adds the position code to each step whose first channel is not exactly 0.
+    pub fn embed(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+        let ([rows, width], values) = (x.dims(), x.clone().without_autodiff());
+        let (scale, steps) = ((width as f32).sqrt(), rows / samples);
+        if !self.design.positions {
+            return x * scale;
+        }
+        let code = self.code(pass, steps);
+        let output = if pass.on_cpu() {
+            let (mut output, code) = (Values::of(&values).to_vec(), Values::of(&code));
+            for (row, code) in output.chunks_mut(width).zip(code.chunks(width).cycle()) {
+                let present = f32::from(row[0] != 0.0);
+                row.iter_mut()
+                    .zip(code)
+                    .for_each(|(x, code)| *x = *x * scale + code * present);
+            }
+            matrix(output, [rows, width])
+        } else {
+            let present = values.clone().narrow(1, 0, 1).not_equal_elem(0.0).float();
+            let codes = present.reshape([samples, steps, 1]) * code.reshape([1, steps, width]);
+            values * scale + codes.reshape([rows, width])
+        };
+        with_gradient([x], output, move |gradient| [Some(gradient * scale)])
     }
 
     fn drop(&self, pass: &Pass, embedded: Matrix, role: &str) -> Matrix {

@@ -2,6 +2,7 @@
 //! [`Model`] trains any of them with the loop that the language models use.
 
 mod batch;
+pub mod bench;
 mod case;
 mod course;
 pub mod encoder;
@@ -18,6 +19,7 @@ pub mod momke;
 pub mod mplmm;
 pub mod mult;
 pub mod recovery;
+pub mod tfr_net;
 
 pub use batch::Batch;
 pub use case::Case;
@@ -63,7 +65,7 @@ fn build(method: &str, parts: &mut Parts, settings: &Value) -> Result<Box<dyn Ba
         "mult" => parts.build(settings, mult::Mult::new),
         "misa" => parts.build(settings, misa::Misa::new),
         "mmin" => parts.build(settings, mmin::Mmin::new),
-        // TFR-Net
+        "tfr_net" => parts.build(settings, tfr_net::TfrNet::new),
         "imder" => parts.build(settings, imder::Imder::new),
         "dicmor" => parts.build(settings, dicmor::Dicmor::new),
         "momke" => parts.build(settings, momke::Momke::new),

@@ -129,6 +129,7 @@ impl<B: Baseline + ?Sized> Model<B> {
     /// A pass in evaluation mode.
     pub fn evaluation(&self, weights: &Weights) -> Pass<'_> {
         Pass::evaluation(&self.engine, &self.parts.layout, &weights.trained)
+            .with_statistics(&self.parts.statistics, &weights.statistics)
     }
 
     /// A pass in training mode, with gradients for what the stage trains in this epoch.
@@ -140,11 +141,13 @@ impl<B: Baseline + ?Sized> Model<B> {
         draws: Draws,
     ) -> Pass<'_> {
         let parts = self.stages[stage].parts(&self.parts.layout, epoch);
-        Pass::training(&self.engine, &self.parts.layout, &weights.trained, draws).freeze(|at| {
-            parts[parts.partition_point(|part| part.range.end <= at)]
-                .group
-                .is_none()
-        })
+        Pass::training(&self.engine, &self.parts.layout, &weights.trained, draws)
+            .with_statistics(&self.parts.statistics, &weights.statistics)
+            .freeze(|at| {
+                parts[parts.partition_point(|part| part.range.end <= at)]
+                    .group
+                    .is_none()
+            })
     }
 
     /// A forward and a backward pass.
@@ -153,7 +156,7 @@ impl<B: Baseline + ?Sized> Model<B> {
         let parts = self.method.losses(&pass, stage, batch);
         let (_, total) = parts.last().expect("the total").clone();
         Step {
-            statistics: weights.statistics.clone(),
+            statistics: pass.statistics().running(),
             gradient: pass.gradient(total),
             parts,
         }

@@ -1,6 +1,7 @@
 //! MulT: each modality attends to the two others, and then to the result.
 
 use super::encoder::{Design, Encoder};
+use super::views::{Views, once_each};
 use super::{Baseline, Batch, Losses, Parts, Plateau, Stage, Updates};
 use crate::kernels::Matrix;
 use crate::layers::Linear;
@@ -120,13 +121,13 @@ impl Crossing {
         &self,
         pass: &Pass,
         x: &[Matrix; 3],
-        samples: usize,
+        batch: &Batch,
         patterns: &[Key],
     ) -> [Matrix; 3] {
         [0, 1, 2].map(|m| {
             let cross = |(encoder, n): (&Encoder, usize)| {
                 let inputs = [(m, &x[m]), (n, &x[n])];
-                once_for_each_case(pass, inputs, samples, patterns, |[x, source], samples| {
+                once_for_each_case(pass, inputs, batch, patterns, |[x, source], samples| {
                     encoder.cross(pass, x, source, samples)
                 })
             };
@@ -143,26 +144,28 @@ impl Crossing {
 pub fn once_for_each_case<const N: usize>(
     pass: &Pass,
     inputs: [(usize, &Matrix); N],
-    samples: usize,
+    batch: &Batch,
     patterns: &[Key],
     encode: impl FnOnce([Matrix; N], usize) -> Matrix,
 ) -> Matrix {
-    let case =
-        |at: usize| inputs.map(|(m, _)| patterns[at / samples].mask()[m].then_some(at % samples));
-    let wanted: Vec<_> = (0..patterns.len() * samples).map(case).collect();
-    let mut cases = wanted.clone();
-    cases.sort_unstable();
-    cases.dedup();
-    let chosen = std::array::from_fn(|i| {
-        select(
-            pass,
-            inputs[i].1.clone(),
-            samples,
-            cases.iter().map(|case| case[i]),
-        )
-    });
-    let places = wanted.iter().map(|case| cases.binary_search(case).ok());
-    select(pass, encode(chosen, cases.len()), cases.len(), places)
+    let views = Views::under(batch, patterns);
+    let sources = inputs.map(|(m, _)| views.sources(Modality::ALL[m]));
+    let case = |view| sources.each_ref().map(|sources| sources[view]);
+    once_each(
+        pass,
+        &Vec::from_iter((0..views.count()).map(case)),
+        |cases| {
+            let chosen = |i: usize| {
+                select(
+                    pass,
+                    inputs[i].1.clone(),
+                    batch.size(),
+                    cases.iter().map(|case| case[i]),
+                )
+            };
+            encode(std::array::from_fn(chosen), cases.len())
+        },
+    )
 }
 
 /// The whole model, which DiCMoR, IMDer and MPLMM predict with too.
@@ -225,7 +228,7 @@ impl Network {
         let projected = self.crossing.project_masked(pass, batch);
         let crossed = self
             .crossing
-            .under_patterns(pass, &projected, batch.size(), patterns);
+            .under_patterns(pass, &projected, batch, patterns);
         self.head(
             pass,
             self.pool(pass, crossed, patterns.len() * batch.size()),

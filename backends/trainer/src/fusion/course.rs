@@ -69,6 +69,7 @@ impl Fusion {
             batches.map(|batch| self.features(split, batch)),
             steering,
         )?;
+        predictions.check(predictions.len())?;
         Ok((predictions.len() == split.len()).then_some(predictions))
     }
 

@@ -28,7 +28,7 @@ use anyhow::Result;
 use head::Head;
 use learned_gate::Gates;
 use packing::{SPECIAL, Sequences};
-use projection::{MOMENTUM, Projection, Statistics};
+use projection::Projection;
 use protocol::pattern::{Key, Modality};
 use protocol::settings::Training;
 use std::sync::Arc;
@@ -172,30 +172,17 @@ impl Fusion {
         running: &Matrix,
         features: &[Matrix; 3],
     ) -> (Projected, Matrix) {
-        let mut statistics = Statistics {
-            running: Pass::evaluation(&self.engine, &self.statistics, running),
-            observed: Vec::new(),
-        };
+        let pass = &pass.clone().with_statistics(&self.statistics, running);
         let mut table = vec![self.prompts.clone(), pass.get(self.special)];
         for (projection, features) in self.projections.iter().zip(features) {
-            table.push(projection.forward(
-                pass,
-                &mut statistics,
-                features.clone(),
-                self.settings.dropout,
-            ));
-        }
-        let mut running = running.clone();
-        if !statistics.observed.is_empty() {
-            running = running * (1.0 - MOMENTUM)
-                + statistics.running.flatten(statistics.observed) * MOMENTUM;
+            table.push(projection.forward(pass, features.clone(), self.settings.dropout));
         }
         (
             Projected {
                 table: Matrix::cat(table, 0),
                 samples: features[0].dims()[0] / self.sequences.frames,
             },
-            running,
+            pass.statistics().running(),
         )
     }
 

@@ -34,7 +34,6 @@ impl Fusion {
             let (projected, _) = self.project(&pass, &weights.statistics, &features);
             self.predict_batch(&pass, &projected, steering, &mut table)?;
         }
-        table.check(table.len())?;
         Ok(table)
     }
 

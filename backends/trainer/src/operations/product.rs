@@ -2,14 +2,31 @@
 
 use crate::custom::{tracked, with_gradient};
 use crate::engine::Engine;
+use crate::kernels::cpu::host::{Values, matrix};
 use crate::kernels::{Matrix, Operand, Window, Write};
 use crate::pass::Pass;
 use burn::tensor::DType;
 
 /// `x · weightᵀ + bias`, where `bias` is one row.
 pub fn affine(pass: &Pass, x: Matrix, weight: Matrix, bias: Matrix) -> Matrix {
-    let product = pass.linear(x, weight);
-    pass.spread(bias, product.dims()) + product
+    if !pass.on_cpu() {
+        let product = pass.linear(x, weight);
+        return pass.spread(bias, product.dims()) + product;
+    }
+    let (engine, wanted) = (pass.engine.clone(), [&x, &weight, &bias].map(tracked));
+    let [input, factor] = [&x, &weight].map(|matrix| matrix.clone().without_autodiff());
+    let shape = [x.dims()[0], weight.dims()[0]];
+    let mut output = matrix(Values::of(&bias).repeat(shape[0]), shape);
+    let (a, b) = (Operand::of(&input), Operand::of(&factor).t());
+    engine.product_into(a, b, &mut output, Window::at(0, shape), Write::ADD);
+    with_gradient([x, weight, bias], output, move |gradient| {
+        let above = Operand::of(&gradient);
+        [
+            wanted[0].then(|| engine.product(above, Operand::of(&factor))),
+            wanted[1].then(|| engine.product(above.t(), Operand::of(&input))),
+            wanted[2].then(|| engine.sum_axis(gradient.clone(), 0)),
+        ]
+    })
 }
 
 /// A matrix of equal blocks of rows, and whether each is read transposed.
@@ -48,4 +65,27 @@ pub fn batched_product(
             }),
         ]
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::operations::assert_agree;
+
+    #[test]
+    fn products_agree_with_burns() {
+        assert_agree(
+            [[7, 5], [3, 5], [1, 3]],
+            |pass, [x, weight, bias]| super::affine(pass, x, weight, bias),
+            |_, [x, weight, bias]| x.matmul(weight.transpose()) + bias,
+        );
+        assert_agree(
+            [[8, 5], [10, 3]],
+            |pass, [a, b]| super::batched_product(pass, a, b, 2, false),
+            |_, [a, b]| {
+                a.reshape([2, 4, 5])
+                    .matmul(b.reshape([2, 5, 3]))
+                    .reshape([8, 3])
+            },
+        );
+    }
 }

@@ -1,5 +1,7 @@
 //! The baselines against their reference vectors, and what must hold for every method.
 
+mod every_method;
+mod subject;
 mod support;
 
 mod dicmor;
@@ -11,3 +13,4 @@ mod momke;
 mod mplmm;
 mod mult;
 mod recovery;
+mod tfr_net;

@@ -21,7 +21,7 @@ pub struct Values(FlexTensor);
 
 impl Values {
     pub fn of(matrix: &Matrix) -> Self {
-        Self(flex(matrix.clone()))
+        Self(flex(matrix.clone().without_autodiff()))
     }
 }
 

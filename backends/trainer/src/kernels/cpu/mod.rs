@@ -7,6 +7,8 @@ pub mod host;
 pub mod math;
 mod rows;
 
+pub(crate) use rows::kept;
+
 use super::{
     AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Narrowing, Operand, RmsNorm,
     RowMix, Window, Write,

@@ -5,7 +5,7 @@ use crate::kernels::{AdamStep, Mask};
 
 /// Whether the element at `index` is kept. Two neighbours share one hash.
 #[inline(always)]
-fn kept(index: u32, mask: Mask) -> bool {
+pub fn kept(index: u32, mask: Mask) -> bool {
     let mut bits = (index >> 1) ^ mask.key[0];
     bits = (bits ^ (bits >> 16)).wrapping_mul(Mask::MULTIPLIERS[0]) ^ mask.key[1];
     bits = (bits ^ (bits >> 15)).wrapping_mul(Mask::MULTIPLIERS[1]);

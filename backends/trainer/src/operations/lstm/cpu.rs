@@ -3,14 +3,9 @@
 use super::Sizes;
 use crate::custom::{tracked, with_gradient};
 use crate::kernels::cpu::host::{Values, matrix, modify};
-use crate::kernels::cpu::math::{Factor, product, sigmoid, vectorised};
+use crate::kernels::cpu::math::{Factor, product, sigmoid, tanh, vectorised};
 use crate::kernels::{Matrix, Window, Write};
 use std::ops::Range;
-
-#[inline(always)]
-fn tanh(x: f32) -> f32 {
-    2.0 * sigmoid(2.0 * x) - 1.0
-}
 
 #[inline(always)]
 fn quarters(gates: &mut [f32], width: usize) -> [&mut [f32]; 4] {

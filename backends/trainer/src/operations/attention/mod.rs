@@ -1,0 +1,123 @@
+//! Multi-head attention between sequences of two lengths.
+
+mod cpu;
+
+use super::batched_product;
+use crate::custom::with_gradient;
+use crate::kernels::Matrix;
+use crate::pass::Pass;
+use cpu::Sizes;
+
+/// Head h owns the h-th block of channels, and scores are divided by the root of its width.
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    pub samples: usize,
+    pub heads: usize,
+    /// Query i sees key j only if j ≤ i + |keys − queries|.
+    pub causal: bool,
+    /// Of the probabilities.
+    pub dropout: f64,
+}
+
+impl Attention {
+    /// `q` is `[samples · queries, width]` like the result; `k` and `v` are `[samples · keys, width]`.
+    /// `purpose` names the dropout's draws.
+    pub fn forward(self, pass: &Pass, inputs: [Matrix; 3], purpose: &str) -> Matrix {
+        let sizes = self.sizes(pass, &inputs, purpose);
+        match pass.on_cpu() {
+            true => cpu::attention(sizes, self.samples, inputs),
+            false => self.plain(pass, sizes, inputs, purpose),
+        }
+    }
+
+    fn sizes(self, pass: &Pass, [q, k, _]: &[Matrix; 3], purpose: &str) -> Sizes {
+        let [queries, keys] = [q, k].map(|x| x.dims()[0] / self.samples);
+        Sizes {
+            queries,
+            keys,
+            heads: self.heads,
+            own: q.dims()[1] / self.heads,
+            ahead: if self.causal {
+                keys.abs_diff(queries)
+            } else {
+                keys
+            },
+            mask: pass.mask(self.dropout, purpose),
+        }
+    }
+
+    fn plain(self, pass: &Pass, sizes: Sizes, [q, k, v]: [Matrix; 3], purpose: &str) -> Matrix {
+        let (
+            Sizes {
+                queries,
+                keys,
+                heads,
+                own,
+                ahead,
+                ..
+            },
+            samples,
+        ) = (sizes, self.samples);
+        // Exchanges the two axes after the samples'.
+        let swap = |x: Matrix, [outer, inner]: [usize; 2]| {
+            (x.reshape([samples, outer, inner, own]).swap_dims(1, 2))
+                .reshape([samples * outer * inner, own])
+        };
+        let q = swap(q * sizes.scale(), [queries, heads]);
+        let [k, v] = [k, v].map(|x| swap(x, [keys, heads]));
+        let mut scores = batched_product(pass, q, k, samples * heads, true);
+        if ahead + 1 < keys {
+            let bias = (0..queries * keys).map(|at| {
+                if at % keys <= at / keys + ahead {
+                    0.0
+                } else {
+                    -1e30
+                }
+            });
+            let biased =
+                scores.reshape([samples * heads, queries * keys]) + pass.engine.row(bias.collect());
+            scores = biased.reshape([samples * heads * queries, keys]);
+        }
+        let shares = pass.dropout(softmax(pass, scores), self.dropout, purpose);
+        let attended = batched_product(pass, shares, v, samples * heads, false);
+        swap(attended, [heads, queries]).reshape([samples * queries, heads * own])
+    }
+}
+
+/// Of each row. As one node it keeps only its result, which is most of a model's memory.
+fn softmax(pass: &Pass, scores: Matrix) -> Matrix {
+    let (engine, values) = (pass.engine.clone(), scores.clone().without_autodiff());
+    let powers = (values.clone() - values.max_dim(1)).exp();
+    let shares = powers.clone() / engine.sum_axis(powers, 1);
+    with_gradient([scores], shares.clone(), move |gradient| {
+        let along = engine.sum_axis(gradient.clone() * shares.clone(), 1);
+        [Some((gradient - along) * shares)]
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_two_forms_agree() {
+        // Queries, keys and a head's channels.
+        for [queries, keys, own] in [[35, 35, 5], [1, 20, 2], [18, 7, 16], [6, 19, 37]] {
+            for (causal, dropout) in [(true, 0.3), (true, 0.0), (false, 0.2)] {
+                let attention = Attention {
+                    samples: 2,
+                    heads: 3,
+                    causal,
+                    dropout,
+                };
+                crate::operations::assert_agree(
+                    [queries, keys, keys].map(|steps| [2 * steps, 3 * own]),
+                    |pass, inputs| attention.forward(pass, inputs, ""),
+                    |pass, inputs| {
+                        attention.plain(pass, attention.sizes(pass, &inputs, ""), inputs, "")
+                    },
+                );
+            }
+        }
+    }
+}
