@@ -67,6 +67,19 @@ impl Sizes {
     }
 }
 
+/// One vector. The compiler would otherwise vectorise the loop around it instead, with gathers,
+/// which is ten times slower.
+#[inline(always)]
+fn lanes(value: impl Fn(usize) -> f32) -> Lanes {
+    // SAFETY: it is no instruction.
+    unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
+    let mut vector = [0.0; LANES];
+    for (lane, element) in vector.iter_mut().enumerate() {
+        *element = value(lane);
+    }
+    vector
+}
+
 /// Adds `a[row · strides[0] + inner · strides[1]] · b[inner]` to each row of `out`.
 #[inline(always)]
 fn add_product(out: &mut [Lanes], a: &[f32], strides: [usize; 2], b: &[Lanes]) {
@@ -79,11 +92,11 @@ fn add_product(out: &mut [Lanes], a: &[f32], strides: [usize; 2], b: &[Lanes]) {
             for row in 0..TILE {
                 // SAFETY: the largest index is the one asserted above.
                 let factor = unsafe { *a.get_unchecked(starts[row] + inner * strides[1]) };
-                sums[row] = from_fn(|lane| factor.mul_add(b[lane], sums[row][lane]));
+                sums[row] = lanes(|lane| factor.mul_add(b[lane], sums[row][lane]));
             }
         }
         for (out, sum) in out.iter_mut().zip(sums) {
-            *out = from_fn(|lane| out[lane] + sum[lane]);
+            *out = lanes(|lane| out[lane] + sum[lane]);
         }
     }
 }
@@ -183,14 +196,14 @@ impl Block {
         let (scale, mut largest) = (self.sizes.scale(), [f32::MIN; LANES]);
         for (key, score) in scores.iter_mut().enumerate() {
             let blind = key.saturating_sub(self.first + self.sizes.ahead) as u32;
-            *score = from_fn(|lane| {
+            *score = lanes(|lane| {
                 if (lane as u32) < blind {
                     f32::MIN
                 } else {
                     score[lane] * scale
                 }
             });
-            largest = from_fn(|lane| {
+            largest = lanes(|lane| {
                 if score[lane] > largest[lane] {
                     score[lane]
                 } else {
@@ -200,20 +213,20 @@ impl Block {
         }
         let mut total = [0.0; LANES];
         for score in scores.iter_mut() {
-            for lane in 0..LANES {
+            *score = lanes(|lane| {
                 let below = score[lane] - largest[lane];
                 let power = exp(if below < NEGLIGIBLE {
                     NEGLIGIBLE
                 } else {
                     below
                 });
-                score[lane] = if below < NEGLIGIBLE { 0.0 } else { power };
-                total[lane] += score[lane];
-            }
+                if below < NEGLIGIBLE { 0.0 } else { power }
+            });
+            total = lanes(|lane| total[lane] + score[lane]);
         }
         let inverse = total.map(f32::recip);
         for score in scores {
-            *score = from_fn(|lane| score[lane] * inverse[lane]);
+            *score = lanes(|lane| score[lane] * inverse[lane]);
         }
     }
 
@@ -232,12 +245,11 @@ impl Block {
         };
         let first =
             (((self.sample * heads + self.head) * queries + self.first) * keys + key) as u32;
-        let (scale, mut factors) = (mask.scale(), [0.0; LANES]);
-        for (lane, factor) in factors.iter_mut().enumerate() {
+        let scale = mask.scale();
+        lanes(|lane| {
             let index = first.wrapping_add(lane as u32 * keys as u32);
-            *factor = if kept(index, mask) { scale } else { 0.0 };
-        }
-        factors
+            if kept(index, mask) { scale } else { 0.0 }
+        })
     }
 }
 
@@ -249,7 +261,7 @@ vectorised! {
         if block.sizes.mask.is_some() {
             for (key, share) in shares.iter_mut().enumerate() {
                 let factors = block.factors(key);
-                *share = from_fn(|lane| share[lane] * factors[lane]);
+                *share = lanes(|lane| share[lane] * factors[lane]);
             }
         }
         block.over_keys(shares, v, channels, out);
@@ -265,14 +277,14 @@ vectorised! {
         channels.clear();
         for (key, (score, share)) in scores.iter_mut().zip(shares.iter()).enumerate() {
             let factors = block.factors(key);
-            let dropped: Lanes = from_fn(|lane| share[lane] * factors[lane]);
-            *score = from_fn(|lane| score[lane] * dropped[lane]);
-            along = from_fn(|lane| along[lane] + score[lane]);
+            let dropped: Lanes = lanes(|lane| share[lane] * factors[lane]);
+            *score = lanes(|lane| score[lane] * dropped[lane]);
+            along = lanes(|lane| along[lane] + score[lane]);
             channels.push(dropped);
         }
         block.over_queries(channels, gradient, &mut sums[1]);
         for (score, share) in scores.iter_mut().zip(shares.iter()) {
-            *score = from_fn(|lane| (score[lane] - share[lane] * along[lane]) * scale);
+            *score = lanes(|lane| (score[lane] - share[lane] * along[lane]) * scale);
         }
         block.over_queries(scores, q, &mut sums[0]);
         block.over_keys(scores, k, channels, out);
