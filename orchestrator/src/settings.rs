@@ -52,6 +52,22 @@ pub struct Flags {
     #[arg(long, short, value_name = "N")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jobs: Option<NonZeroUsize>,
+    /// Send the runs to this Weights & Biases project
+    #[arg(long, value_name = "PROJECT")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_project")]
+    pub wandb: Option<String>,
+}
+
+fn as_project<S: serde::Serializer>(project: &Option<String>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map([("project", project)])
+}
+
+/// `[wandb]`. It has no place for a key, since a recipe's settings are kept in the store.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wandb {
+    pub project: Option<String>,
+    pub entity: Option<String>,
 }
 
 impl Flags {
@@ -107,8 +123,7 @@ pub struct Settings {
     pub jobs: Option<NonZeroUsize>,
     #[serde(rename = "slurm")]
     _slurm: IgnoredAny,
-    #[serde(rename = "wandb")]
-    _wandb: IgnoredAny,
+    pub wandb: Option<Wandb>,
 }
 
 impl Settings {

@@ -84,6 +84,22 @@ pub struct Failure {
     pub tail: String,
 }
 
+impl Failure {
+    /// The status that the program ended with, as a shell reports it; 1 if that was not the cause.
+    pub fn exit_code(&self) -> i32 {
+        let after = |words| {
+            self.message
+                .split_once(words)?
+                .1
+                .trim_end_matches(')')
+                .parse()
+                .ok()
+        };
+        let signal = after("killed by signal ").map(|signal: i32| 128 + signal);
+        after("exit status ").or(signal).unwrap_or(1)
+    }
+}
+
 /// The kinds of failure that are treated differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

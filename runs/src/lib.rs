@@ -19,6 +19,7 @@ mod store;
 mod summary;
 mod table;
 mod text;
+pub mod wandb;
 
 pub use attempt::{Attempt, Cause, End, Failure, Outcome, Success, UsedCard, now};
 pub use compare::{Difference, compare};
@@ -33,7 +34,8 @@ pub use metrics::{Metrics, read_metrics};
 pub use session::{Session, SessionHandle};
 pub use store::{FORMAT, Store, Sweep, SweepId};
 pub use summary::{
-    Cell, LABEL, Member, Published, RunResult, Statistic, identity, pool, summarise, value_of,
+    Cell, LABEL, Member, Published, RunResult, Statistic, identity, pool, settings, summarise,
+    value_of,
 };
 pub use table::{Metric, Table};
 pub use text::{grid, printable};

@@ -232,19 +232,20 @@ fn differing<'a>(mut all: impl Iterator<Item = &'a Params>) -> BTreeSet<Key> {
     keys
 }
 
+/// The same for two runs if they have one label, and no parameter but the seed differs.
+pub fn settings(run: &Run) -> Vec<u8> {
+    let params = run.params.iter().filter(|(key, _)| &***key != SEED);
+    identity(&(&run.label, Vec::from_iter(params)))
+}
+
 /// Groups the runs that differ only in their seed, in the order of their first runs.
 pub fn summarise(runs: &[(&Run, RunResult)]) -> Vec<Cell> {
-    let settings = |run: &Run| {
-        let params: Vec<_> = run
-            .params
-            .iter()
-            .filter(|(key, _)| &***key != SEED)
-            .collect();
-        identity(&(&run.label, &run.cell, params))
-    };
     let cell =
         |positions: Vec<usize>| Cell::of(runs, &positions, runs[positions[0]].0.cell.clone());
-    let groups = grouped(0..runs.len(), |&position| settings(runs[position].0));
+    let groups = grouped(0..runs.len(), |&position| {
+        let run = runs[position].0;
+        [settings(run), identity(&run.cell)].concat()
+    });
     let mut cells: Vec<Cell> = groups.into_iter().map(cell).collect();
     // A rule that matches a seed, or another sweep, can put other settings in the same place.
     let alike = grouped(&cells, |cell| identity(&(&cell.label, &cell.place)));

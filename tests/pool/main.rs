@@ -10,3 +10,5 @@ mod results;
 mod storage;
 mod sweeping;
 mod truth;
+mod wandb;
+mod wandb_server;

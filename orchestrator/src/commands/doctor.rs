@@ -89,6 +89,11 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
         ),
         _ => check_paper(&mut findings, &settings, folders),
     }
+    match findings.judge("W&B", super::wandb::check(&settings)) {
+        Some(Ok(message)) => findings.add("W&B", Verdict::Ok, message),
+        Some(Err(message)) => findings.add("W&B", Verdict::Note, message),
+        None => {}
+    }
     match args.format {
         Format::Json => emit_json(&findings)?,
         Format::Table => emit(grid(findings.0.iter().flat_map(rows)))?,

@@ -4,6 +4,7 @@ use runs::{JobState, Store, Sweep};
 use sweeps::{Plan, Workload};
 
 use super::overview::Overview;
+use super::wandb::Wanted;
 use super::{detach, results};
 use crate::coordinator::{self, Mission, clear_abandoned};
 use crate::exit::Exit;
@@ -44,10 +45,13 @@ impl Execution<'_> {
     pub fn run(mut self, workload: &dyn Workload) -> anyhow::Result<Exit> {
         let (store, plan) = (self.store, self.plan);
         self.sweep.flags.extend(self.options.flags.layer()?);
+        let wandb = Wanted::of(self.settings)?;
+        let upload = || wandb?.start(store, self.sweep.id);
         let name = format!("sweep {} ({})", self.sweep.name, short(self.sweep.id));
         let states = store.index().states(plan)?;
         if states.iter().all(|state| state.success().is_some()) {
             store.save(&self.sweep, plan)?;
+            let _upload = upload();
             say(&format!("{name}: nothing to run, every job is done"));
             results::print(store, plan, &states, self.options.format)?;
             return Ok(Exit::Done);
@@ -74,6 +78,7 @@ impl Execution<'_> {
         mission
             .wanted()
             .try_for_each(|job| clear_abandoned(&store.job(plan.jobs[job].id)))?;
+        let _upload = upload();
         let halt = coordinator::run(&mission)?;
         if halt >= Some(Halt::Interrupted) {
             say(&format!(

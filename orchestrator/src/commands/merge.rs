@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use runs::{RunResult, identity};
+use runs::RunResult;
 use sweeps::{Job, JobId, Plan, Run};
 
 use crate::names::short;
@@ -26,12 +26,7 @@ pub fn merge<'a>(sweeps: Vec<(&'a Plan, Vec<(&'a Run, RunResult)>)>) -> Vec<(Run
     let mut settings: indexmap::IndexMap<Vec<u8>, Vec<Family<'a>>> = Default::default();
     for (plan, runs) in sweeps {
         for (run, result) in runs {
-            let params: Vec<_> = run
-                .params
-                .iter()
-                .filter(|(key, _)| &***key != "seed")
-                .collect();
-            let families = settings.entry(identity(&(&run.label, params))).or_default();
+            let families = settings.entry(runs::settings(run)).or_default();
             match families.iter_mut().find(|family| family.admits(run, &jobs)) {
                 Some(family) if family.runs.iter().any(|(known, _)| known.seed == run.seed) => {}
                 Some(family) => family.runs.push((run, result)),

@@ -16,6 +16,7 @@ mod resume;
 mod show;
 mod status;
 mod sweep;
+mod wandb;
 
 use std::path::PathBuf;
 use std::thread;
@@ -68,9 +69,12 @@ enum Command {
     Gc(gc::Args),
     /// Evaluate a run folder in the authors' layout, and print their results.json
     Eval(paper::eval::Args),
+    /// Send runs to Weights & Biases, or write them as offline runs
+    #[command(subcommand)]
+    Wandb(wandb::Args),
     /// Time a training step and a validation
     Bench(paper::bench::Args),
-    /// Check the GPUs, the data and the disk, and say how to mend each
+    /// Check the GPUs, the data, the disk and W&B, and say how to mend each
     Doctor(doctor::Args),
     #[command(name = runner::SUBCOMMAND, hide = true)]
     Runner,
@@ -96,6 +100,7 @@ impl Cli {
             Command::Devices(args) => devices::run(&args, &store()?).map(done),
             Command::Gc(args) => gc::run(&args, &store()?).map(done),
             Command::Eval(args) => paper::eval::run(&args, folders).map(done),
+            Command::Wandb(args) => wandb::run(&args, &store()?).map(done),
             Command::Bench(args) => paper::bench::run(&args).map(done),
             Command::Doctor(args) => doctor::run(&args, folders),
             Command::Runner => runner::main().map(done),

@@ -69,7 +69,7 @@ fn resume(
     } = found;
     // Forgetting `--devices` would take a colleague's card. On another host it means other cards.
     if std::mem::replace(&mut sweep.host, machine::host()) != sweep.host {
-        sweep.flags.clear();
+        sweep.flags.retain(|flag, _| flag == "wandb");
     }
     sweep.started = runs::now();
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;

@@ -1,11 +1,13 @@
 //! The live view: a sweep's progress and a line for each running job, redrawn in place.
 
+use std::sync::Mutex;
+
 use console::{Term, measure_text_width, truncate_str};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, WeakProgressBar};
 use runs::{Metric, grid};
 
 use super::{Activity, CardReport, Report, describe_wait};
-use crate::output::{clean, duration, size};
+use crate::output::{clean, duration, say, size};
 use crate::scheduler::{Outlook, Standing, Wait};
 
 const BAR: usize = 12;
@@ -14,6 +16,21 @@ const TITLE: usize = 1;
 const NARROWEST_TITLE: usize = 12;
 /// The lines of the screen that are left to the summary, the headings and the prompt.
 const SPARE_LINES: usize = 5;
+
+/// The board that is on the screen, if one is.
+static SHOWN: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
+
+/// Tells the user something from any thread, in lines that stay above the board.
+pub fn tell(text: &str) {
+    match SHOWN
+        .lock()
+        .ok()
+        .and_then(|shown| shown.as_ref()?.upgrade())
+    {
+        Some(lines) => lines.println(clean(text).trim_end()),
+        None => say(text),
+    }
+}
 
 /// The lower lines of a terminal. They are cleared when this is dropped.
 pub struct Board {
@@ -28,12 +45,11 @@ impl Board {
         let lines = ProgressBar::with_draw_target(None, target)
             .with_style(ProgressStyle::with_template("{msg}").ok()?)
             .with_finish(ProgressFinish::AndClear);
-        (!lines.is_hidden()).then_some(Self { terminal, lines })
-    }
-
-    /// A line that stays above the board.
-    pub fn line(&self, text: &str) {
-        self.lines.println(clean(text).trim_end());
+        if lines.is_hidden() {
+            return None;
+        }
+        *SHOWN.lock().ok()? = Some(lines.downgrade());
+        Some(Self { terminal, lines })
     }
 
     pub fn draw(&self, report: &Report) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use console::Term;
 use runs::Attempt;
 
-use super::board::{Board, stalled_on, summary};
+use super::board::{Board, stalled_on, summary, tell};
 use super::{Mission, Report, describe_progress, progress};
 use crate::names::Titles;
 use crate::output::{duration, say};
@@ -44,10 +44,7 @@ impl<'a> View<'a> {
 
     /// A line that stays on the screen.
     pub fn line(&self, text: &str) {
-        match &self.screen {
-            Some(board) => board.line(text),
-            None => say(text),
-        }
+        tell(text);
     }
 
     /// Only the first is shown: the others are the same trouble, met by other jobs.

@@ -1,0 +1,99 @@
+//! Passes over a sweep's runs, and what to do when the server does not take them.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::time::Duration;
+
+use runs::wandb::{Account, Client, Project, Sent, Trouble, Uploader};
+use runs::{Store, SweepId};
+
+use super::snapshots;
+
+/// The longest wait of our own choosing between two tries.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// The upload of one sweep.
+pub struct Delivery {
+    store: Store,
+    sweep: SweepId,
+    pub uploader: Uploader,
+    /// The runs that have succeeded and are on the server, and those that it has rejected.
+    settled: RefCell<HashSet<Vec<u8>>>,
+    /// The runs of which the server has got something.
+    pub sent: HashSet<Vec<u8>>,
+    /// Each run that the server has rejected, and why.
+    pub rejected: Vec<String>,
+    /// The runs that were left to another process in the last pass.
+    pub busy: usize,
+    /// The tries that have failed since something got through.
+    pub failures: u32,
+}
+
+impl Delivery {
+    /// Fails if there is no key. See [`Uploader::new`] for `verify`.
+    pub fn new(
+        store: &Store,
+        sweep: SweepId,
+        project: &Project,
+        verify: bool,
+    ) -> anyhow::Result<Self> {
+        let account = Account::find(project).map_err(anyhow::Error::msg)?;
+        Ok(Self {
+            store: store.clone(),
+            sweep,
+            uploader: Uploader::new(store.clone(), Client::new(project.clone(), account), verify),
+            settled: RefCell::default(),
+            sent: HashSet::new(),
+            rejected: Vec::new(),
+            busy: 0,
+            failures: 0,
+        })
+    }
+
+    /// Sends what is new, up to the first trouble that is not one run's own. `progress` is told of
+    /// each run that gets through.
+    pub fn pass(&mut self, progress: &dyn Fn()) -> anyhow::Result<()> {
+        self.busy = 0;
+        let settled = |key: &[u8]| self.settled.borrow().contains(key);
+        snapshots::each(&self.store, self.sweep, settled, |run| {
+            let is_final = run
+                .ending
+                .as_ref()
+                .is_some_and(|ending| ending.exit_code == 0);
+            let is_settled = match self.uploader.send(&run) {
+                Ok(Sent::Busy) => {
+                    self.busy += 1;
+                    false
+                }
+                Ok(sent) => {
+                    if sent == Sent::News && self.sent.insert(run.key.clone()) || is_final {
+                        self.failures = 0;
+                        progress();
+                    }
+                    is_final
+                }
+                Err(Trouble::Rejected(why) | Trouble::Deleted(why)) => {
+                    self.rejected.push(format!("{}: {why}", run.name));
+                    true
+                }
+                Err(other) => return Err(other.into()),
+            };
+            self.settled
+                .borrow_mut()
+                .extend(is_settled.then_some(run.key));
+            Ok(())
+        })?;
+        self.failures = 0;
+        Ok(())
+    }
+
+    /// How long to wait before the next try; `None` if trying again is of no use.
+    pub fn wait_after(&mut self, error: &anyhow::Error) -> Option<Duration> {
+        self.failures += 1;
+        let own = Duration::from_millis(250 << self.failures.min(10)).min(LONGEST_WAIT);
+        match error.downcast_ref() {
+            Some(Trouble::Passing(_, asked)) => Some(asked.unwrap_or_default().max(own)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A small client for Weights & Biases, and its offline files.
+//!
+//! The store is the truth, and this only replays it: row n of a history always goes to line n, so
+//! an upload can be taken up again wherever the server says that it stopped.
+
+mod account;
+mod client;
+mod ledger;
+mod offline;
+mod upload;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use crate::Metrics;
+pub use account::{Account, Mode, Project};
+pub use client::{Client, Trouble};
+pub use offline::export;
+pub use upload::{Sent, Uploader};
+
+/// One of our runs, as far as it has got.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// What it is known by in the store, in every sweep that has it.
+    pub key: Vec<u8>,
+    /// Its name for people.
+    pub name: String,
+    /// Shared by the runs that differ only in their seed.
+    pub group: String,
+    /// Its sweep's name.
+    pub tag: String,
+    /// Its parameters.
+    pub config: IndexMap<String, Value>,
+    /// See [`crate::now`].
+    pub started: f64,
+    /// What it has reported.
+    pub history: Vec<Metrics>,
+    /// `None` while it may still go on.
+    pub ending: Option<Ending>,
+}
+
+/// How a run has ended.
+#[derive(Clone, Debug)]
+pub struct Ending {
+    /// When; a run that is tried again ends again.
+    pub at: f64,
+    /// How long its training ran.
+    pub seconds: f64,
+    /// 0 for success.
+    pub exit_code: i32,
+    /// Its results.
+    pub metrics: Metrics,
+}
+
+/// Names with their values as JSON, but for a bare `NaN`, which W&B takes.
+type Items = IndexMap<String, String>;
+
+fn items(metrics: &Metrics) -> impl Iterator<Item = (String, String)> {
+    let text = |value: &Option<f64>| {
+        value.map_or("NaN".to_owned(), |value| Value::from(value).to_string())
+    };
+    metrics
+        .iter()
+        .map(move |(name, value)| (name.clone(), text(value)))
+}
+
+impl Snapshot {
+    /// The history, with W&B's own three columns. Rows carry no time of day, so the clock is the
+    /// sum of their `train_time`.
+    fn rows(&self) -> impl Iterator<Item = Items> {
+        let mut runtime = 0.0;
+        self.history.iter().enumerate().map(move |(step, row)| {
+            runtime += row.get("train_time").copied().flatten().unwrap_or(0.0);
+            let clock = [
+                ("_runtime", runtime),
+                ("_timestamp", self.started + runtime),
+            ];
+            let clock = Metrics::from(clock.map(|(name, time)| (name.to_owned(), Some(time))));
+            let step = ("_step".to_owned(), step.to_string());
+            items(&clock).chain(items(row)).chain([step]).collect()
+        })
+    }
+
+    /// The last value of everything, and the results.
+    fn summary(&self) -> Items {
+        let mut summary: Items = self.rows().flatten().collect();
+        if let Some(ending) = &self.ending {
+            summary.extend(items(&ending.metrics));
+            summary.insert("_runtime".to_owned(), (ending.seconds as i32).to_string());
+        }
+        summary
+    }
+
+    fn ended_at(&self) -> Option<f64> {
+        self.ending.as_ref().map(|ending| ending.at)
+    }
+}
