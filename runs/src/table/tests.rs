@@ -189,3 +189,34 @@ fn pooled_runs_say_so_and_count_once_for_each_seed_in_a_test() {
     }
     assert!(table.csv().contains("averaged_over"));
 }
+
+#[test]
+fn a_published_figure_is_labelled_and_stays_beside_ours() {
+    let mut table = table(&[("a", "x", &[0.25, 0.25]), ("b", "x", &[0.5, 0.5])]);
+    let statistic = &mut table.cells[0].metrics["loss"];
+    statistic.cases = Some(35);
+    statistic.published = Some(crate::Published {
+        value: 0.217,
+        distance: Some(0.033),
+        source: String::new(),
+        cases: Some(36),
+    });
+    let expected = [
+        "label       loss        published",
+        "a           25.0 ± 0.0  21.7 (+3.3)",
+        "b           50.0 ± 0.0  -",
+        "test cases  35          36",
+    ];
+    assert!(
+        table
+            .terminal(Some(45))
+            .ends_with(&(expected.join("\n") + "\n")),
+        "{}",
+        table.terminal(Some(45))
+    );
+    assert!(
+        table
+            .csv()
+            .contains("loss_cases,loss_published,loss_distance\n")
+    );
+}
