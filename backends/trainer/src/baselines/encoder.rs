@@ -72,13 +72,18 @@ impl Layer {
         }
     }
 
-    /// `normed` are what the queries, the keys and the values are made from.
+    /// The keys and the values, from their normed inputs.
+    fn read(&self, pass: &Pass, [keys, values]: [Matrix; 2]) -> [Matrix; 2] {
+        [(1, keys), (2, values)].map(|(i, x)| self.inputs[i].forward(pass, x))
+    }
+
+    /// `normed` is what the queries are made from.
     fn forward(
         &self,
         pass: &Pass,
         design: &Design,
-        x: Matrix,
-        normed: [Matrix; 3],
+        [x, normed]: [Matrix; 2],
+        [keys, values]: [Matrix; 2],
         samples: usize,
     ) -> Matrix {
         let purpose = |part: &str| format!("{}.{part}", self.name);
@@ -88,7 +93,7 @@ impl Layer {
             causal: true,
             dropout: design.attention_dropout,
         };
-        let projected = [0, 1, 2].map(|i| self.inputs[i].forward(pass, normed[i].clone()));
+        let projected = [self.inputs[0].forward(pass, normed), keys, values];
         let attended = self.output.forward(
             pass,
             attention.forward(pass, projected, &purpose("attention")),
@@ -177,34 +182,43 @@ impl Encoder {
         )
     }
 
-    /// The state after the first `layers` layers of a cross encoder, before the last norm.
+    /// The keys and the values that each layer of a cross encoder makes of `source`.
+    pub fn read(&self, pass: &Pass, source: Matrix, samples: usize) -> Vec<[Matrix; 2]> {
+        let source = self.embed(pass, source, samples);
+        let [keys, values] = ["keys", "values"].map(|role| self.drop(pass, source.clone(), role));
+        let apart = pass.draws.is_some() && self.design.embed_dropout > 0.0;
+        let of_layer = |layer: &Layer| {
+            let norm = |x: &Matrix| layer.norms[0].layer_norm(pass, x.clone());
+            let keys = norm(&keys);
+            let values = if apart { norm(&values) } else { keys.clone() };
+            layer.read(pass, [keys, values])
+        };
+        self.layers.iter().map(of_layer).collect()
+    }
+
+    /// The state of a cross encoder after as many layers as `read` is long, before the last norm.
     pub fn cross_state(
         &self,
         pass: &Pass,
         x: Matrix,
-        source: Matrix,
+        read: &[[Matrix; 2]],
         samples: usize,
-        layers: usize,
     ) -> Matrix {
-        let source = self.embed(pass, source, samples);
-        let [keys, values] = ["keys", "values"].map(|role| self.drop(pass, source.clone(), role));
-        let apart = pass.draws.is_some() && self.design.embed_dropout > 0.0;
         let x = self.drop(pass, self.embed(pass, x, samples), "queries");
-        self.layers[..layers].iter().fold(x, |x, layer| {
-            let norm = |x: &Matrix| layer.norms[0].layer_norm(pass, x.clone());
-            let keys = norm(&keys);
-            let values = if apart { norm(&values) } else { keys.clone() };
-            let normed = [norm(&x), keys, values];
-            layer.forward(pass, &self.design, x, normed, samples)
+        self.layers.iter().zip(read).fold(x, |x, (layer, read)| {
+            let normed = layer.norms[0].layer_norm(pass, x.clone());
+            layer.forward(pass, &self.design, [x, normed], read.clone(), samples)
         })
+    }
+
+    /// `x` attends to a source that has been through [`Self::read`].
+    pub fn attend(&self, pass: &Pass, x: Matrix, read: &[[Matrix; 2]], samples: usize) -> Matrix {
+        (self.norm).layer_norm(pass, self.cross_state(pass, x, read, samples))
     }
 
     /// `x` attends to `source`, whose sequences may have another length.
     pub fn cross(&self, pass: &Pass, x: Matrix, source: Matrix, samples: usize) -> Matrix {
-        self.norm.layer_norm(
-            pass,
-            self.cross_state(pass, x, source, samples, self.layers.len()),
-        )
+        self.attend(pass, x, &self.read(pass, source, samples), samples)
     }
 
     /// `x` attends to itself. The last layer computes only the rows that `keep` takes.
@@ -222,13 +236,8 @@ impl Encoder {
             if index + 1 == self.layers.len() {
                 (x, queries) = (keep(x), keep(queries));
             }
-            x = layer.forward(
-                pass,
-                &self.design,
-                x,
-                [queries, normed.clone(), normed],
-                samples,
-            );
+            let read = layer.read(pass, [normed.clone(), normed]);
+            x = layer.forward(pass, &self.design, [x, queries], read, samples);
         }
         self.norm.layer_norm(pass, x)
     }

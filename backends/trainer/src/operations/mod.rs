@@ -8,6 +8,7 @@
 mod agreement;
 mod attention;
 mod convolution;
+pub mod couplings;
 mod elementwise;
 mod group_norm;
 mod gru;

@@ -31,13 +31,9 @@ fn forward(engine: &Engine) {
         .into_iter()
         .enumerate()
     {
-        let state = crossing.encoders[1][0].cross_state(
-            &pass,
-            audio.clone(),
-            text.clone(),
-            samples,
-            layers,
-        );
+        let encoder = &crossing.encoders[1][0];
+        let read = encoder.read(&pass, text.clone(), samples);
+        let state = encoder.cross_state(&pass, audio.clone(), &read[..layers], samples);
         case.assert(name, state, VALUES);
     }
     let crossed = crossing.forward(&pass, &projected, samples);

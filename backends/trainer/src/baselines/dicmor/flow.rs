@@ -1,11 +1,47 @@
 //! A chain of affine couplings. All of them read the first half of the channels and change the
 //! second, so their networks run side by side and the chain is one scale and one shift.
 
-use crate::kernels::Matrix;
-use crate::operations::{batched_product, relu, rows::select};
+use crate::custom::{tracked, with_gradient};
+use crate::kernels::{Matrix, Operand, RowMix, Window, Write};
+use crate::operations::couplings::{chain, halves};
+use crate::operations::{relu, rows::select};
 use crate::parameters::{Init, Layout, Slot, Spec};
 use crate::pass::Pass;
-use burn::tensor::activation::log_sigmoid;
+use burn::tensor::DType;
+
+/// One linear layer for each row of `biases`, on its own block of the rows of `x` and `weights`.
+fn side_by_side(pass: &Pass, x: Matrix, weights: Matrix, biases: Matrix) -> Matrix {
+    let (engine, wanted) = (pass.engine.clone(), [&x, &weights, &biases].map(tracked));
+    let [input, factors, table] = [&x, &weights, &biases].map(|x| x.clone().without_autodiff());
+    let ([count, width], rows) = (table.dims(), input.dims()[0]);
+    let blocks = move |matrix: &Matrix| Window::of(matrix).split(count);
+    let [of_input, of_factors] = [&input, &factors].map(blocks);
+
+    let each = RowMix::gather((0..rows).map(|row| row / (rows / count)));
+    let mut output = engine.mix_rows(&table, &each, DType::F32);
+    let (a, b) = (
+        Operand::new(&input, of_input),
+        Operand::new(&factors, of_factors),
+    );
+    let of_output = blocks(&output);
+    engine.product_into(a, b.t(), &mut output, of_output, Write::ADD);
+    with_gradient([x, weights, biases], output, move |gradient| {
+        let above = Operand::new(&gradient, of_output);
+        let like = |matrix: &Matrix, a: Operand, b: Operand| {
+            let mut out = engine.empty(matrix.dims(), DType::F32);
+            engine.product_into(a, b, &mut out, blocks(matrix), Write::SET);
+            out
+        };
+        [
+            wanted[0].then(|| like(&input, above, Operand::new(&factors, of_factors))),
+            wanted[1].then(|| like(&factors, above.t(), Operand::new(&input, of_input))),
+            wanted[2].then(|| {
+                let by_block = gradient.clone().reshape([count, rows / count, width]);
+                engine.sum_axis(by_block, 1).reshape([count, width])
+            }),
+        ]
+    })
+}
 
 /// One layer of every coupling's network.
 struct Layers {
@@ -14,22 +50,11 @@ struct Layers {
     biases: Slot,
 }
 
-/// What a flow does to the second half of the channels: times `exp(log_scale)`, plus `shift`.
-struct Map {
-    log_scale: Matrix,
-    shift: Matrix,
-}
-
 pub struct Flow {
     layers: [Layers; 3],
     /// A third of the logarithm of each output's gain.
     gains: Slot,
     couplings: usize,
-}
-
-fn halves(x: Matrix) -> [Matrix; 2] {
-    let half = x.dims()[1] / 2;
-    [0, half].map(|start| x.clone().narrow(1, start, half))
 }
 
 impl Flow {
@@ -66,45 +91,28 @@ impl Flow {
         }
     }
 
-    /// Every coupling's output for each row of `fixed`, coupling after coupling.
-    fn networks(&self, pass: &Pass, fixed: Matrix) -> Matrix {
-        let (count, rows) = (self.couplings, fixed.dims()[0]);
-        let for_rows = |table: Matrix| {
-            let width = table.dims()[1];
-            pass.spread(table.reshape([count, 1, width]), [count, rows, width])
-        };
-        let layer = |index: usize, x: Matrix| {
-            let Layers { weights, biases } = self.layers[index];
-            let product = batched_product(pass, x, pass.get(weights), count, true);
-            let [all, width] = product.dims();
-            (product.reshape([count, rows, width]) + for_rows(pass.get(biases)))
-                .reshape([all, width])
-        };
-        let hidden = relu(pass, layer(0, select(pass, fixed, 1, vec![0; count])));
-        let outputs = layer(2, relu(pass, layer(1, hidden)));
-        let [all, width] = outputs.dims();
-        let gains = for_rows((pass.get(self.gains) * 3.0).exp());
-        (outputs.reshape([count, rows, width]) * gains).reshape([all, width])
-    }
-
-    fn map(&self, pass: &Pass, fixed: Matrix) -> Map {
-        let (count, shape) = (self.couplings, fixed.dims());
-        let [logits, shifts] =
-            halves(self.networks(pass, fixed)).map(|x| x.reshape([count, shape[0] * shape[1]]));
-        // A coupling's shift is scaled by itself and by every coupling after it.
-        let later = (0..count * count).map(|at| f32::from(at % count >= at / count));
-        let later = pass.engine.matrix(later.collect(), [count, count]);
-        let log_scales = batched_product(pass, later, log_sigmoid(logits + 2.0), 1, false);
-        Map {
-            shift: (pass.sum(shifts * log_scales.clone().exp(), 0)).reshape(shape),
-            log_scale: log_scales.narrow(0, 0, 1).reshape(shape),
-        }
+    /// What the flow does to the second half of the channels, given the first: the logarithm of a
+    /// scale, and then a shift.
+    fn map(&self, pass: &Pass, fixed: Matrix) -> [Matrix; 2] {
+        let [first, second, (weights, biases)] =
+            (self.layers.each_ref()).map(|layer| (pass.get(layer.weights), pass.get(layer.biases)));
+        let copies = select(pass, fixed, 1, vec![0; self.couplings]);
+        let hidden = [first, second]
+            .into_iter()
+            .fold(copies, |x, (weights, biases)| {
+                relu(pass, side_by_side(pass, x, weights, biases))
+            });
+        // The gains go on the weights, which are fewer than the outputs.
+        let gains = (pass.get(self.gains) * 3.0).exp();
+        let weights = pass.spread(gains.clone().reshape([-1, 1]), weights.dims()) * weights;
+        let couplings = side_by_side(pass, hidden, weights, biases * gains);
+        halves(chain(pass, couplings, self.couplings))
     }
 
     /// The latent of each step, and the logarithm of the determinant of each sample.
     pub fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> (Matrix, Matrix) {
         let [fixed, moved] = halves(x);
-        let Map { log_scale, shift } = self.map(pass, fixed.clone());
+        let [log_scale, shift] = self.map(pass, fixed.clone());
         let moved = moved * log_scale.clone().exp() + shift;
         let log_determinants = pass.sum(log_scale.reshape([samples as i64, -1]), 1);
         (Matrix::cat(vec![fixed, moved], 1), log_determinants)
@@ -112,7 +120,7 @@ impl Flow {
 
     pub fn inverse(&self, pass: &Pass, latent: Matrix) -> Matrix {
         let [fixed, moved] = halves(latent);
-        let Map { log_scale, shift } = self.map(pass, fixed.clone());
+        let [log_scale, shift] = self.map(pass, fixed.clone());
         Matrix::cat(vec![fixed, (moved - shift) / log_scale.exp()], 1)
     }
 }

@@ -2,6 +2,7 @@
 //! available ones.
 
 mod noise;
+mod sampler;
 mod score;
 
 pub use noise::{Drawer, Noise, Purpose};
@@ -17,10 +18,6 @@ use score::Score;
 
 /// The earliest time at which the score loss is taken.
 const LEAST_TRAINED_TIME: f32 = 1e-5;
-/// Where the sampler stops.
-const LAST_SAMPLED_TIME: f64 = 1e-3;
-/// The sampler takes about this many sequences down the condition's path at once.
-const CONDITIONS_AT_ONCE: usize = 64;
 
 pub type Imder = Recovery<Diffusion>;
 
@@ -75,50 +72,19 @@ impl Diffusion {
 
 impl Generator for Diffusion {
     const TERMS: [&'static str; 3] = ["score_l", "score_a", "score_v"];
-    type Shared = ();
+    /// The drafts, which are made together so that the three samplers can run at once.
+    type Shared = [Option<Matrix>; 3];
 
-    fn prepare(&self, _: &Pass, _: &Scene) {}
+    fn prepare(&self, pass: &Pass, scene: &Scene) -> Self::Shared {
+        self.sample(&pass.aside("sampler"), scene)
+    }
 
-    /// The Euler–Maruyama sampler, without gradient.
-    fn draft(&self, pass: &Pass, scene: &Scene, (): &(), target: usize) -> Matrix {
-        let (pass, jobs) = (&pass.aside("sampler"), &scene.jobs[target][..]);
-        let condition = self.conditions(pass, scene, target, jobs);
-        let (count, shape @ [rows, width]) = (jobs.len(), condition.dims());
-        let noise = |purpose, scale: f32| {
-            let mut values = self.draw(pass, (scene, target, jobs), purpose, rows / count * width);
-            values.iter_mut().for_each(|value| *value *= scale);
-            pass.engine.matrix(values, shape)
-        };
-        let interval = (1.0 - LAST_SAMPLED_TIME) / (self.sampler_steps - 1) as f64;
-        let steps = Vec::from_iter(0..self.sampler_steps);
-        let times = Vec::from_iter(steps.iter().map(|&n| (1.0 - n as f64 * interval) as f32));
-        let network = self.scores[target].at(pass, &times);
-
-        let mut x = noise(Purpose::Start, self.deviation(1.0));
-        for steps in steps.chunks(CONDITIONS_AT_ONCE.div_ceil(count)) {
-            let noisy = |&n: &usize| {
-                noise(Purpose::Condition(n), self.deviation(times[n])) + condition.clone()
-            };
-            let noisy = Matrix::cat(steps.iter().map(noisy).collect(), 0);
-            let conditions = network.conditions(noisy, steps.len() * count);
-            for (part, &n) in steps.iter().enumerate() {
-                let own = conditions.iter().map(|all| {
-                    let rows = all.dims()[0] / steps.len();
-                    all.clone().narrow(0, part * rows, rows)
-                });
-                let output = network.output(x.clone(), own.collect(), count, Some(n));
-                let variance = (self.noise_base.powf(2.0 * f64::from(times[n])) * interval) as f32;
-                x = x + output * (variance / self.deviation(times[n]));
-                if n + 1 < self.sampler_steps {
-                    x = x + noise(Purpose::Step(n), variance.sqrt());
-                }
-            }
-        }
-        x
+    fn draft(&self, _: &Pass, _: &Scene, drafts: &Self::Shared, target: usize) -> Matrix {
+        drafts[target].clone().expect("the target has a job")
     }
 
     /// Denoising score matching, summed over a sequence. The condition gets the target's noise.
-    fn loss(&self, pass: &Pass, scene: &Scene, (): &(), target: usize) -> Option<Matrix> {
+    fn loss(&self, pass: &Pass, scene: &Scene, _: &Self::Shared, target: usize) -> Option<Matrix> {
         let jobs = scene.lessons(target)?;
         let (count, truth) = (jobs.len(), scene.truth(pass, target, jobs));
         let shape @ [rows, width] = truth.dims();

@@ -122,6 +122,22 @@ struct PreparedLevel<'a> {
     times: Option<Matrix>,
 }
 
+/// For each level, the keys and the values of each of its encoder's layers.
+pub struct Conditions(Vec<Vec<[Matrix; 2]>>);
+
+impl Conditions {
+    /// One of `parts` equal shares of the samples.
+    pub fn part(&self, index: usize, parts: usize) -> Self {
+        let cut = |all: Matrix| {
+            let rows = all.dims()[0] / parts;
+            all.narrow(0, index * rows, rows)
+        };
+        let level =
+            |layers: &Vec<[Matrix; 2]>| layers.iter().map(|pair| pair.clone().map(cut)).collect();
+        Self(self.0.iter().map(level).collect())
+    }
+}
+
 /// A score network in one pass, at some times.
 pub struct Prepared<'a> {
     pass: &'a Pass<'a>,
@@ -129,15 +145,15 @@ pub struct Prepared<'a> {
 }
 
 impl Prepared<'_> {
-    /// The condition as each level sees it.
-    pub fn conditions(&self, mut condition: Matrix, samples: usize) -> Vec<Matrix> {
-        let next = |level: &PreparedLevel| {
-            if let Some(taps) = &level.condition {
+    /// Everything that depends on the condition alone.
+    pub fn conditions(&self, mut condition: Matrix, samples: usize) -> Conditions {
+        let next = |prepared: &PreparedLevel| {
+            if let Some(taps) = &prepared.condition {
                 condition = taps.forward(self.pass, condition.clone(), samples);
             }
-            condition.clone()
+            (prepared.level.encoder).read(self.pass, condition.clone(), samples)
         };
-        self.levels.iter().map(next).collect()
+        Conditions(self.levels.iter().map(next).collect())
     }
 
     /// Each level's output. The last is the score times the noise's deviation. All samples are at
@@ -145,12 +161,12 @@ impl Prepared<'_> {
     pub fn states(
         &self,
         x: Matrix,
-        conditions: Vec<Matrix>,
+        conditions: Conditions,
         samples: usize,
         time: Option<usize>,
     ) -> Vec<Matrix> {
         let (pass, mut states) = (self.pass, Vec::<Matrix>::new());
-        for (index, (prepared, condition)) in self.levels.iter().zip(conditions).enumerate() {
+        for (index, (prepared, condition)) in self.levels.iter().zip(conditions.0).enumerate() {
             let mut input = states.last().unwrap_or(&x).clone();
             if index > DOWN {
                 input = Matrix::cat(vec![input, states[2 * DOWN - 1 - index].clone()], 1);
@@ -159,7 +175,7 @@ impl Prepared<'_> {
                 encoder, ending, ..
             } = prepared.level;
             let state = prepared.main.forward(pass, input, samples);
-            let mut state = encoder.cross(pass, state.clone(), condition, samples) + state;
+            let mut state = encoder.attend(pass, state.clone(), &condition, samples) + state;
             if let Some((ending, times)) = ending.as_ref().zip(prepared.times.clone()) {
                 let norm = GroupNorm {
                     samples,
@@ -179,7 +195,7 @@ impl Prepared<'_> {
     pub fn output(
         &self,
         x: Matrix,
-        conditions: Vec<Matrix>,
+        conditions: Conditions,
         samples: usize,
         time: Option<usize>,
     ) -> Matrix {
