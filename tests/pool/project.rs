@@ -61,7 +61,8 @@ pub fn is_installed(program: &str) -> bool {
     );
     if !found {
         // The test harness would hide what `eprintln!` writes.
-        writeln!(std::io::stderr(), "left out: a test that needs `{program}`").unwrap();
+        let line = format!("left out: a test that needs `{program}`\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     found
 }

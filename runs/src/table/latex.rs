@@ -74,7 +74,8 @@ pub fn render(sheet: &Sheet) -> String {
         text += &line(keys.chain(figures).collect());
     }
     text += "\\bottomrule\n\\end{tabular}\n";
-    let note = |note: &String| format!("\\par{{\\footnotesize {}\\par}}\n", escape(note));
+    let note =
+        |note: &String| format!("\\par\\smallskip{{\\footnotesize {}\\par}}\n", escape(note));
     text + &sheet.notes.iter().map(note).collect::<String>()
 }
 

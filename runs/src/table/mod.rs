@@ -40,17 +40,17 @@ pub struct Table {
 impl Table {
     /// Aligned text with no control character. Columns that do not fit in `width` go below.
     pub fn terminal(&self, width: Option<usize>) -> String {
-        self.each_sheet(|sheet| terminal::render(sheet, width))
+        self.each_sheet("\n", |sheet| terminal::render(sheet, width))
     }
 
     /// GitHub's Markdown.
     pub fn markdown(&self) -> String {
-        self.each_sheet(markdown::render)
+        self.each_sheet("\n", markdown::render)
     }
 
     /// `tabular` environments that need the package booktabs.
     pub fn latex(&self) -> String {
-        self.each_sheet(latex::render)
+        self.each_sheet("\n\\bigskip\n", latex::render)
     }
 
     /// A row for each cell, unscaled and unrounded.
@@ -71,9 +71,9 @@ impl Table {
         pooled.into_iter().chain(self.notes.clone()).collect()
     }
 
-    fn each_sheet(&self, render: impl Fn(&Sheet) -> String) -> String {
+    fn each_sheet(&self, between: &str, render: impl Fn(&Sheet) -> String) -> String {
         let texts: Vec<String> = self.sheets().iter().map(render).collect();
-        texts.join("\n")
+        texts.join(between)
     }
 
     pub(crate) fn sheets(&self) -> Vec<Sheet> {

@@ -4,6 +4,7 @@ mod backbones;
 mod data_files;
 mod hub;
 mod parameters;
+mod published;
 mod run_config;
 
 use std::collections::{BTreeMap, BTreeSet};
