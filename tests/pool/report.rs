@@ -59,7 +59,7 @@ fn users_text_stays_text_and_every_chart_can_be_saved() {
 
 #[test]
 fn a_chart_appears_once_the_sweep_has_its_data() {
-    let script = r#"gate go; metric Cons $((seed + 1)); metric Conf 1e30; metric Conf 1; metric valid.Corr 0"#;
+    let script = r#"gate go; metric Cons $((seed + 1)); metric Conf 1e30; metric Conf 1; metric valid.Corr 0; metric TA.Acc2 0.5; metric rate_0.3.Acc2 0.5"#;
     let rows = "[[variant]]\nlabel = 'grid'\nmatrix = { tau = [1, 2], lambda_uni = [1, 2] }\n\
                 [[variant]]\nlabel = 'override'\nmatrix = { tau_test = [1, 2] }\n\
                 [[when]]\nmatch = { tau = 2, lambda_uni = 2 }\nskip = true";
@@ -79,9 +79,11 @@ fn a_chart_appears_once_the_sweep_has_its_data() {
         [
             "Each seed",
             "Training",
+            "Missing modalities",
             "Consensus against conflict",
             "τ × λ_uni"
         ]
     );
+    assert_has(&whole, &["Accuracy by pattern", "Accuracy by missing rate"]);
     assert!(!whole.contains("NaN"));
 }

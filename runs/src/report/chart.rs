@@ -230,7 +230,8 @@ fn frame(captions: &Captions, plots: &[Plot], x: (f64, f64), y: (f64, f64)) -> L
         .with_x_axis_max(x.1)
         .with_y_axis_min(y.0)
         .with_y_axis_max(y.1)
-        .with_tick_format(TickFormat::Auto)
+        .with_x_tick_format(ticks(x))
+        .with_y_tick_format(ticks(y))
         .with_ticks(5)
         .with_font_family("Helvetica, Arial, 'Liberation Sans', sans-serif")
         .with_title_size(15)
@@ -239,6 +240,22 @@ fn frame(captions: &Captions, plots: &[Plot], x: (f64, f64), y: (f64, f64)) -> L
         .with_height(HEIGHT);
     layout.y_label = Some(plain(&captions.y)).filter(|caption| !caption.is_empty());
     layout
+}
+
+/// The library's own labels stop at three decimals, and would misname the ticks of a narrow range.
+fn ticks((low, high): (f64, f64)) -> TickFormat {
+    TickFormat::Custom(Arc::new(move |value| tick(value, high - low)))
+}
+
+fn tick(value: f64, span: f64) -> String {
+    if value.abs() < span * 1e-6 {
+        return "0".to_owned();
+    }
+    let rounded: f64 = format!("{value:.11e}").parse().unwrap_or(value);
+    match (1e-4..1e7).contains(&rounded.abs()) {
+        true => rounded.to_string(),
+        false => format!("{rounded:e}"),
+    }
 }
 
 /// Long names widen a chart, and do not squeeze its figures.
@@ -320,4 +337,24 @@ fn plain(text: &str) -> String {
         characters.splice(LONGEST_NAME / 2..=LONGEST_NAME / 2 + excess, ['…']);
     }
     String::from_iter(characters).replace('$', "\\$")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::tick;
+
+    #[test]
+    fn a_tick_is_named_exactly_but_without_rounding_noise() {
+        let ticks = [
+            (0.9125, 0.002),
+            (0.1 + 0.2, 1.0),
+            (5e-17, 1.0),
+            (2e20, 1e21),
+            (2.5e-7, 1e-6),
+        ];
+        assert_eq!(
+            ticks.map(|(value, span)| tick(value, span)),
+            ["0.9125", "0.3", "0", "2e20", "2.5e-7"]
+        );
+    }
 }

@@ -176,7 +176,7 @@ pub fn curves<E>(
             ));
         }
     }
-    let text = "The mean ± the sample deviation over the seeds that have got that far. Rows that share a training are drawn once. Different methods' losses may have different terms.";
+    let text = "The mean ± the sample deviation over the seeds that have got that far. Rows with the same curves, as when they share a training, are drawn once. Different methods' losses may have different terms.";
     Ok(Section::new(
         "Training",
         &(text.to_owned() + &cut(panels, MOST_SERIES)),
