@@ -1,6 +1,7 @@
 //! The paper's workload, from a recipe to a plan.
 
 mod backbones;
+mod baselines;
 mod data_files;
 mod hub;
 mod parameters;

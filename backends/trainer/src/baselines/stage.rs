@@ -127,3 +127,48 @@ impl Stage {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    /// The pace after each of these validations.
+    fn paces(stage: &Stage, scores: &[(f64, f64)]) -> Vec<Pace> {
+        let entry =
+            |(corr, mae): &(f64, f64)| json!({ "valid": { "Avg": { "Corr": corr, "MAE": mae } } });
+        let history: Vec<_> = scores.iter().map(entry).collect();
+        (1..=history.len())
+            .map(|count| stage.pace(&history[..count]))
+            .collect()
+    }
+
+    #[test]
+    fn a_stage_ends_some_epochs_after_its_first_best_or_at_its_limit() {
+        let stage = Stage {
+            early_stop: Some(2),
+            ..Stage::new(6, 1, 1.0)
+        };
+        let scores = [0.1, 0.3, 0.3, 0.4, 0.5].map(|corr| (corr, 1.0));
+        let ends = paces(&stage, &scores).into_iter().map(|pace| pace.epochs);
+        assert_eq!(Vec::from_iter(ends), [3, 4, 4, 6, 6]);
+    }
+
+    #[test]
+    fn the_rate_falls_after_more_bad_epochs_than_the_patience() {
+        let plateau = Some(Plateau {
+            patience: 1,
+            factor: 0.5,
+        });
+        let stage = Stage {
+            plateau,
+            ..Stage::new(9, 1, 1.0)
+        };
+        let scores = [1.0, 0.99995, 1.1, 1.0, 0.9, 0.95, 0.95].map(|mae| (0.0, mae));
+        let factors = paces(&stage, &scores).into_iter().map(|pace| pace.factor);
+        assert_eq!(
+            Vec::from_iter(factors),
+            [1.0, 1.0, 0.5, 0.5, 0.5, 0.5, 0.25]
+        );
+    }
+}

@@ -3,6 +3,7 @@
 use crate::support::*;
 use serde_json::{Value, json};
 use trainer::Engine;
+use trainer::baselines::Model;
 use trainer::baselines::mult::Mult;
 
 pub const VALUES: Tolerance = |_, largest| 1e-4 * largest.max(1.0);
@@ -68,6 +69,37 @@ fn trajectory(engine: &Engine) {
     let optimiser = json!({ "lr": 1e-3, "accumulate": 3, "grad_clip": 0.1 });
     let (model, weights) = case.model(settings("mult", &[&tiny(), &optimiser]), Mult::new);
     case.assert_trajectory("", &model, &weights);
+}
+
+/// The trained numbers of a method's presets for MOSI, MOSEI, CH-SIMS and CH-SIMSv2.
+pub fn parameters(method: &str, hidden_features: &str) -> [usize; 4] {
+    let corpora = [
+        ("mosi", [768, 5, 20]),
+        ("mosei", [768, 74, 35]),
+        ("sims", [768, 33, 709]),
+        ("simsv2", [768, 25, 177]),
+    ];
+    corpora.map(|(corpus, dims)| {
+        let preset = json!(protocol::baselines::find(method).unwrap().preset(corpus));
+        let settings = settings(
+            method,
+            &[&preset, &json!({ "hidden_features": hidden_features })],
+        );
+        let layout = Model::new(&Engine::cpu(), &settings, 50, dims, 3.0)
+            .unwrap()
+            .parts
+            .layout;
+        let tensors = layout.unpack(&vec![0.0; layout.length()]);
+        tensors.values().map(|(_, values)| values.len()).sum()
+    })
+}
+
+#[test]
+fn the_presets_have_upstreams_sizes() {
+    assert_eq!(
+        parameters("mult", "never"),
+        [2_571_551, 982_951, 1_870_701, 985_141]
+    );
 }
 
 on_devices!(forward, step, trajectory);

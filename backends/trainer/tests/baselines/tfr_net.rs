@@ -1,6 +1,6 @@
 //! TFR-Net against the vectors of the MMSA toolkit.
 
-use crate::mult::{GRADIENTS, VALUES};
+use crate::mult::{GRADIENTS, VALUES, parameters};
 use crate::support::*;
 use protocol::pattern::{Key, Modality};
 use serde_json::{Value, json};
@@ -147,6 +147,31 @@ fn trajectory(engine: &Engine) {
         let (model, weights) = model(&case, hidden_features);
         case.assert_trajectory(prefix, &model, &weights);
     }
+}
+
+#[test]
+fn with_nothing_hidden_a_reconstruction_is_upstreams_constant() {
+    let case = Case::open(&Engine::cpu(), "tfr-net");
+    let (model, weights) = model(&case, "targets");
+    let step = model.step(&weights, 0, &second_epoch(case.complete()), Draws::new(0));
+    let (_, loss) = step
+        .parts
+        .into_iter()
+        .find(|(name, _)| *name == "rec_a")
+        .unwrap();
+    assert_close("rec_a", &case.engine.read(loss).unwrap(), &[0.15], VALUES);
+}
+
+#[test]
+fn the_presets_have_upstreams_sizes() {
+    assert_eq!(
+        parameters("tfr_net", "targets"),
+        [936_345, 955_689, 1_000_662, 902_442]
+    );
+    assert_eq!(
+        parameters("tfr_net", "never"),
+        [588_032, 599_732, 587_102, 538_022]
+    );
 }
 
 on_devices!(forward, step, trajectory);
