@@ -82,34 +82,16 @@ fn sparse(pass: &Pass, x: Matrix, weight: Matrix, samples: usize) -> Matrix {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::draws::Draws;
-    use crate::engine::Engine;
-    use crate::layers::total;
-    use crate::parameters::{Init, Layout};
+    use crate::operations::assert_agree;
 
     #[test]
     fn the_two_forms_agree_in_values_and_gradients() {
-        let (engine, draws, samples) = (Engine::cpu(), Draws::new(1), 3);
         for (steps, kernel) in [(9, 3), (4, 4)] {
-            let mut layout = Layout::default();
-            let weight = layout.add("weight", &[5, kernel, 7], Init::fan_in(kernel * 7));
-            let x = layout.add("x", &[samples * steps, 7], Init::Normal(1.0));
-            let flat = engine.row(layout.initial(draws));
-            let [sparse, plain] = [sparse, plain].map(|form| {
-                let pass = Pass::training(&engine, &layout, &flat, draws);
-                let output = form(
-                    &pass,
-                    pass.get(x).without_autodiff(),
-                    pass.get(weight),
-                    samples,
-                );
-                let gradient = pass.gradient(total(output.clone().square()));
-                [output, gradient].map(|x| engine.read(x).unwrap()).concat()
-            });
-            assert_eq!(sparse.len(), plain.len());
-            for (sparse, plain) in sparse.iter().zip(plain) {
-                assert!((sparse - plain).abs() < 1e-5, "{sparse} and {plain}");
-            }
+            assert_agree(
+                [[3 * steps, 7], [5, kernel * 7]],
+                |pass, [x, weight]| sparse(pass, x.without_autodiff(), weight, 3),
+                |pass, [x, weight]| plain(pass, x.without_autodiff(), weight, 3),
+            );
         }
     }
 }

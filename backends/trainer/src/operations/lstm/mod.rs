@@ -70,16 +70,6 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn of(x: &Matrix, samples: usize, recurrent: &Matrix) -> Self {
-        let [gates, hidden] = recurrent.dims();
-        Self {
-            frames: x.dims()[0] / samples,
-            samples,
-            hidden,
-            directions: gates / (4 * hidden),
-        }
-    }
-
     /// The frame that a direction reads at its nth step.
     fn frame(self, direction: usize, step: usize) -> usize {
         if direction == 0 {
@@ -113,7 +103,13 @@ pub fn by_frame(pass: &Pass, x: Matrix, samples: usize) -> Matrix {
 /// The output at every frame, `[frames · samples, directions · hidden]`, for weights like those
 /// of [`Lstm::weights`].
 pub fn lstm(pass: &Pass, x: Matrix, samples: usize, weights: [Matrix; 3]) -> Matrix {
-    let sizes = Sizes::of(&x, samples, &weights[2]);
+    let [gates, hidden] = weights[2].dims();
+    let sizes = Sizes {
+        frames: x.dims()[0] / samples,
+        samples,
+        hidden,
+        directions: gates / (4 * hidden),
+    };
     if pass.on_cpu() {
         cpu::lstm(sizes, x, weights)
     } else {
@@ -159,33 +155,31 @@ fn plain(pass: &Pass, sizes: Sizes, x: Matrix, [input, bias, recurrent]: [Matrix
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::draws::Draws;
-    use crate::engine::Engine;
-    use crate::layers::total;
+    use crate::operations::assert_agree;
 
     #[test]
     fn the_two_forms_agree_in_values_and_gradients() {
-        let (engine, draws, samples) = (Engine::cpu(), Draws::new(1), 3);
+        let (samples, hidden) = (3, 19);
         for (directions, frames) in [(1, 4), (2, 5), (2, 1)] {
-            let mut layout = Layout::default();
-            let layer = Lstm::new(&mut layout, "", &Lstm::BOTH_WAYS[..directions], 7, 19);
-            let x = layout.add("x", &[frames * samples, 7], Init::Normal(1.0));
-            let flat = engine.row(layout.initial(draws));
-            let [fused, plain] = [true, false].map(|fused| {
-                let pass = Pass::training(&engine, &layout, &flat, draws);
-                let (x, weights) = (pass.get(x), layer.weights(&pass));
-                let output = if fused {
-                    lstm(&pass, x, samples, weights)
-                } else {
-                    plain(&pass, Sizes::of(&x, samples, &weights[2]), x, weights)
-                };
-                let gradient = pass.gradient(total((output.clone() + 0.3).square()));
-                [output, gradient].map(|x| engine.read(x).unwrap()).concat()
-            });
-            assert_eq!(fused.len(), plain.len());
-            for (fused, plain) in fused.iter().zip(plain) {
-                assert!((fused - plain).abs() < 1e-5, "{fused} and {plain}");
-            }
+            let (sizes, gates) = (
+                Sizes {
+                    frames,
+                    samples,
+                    hidden,
+                    directions,
+                },
+                directions * 4 * hidden,
+            );
+            assert_agree(
+                [
+                    [frames * samples, 7],
+                    [gates, 7],
+                    [1, gates],
+                    [gates, hidden],
+                ],
+                |pass, [x, weights @ ..]| lstm(pass, x, samples, weights),
+                |pass, [x, weights @ ..]| plain(pass, sizes, x, weights),
+            );
         }
     }
 }
