@@ -137,3 +137,20 @@ fn the_samplers_noise_belongs_to_the_seed_the_split_and_the_sample() {
         assert_eq!(predict(seed, other, Key::TAV), predict(0, &batch, Key::TAV));
     }
 }
+
+#[test]
+fn sizes_that_the_score_network_cannot_take_are_refused() {
+    for (frames, change, message) in [
+        (39, json!({}), "a multiple of 8, as from 42 frames"),
+        (2, json!({}), "`kernel` needs 3"),
+        (50, json!({ "score_width3": 120 }), "`score_groups`, 32"),
+        (50, json!({ "sampler_steps": 1 }), "a first and a last step"),
+        (50, json!({ "noise_base": 1.0 }), "above 1"),
+        (50, json!({ "refiner_reduction": 65 }), "twice `width`"),
+    ] {
+        let settings = settings("imder", &[&change]);
+        let model = Model::new(&Engine::cpu(), &settings, frames, [1; 3], 3.0);
+        let error = model.err().expect(message).to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
