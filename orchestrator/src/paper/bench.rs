@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use protocol::baselines::{self, BASELINES, Baseline};
+use protocol::pattern::Modality;
 use protocol::settings::Precision;
 use protocol::{RunConfig, backbone_folder};
 use serde_json::{Value, json};
@@ -66,6 +67,9 @@ pub struct Args {
     /// Recompute as if the device had only this much free, such as 22GiB
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
+    /// Time this modality's expert on the CPU instead; --steps and --warmup then count epochs
+    #[arg(long, value_parser = Modality::ALL.map(Modality::name), conflicts_with = "method")]
+    expert: Option<String>,
 }
 
 fn methods() -> Vec<&'static str> {
@@ -184,6 +188,19 @@ pub fn run(args: &Args) -> Result<()> {
     let threads =
         rayon::ThreadPoolBuilder::new().num_threads(args.threads.map_or(0, NonZeroUsize::get));
     threads.build_global()?;
+    let named = |modality: &Modality| args.expert.as_deref() == Some(modality.name());
+    if let Some(modality) = Modality::ALL.into_iter().find(named) {
+        let scratch = tempfile::tempdir()?;
+        let seconds = trainer::expert::bench::epoch_seconds(
+            modality,
+            args.warmup,
+            args.steps.get(),
+            scratch.path(),
+        )?;
+        return Ok(emit_json(
+            &json!({ "expert": args.expert, "epoch_s": seconds }),
+        )?);
+    }
     let cuda = args
         .device
         .as_ref()

@@ -22,26 +22,57 @@ fn random(length: usize) -> Vec<f32> {
 }
 
 fn write_corpus(path: &Path) -> Result<()> {
-    let description = Description { name: "random".into(), label_range: LabelRange::symmetric(1.0), frames: FRAMES, dims: DIMS };
+    let description = Description {
+        name: "random".into(),
+        label_range: LabelRange::symmetric(1.0),
+        frames: FRAMES,
+        dims: DIMS,
+    };
     let splits = SplitName::REQUIRED.into_iter().zip(SAMPLES);
-    let samples = |count: usize| Samples { ids: (0..count).map(|id| id.to_string()).collect(), labels: random(count), unimodal: None };
-    corpus::write(path, &description, &splits.clone().map(|(name, count)| (name, samples(count))).collect(), |writer| {
-        for (name, count) in splits {
-            for (modality, width) in Modality::ALL.into_iter().zip(DIMS) {
-                writer.write(name, modality, 0, &Vec::from_f32_slice(&random(count * FRAMES * width)))?;
+    let samples = |count: usize| Samples {
+        ids: (0..count).map(|id| id.to_string()).collect(),
+        labels: random(count),
+        unimodal: None,
+    };
+    corpus::write(
+        path,
+        &description,
+        &splits
+            .clone()
+            .map(|(name, count)| (name, samples(count)))
+            .collect(),
+        |writer| {
+            for (name, count) in splits {
+                for (modality, width) in Modality::ALL.into_iter().zip(DIMS) {
+                    writer.write(
+                        name,
+                        modality,
+                        0,
+                        &Vec::from_f32_slice(&random(count * FRAMES * width)),
+                    )?;
+                }
             }
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
 }
 
 /// The mean seconds of `epochs` epochs, validation included, after `warmup` more.
-pub fn epoch_seconds(modality: Modality, warmup: usize, epochs: usize, scratch: &Path) -> Result<f64> {
+pub fn epoch_seconds(
+    modality: Modality,
+    warmup: usize,
+    epochs: usize,
+    scratch: &Path,
+) -> Result<f64> {
     write_corpus(&scratch.join("corpus"))?;
     let corpus = Corpus::open(&scratch.join("corpus"))?;
     let time = |epochs: usize, checkpoint: &str| {
-        let (fit, start) = (Fit::new(&corpus, modality, (0..SAMPLES[0]).collect(), epochs, 0), Instant::now());
-        training::train(&fit, &scratch.join(checkpoint), &Watcher::NONE).map(|_| start.elapsed().as_secs_f64())
+        let (fit, start) = (
+            Fit::new(&corpus, modality, (0..SAMPLES[0]).collect(), epochs, 0),
+            Instant::now(),
+        );
+        training::train(&fit, &scratch.join(checkpoint), &Watcher::NONE)
+            .map(|_| start.elapsed().as_secs_f64())
     };
     time(warmup, "warmup")?;
     Ok(time(epochs, "timed")? / epochs as f64)

@@ -2,6 +2,7 @@
 //!
 //! They run on the CPU: the fits are small and many, so a core each is the fastest way through.
 
+pub mod bench;
 mod fit;
 mod network;
 
