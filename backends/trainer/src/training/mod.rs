@@ -160,10 +160,12 @@ impl Record {
     fn report(&self, watcher: &Watcher, measured: &Measured, epochs: usize, steps: usize) {
         let loss = measured.parts.last().map(|(_, loss)| f64::from(*loss));
         let figures = [
-            ("epoch", self.history.len() as f64 + 1.0),
-            ("loss", loss.unwrap_or(f64::NAN)),
-            ("best", self.best_score.unwrap_or(f64::NAN)),
+            ("epoch", Some(self.history.len() as f64 + 1.0)),
+            ("loss", loss),
+            ("best", self.best_score),
         ];
+        let known = |(name, figure): (_, Option<f64>)| Some((name, figure?));
+        let figures: Vec<_> = figures.into_iter().filter_map(known).collect();
         let left = (epochs * steps - self.step) as u64;
         (watcher.report)(self.steps_done, self.steps_done + left, &figures);
     }
