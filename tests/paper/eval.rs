@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use crate::project::{Output, Project, assert_has};
 use crate::support::{assert_same, python_json, repository};
 
-fn authors(path: &str) -> PathBuf {
+pub fn authors(path: &str) -> PathBuf {
     repository("tests/golden/cover/e2e").join(path)
 }
 
 /// Runs `orch eval` on the CPU, where the authors ran: the paths in a config.json start there.
-fn eval(run: PathBuf, flags: &str) -> Output {
+pub fn eval(run: PathBuf, flags: &str) -> Output {
     let project = Project::empty();
     let mut command = project.command(&format!("eval {flags}"));
     command

@@ -1,7 +1,10 @@
 //! The paper's workload, tested through the real binary.
 
+mod benchmarks;
 mod demo;
 mod eval;
+mod export;
+mod permanent;
 // Public, so that the parts that only the pool's tests use are not dead code here.
 #[path = "../pool/project.rs"]
 pub mod project;

@@ -77,3 +77,34 @@ pub fn stored(project: &Project, name: &str) -> Vec<PathBuf> {
     }
     walk(&project.path(".orch/jobs"), name)
 }
+
+/// A folder with the reference corpora as its `data`, MR-Bench-H's made-up items as `items.jsonl`,
+/// and this recipe as `r.toml`.
+pub fn with_corpora(recipe: &str) -> Project {
+    let project = with_recipes();
+    for (from, to) in [("data", "data"), ("mrbench_h/test.jsonl", "items.jsonl")] {
+        let from = repository("tests/golden/cover/e2e").join(from);
+        std::os::unix::fs::symlink(from, project.path(to)).unwrap();
+    }
+    project.write("r.toml", recipe);
+    project
+}
+
+/// The mean of a metric in the first cell with this label.
+#[track_caller]
+pub fn mean(cells: &Value, label: &str, metric: &str) -> f64 {
+    let cell = cells
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|cell| cell["label"] == label);
+    let mean = cell.and_then(|cell| cell["metrics"][metric]["mean"].as_f64());
+    mean.unwrap_or_else(|| panic!("`{label}` has no `{metric}`"))
+}
+
+/// The rows of a JSONL text, as one array.
+pub fn rows(text: &str) -> Value {
+    text.lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .collect()
+}

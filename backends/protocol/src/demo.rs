@@ -72,6 +72,7 @@ pub fn write(frames: usize, out: &Path) -> Result<()> {
                 ids,
                 labels,
                 unimodal: Some(unimodal),
+                keys: None,
             },
         );
         source.features.insert(name, features);

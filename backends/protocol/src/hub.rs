@@ -15,6 +15,9 @@ use crate::backbone::{
 };
 use crate::files;
 
+/// The file of a run's weights: the authors', or ours.
+pub const RUN_WEIGHTS: [&str; 2] = ["best.pt", "best.safetensors"];
+
 const MAIN: &str = "main";
 /// How long the hub may stay silent.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,13 +34,6 @@ impl ModelName {
     /// `None` if the text is not a hub name. No part of one can lead out of the cache.
     pub fn parse(text: &str) -> Option<Self> {
         let (repository, revision) = text.split_once('@').unwrap_or((text, MAIN));
-        let is_word = |word: &str| {
-            !word.is_empty()
-                && !word.starts_with('.')
-                && word
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        };
         let is_name = repository.split('/').count() == 2
             && repository
                 .split('/')
@@ -61,6 +57,30 @@ impl fmt::Display for ModelName {
             revision => write!(f, "{}@{revision}", self.repository),
         }
     }
+}
+
+/// A run's folder in a model repository: `owner/name[@revision]/folder`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunName {
+    model: ModelName,
+    folder: String,
+}
+
+impl RunName {
+    /// `None` if the text is not such a name. No part of one can lead out of the cache.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (second, _) = text.match_indices(['/', ':']).nth(1)?;
+        let folder = text[second + 1..].trim_end_matches('/');
+        folder.split('/').all(is_word).then_some(Self {
+            model: ModelName::parse(&text[..second])?,
+            folder: folder.into(),
+        })
+    }
+}
+
+fn is_word(word: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    !word.is_empty() && !word.starts_with('.') && word.chars().all(allowed)
 }
 
 /// A hub and its cache. It has no `Debug`, so that the token stays out of logs.
@@ -111,6 +131,10 @@ impl Hub {
 
     /// The commit that the cache has for this revision, if it has that commit's `config.json`.
     pub fn cached_commit(&self, model: &ModelName) -> Option<String> {
+        self.commit_with(model, CONFIG)
+    }
+
+    fn commit_with(&self, model: &ModelName, file: &str) -> Option<String> {
         let commit = match is_commit(&model.revision) {
             true => model.revision.clone(),
             false => fs::read_to_string(self.reference(model))
@@ -118,26 +142,42 @@ impl Hub {
                 .trim()
                 .into(),
         };
-        (is_commit(&commit) && self.snapshot(model, &commit).join(CONFIG).is_file())
-            .then_some(commit)
+        (is_commit(&commit) && self.snapshot(model, &commit).join(file).is_file()).then_some(commit)
     }
 
     /// The revision's commit. The hub is asked only if the cache does not know, so a branch that
     /// moves never renames finished jobs. Of the files, only `config.json` is downloaded.
     pub fn pin(&self, model: &ModelName) -> Result<String> {
-        if let Some(commit) = self.cached_commit(model) {
+        self.pin_by(model, CONFIG)
+            .with_context(|| format!("cannot get the backbone `{model}`"))
+    }
+
+    fn pin_by(&self, model: &ModelName, file: &str) -> Result<String> {
+        if let Some(commit) = self.commit_with(model, file) {
             return Ok(commit);
         }
-        let attempt = || {
-            let commit = self.ask_commit(model)?;
+        let commit = self.ask_commit(model, file)?;
+        let _lock = self.lock(model)?;
+        self.require(model, &commit, file, &mut |_| {})?;
+        if commit != model.revision {
+            files::write(&self.reference(model), commit.as_bytes())?;
+        }
+        Ok(commit)
+    }
+
+    /// Downloads what the cache lacks of a run's configuration and weights, and gives its folder.
+    pub fn fetch_run(&self, run: &RunName, progress: &mut dyn FnMut(&str)) -> Result<PathBuf> {
+        let (model, file) = (&run.model, |name| format!("{}/{name}", run.folder));
+        let commit = self.pin_by(model, &file(CONFIG))?;
+        let folder = self.snapshot(model, &commit).join(&run.folder);
+        if !RUN_WEIGHTS.iter().any(|name| folder.join(name).is_file()) {
             let _lock = self.lock(model)?;
-            self.require(model, &commit, CONFIG, &mut |_| {})?;
-            if commit != model.revision {
-                files::write(&self.reference(model), commit.as_bytes())?;
-            }
-            anyhow::Ok(commit)
-        };
-        attempt().with_context(|| format!("cannot get the backbone `{model}`"))
+            let [torch, ours] = RUN_WEIGHTS.map(file);
+            let found = self.download(model, &commit, &torch, progress)?
+                || self.download(model, &commit, &ours, progress)?;
+            ensure!(found, "it has no {torch}");
+        }
+        Ok(folder)
     }
 
     /// Downloads what the cache lacks of one commit, and gives its folder.
@@ -181,8 +221,8 @@ impl Hub {
         Ok(lock)
     }
 
-    fn ask_commit(&self, model: &ModelName) -> Result<String> {
-        let mut url = self.url(model, &model.revision, CONFIG);
+    fn ask_commit(&self, model: &ModelName, file: &str) -> Result<String> {
+        let mut url = self.url(model, &model.revision, file);
         // A redirect to the file's storage has the commit, which its target lacks. One for a
         // renamed model does not.
         for _ in 0..5 {
@@ -312,14 +352,13 @@ fn save(body: Body, partial: &Path, path: &Path) -> Result<()> {
     io::copy(&mut body.into_reader(), &mut file)?;
     file.sync_all()?;
     // A proxy's error page must not settle in the cache under a model file's name.
-    if path
-        .extension()
-        .is_some_and(|extension| extension == "json")
-    {
-        serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(partial)?)
-            .context("it is not JSON")?;
-    } else {
-        backbone::check_weights(partial)?;
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("json") => {
+            serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(partial)?)
+                .context("it is not JSON")?;
+        }
+        Some("pt") => drop(crate::torch::Archive::open(partial)?),
+        _ => backbone::check_weights(partial)?,
     }
     Ok(fs::rename(partial, path)?)
 }

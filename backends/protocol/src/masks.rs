@@ -2,7 +2,7 @@
 
 use rand_mt::Mt;
 
-use crate::corpus::SplitName;
+use crate::corpus::{Split, SplitName};
 use crate::pattern::Key;
 
 /// The missing rates that are evaluated.
@@ -113,6 +113,15 @@ pub fn dynamic(visits: usize, seed: u64, epoch: usize, worker: Option<usize>) ->
     (0..visits)
         .map(|_| Key::PATTERNS[random.up_to(last) as usize])
         .collect()
+}
+
+/// The pattern of each of an epoch's visits to the training samples: the sample's own under
+/// permanent missingness, and otherwise a new one each time.
+pub fn of_visits(train: &Split, order: &[usize], seed: u64, epoch: usize) -> Vec<Key> {
+    match train.keys() {
+        Some(keys) => order.iter().map(|&sample| keys[sample]).collect(),
+        None => dynamic(order.len(), seed, epoch, None),
+    }
 }
 
 /// The training indices that each of an expert's folds predicts.

@@ -7,12 +7,24 @@ use serde::{Deserialize, Serialize};
 pub mod stage {
     /// Reads a corpus and resamples it. Settings: [`super::Prepare`].
     pub const PREPARE: &str = "prepare";
+    /// Hides modalities for good. Settings: [`super::Hide`]. Jobs that read its corpus need it in
+    /// the role of `prepare`.
+    pub const HIDE: &str = "hide";
     /// Judges each modality and types the cases. Settings: [`super::Annotate`].
     pub const ANNOTATE: &str = "annotate";
     /// Trains, and writes the prediction table. Settings: [`super::Training`].
     pub const TRAIN: &str = "train";
-    /// Predicts with steering. Settings: [`super::Steering`], and its training's [`super::Training`].
+    /// Gets from a trained model what its table lacks. Settings: [`super::Predict`]. As a role, it
+    /// is the job that steers.
     pub const PREDICT: &str = "predict";
+}
+
+/// The roles of the `predict` jobs that write no prediction table.
+pub mod role {
+    /// It writes a [`crate::diagnosis::Diagnosis`].
+    pub const DIAGNOSIS: &str = "diagnosis";
+    /// It writes [`crate::mrbench_h::Clips`].
+    pub const CLIPS: &str = "clips";
 }
 
 /// The roles of a job's inputs.
@@ -23,10 +35,14 @@ pub mod input {
     pub const ANNOTATIONS: &str = "annotations";
     /// Of `train` and `predict`, unless the backbone is the demo: a Hugging Face model's folder.
     pub const BACKBONE: &str = "backbone";
+    /// Of the job that predicts clips: MR-Bench-H's file.
+    pub const ITEMS: &str = "items";
 }
 
 /// The name of the generated corpus, and of the built-in backbone.
 pub const DEMO: &str = "demo";
+/// The name of the corpus in a user's own pickle.
+pub const CUSTOM: &str = "custom";
 
 /// How a corpus is prepared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +77,23 @@ impl CorpusSource {
     }
 }
 
+/// Which modalities the training and validation samples have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Missing {
+    /// Any of the seven patterns, the same for the whole training.
+    Permanent,
+    /// Likewise, but never all three.
+    PermanentIncomplete,
+}
+
+/// A protocol of permanent missingness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hide {
+    pub missing: Missing,
+    pub mask_seed: u32,
+}
+
 /// Where the judgments of each modality come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "source", rename_all = "snake_case")]
@@ -69,7 +102,8 @@ pub enum Annotate {
     Human,
     /// The files `<dataset>_<split>.jsonl` of the input `annotations`.
     Supplied { dataset: String },
-    /// Experts trained with the seeds 0 to `expert_seeds` − 1.
+    /// Experts trained with the seeds 0 to `expert_seeds` − 1. Of a corpus with hidden modalities,
+    /// they judge the training split alone.
     Experts {
         expert_epochs: usize,
         expert_seeds: u32,
@@ -103,6 +137,16 @@ impl Method {
 pub enum Precision {
     Bf16,
     F32,
+}
+
+/// The samples of a batch that enter a projection's batch statistics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NormOver {
+    /// Those that lack its modality too, as in the authors' code.
+    #[default]
+    All,
+    Observed,
 }
 
 /// The error that the loss measures.
@@ -169,6 +213,8 @@ pub struct Training {
     #[serde(default)]
     pub lora_dropout: f64,
     pub dropout: f64,
+    #[serde(default)]
+    pub norm_over: NormOver,
     pub lambda_task: f64,
     pub lambda_con: f64,
     pub lambda_reg: f64,
@@ -199,7 +245,28 @@ pub struct Training {
     pub unimodal_labels: Option<UnimodalLabels>,
 }
 
-/// Activation steering, against all four reference views.
+/// What a `predict` job makes.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(tag = "output", rename_all = "snake_case")]
+pub enum Predict {
+    /// A steered prediction table.
+    Steered(Steer),
+    /// The diagnosis under this pattern. It needs `annotate`.
+    Diagnosis { diagnose: String },
+    /// Predictions for MR-Bench-H, steered like the table of `predict` if it needs one.
+    Clips,
+}
+
+/// How steering's settings are found.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(tag = "steering", rename_all = "snake_case")]
+pub enum Steer {
+    Fixed(Steering),
+    /// On the validation split, against the text alone.
+    Calibrated,
+}
+
+/// Activation steering.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Steering {
     /// The strength α.
@@ -208,6 +275,9 @@ pub struct Steering {
     /// The distance above which a reference view is steered away from.
     #[serde(rename = "steering_tau")]
     pub tau_d: f64,
+    /// Whether the text is the only reference view, and not one of four.
+    #[serde(default)]
+    pub text_only: bool,
 }
 
 /// Which prediction a run is scored on.

@@ -21,7 +21,7 @@ const FORMAT: u32 = 1;
 const HEADER_KEY: &str = "table";
 
 /// One split's predictions, on the [0,1] scale.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Predictions {
     /// Each sample's prediction under each of [`Key::PATTERNS`].
     pub patterns: [Vec<f32>; 7],

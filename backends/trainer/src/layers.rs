@@ -125,13 +125,26 @@ impl BatchNorm {
     }
 
     pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
+        self.forward_over(pass, x, None)
+    }
+
+    /// Only the rows that are `counted` enter a training pass's statistics. If they are too few to
+    /// have a variance, the running statistics are used and stay as they are.
+    pub fn forward_over(&self, pass: &Pass, x: Matrix, counted: Option<&[bool]>) -> Matrix {
         let statistics = pass.statistics();
         let running = statistics.get(self.running);
         let shape = x.dims();
-        let (centred, variance) = if pass.draws.is_some() {
-            let (count, mean) = (shape[0] as f32, pass.mean(x.clone(), 0));
+        let count = counted.map_or(shape[0], |rows| rows.iter().filter(|&&row| row).count()) as f32;
+        let (centred, variance) = if pass.draws.is_some() && count > 1.0 {
+            let weights = counted.map(|rows| {
+                let weight = |&row: &bool| f32::from(row) * shape[0] as f32 / count;
+                pass.engine
+                    .matrix(rows.iter().map(weight).collect(), [shape[0], 1])
+            });
+            let average = |x| pass.mean(weights.iter().cloned().fold(x, Matrix::mul), 0);
+            let mean = average(x.clone());
             let centred = x - pass.spread(mean.clone(), shape);
-            let variance = pass.mean(centred.clone().square(), 0);
+            let variance = average(centred.clone().square());
             // The running variance is the unbiased one, though the batch is normalised without.
             let unbiased = variance.clone().without_autodiff() * (count / (count - 1.0));
             statistics.observe(

@@ -72,6 +72,10 @@ enum Command {
     /// Send runs to Weights & Biases, or write them as offline runs
     #[command(subcommand)]
     Wandb(wandb::Args),
+    /// Score any model's predictions on MR-Bench-A or MR-Bench-H
+    Score(paper::benchmarks::Args),
+    /// Write finished trainings as run folders in the authors' layout
+    Export(paper::export::Args),
     /// Time a training step and a validation
     Bench(paper::bench::Args),
     /// Check the GPUs, the data, the disk and W&B, and say how to mend each
@@ -101,6 +105,8 @@ impl Cli {
             Command::Gc(args) => gc::run(&args, &store()?).map(done),
             Command::Eval(args) => paper::eval::run(&args, folders).map(done),
             Command::Wandb(args) => wandb::run(&args, &store()?).map(done),
+            Command::Score(args) => paper::benchmarks::run(&args, folders).map(done),
+            Command::Export(args) => paper::export::run(&args, &store()?).map(done),
             Command::Bench(args) => paper::bench::run(&args).map(done),
             Command::Doctor(args) => doctor::run(&args, folders),
             Command::Runner => runner::main().map(done),

@@ -159,7 +159,9 @@ impl Query {
             true => plans.iter().flat_map(usual).collect(),
             false => self.metrics.iter().cloned().collect(),
         };
-        Ok(shown.into_iter().collect())
+        Ok(protocol::evaluate::with_companions(
+            shown.into_iter().collect(),
+        ))
     }
 
     fn metric(&self, name: &String, shown: &[String], is_paper: bool) -> Metric {

@@ -9,7 +9,7 @@ use super::merge::merge;
 use super::query::Query;
 use crate::names::{all_sweeps, find_sweep, positions};
 use crate::output::{TableFormat, emit, emit_json, say, terminal_width};
-use crate::paper::score;
+use crate::paper::{score, tables};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -77,6 +77,7 @@ fn print_all(store: &Store, query: &Query, format: TableFormat) -> anyhow::Resul
 }
 
 fn write(mut table: Table, query: &Query, format: TableFormat) -> anyhow::Result<()> {
+    tables::mark_pooled(&mut table, format != TableFormat::Json);
     if matches!(format, TableFormat::Csv | TableFormat::Json) {
         say(&table.remarks().join("\n"));
     }
@@ -107,7 +108,9 @@ pub fn of_plan<'a>(
         .runs
         .iter()
         .map(|run| Ok((run, result(run, states, &positions, store, &mut index)?)));
-    results.collect()
+    let mut results = results.collect::<anyhow::Result<Vec<_>>>()?;
+    score::pool_corpora(&mut results);
+    Ok(results)
 }
 
 fn result(

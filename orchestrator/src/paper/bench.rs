@@ -110,7 +110,7 @@ impl Args {
 
     /// The model, and the memory that the device had free before it.
     fn model(&self, device: Device) -> Result<(Fusion, u64)> {
-        let settings = RunConfig::preset(&self.settings(), device == Device::Cpu)?.training;
+        let settings = RunConfig::preset(&self.settings(), device == Device::Cpu)?.training()?;
         let engine = stages::engine(device, settings.precision)?;
         let backbone = match Backbone::shape(&self.backbone) {
             Some(backbone) => backbone,

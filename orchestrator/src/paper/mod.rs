@@ -1,8 +1,11 @@
 //! The paper's workload: its stages, and how its runs are scored.
 
 pub mod bench;
+pub mod benchmarks;
 pub mod eval;
+pub mod export;
 pub mod figures;
+mod predict;
 pub mod score;
 pub mod stages;
 pub mod tables;

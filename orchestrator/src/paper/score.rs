@@ -5,9 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
+use protocol::diagnosis::Diagnosis;
 use protocol::evaluate;
-use protocol::settings::stage;
-use runs::{Index, Metrics, Store, Success};
+use protocol::mrbench_h::{self, Clips};
+use protocol::settings::{role, stage};
+use runs::{Index, Metrics, RunResult, Store, Success};
 use sweeps::{Run, from_params};
 
 use super::stages::{CORPUS, PREDICTIONS};
@@ -39,12 +41,18 @@ pub fn metrics(
             .or_else(|| output(stage::TRAIN))
             .context("it has no training")?;
         let (annotations, evaluation) = (output(stage::ANNOTATE), from_params(&run.evaluation)?);
-        let metrics = evaluate::run_metrics(
+        let mut metrics = evaluate::run_metrics(
             &corpus,
             &table.join(PREDICTIONS),
             annotations.as_deref(),
             &evaluation,
         )?;
+        if let Some(folder) = output(role::DIAGNOSIS) {
+            metrics.extend(Diagnosis::load(&folder)?.metrics());
+        }
+        if let Some(folder) = output(role::CLIPS) {
+            metrics.extend(Clips::load(&folder)?.metrics(evaluation.tau_test)?);
+        }
         Ok(metrics
             .into_iter()
             .map(|(name, value)| (name, value.is_finite().then_some(value)))
@@ -58,4 +66,31 @@ pub fn metrics(
     index
         .derived(&key, &stamp, score)
         .with_context(|| format!("cannot score a run of `{}`", run.label))
+}
+
+/// Gives each run with `mrbench_h` the benchmark's figures, once the runs that differ from it only
+/// in their corpus are all done.
+pub fn pool_corpora(results: &mut [(&Run, RunResult)]) {
+    let mut groups: BTreeMap<String, Vec<&mut RunResult>> = BTreeMap::new();
+    for (run, result) in results {
+        if let Some(items) = run.params.get("mrbench_h") {
+            let cell = Vec::from_iter(run.cell.iter().filter(|(key, _)| &***key != "dataset"));
+            let group = format!("{:?}", (&run.label, &run.seed, cell, items));
+            groups.entry(group).or_default().push(result);
+        }
+    }
+    for group in groups.into_values() {
+        let done = group.into_iter().map(|result| match result {
+            RunResult::Done(metrics) => Some(metrics),
+            _ => None,
+        });
+        let runs: Vec<_> = done.collect::<Option<_>>().unwrap_or_default();
+        let pooled = mrbench_h::pool(&runs, |metrics, name| *metrics.get(name)?);
+        for metrics in runs {
+            let figures = pooled.into_iter().flatten();
+            metrics.extend(
+                figures.map(|(name, value)| (name.into(), value.is_finite().then_some(value))),
+            );
+        }
+    }
 }

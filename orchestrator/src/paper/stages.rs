@@ -21,7 +21,7 @@ pub const CORPUS: &str = "corpus.safetensors";
 /// The prediction table, in the output of `train` and of `predict`.
 pub const PREDICTIONS: &str = "predictions.safetensors";
 /// The weights of the best epoch under the authors' names, in the output of `train`.
-const BEST: &str = "best.safetensors";
+pub const BEST: &str = "best.safetensors";
 /// Each epoch's losses and validation, in the output of `train`.
 pub const HISTORY: &str = "history.json";
 /// A training's state, among the job's checkpoints.
@@ -36,9 +36,10 @@ pub fn run(job: &Context) -> Result<Ended> {
     };
     let finished = match &*job.job.stage {
         stage::PREPARE => Some(prepare(job)?),
+        stage::HIDE => Some(hide(job)?),
         stage::ANNOTATE => annotate(job, &watcher)?,
         stage::TRAIN => train(job, &watcher)?,
-        stage::PREDICT => predict(job, &watcher)?,
+        stage::PREDICT => super::predict::run(job, &watcher)?,
         other => bail!("this release has no stage `{other}`"),
     };
     Ok(finished.map_or(Ended::Interrupted, |()| Ended::Finished))
@@ -53,7 +54,12 @@ fn prepare(job: &Context) -> Result<()> {
     )
 }
 
-fn corpus(job: &Context) -> Result<Corpus> {
+fn hide(job: &Context) -> Result<()> {
+    let settings = from_params(&job.job.params)?;
+    protocol::corpus::hide(&corpus(job)?, settings, &job.out.join(CORPUS))
+}
+
+pub(super) fn corpus(job: &Context) -> Result<Corpus> {
     Corpus::open(&job.need(stage::PREPARE)?.folder.join(CORPUS))
 }
 
@@ -75,9 +81,11 @@ fn annotate(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
                 &job.checkpoints,
                 watcher,
             )?;
-            judgments
-                .map(|judgments| annotations::from_experts(&corpus, &judgments, &job.out))
-                .transpose()
+            let write = |judgments: expert::Judgments| match corpus.train().keys() {
+                Some(_) => annotations::training_judgments(&corpus, &judgments[0], &job.out),
+                None => annotations::from_experts(&corpus, &judgments, &job.out),
+            };
+            judgments.map(write).transpose()
         }
     }
 }
@@ -211,21 +219,4 @@ fn save(job: &Context, best: &Named, trained: &Trained) -> Result<()> {
         &serde_json::to_vec(&trained.history)?,
     )?;
     trained.table.save(&job.out.join(PREDICTIONS))
-}
-
-fn predict(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
-    let (training, corpus) = (job.need(stage::TRAIN)?, corpus(job)?);
-    let model = model(job.device, &from_params(&training.params)?, &corpus, || {
-        job.input(input::BACKBONE)
-    })?;
-    let weights = model.import(tensor_file::read(&training.folder.join(BEST))?.0)?;
-    let table = model.table(
-        &weights,
-        &corpus,
-        Some(from_params(&job.job.params)?),
-        watcher,
-    )?;
-    table
-        .map(|table| table.save(&job.out.join(PREDICTIONS)))
-        .transpose()
 }

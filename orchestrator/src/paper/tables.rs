@@ -4,8 +4,8 @@ use anyhow::Context as _;
 use indexmap::{IndexMap, IndexSet};
 use protocol::corpus::Corpus;
 use protocol::settings::stage;
-use protocol::{evaluate, published};
-use runs::{Cell, Metric, Published, Store};
+use protocol::{evaluate, mrbench_h, published};
+use runs::{Cell, Metric, Published, Store, Table};
 use sweeps::{Plan, Run, Value};
 
 use super::stages::CORPUS;
@@ -55,6 +55,25 @@ pub fn qualify(cell: &mut Cell) {
     }
     if cell.params.get("hidden_features").and_then(Value::as_str) == Some("targets") {
         cell.caveat = Some("Reads the features of hidden modalities in training.");
+    }
+}
+
+/// Says so if the table shows MR-Bench-H's figures, which are the same in each corpus's cell. With
+/// `fold`, a table of nothing else gets one cell for all the corpora.
+pub fn mark_pooled(table: &mut Table, fold: bool) {
+    let is_pooled = |metric: &&Metric| mrbench_h::is_pooled(&metric.name);
+    let pooled = table.metrics.iter().filter(is_pooled).count();
+    if pooled > 0 {
+        table.notes.push("MR-Bench-H's figures are pooled over the sweep's corpora for each seed. An unanswered item counts as wrong.".into());
+    }
+    if fold && pooled == table.metrics.len() && pooled > 0 {
+        let mut seen = IndexSet::new();
+        table.columns.retain(|key| key != "dataset");
+        table.cells.retain_mut(|cell| {
+            let corpus = cell.place.remove("dataset");
+            let is_new = seen.insert(runs::identity(&(&cell.label, &cell.place)));
+            is_new || corpus.is_none()
+        });
     }
 }
 

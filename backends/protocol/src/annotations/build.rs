@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{ByModality, Case, CaseCounts, file, read_rows};
 use crate::corpus::{Corpus, Split, SplitName};
 use crate::files;
-use crate::metrics::polarity;
+use crate::metrics::{four_decimals, polarity};
 
 /// Annotates a corpus from its own human unimodal labels.
 pub fn from_human_labels(corpus: &Corpus, out: &Path) -> Result<()> {
@@ -96,11 +96,8 @@ fn typed_rows(corpus: &Corpus, split: &Split, judgments: &[[f64; 3]]) -> Vec<Val
         .collect()
 }
 
-/// Four decimals. A float32 times 10⁴ is exact in float64, so this rounds as Python does.
 fn rounded(judgments: [f64; 3]) -> Value {
-    json!(ByModality::from(
-        judgments.map(|value| (value * 1e4).round_ties_even() / 1e4)
-    ))
+    json!(ByModality::from(judgments.map(four_decimals)))
 }
 
 /// Writes the rows of each split, and the file of counts.

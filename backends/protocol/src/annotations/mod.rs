@@ -17,7 +17,8 @@ pub use build::{from_experts, from_human_labels, from_supplied, training_judgmen
 pub use case::{Case, CaseCounts, CaseType};
 
 use crate::corpus::{Corpus, Split, SplitName};
-use crate::files;
+use crate::evaluate::CaseScores;
+use crate::jsonl;
 use crate::pattern::Modality;
 
 /// The file of one split's annotations.
@@ -58,39 +59,54 @@ impl<T> From<[T; 3]> for ByModality<T> {
     }
 }
 
-/// The row of each of a split's samples. Rows of other samples are allowed.
-fn read_rows<T: DeserializeOwned>(folder: &Path, corpus: &Corpus, split: &Split) -> Result<Vec<T>> {
+/// MR-Bench-A's figures of any model: `predictions` has a row {`id`, `pred`}, on the label scale,
+/// for each row of the file `annotations`.
+pub fn score(annotations: &Path, predictions: &Path) -> Result<CaseScores> {
     #[derive(Deserialize)]
-    struct Named {
-        id: Value,
+    struct Prediction {
+        pred: f64,
     }
-    files::read_mapped(&file(folder, corpus.name(), split.name()), |map| {
-        let text = str::from_utf8(&map).context("it is not UTF-8")?;
-        let mut lines = HashMap::with_capacity(split.len());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-            if line.trim().is_empty() {
-                continue;
-            }
-            let id = match parse_line::<Named>(number, line)?.id {
-                Value::String(id) => id,
-                other => other.to_string(),
-            };
+    let ids = jsonl::read(annotations, |rows: Vec<(_, Named)>| {
+        ensure!(!rows.is_empty(), "it has no rows");
+        Ok(Vec::from_iter(rows.into_iter().map(|(_, row)| row.id)))
+    })?;
+    let rows: Vec<Prediction> = rows_of(predictions, &ids)?;
+    let values: Vec<_> = rows.iter().map(|row| row.pred).collect();
+    Ok(CaseScores::of(&rows_of(annotations, &ids)?, &values))
+}
+
+#[derive(Deserialize)]
+struct Named {
+    #[serde(deserialize_with = "jsonl::id")]
+    id: String,
+}
+
+fn read_rows<T: DeserializeOwned>(folder: &Path, corpus: &Corpus, split: &Split) -> Result<Vec<T>> {
+    rows_of(&file(folder, corpus.name(), split.name()), split.ids())
+}
+
+/// The row of each of these samples. Rows of other samples are allowed.
+fn rows_of<T: DeserializeOwned>(path: &Path, ids: &[String]) -> Result<Vec<T>> {
+    jsonl::read(path, |rows: Vec<(usize, Value)>| {
+        let mut by_id = HashMap::with_capacity(rows.len());
+        for (number, row) in &rows {
+            let Named { id } = parse(*number, row)?;
             ensure!(
-                !lines.contains_key(&id),
+                !by_id.contains_key(&id),
                 "line {number} repeats the id {id:?}"
             );
-            lines.insert(id, (number, line));
+            by_id.insert(id, (*number, row));
         }
         let row = |id| {
-            let &(number, line) = lines
+            let &(number, row) = by_id
                 .get(id)
                 .with_context(|| format!("it has no row for the sample {id:?}"))?;
-            parse_line(number, line)
+            parse(number, row)
         };
-        split.ids().iter().map(row).collect()
+        ids.iter().map(row).collect()
     })
 }
 
-fn parse_line<T: DeserializeOwned>(number: usize, line: &str) -> Result<T> {
-    serde_json::from_str(line).with_context(|| format!("in the row on line {number}"))
+fn parse<T: DeserializeOwned>(number: usize, row: &Value) -> Result<T> {
+    T::deserialize(row).with_context(|| format!("in the row on line {number}"))
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::pattern::Modality;
+use crate::pattern::{Key, Modality};
 
 /// The ends of a corpus's label scale. It is stated, never taken from the data.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +63,8 @@ pub struct Samples {
     pub labels: Vec<f32>,
     /// Human labels of text, audio and visual alone, on the label scale.
     pub unimodal: Option<[Vec<f32>; 3]>,
+    /// Under permanent missingness, the one pattern of each sample.
+    pub keys: Option<Vec<Key>>,
 }
 
 impl Samples {

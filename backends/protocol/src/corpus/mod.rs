@@ -3,7 +3,10 @@
 //! Each split has the tensors `<split>.t`, `.a` and `.v` (float16, samples × frames × width), `.y`
 //! and, with human unimodal labels, `.y_t`, `.y_a` and `.y_v` (float32, on the label scale). The
 //! metadata entry `corpus` is a JSON object with the name, the label range, the sizes and the ids.
+//! Under permanent missingness, the training and validation splits also have `.mask` (float32,
+//! samples × 3), which is 1 for each modality that a sample has.
 
+mod hide;
 pub mod known;
 mod labels;
 mod read;
@@ -13,6 +16,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use hide::hide;
 pub use labels::{LabelRange, Samples};
 pub use read::{Corpus, Split};
 pub use write::{FeatureWriter, write};
@@ -54,6 +58,10 @@ impl SplitName {
 
     fn features_tensor(self, modality: Modality) -> String {
         format!("{self}.{}", modality.letter())
+    }
+
+    fn mask_tensor(self) -> String {
+        format!("{self}.mask")
     }
 
     fn labels_tensor(self, modality: Option<Modality>) -> String {

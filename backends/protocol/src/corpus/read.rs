@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use half::f16;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
 use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensors};
 
 use super::{Description, FORMAT, HEADER_KEY, Header, LabelRange, Samples, SplitName};
 use crate::files;
-use crate::pattern::Modality;
+use crate::pattern::{Key, Modality};
 
 /// A prepared corpus. Opening one reads its ids and labels; features stay in the page cache.
 #[derive(Clone, Debug)]
@@ -114,6 +114,33 @@ pub struct Split {
 }
 
 impl Split {
+    /// A pool, in memory, of some samples of a corpus's splits. There must be at least one.
+    pub fn gather(samples: &[(&Self, usize)]) -> Result<Self> {
+        let mut bytes = Vec::new();
+        let feature_bytes = Modality::ALL.map(|modality| {
+            let start = bytes.len();
+            for (split, index) in samples {
+                bytes.extend_from_slice(bytemuck::cast_slice(split.sample(modality, *index)));
+            }
+            start..bytes.len()
+        });
+        let mut map = MmapMut::map_anon(bytes.len())?;
+        map.copy_from_slice(&bytes);
+        let (ids, labels) = (samples.iter())
+            .map(|&(split, index)| (split.ids()[index].clone(), split.labels()[index]))
+            .unzip();
+        Ok(Self {
+            name: SplitName::Pool,
+            samples: Arc::new(Samples {
+                ids,
+                labels,
+                ..Samples::default()
+            }),
+            map: Arc::new(map.make_read_only()?),
+            feature_bytes,
+        })
+    }
+
     /// Which split this is.
     pub fn name(&self) -> SplitName {
         self.name
@@ -142,6 +169,17 @@ impl Split {
     /// The human labels of text, audio and visual alone, on the label scale.
     pub fn unimodal_labels(&self) -> Option<&[Vec<f32>; 3]> {
         self.samples.unimodal.as_ref()
+    }
+
+    /// Under permanent missingness, the one pattern of each sample. What it lacks is zero.
+    pub fn keys(&self) -> Option<&[Key]> {
+        self.samples.keys.as_deref()
+    }
+
+    /// The samples that have a modality.
+    pub fn having(&self, modality: Modality) -> Vec<usize> {
+        let has = |&sample: &usize| self.keys().is_none_or(|keys| keys[sample].has(modality));
+        (0..self.len()).filter(has).collect()
     }
 
     /// All features of a modality: samples × frames × width.
@@ -188,6 +226,16 @@ impl TensorFile {
         Ok(bytes)
     }
 
+    fn keys(&self, name: SplitName, samples: usize) -> Result<Option<Vec<Key>>> {
+        if self.metadata.info(&name.mask_tensor()).is_none() {
+            return Ok(None);
+        }
+        let bytes = self.locate(&name.mask_tensor(), Dtype::F32, &[samples, 3])?;
+        let masks: &[[f32; 3]] = bytemuck::cast_slice(&self.map[bytes]);
+        let key = |mask: &[f32; 3]| Key::from_mask(mask.map(|flag| flag != 0.0));
+        Ok(Some(masks.iter().map(key).collect()))
+    }
+
     fn split(&self, name: SplitName, ids: Vec<String>, description: &Description) -> Result<Split> {
         let labels = |modality| -> Result<Vec<f32>> {
             let bytes = self.locate(&name.labels_tensor(modality), Dtype::F32, &[ids.len()])?;
@@ -209,6 +257,7 @@ impl TensorFile {
         let samples = Samples {
             labels: labels(None)?,
             unimodal: unimodal.transpose()?,
+            keys: self.keys(name, ids.len())?,
             ids,
         };
         Ok(Split {

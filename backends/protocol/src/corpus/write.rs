@@ -27,8 +27,8 @@ pub fn write(
     check(description, splits)?;
     files::write_with(path, |file| {
         let writer = FeatureWriter::start(file, layout(description, splits)?)?;
-        for (tensor, labels) in label_tensors(splits) {
-            writer.write_samples(&tensor, 0, bytemuck::cast_slice(labels))?;
+        for (tensor, _, labels) in label_tensors(splits) {
+            writer.write_samples(&tensor, 0, bytemuck::cast_slice(&labels))?;
         }
         fill(&writer)?;
         ensure!(
@@ -110,15 +110,24 @@ fn check(description: &Description, splits: &BTreeMap<SplitName, Samples>) -> Re
     })
 }
 
-fn label_tensors(splits: &BTreeMap<SplitName, Samples>) -> Vec<(String, &[f32])> {
+/// The name, shape and values of each float32 tensor.
+fn label_tensors(splits: &BTreeMap<SplitName, Samples>) -> Vec<(String, Vec<usize>, Vec<f32>)> {
     let mut tensors = Vec::new();
     for (name, samples) in splits {
-        tensors.push((name.labels_tensor(None), &samples.labels[..]));
-        for (modality, labels) in Modality::ALL
+        let unimodal = Modality::ALL
+            .map(Some)
             .into_iter()
-            .zip(samples.unimodal.iter().flatten())
-        {
-            tensors.push((name.labels_tensor(Some(modality)), labels));
+            .zip(samples.unimodal.iter().flatten());
+        for (modality, labels) in [(None, &samples.labels)].into_iter().chain(unimodal) {
+            tensors.push((
+                name.labels_tensor(modality),
+                vec![labels.len()],
+                labels.clone(),
+            ));
+        }
+        if let Some(keys) = &samples.keys {
+            let flags = keys.iter().flat_map(|key| key.mask().map(f32::from));
+            tensors.push((name.mask_tensor(), vec![keys.len(), 3], flags.collect()));
         }
     }
     tensors
@@ -128,7 +137,7 @@ fn label_tensors(splits: &BTreeMap<SplitName, Samples>) -> Vec<(String, &[f32])>
 fn layout(description: &Description, splits: &BTreeMap<SplitName, Samples>) -> Result<Metadata> {
     let labels = label_tensors(splits)
         .into_iter()
-        .map(|(tensor, labels)| (tensor, Dtype::F32, vec![labels.len()]));
+        .map(|(tensor, shape, _)| (tensor, Dtype::F32, shape));
     let features = splits.iter().flat_map(|(name, samples)| {
         Modality::ALL.map(|modality| {
             let shape = vec![

@@ -13,6 +13,7 @@ use crate::metrics::Regression;
 use crate::pattern::Key;
 use crate::settings::{Evaluation, Mode};
 use crate::table::PredictionTable;
+use crate::{diagnosis, mrbench_h};
 
 const CASE_METRICS: [&str; 7] = [
     "Cons",
@@ -23,10 +24,12 @@ const CASE_METRICS: [&str; 7] = [
     "n_consensus",
     "n_conflict",
 ];
-const VALIDATION_SCORE: &str = "valid.Corr";
+/// The one metric that has not seen the test split.
+pub const VALIDATION_SCORE: &str = "valid.Corr";
 const TEXT_GATE_RATE: &str = "text_gate_rate";
 
-/// Every name that [`run_metrics`] can give, in its order.
+/// Every metric that a run can have: those of [`run_metrics`] in its order, and then those of a
+/// diagnosis and of MR-Bench-H.
 pub fn metric_names() -> Vec<String> {
     let patterns = Key::PATTERNS
         .map(Key::name)
@@ -43,6 +46,8 @@ pub fn metric_names() -> Vec<String> {
     groups
         .flat_map(|group| grouped_names(&group))
         .chain(others)
+        .chain(diagnosis::metric_names())
+        .chain(mrbench_h::metric_names())
         .collect()
 }
 
@@ -167,7 +172,16 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
     let beside_cases = shown
         .iter()
         .any(|metric| CASE_METRICS.contains(&metric.as_ref()));
+    match name.split('.').next()? {
+        "auroc" => return styled(Some(true), 1.0, 3),
+        "reliance" => return styled(None, 1.0, 3),
+        "disagreement" => return styled(None, 100.0, 1),
+        _ => {}
+    }
     match name.rsplit('.').next()? {
+        "acc" => styled(Some(true), 100.0, 1),
+        "always_negative" => styled(None, 100.0, 1),
+        "n" | "n_right" | "n_misled" | "n_answered" | "n_unanswered" => styled(None, 1.0, 0),
         "MAE" => styled(Some(false), 1.0, 3),
         "Corr" if !beside_cases => styled(Some(true), 1.0, 3),
         "Corr" | "Acc2" | "F1" | "Cons" | "Conf" | "Conf_by_v" | "Conf_wo_t" => {
@@ -178,4 +192,18 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
         "n_consensus" | "n_conflict" => styled(None, 1.0, 0),
         _ => None,
     }
+}
+
+/// `shown`, with what must stand beside `LS.acc`. On its own it rewards a model that inverts the
+/// words, or that calls everything negative; and items of corpora that were not run count as wrong.
+pub fn with_companions(mut shown: Vec<String>) -> Vec<String> {
+    if let Some(place) = shown.iter().position(|name| name == "LS.acc") {
+        let absent = ["NS.acc", "LS.always_negative", "n_unanswered"]
+            .map(String::from)
+            .into_iter()
+            .filter(|name| !shown.contains(name));
+        let absent: Vec<_> = absent.collect();
+        shown.splice(place + 1..place + 1, absent);
+    }
+    shown
 }

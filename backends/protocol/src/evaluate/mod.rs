@@ -6,7 +6,9 @@ mod scores;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-pub use flat::{Style, metric_names, run_metrics, style, table_metrics};
+pub use flat::{
+    Style, VALIDATION_SCORE, metric_names, run_metrics, style, table_metrics, with_companions,
+};
 pub use scores::{CaseScores, ScoreTable};
 
 use crate::annotations::Case;

@@ -8,12 +8,15 @@ use sweeps::{Fault, Graph, InputId};
 use super::{fault, is_path, kinds};
 use crate::corpus::known::{self, Judges, Known};
 use crate::corpus::{LabelRange, SplitName};
-use crate::settings::{CorpusSource, DEMO};
+use crate::mrbench_h::Item;
+use crate::settings::{CUSTOM, CorpusSource, DEMO};
 use crate::{demo, prepare};
 
 /// The names of inputs start with these, and end with the dataset.
 const CORPUS: &str = "corpus ";
 const ANNOTATIONS: &str = "annotations of ";
+/// MR-Bench-H's file in the data folder, and the name of that input.
+const ITEMS: &str = "mrbench_h/test.jsonl";
 
 /// Where the user keeps the corpora. Nothing is ever written there.
 #[derive(Clone, Debug, Default)]
@@ -78,8 +81,23 @@ impl DataFolder {
         })
     }
 
+    /// Checks and pins MR-Bench-H's file: the one at `path`, or if that is empty the data folder's.
+    pub(super) fn pin_items(&self, path: &str, graph: &mut Graph) -> Result<InputId, Fault> {
+        let name = if path.is_empty() { ITEMS } else { path };
+        let path = self.root.join(name);
+        if !path.exists() {
+            let source = "MR-Bench-H: get it from data/test.jsonl of https://huggingface.co/datasets/Bluexxx/MR-Bench-H";
+            return graph.missing(name, &path, source);
+        }
+        Item::read_all(&path).map_err(|error| fault(error).about(&["mrbench_h"]))?;
+        graph.file(name, &path)
+    }
+
     /// The places where the input of this name could be.
     pub(super) fn locate(&self, input: &str) -> Vec<PathBuf> {
+        if input == ITEMS {
+            return vec![self.root.join(ITEMS)];
+        }
         if input.starts_with(ANNOTATIONS) {
             return vec![self.annotations()];
         }
@@ -198,7 +216,7 @@ fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Fault> {
         .as_ref()
         .is_some_and(|survey| survey.has_unimodal_labels);
     Ok(Dataset {
-        name: "custom",
+        name: CUSTOM,
         source: CorpusSource::Raw,
         label_range: None,
         judges: if human {

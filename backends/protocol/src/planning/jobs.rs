@@ -1,4 +1,4 @@
-//! The jobs of one run: prepare, annotate, train and predict.
+//! The jobs of one run: prepare, hide, annotate, train and predict.
 
 use std::collections::BTreeMap;
 
@@ -7,15 +7,16 @@ use sweeps::{Fault, Graph, InputId, JobId, JobSpec, Key, Params, Reads, Value};
 
 use super::backbones::Backbone;
 use super::data_folder::Dataset;
-use super::parameters::{Stage, of_stage};
+use super::parameters::{Readers, Stage, of_stage};
 use super::{baselines, fault, number, text};
 use crate::corpus::known::Judges;
 use crate::demo;
-use crate::settings::{Annotate, CorpusSource, Method, Prepare, input, stage};
+use crate::settings::{Annotate, CorpusSource, Hide, Method, Prepare, input, role, stage};
 
 /// Raise one whenever that stage's arithmetic changes. Trainings have [`Method::version`].
 const PREPARE_VERSION: u32 = 1;
 const ANNOTATE_VERSION: u32 = 1;
+const HIDE_VERSION: u32 = 1;
 const PREDICT_VERSION: u32 = 1;
 
 /// The steered layers are the last quarter, rounded down.
@@ -26,29 +27,63 @@ pub(super) struct Run<'a> {
     pub params: &'a Params,
     pub dataset: &'a Dataset,
     pub backbone: &'a Backbone,
+    /// MR-Bench-H's file.
+    pub items: Option<InputId>,
+}
+
+/// The jobs that make a run's corpus.
+#[derive(Clone, Copy)]
+pub(super) struct Data {
+    complete: JobId,
+    /// What a method may see of it: less under permanent missingness.
+    pub visible: JobId,
+    /// The case types, of the complete corpus.
+    annotate: JobId,
+}
+
+impl Data {
+    /// What the run is scored with.
+    pub fn roles(self) -> BTreeMap<Key, JobId> {
+        by_role([
+            (stage::PREPARE, Some(self.visible)),
+            (stage::ANNOTATE, Some(self.annotate)),
+        ])
+    }
 }
 
 impl Run<'_> {
     pub fn add(&self, graph: &mut Graph) -> Result<Reads, Fault> {
         self.check_sizes()?;
-        let prepare = graph.job(self.prepare()?);
-        let annotate = graph.job(self.annotate(prepare)?);
-        let train = graph.job(self.train(prepare, annotate)?);
-        let mut jobs = by_role([
-            (stage::PREPARE, Some(prepare)),
-            (stage::ANNOTATE, Some(annotate)),
-            (stage::TRAIN, Some(train)),
-        ]);
-        if text(self.params, "mode") == "steering" {
-            jobs.insert(
-                stage::PREDICT.into(),
-                graph.job(self.predict(prepare, train)),
-            );
-        }
+        let data = self.data(graph)?;
+        let train = self.train(data.visible, self.judgments(data, graph)?)?;
+        let train = graph.job(train);
+        let mut jobs = data.roles();
+        jobs.insert(stage::TRAIN.into(), train);
+        jobs.extend(self.predictions(data, train, graph));
         Ok(Reads {
             jobs,
             evaluation: of_stage(self.params, Stage::Evaluate),
         })
+    }
+
+    pub fn data(&self, graph: &mut Graph) -> Result<Data, Fault> {
+        let complete = graph.job(self.prepare()?);
+        Ok(Data {
+            complete,
+            annotate: graph.job(self.annotate(complete, self.dataset.supplied)?),
+            visible: match Readers::Permanent.include(self.params) {
+                true => graph.job(self.hide(complete)?),
+                false => complete,
+            },
+        })
+    }
+
+    /// The annotations that a training may read. Supplied ones have seen every modality.
+    fn judgments(&self, data: Data, graph: &mut Graph) -> Result<JobId, Fault> {
+        match data.visible != data.complete && self.unimodal_labels() == Some(Judges::Experts) {
+            true => Ok(graph.job(self.annotate(data.visible, None)?)),
+            false => Ok(data.annotate),
+        }
     }
 
     fn count(&self, key: &str) -> usize {
@@ -122,10 +157,23 @@ impl Run<'_> {
         })
     }
 
-    fn annotate(&self, prepare: JobId) -> Result<JobSpec, Fault> {
+    fn hide(&self, prepare: JobId) -> Result<JobSpec, Fault> {
+        let settings: Hide =
+            sweeps::from_params(self.params).map_err(|error| fault(error.into()))?;
+        Ok(JobSpec {
+            stage: stage::HIDE.into(),
+            version: HIDE_VERSION,
+            params: to_params(&settings)?,
+            needs: by_role([(stage::PREPARE, Some(prepare))]),
+            cost: 1e-4 * self.samples(),
+            ..JobSpec::default()
+        })
+    }
+
+    fn annotate(&self, prepare: JobId, supplied: Option<InputId>) -> Result<JobSpec, Fault> {
         let (expert_epochs, expert_seeds) =
             (self.count("expert_epochs"), self.count("expert_seeds"));
-        let (settings, epochs) = match (self.dataset.judges, self.dataset.supplied) {
+        let (settings, epochs) = match (self.dataset.judges, supplied) {
             (Judges::Human, _) => (Annotate::Human, 0),
             (Judges::Experts, Some(_)) => (
                 Annotate::Supplied {
@@ -146,7 +194,7 @@ impl Run<'_> {
             version: ANNOTATE_VERSION,
             params: to_params(&settings)?,
             needs: by_role([(stage::PREPARE, Some(prepare))]),
-            inputs: by_role([(input::ANNOTATIONS, self.dataset.supplied)]),
+            inputs: by_role([(input::ANNOTATIONS, supplied)]),
             cost: 0.1 + 5e-5 * self.samples() * (epochs * self.count("frames")) as f64,
             ..JobSpec::default()
         })
@@ -218,18 +266,49 @@ impl Run<'_> {
         })
     }
 
-    fn predict(&self, prepare: JobId, train: JobId) -> JobSpec {
-        let mut params = self.training_params();
-        params.extend(of_stage(self.params, Stage::Predict));
+    /// The jobs that get from the trained model what its table lacks, by role.
+    fn predictions(&self, data: Data, train: JobId, graph: &mut Graph) -> BTreeMap<Key, JobId> {
+        let steered = Readers::Steering.include(self.params).then(|| {
+            let mut job = self.predict("steered", data.visible, train);
+            job.params.extend(of_stage(self.params, Stage::Predict));
+            graph.job(job)
+        });
+        let diagnosis = self.params.get_key_value("diagnose").map(|(key, pattern)| {
+            let mut job = self.predict(role::DIAGNOSIS, data.complete, train);
+            job.params.insert(key.clone(), pattern.clone());
+            job.needs.insert(stage::ANNOTATE.into(), data.annotate);
+            graph.job(job)
+        });
+        let clips = self.items.map(|items| {
+            let mut job = self.predict(role::CLIPS, data.complete, train);
+            job.inputs.insert(input::ITEMS.into(), items);
+            job.needs.extend(by_role([(stage::PREDICT, steered)]));
+            graph.job(job)
+        });
+        by_role([
+            (stage::PREDICT, steered),
+            (role::DIAGNOSIS, diagnosis),
+            (role::CLIPS, clips),
+        ])
+    }
+
+    fn predict(&self, output: &str, prepare: JobId, train: JobId) -> JobSpec {
+        let mut job = match baselines::of(self.params) {
+            Some(baseline) => baseline.training(self.params, self.samples()),
+            None => JobSpec {
+                params: self.training_params(),
+                ..JobSpec::default()
+            },
+        };
+        job.params.insert("output".into(), output.into());
         JobSpec {
             stage: stage::PREDICT.into(),
             version: PREDICT_VERSION,
-            params,
             needs: by_role([(stage::PREPARE, Some(prepare)), (stage::TRAIN, Some(train))]),
             inputs: self.backbone_input(),
             cost: 8.0 * self.pass_cost(),
             gpu: true,
-            ..JobSpec::default()
+            ..job
         }
     }
 }

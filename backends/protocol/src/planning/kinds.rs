@@ -28,6 +28,8 @@ pub(crate) enum Kind {
     Dataset,
     Backbone,
     LabelRange,
+    /// A file, or whether to take the one in the data folder.
+    Items,
 }
 
 impl Kind {
@@ -67,6 +69,7 @@ impl Kind {
             Self::Share => within("a number from 0 to 1", &|x| (0.0..=1.0).contains(&x)),
             Self::Rate => within("a number from 0 to under 1", &|x| (0.0..1.0).contains(&x)),
             Self::LabelRange => label_range(value),
+            Self::Items if matches!(value, Value::Bool(_)) => Ok(value.clone()),
             _ if value.as_str().is_none() || written.is_empty() || written.starts_with('[') => {
                 Err(wrong("a name"))
             }
@@ -80,6 +83,7 @@ impl Kind {
             }
             Self::Dataset => dataset(written, folder),
             Self::Backbone => backbone(written, folder),
+            Self::Items => Ok(path(written, folder)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
-use sweeps::{Content, Fault, Graph, Input, Params, Reads, Value, Workload};
+use sweeps::{Content, Fault, Graph, Input, InputId, Params, Reads, Value, Workload};
 
 use super::backbones::Backbone;
 use super::data_folder::{DataFolder, Dataset};
@@ -20,6 +20,7 @@ pub struct Paper {
     hub: Hub,
     datasets: HashMap<(String, usize), Dataset>,
     backbones: HashMap<String, Backbone>,
+    items: HashMap<String, InputId>,
 }
 
 impl Paper {
@@ -37,7 +38,24 @@ impl Paper {
             hub,
             datasets: HashMap::new(),
             backbones: HashMap::new(),
+            items: HashMap::new(),
         }
+    }
+
+    /// MR-Bench-H's file, if the run predicts its clips.
+    fn pin_items(&mut self, params: &Params, graph: &mut Graph) -> Result<Option<InputId>, Fault> {
+        if !params.contains_key("mrbench_h") {
+            return Ok(None);
+        }
+        Ok(Some(
+            match self.items.entry(text(params, "mrbench_h").into()) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    let input = self.data.pin_items(new.key(), graph)?;
+                    *new.insert(input)
+                }
+            },
+        ))
     }
 }
 
@@ -80,10 +98,12 @@ impl Workload for Paper {
     fn begin(&mut self) {
         self.datasets.clear();
         self.backbones.clear();
+        self.items.clear();
     }
 
     fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault> {
         check_choices(params, self.cpu)?;
+        let items = self.pin_items(params, graph)?;
         let dataset = match self.datasets.entry((
             text(params, "dataset").into(),
             number(params, "frames") as usize,
@@ -106,6 +126,7 @@ impl Workload for Paper {
             params,
             dataset,
             backbone,
+            items,
         }
         .add(graph)
     }
@@ -178,6 +199,22 @@ fn check_choices(params: &Params, cpu: bool) -> Result<(), Fault> {
             &["mode"],
             "`learned_gate` cannot be steered",
             "steer `llm_fusion` or `cover`",
+        )
+    } else if !is("missing", "dynamic") && is("steering", "calibrated") {
+        refuse(
+            &["steering"],
+            "calibration needs complete validation samples, and permanent missingness has hidden them",
+            "use `steering = \"fixed\"`",
+        )
+    } else if !is("missing", "dynamic")
+        && params
+            .get("conflict_weight")
+            .is_some_and(|weight| *weight != Value::Int(1))
+    {
+        refuse(
+            &["conflict_weight"],
+            "conflict cases are found from all three modalities, which permanent missingness hides",
+            "leave `conflict_weight` out, or this row with `--only`",
         )
     } else {
         Ok(())

@@ -45,6 +45,9 @@ pub(super) enum Readers {
     EitherGate,
     Robust,
     Steering,
+    FixedSteering,
+    Diagnosable,
+    Clips,
     Permanent,
 }
 
@@ -66,11 +69,12 @@ const fn row(name: &'static str, kind: Kind, stage: Stage, readers: Readers) -> 
 }
 
 const HIDDEN: Kind = Choice(&["targets", "never"], &[]);
-const MISSING: Kind = Choice(&["dynamic"], &["permanent", "permanent_incomplete"]);
+const MISSING: Kind = Choice(&["dynamic", "permanent", "permanent_incomplete"], &[]);
 const MODE: Kind = Choice(&["accuracy", "robust", "steering"], &[]);
 const TARGETS: Kind = Choice(&["unimodal", "views"], &[]);
 const AGREEMENT: Kind = Choice(&["polarity", "close"], &[]);
-const STEERING: Kind = Choice(&["fixed"], &["calibrated"]);
+const STEERING: Kind = Choice(&["fixed", "calibrated"], &[]);
+const PATTERN: Kind = Choice(&["TAV", "TA", "TV", "AV", "T", "A", "V"], &[]);
 const SEED: Kind = Whole(0, u32::MAX as i64);
 
 const SHARED: &[Parameter] = &[
@@ -102,6 +106,12 @@ const SHARED: &[Parameter] = &[
     row("lora_r", Whole(0, 4096), Train, LanguageModel),
     row("lora_dropout", Rate, Train, Lora),
     row("dropout", Rate, Train, LanguageModel),
+    row(
+        "norm_over",
+        Choice(&["all", "observed"], &[]),
+        Train,
+        LanguageModel,
+    ),
     row("lambda_task", NonNegative, Train, LanguageModel),
     row("lambda_con", NonNegative, Train, LanguageModel),
     row("lambda_reg", NonNegative, Train, LanguageModel),
@@ -130,8 +140,10 @@ const SHARED: &[Parameter] = &[
     row("missing", MISSING, Train, All),
     row("mask_seed", SEED, Train, Permanent),
     row("steering", STEERING, Predict, Steering),
-    row("steering_alpha", NonNegative, Predict, Steering),
-    row("steering_tau", NonNegative, Predict, Steering),
+    row("steering_alpha", NonNegative, Predict, FixedSteering),
+    row("steering_tau", NonNegative, Predict, FixedSteering),
+    row("diagnose", PATTERN, Nowhere, Diagnosable),
+    row("mrbench_h", Items, Nowhere, Clips),
     row("mode", MODE, Evaluate, All),
     row("tau_test", Share, Evaluate, Robust),
     row("rate_streams", Whole(0, 1024), Evaluate, All),
@@ -164,9 +176,6 @@ pub(super) fn find(key: &str) -> Result<&'static Parameter, Fault> {
             let unknown = Fault::new(format!("unknown parameter `{key}`"));
             match RENAMED.iter().find(|(theirs, _)| *theirs == key) {
                 Some((_, ours)) => unknown.suggest(ours, [ours]),
-                None if matches!(key, "diagnose" | "mrbench_h") => {
-                    Fault::new(format!("`{key}` is not implemented yet"))
-                }
                 None => unknown.suggest(key, PARAMETERS.iter().map(|parameter| parameter.name)),
             }
         })
@@ -231,6 +240,11 @@ impl Readers {
             EitherGate => GatedCover.include(params) || LearnedGate.include(params),
             Robust => is("mode", "robust"),
             Steering => is("mode", "steering"),
+            FixedSteering => Steering.include(params) && is("steering", "fixed"),
+            Diagnosable => {
+                (Cover.include(params) || is("method", "llm_fusion")) && !Steering.include(params)
+            }
+            Clips => params.get("mrbench_h") != Some(&Value::Bool(false)),
             Permanent => !is("missing", "dynamic"),
         }
     }
@@ -250,6 +264,9 @@ impl Readers {
             EitherGate => "`learned_gate`, and `cover` with its gate on",
             Robust => "runs with `mode = \"robust\"`",
             Steering => "runs with `mode = \"steering\"`",
+            FixedSteering => "runs with `mode = \"steering\"`, unless it is calibrated",
+            Diagnosable => "`cover` and `llm_fusion`, unless they are steered",
+            Clips => "no run if it is false, so leave it out",
             Permanent => "runs under permanent missingness",
         }
     }

@@ -17,6 +17,7 @@ static COMMON: LazyLock<Params> = LazyLock::new(|| {
         ("precision", "bf16"),
         ("regression", "mse"),
         ("missing", "dynamic"),
+        ("norm_over", "all"),
         ("mode", "accuracy"),
         ("steering", "fixed"),
     ];
@@ -45,6 +46,7 @@ static COMMON: LazyLock<Params> = LazyLock::new(|| {
         ("steering_alpha", 0.1),
         ("steering_tau", 0.15),
         ("rate_streams", 2.0),
+        ("mask_seed", 0.0),
     ];
     let names = names.map(|(key, name)| (key.into(), name.into()));
     let numbers = numbers.map(|(key, number)| (key.into(), number.into()));

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use sweeps::{Params, Value, from_params};
 
-use super::parameters::{self, RENAMED};
-use super::{DataFolder, Paper, kinds, presets};
-use crate::settings::{Evaluation, Steering, Training};
+use super::parameters::{self, RENAMED, Readers};
+use super::{DataFolder, Paper, kinds, number, presets, text};
+use crate::hub::ModelName;
+use crate::settings::{Evaluation, Steer, Training};
 
 /// Keys of the file that no recipe has. They are kept as text.
-const NAMES_AND_FOLDERS: [&str; 5] = [
+const NAMES_AND_FOLDERS: [&str; 7] = [
+    "corpus_file",
+    "llm_revision",
     "dataset",
     "name",
     "data_dir",
@@ -19,31 +22,75 @@ const NAMES_AND_FOLDERS: [&str; 5] = [
     "judge_labels_dir",
 ];
 
+/// The parameters in which rows that share a training can differ.
+const EVALUATION_ONLY: [&str; 7] = [
+    "mode",
+    "tau_test",
+    "steering",
+    "steering_alpha",
+    "steering_tau",
+    "diagnose",
+    "mrbench_h",
+];
+const DATA_DIR: &str = "data/processed";
+const MRBENCH_DIR: &str = "data/mrbench_a";
+
 /// How a finished run was trained, and how to evaluate it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunConfig {
-    /// Its `backbone` is `demo`, a hub name or an absolute path: see [`super::backbone_folder`].
-    pub training: Training,
+    /// Those that the run reads. Its `backbone` is `demo`, a hub name or an absolute path: see
+    /// [`super::backbone_folder`].
+    pub params: Params,
     /// Its `tau_test` is the one that was set, or else the run's own τ, whatever the mode.
     pub evaluation: Evaluation,
-    pub steering: Steering,
+    pub steering: Steer,
+    pub method: String,
+    pub seed: u64,
     pub dataset: String,
     /// The folder of `<dataset>.pt`. The file gives it relative to the working directory.
     pub data_dir: PathBuf,
     /// The folder of the annotations, likewise.
     pub mrbench_dir: PathBuf,
+    /// Where the corpus of a run that orch exported was, unless the data was set.
+    pub corpus_file: Option<PathBuf>,
     /// Only if it was set: the authors keep T in the processed file.
     pub frames: Option<usize>,
 }
 
 impl RunConfig {
+    /// The folder in an exported run's that has the annotations which it was scored with.
+    pub const ANNOTATIONS: &str = "mrbench_a";
+
     /// Reads a run's `config.json`, in which unknown keys are passed over, and applies each
-    /// `KEY=VALUE` of `set`, in the authors' names or in ours. `cpu` makes f32 the default.
+    /// `KEY=VALUE` of `set`, in the authors' names or in ours. `cpu` means f32.
     pub fn read(run_dir: &Path, set: &[String], cpu: bool) -> Result<Self> {
         let path = run_dir.join("config.json");
         let (mut params, mut names) = read_overrides(set, cpu)?;
+        let (own_backbone, own_data) = (
+            !params.contains_key("backbone"),
+            !["dataset", "data_dir"]
+                .iter()
+                .any(|&key| names.contains_key(key)),
+        );
+        let own_annotations = !names.contains_key("mrbench_dir");
         read_file(&path, &mut params, &mut names)
             .with_context(|| format!("cannot read {}", path.display()))?;
+        if let Some(commit) = names.get("llm_revision").filter(|_| own_backbone)
+            && let Some(model) = ModelName::parse(text(&params, "backbone"))
+        {
+            let pinned = format!("{}@{commit}", model.repository);
+            params.insert("backbone".into(), pinned.as_str().into());
+        }
+        if !own_data {
+            names.remove("corpus_file");
+        }
+        let beside = run_dir.join(Self::ANNOTATIONS);
+        if own_annotations && beside.is_dir() {
+            names.insert("mrbench_dir".into(), (*beside.to_string_lossy()).into());
+        }
+        if cpu {
+            params.remove("precision");
+        }
         ensure!(
             names.contains_key("dataset"),
             "{} has no `dataset`",
@@ -56,6 +103,38 @@ impl RunConfig {
     pub fn preset(set: &[String], cpu: bool) -> Result<Self> {
         let (params, names) = read_overrides(set, cpu)?;
         Self::complete(params, &names, cpu)
+    }
+
+    /// The settings of a run of one of the language-model methods.
+    pub fn training(&self) -> Result<Training> {
+        Ok(from_params(&self.params)?)
+    }
+
+    /// The `config.json` of a run of a plan, in the authors' names where they have one.
+    pub fn export(params: &Params) -> Result<serde_json::Map<String, serde_json::Value>> {
+        let mut params = params.clone();
+        let is_language_model = Readers::LanguageModel.include(&params);
+        params.retain(|key, _| !EVALUATION_ONLY.contains(&&**key));
+        let mut config = serde_json::Map::new();
+        if is_language_model {
+            // What the authors write for a setting that the method does not read.
+            config = serde_json::from_value(serde_json::json!({
+                "tau": null, "lambda_uni": 0.0, "lora_dropout": 0.1, "gate_warmup": 3.0,
+                "mask_seed": 0, "eval_batch": 32,
+            }))?;
+        }
+        for (key, value) in params {
+            let renamed = RENAMED.iter().find(|(_, ours)| **ours == *key);
+            let key = renamed.map_or(&*key, |(theirs, _)| theirs);
+            config.insert(key.into(), serde_json::to_value(value)?);
+        }
+        let folders = [
+            ("data_dir", DATA_DIR),
+            ("mrbench_dir", MRBENCH_DIR),
+            ("judge_labels_dir", MRBENCH_DIR),
+        ];
+        config.extend(folders.map(|(key, folder)| (key.into(), folder.into())));
+        Ok(config)
     }
 
     fn complete(mut params: Params, names: &Params, cpu: bool) -> Result<Self> {
@@ -74,13 +153,16 @@ impl RunConfig {
             sweeps::written_path(&name(key).unwrap_or(default.into()), Path::new("."))
         };
         Ok(Self {
-            training: from_params(&params)?,
+            seed: number(&params, "seed") as u64,
+            corpus_file: name("corpus_file").map(PathBuf::from),
             evaluation,
             steering,
+            method: text(&params, "method").into(),
             dataset,
-            data_dir: folder("data_dir", "data/processed"),
-            mrbench_dir: folder("mrbench_dir", "data/mrbench_a"),
+            data_dir: folder("data_dir", DATA_DIR),
+            mrbench_dir: folder("mrbench_dir", MRBENCH_DIR),
             frames,
+            params,
         })
     }
 }
@@ -115,8 +197,8 @@ fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
 
 /// Adds what the file says and no override does.
 fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<()> {
-    let text = fs::read_to_string(path)?;
-    let file: serde_json::Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    let json = fs::read_to_string(path)?;
+    let file: serde_json::Map<_, _> = serde_json::from_str(json.trim_start_matches('\u{feff}'))?;
     ensure!(
         file.contains_key("method") || params.contains_key("method"),
         "it has no `method`, so it is not a run's"
@@ -130,8 +212,6 @@ fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<()>
         if NAMES_AND_FOLDERS.contains(&key) {
             names.entry(key.into()).or_insert(value()?);
         } else if let Ok(parameter) = parameters::find(key)
-            // How training samples were masked makes no difference to the test.
-            && key != "missing"
             && !params.contains_key(key)
         {
             params.insert(

@@ -172,6 +172,7 @@ fn read_samples<'a>(
         ids: split.required("id", numpy::strings)?,
         labels: labels(label_key)?,
         unimodal: unimodal.transpose()?,
+        keys: None,
     })
 }
 

@@ -156,6 +156,7 @@ fn steering_reports_its_text_gate_over_the_patterns_with_text() {
     let steering = Steering {
         alpha: 0.1,
         tau_d: 0.15,
+        text_only: false,
     };
     // Steered predictions need hidden states, so the unsteered ones stand in for them.
     let mut expected = run_file(run.name, "results_steering");
@@ -183,12 +184,15 @@ fn steering_reports_its_text_gate_over_the_patterns_with_text() {
 #[test]
 fn flat_metrics_are_those_of_the_result_file() {
     let run = Run::open("sims/cover");
+    let beyond = protocol::diagnosis::metric_names().chain(protocol::mrbench_h::metric_names());
+    let beyond: Vec<_> = beyond.collect();
     for (mode, section) in [(Mode::Accuracy, "accuracy"), (Mode::Robust, "robust")] {
         let metrics = run.metrics(&run.table(), mode, None).unwrap();
         let file = &run_file(run.name, "results")[section];
         for name in evaluate::metric_names() {
             assert!(evaluate::style(&name, &[&name]).is_some(), "{name}");
             let expected = match name.rsplit_once('.') {
+                _ if beyond.contains(&name) => continue,
                 Some(("valid", _)) => continue,
                 Some((group, metric)) => {
                     &file["patterns"].get(group).unwrap_or(&file["rates"][group])[metric]

@@ -80,7 +80,8 @@ fn every_job_and_run_of_table1_has_typed_settings() {
         from_params::<Steering>(&predict.params).unwrap(),
         Steering {
             alpha: 0.1,
-            tau_d: 0.15
+            tau_d: 0.15,
+            text_only: false
         }
     );
     assert_eq!(
@@ -239,10 +240,21 @@ fn bad_parameters_are_refused() {
         ),
         ("num_workers = 1", "did you mean `rate_streams`?"),
         ("method = 'covr'", "did you mean `cover`?"),
-        ("missing = 'permanent'", "not implemented yet"),
-        ("steering = 'calibrated'", "not implemented yet"),
-        ("diagnose = 'TAV'", "`diagnose` is not implemented yet"),
-        ("mrbench_h = 'x'", "`mrbench_h` is not implemented yet"),
+        (
+            "missing = 'permanent';conflict_weight = 5",
+            "permanent missingness hides",
+        ),
+        (
+            "missing = 'permanent';mode = 'steering';steering = 'calibrated'",
+            "complete validation samples",
+        ),
+        ("steering = 'calibrated'", "no run reads `steering`"),
+        ("diagnose = 'TAX'", "`diagnose` cannot be `TAX`"),
+        (
+            "method = 'learned_gate';diagnose = 'TAV'",
+            "no run reads `diagnose`",
+        ),
+        ("mrbench_h = 'r.toml'", "on line 1"),
         ("epochs = 2.5", "`epochs` must be a whole number"),
         ("epochs = true", "`epochs` must be a whole number"),
         ("lr = 0", "`lr` must be a number above 0"),

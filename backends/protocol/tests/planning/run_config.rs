@@ -13,26 +13,32 @@ fn the_authors_configs_are_read() {
     let gate = read("sims/learned_gate_s42", &[]).unwrap();
     assert_eq!(
         (
-            gate.training.method,
-            gate.training.lora_r,
-            gate.training.tau
+            gate.training().unwrap().method,
+            gate.training().unwrap().lora_r,
+            gate.training().unwrap().tau
         ),
         (Method::LearnedGate, 3, None)
     );
     assert_eq!(
-        gate.training.learned_gate.unwrap().gate_targets,
+        gate.training().unwrap().learned_gate.unwrap().gate_targets,
         GateTargets::Unimodal
     );
     assert_eq!(
-        (&*gate.dataset, gate.training.precision),
+        (&*gate.dataset, gate.training().unwrap().precision),
         ("sims", Precision::F32)
     );
     assert!(
-        gate.training.backbone.ends_with("/../backbones/llama")
+        gate.training()
+            .unwrap()
+            .backbone
+            .ends_with("/../backbones/llama")
             && gate.data_dir.ends_with("data/processed")
     );
     let cover = read("sims/cover_s42", &[]).unwrap();
-    assert!(cover.training.tau.is_some() && cover.evaluation.tau_test == cover.training.tau);
+    assert!(
+        cover.training().unwrap().tau.is_some()
+            && cover.evaluation.tau_test == cover.training().unwrap().tau
+    );
     let meld = read("meld/llm_fusion_s42", &[]).unwrap().evaluation;
     assert_eq!((meld.rate_streams, meld.tau_test), (4, None));
 }
@@ -48,16 +54,19 @@ fn set_overrides_in_either_vocabulary() {
     ];
     let config = read("sims/cover_s42", &set).unwrap();
     assert_eq!(
-        (&*config.training.backbone, config.data_dir.to_str()),
+        (
+            &*config.training().unwrap().backbone,
+            config.data_dir.to_str()
+        ),
         ("org/model", Some("/my data"))
     );
     assert_eq!(
         (
             config.evaluation.rate_streams,
-            config.steering.alpha,
-            config.training.tau
+            matches!(config.steering, protocol::settings::Steer::Fixed(steering) if steering.alpha == 0.5),
+            config.training().unwrap().tau
         ),
-        (3, 0.5, None)
+        (3, true, None)
     );
     assert_mentions(
         read("sims/cover_s42", &["lora_rr=1"]),
@@ -74,7 +83,7 @@ fn unknown_keys_are_tolerated_and_a_null_tau_is_no_gate() {
     assert_eq!(
         (
             &*config.dataset,
-            config.training.tau,
+            config.training().unwrap().tau,
             config.evaluation.tau_test
         ),
         ("mine", None, None)

@@ -84,6 +84,10 @@ impl Model {
         checkpoint: &Path,
         watcher: &Watcher,
     ) -> Result<Option<Trained>> {
+        ensure!(
+            corpus.train().keys().is_none() || !self.parts.reads_hidden,
+            "under permanent missingness there are no hidden features to read"
+        );
         let course = |index| StageCourse {
             model: self,
             corpus,
@@ -102,6 +106,7 @@ impl Model {
             table: PredictionTable {
                 valid,
                 test,
+                valid_keys: corpus.valid().keys().map(Vec::from),
                 ..PredictionTable::default()
             },
         }))
@@ -184,7 +189,7 @@ impl Course for StageCourse<'_> {
         let order = draws.of("order").permutation(count);
         let keys = match stage.complete {
             true => vec![Key::TAV; count],
-            false => masks::dynamic(count, seed, epoch, None),
+            false => masks::of_visits(self.corpus.train(), &order, seed, epoch),
         };
         let batches = (order.chunks(stage.batch).zip(keys.chunks(stage.batch)))
             .filter(|(samples, _)| samples.len() >= stage.least_batch);
@@ -248,7 +253,7 @@ impl Course for StageCourse<'_> {
         let scores = Scorer::new(self.corpus.label_range(), valid.labels()).validation(
             &predictions,
             None,
-            None,
+            valid.keys(),
         )?;
         Ok(Some((scores.average.corr, json!(scores))))
     }

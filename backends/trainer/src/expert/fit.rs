@@ -75,10 +75,6 @@ impl<'a> Fit<'a> {
         });
         Ok(batches.collect::<Result<Vec<_>>>()?.concat())
     }
-
-    pub fn predict_all(&self, weights: &Weights, split: &Split) -> Result<Vec<f32>> {
-        self.predict(weights, split, &Vec::from_iter(0..split.len()))
-    }
 }
 
 impl Course for Fit<'_> {
@@ -161,7 +157,9 @@ impl Course for Fit<'_> {
 
     fn validate(&self, weights: &Weights, _: &Watcher) -> Result<Option<(f64, Value)>> {
         let valid = self.corpus.valid();
-        let scores = Regression::of(&self.predict_all(weights, valid)?, valid.labels());
+        let visible = valid.having(self.modality);
+        let labels: Vec<_> = visible.iter().map(|&index| valid.labels()[index]).collect();
+        let scores = Regression::of(&self.predict(weights, valid, &visible)?, &labels);
         Ok(Some((scores.corr, serde_json::to_value(scores)?)))
     }
 }

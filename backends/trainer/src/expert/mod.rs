@@ -46,7 +46,9 @@ impl Task {
         checkpoint: &Path,
         watcher: &Watcher,
     ) -> Result<Option<Verdicts>> {
-        let folds = masks::folds(corpus.train().len(), self.seed);
+        let visible = corpus.train().having(self.modality);
+        let folds = masks::folds(visible.len(), self.seed)
+            .map(|fold| Vec::from_iter(fold.into_iter().map(|index| visible[index])));
         let samples = (0..FOLDS)
             .filter(|&fold| Some(fold) != self.fold)
             .flat_map(|fold| folds[fold].iter().copied());
@@ -102,6 +104,9 @@ impl Task {
 
 /// Trains all experts side by side and averages their judgments over the seeds. Training samples
 /// are judged out of fold. `folder` keeps unfinished work; `None` means it was interrupted.
+///
+/// Under permanent missingness an expert sees and judges only the training samples that have its
+/// modality. Every other judgment is 0.
 pub fn judge(
     corpus: &Corpus,
     epochs: usize,
@@ -109,12 +114,19 @@ pub fn judge(
     folder: &Path,
     watcher: &Watcher,
 ) -> Result<Option<Judgments>> {
-    let samples = corpus.train().len();
-    ensure!(
-        samples >= FOLDS,
-        "the experts need {FOLDS} folds, and the training split has only {samples} samples"
-    );
-    let folds = || [None].into_iter().chain((0..FOLDS).map(Some));
+    for modality in Modality::ALL {
+        let (samples, name) = (corpus.train().having(modality).len(), modality.name());
+        ensure!(
+            samples >= FOLDS,
+            "the experts need {FOLDS} folds, and the training split has only {samples} samples with {name}"
+        );
+        ensure!(
+            !corpus.valid().having(modality).is_empty(),
+            "no validation sample has {name}, so its expert's epoch cannot be chosen"
+        );
+    }
+    let whole = corpus.train().keys().is_none().then_some(None);
+    let folds = || whole.into_iter().chain((0..FOLDS).map(Some));
     let of_modality = |modality| {
         (0..seeds).flat_map(move |seed| {
             folds().map(move |fold| Task {

@@ -14,7 +14,7 @@ use protocol::evaluate::Scorer;
 use protocol::masks;
 use protocol::pattern::{Key, Modality};
 use protocol::schedule::Schedule;
-use protocol::settings::Steering;
+use protocol::settings::{NormOver, Steering};
 use protocol::table::{PredictionTable, Predictions};
 use serde_json::Value;
 use std::path::Path;
@@ -87,7 +87,7 @@ impl Fusion {
             valid,
             test,
             tau: self.settings.tau.filter(|_| steering.is_none()),
-            valid_keys: None,
+            valid_keys: corpus.valid().keys().map(Vec::from),
             steering,
         }))
     }
@@ -114,7 +114,9 @@ impl Fusion {
     /// A forward and a backward pass in training mode.
     pub fn step(&self, weights: &Weights, batch: &Batch, gate_scale: f64, draws: Draws) -> Step {
         let pass = Pass::training(&self.engine, &self.layout, &weights.trained, draws);
-        let (projected, statistics) = self.project(&pass, &weights.statistics, &batch.features);
+        let keys = (self.settings.norm_over == NormOver::Observed).then_some(&batch.keys[..]);
+        let (projected, statistics) =
+            self.project_over(&pass, &weights.statistics, &batch.features, keys);
         let parts = self.losses(&pass, &projected, batch, gate_scale).parts;
         let (_, total) = parts.last().expect("the total").clone();
         Step {
@@ -219,10 +221,8 @@ impl Course for FusionCourse<'_> {
             Draws::new(seed).nth("epoch", epoch),
             self.model.schedule(count),
         );
-        let (order, keys) = (
-            draws.of("order").permutation(count),
-            masks::dynamic(count, seed, epoch, None),
-        );
+        let order = draws.of("order").permutation(count);
+        let keys = masks::of_visits(self.data.corpus.train(), &order, seed, epoch);
         let batches = order
             .chunks_exact(schedule.batch)
             .zip(keys.chunks_exact(schedule.batch));
@@ -265,7 +265,7 @@ impl Course for FusionCourse<'_> {
         let scores = Scorer::new(corpus.label_range(), corpus.valid().labels()).validation(
             &predictions,
             self.model.settings.tau,
-            None,
+            corpus.valid().keys(),
         )?;
         Ok(Some((scores.average.corr, serde_json::to_value(scores)?)))
     }

@@ -2,6 +2,7 @@
 //! objective, the learned gate and steering. `docs/method.md` describes them.
 
 mod course;
+mod diagnosis;
 mod head;
 mod learned_gate;
 mod objective;
@@ -19,7 +20,7 @@ pub use packing::View;
 pub use predict::EVALUATION_BATCH;
 
 use crate::backbone::Backbone;
-use crate::decoder::{Decoder, Lora};
+use crate::decoder::{Decoder, Lora, State};
 use crate::engine::Engine;
 use crate::kernels::Matrix;
 use crate::parameters::{Init, Layout, Slot, Weights};
@@ -62,6 +63,13 @@ pub struct Projected {
 }
 
 impl Projected {
+    /// Every sample under one pattern.
+    fn views(&self, key: Key) -> Vec<View> {
+        (0..self.samples)
+            .map(|sample| View::of(key, sample))
+            .collect()
+    }
+
     fn without_gradient(&self) -> Self {
         Self {
             table: self.table.clone().without_autodiff(),
@@ -172,10 +180,28 @@ impl Fusion {
         running: &Matrix,
         features: &[Matrix; 3],
     ) -> (Projected, Matrix) {
+        self.project_over(pass, running, features, None)
+    }
+
+    /// With `keys`, only the samples that have a modality enter its batch statistics.
+    fn project_over(
+        &self,
+        pass: &Pass,
+        running: &Matrix,
+        features: &[Matrix; 3],
+        keys: Option<&[Key]>,
+    ) -> (Projected, Matrix) {
         let pass = &pass.clone().with_statistics(&self.statistics, running);
         let mut table = vec![self.prompts.clone(), pass.get(self.special)];
-        for (projection, features) in self.projections.iter().zip(features) {
-            table.push(projection.forward(pass, features.clone(), self.settings.dropout));
+        for (modality, features) in Modality::ALL.into_iter().zip(features) {
+            let frames = |key: &Key| std::iter::repeat_n(key.has(modality), self.sequences.frames);
+            let counted = keys.map(|keys| Vec::from_iter(keys.iter().flat_map(frames)));
+            table.push(self.projections[modality.index()].forward(
+                pass,
+                features.clone(),
+                counted.as_deref(),
+                self.settings.dropout,
+            ));
         }
         (
             Projected {
@@ -184,6 +210,14 @@ impl Fusion {
             },
             pass.statistics().running(),
         )
+    }
+
+    /// An entry of Hugging Face's list of hidden states, whose last is after the final norm.
+    fn hidden<'a>(&self, depth: usize, state: &'a State) -> &'a Matrix {
+        match depth == self.decoder.config.layers {
+            true => &state.normed,
+            false => &state.residual,
+        }
     }
 
     /// Runs views through the decoder. A `None` only keeps a place.

@@ -1,12 +1,13 @@
 //! A split's prediction table.
 
 use super::packing::View;
-use super::reference::REFERENCES;
 use super::{Fusion, Projected};
 use crate::kernels::Matrix;
 use crate::parameters::Weights;
 use crate::pass::Pass;
+use crate::training::Watcher;
 use anyhow::Result;
+use protocol::corpus::Split;
 use protocol::pattern::Key;
 use protocol::settings::Steering;
 use protocol::table::Predictions;
@@ -37,6 +38,26 @@ impl Fusion {
         Ok(table)
     }
 
+    /// What `measure` gives for each sample of a split, batch by batch. `None` if it was interrupted.
+    pub(super) fn for_each_sample<T>(
+        &self,
+        weights: &Weights,
+        split: &Split,
+        watcher: &Watcher,
+        measure: impl Fn(&Pass, &Projected) -> Result<Vec<T>>,
+    ) -> Result<Option<Vec<T>>> {
+        let (pass, mut values) = (self.evaluation(weights), Vec::new());
+        for batch in Vec::from_iter(0..split.len()).chunks(EVALUATION_BATCH) {
+            if watcher.interrupted() {
+                return Ok(None);
+            }
+            let features = self.features(split, batch);
+            let (projected, _) = self.project(&pass, &weights.statistics, &features);
+            values.extend(measure(&pass, &projected)?);
+        }
+        Ok(Some(values))
+    }
+
     fn predict_batch(
         &self,
         pass: &Pass,
@@ -47,14 +68,10 @@ impl Fusion {
         let (engine, samples) = (&self.engine, projected.samples);
         let full: Vec<_> = Key::PATTERNS
             .iter()
-            .flat_map(|&key| (0..samples).map(move |sample| View::of(key, sample)))
+            .flat_map(|&key| projected.views(key))
             .collect();
         let values = if let Some(steering) = steering {
-            anyhow::ensure!(
-                self.gates.is_none(),
-                "a learned-gate model cannot be steered"
-            );
-            let steered = self.steer(pass, projected, &full, steering, [true; REFERENCES])?;
+            let steered = self.steer(pass, projected, &full, steering)?;
             let fired: Vec<bool> = engine
                 .read(steered.fired)?
                 .iter()

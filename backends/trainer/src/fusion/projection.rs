@@ -34,9 +34,17 @@ impl Projection {
     }
 
     /// `x` has a row for each frame of each sample, whether or not the sample has this modality.
-    pub fn forward(&self, pass: &Pass, x: Matrix, dropout: f64) -> Matrix {
-        let hidden = relu(self.norms[0].forward(pass, self.linear[0].forward(pass, x)));
-        let hidden = pass.dropout(hidden, dropout, &self.name);
-        self.norms[1].forward(pass, self.linear[1].forward(pass, hidden))
+    /// The batch statistics are those of the rows that are `counted`, or else of all.
+    pub fn forward(
+        &self,
+        pass: &Pass,
+        x: Matrix,
+        counted: Option<&[bool]>,
+        dropout: f64,
+    ) -> Matrix {
+        let normed = |layer: usize, x| {
+            self.norms[layer].forward_over(pass, self.linear[layer].forward(pass, x), counted)
+        };
+        normed(1, pass.dropout(relu(normed(0, x)), dropout, &self.name))
     }
 }

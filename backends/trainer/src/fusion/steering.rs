@@ -3,15 +3,25 @@
 
 use super::head::Encoded;
 use super::packing::View;
-use super::reference::{self, REFERENCES};
+use super::reference;
 use super::{Fusion, Projected};
 use crate::decoder::State;
 use crate::kernels::{Matrix, RowMix};
 use crate::layers::cosine_distance;
+use crate::parameters::Weights;
 use crate::pass::Pass;
+use crate::training::Watcher;
 use anyhow::{Result, ensure};
 use burn::tensor::{DType, Tensor};
-use protocol::settings::Steering;
+use protocol::corpus::Corpus;
+use protocol::metrics::{Regression, quantile};
+use protocol::pattern::{Key, Modality};
+use protocol::settings::{Steer, Steering};
+
+/// Calibration steers the validation samples that are further from their text than this share.
+const QUANTILE: f64 = 0.85;
+/// The strengths that calibration tries.
+const STRENGTHS: [f64; 3] = [0.1, 0.3, 1.0];
 
 /// What steering makes of `V` full views.
 pub struct Steered {
@@ -24,16 +34,64 @@ pub struct Steered {
 }
 
 impl Fusion {
-    /// Steers `full` away from those of the text, audio, visual and content-free views that are `used`.
+    /// The settings to steer with. `None` if their calibration was interrupted.
+    pub fn steering(
+        &self,
+        weights: &Weights,
+        corpus: &Corpus,
+        steer: Steer,
+        watcher: &Watcher,
+    ) -> Result<Option<Steering>> {
+        if let Steer::Fixed(steering) = steer {
+            return Ok(Some(steering));
+        }
+        let measure = |steering, part: fn(Steered) -> Matrix| {
+            self.for_each_sample(weights, corpus.valid(), watcher, |pass, projected| {
+                let steered = self.steer(pass, projected, &projected.views(Key::TAV), steering)?;
+                self.engine.read(part(steered))
+            })
+        };
+        let mut best = Steering {
+            alpha: STRENGTHS[0],
+            tau_d: 0.0,
+            text_only: true,
+        };
+        let from_text = |steered: Steered| steered.distances.narrow(0, 0, 1).squeeze_dim(0);
+        let Some(distances) = measure(best, from_text)? else {
+            return Ok(None);
+        };
+        best.tau_d = quantile(
+            &Vec::from_iter(distances.into_iter().map(f64::from)),
+            QUANTILE,
+        );
+        let mut highest = f64::NEG_INFINITY;
+        for alpha in STRENGTHS {
+            let Some(mut y) = measure(Steering { alpha, ..best }, |steered| steered.y)? else {
+                return Ok(None);
+            };
+            y.iter_mut()
+                .for_each(|y| *y = corpus.label_range().to_label(*y));
+            let accuracy = Regression::of(&y, corpus.valid().labels()).acc2;
+            if accuracy > highest + 1e-9 {
+                (highest, best.alpha) = (accuracy, alpha);
+            }
+        }
+        Ok(Some(best))
+    }
+
+    /// Steers `full` away from its text, audio, visual and content-free views, or from the first alone.
     pub fn steer(
         &self,
         pass: &Pass,
         projected: &Projected,
         full: &[View],
         steering: Steering,
-        used: [bool; REFERENCES],
     ) -> Result<Steered> {
         let (engine, layers) = (pass.engine, self.decoder.config.layers);
+        ensure!(
+            self.gates.is_none(),
+            "a learned-gate model cannot be steered"
+        );
         ensure!(
             layers >= 4,
             "steering needs a backbone of at least 4 layers, and this one has {layers}"
@@ -55,7 +113,7 @@ impl Fusion {
         let (own_rows, reference_rows) = (fusion_rows(0..count), fusion_rows(count..views.len()));
         let allowed = reference::valid(engine, full)
             * reference::flags(engine, full, |_, modality| {
-                used[modality.map_or(3, |modality| modality.index())]
+                !steering.text_only || modality == Some(Modality::Text)
             });
 
         let mut decision: Option<(Tensor<3>, Tensor<3>)> = None;
@@ -73,14 +131,7 @@ impl Fusion {
             };
             // At the last layer the authors compare a state before the final norm with references
             // after it.
-            let references = read(
-                if depth == layers {
-                    &state.normed
-                } else {
-                    &state.residual
-                },
-                &reference_rows,
-            );
+            let references = read(self.hidden(depth, &state), &reference_rows);
             let own = read(&state.residual, &own_rows);
             let (_, fired) = decision.get_or_insert_with(|| {
                 let [own, references] = [&own, &references]

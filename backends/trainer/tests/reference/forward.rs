@@ -235,16 +235,11 @@ pub fn steering(engine: &Engine) {
         let steering = Steering {
             alpha: number(&settings["alpha"]),
             tau_d: number(&settings["tau_d"]),
+            text_only: references == 1,
         };
         let steered = case
             .model
-            .steer(
-                &pass,
-                &case.projected,
-                &views,
-                steering,
-                std::array::from_fn(|q| q < references),
-            )
+            .steer(&pass, &case.projected, &views, steering)
             .unwrap();
         assert_tensor(
             engine,

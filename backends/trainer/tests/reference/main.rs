@@ -26,6 +26,7 @@ macro_rules! on_device {
                 step_qwen3 = |engine| step::cases(engine, "qwen3"),
                 step_qwen2 = |engine| step::cases(engine, "qwen2"),
                 step_llama = |engine| step::cases(engine, "llama"),
+                hidden_features_enter_only_the_default_norm = step::hidden_features,
                 trajectory_cover = |engine| trajectory::replay(engine, "cover"),
                 trajectory_permanent = |engine| trajectory::replay(engine, "permanent"),
                 dropout_gives_the_cpus_gradient = agreement::with_the_cpu,

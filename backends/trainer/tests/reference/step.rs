@@ -1,6 +1,7 @@
 //! One training step: outputs, losses, every gradient and the running statistics.
 
 use crate::support::*;
+use protocol::pattern::Key;
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::draws::Draws;
@@ -147,4 +148,46 @@ fn check(
             .for_each(|named| named.retain(|name, _| !noise(name)));
     }
     assert_gradients(name, &gradients[0], &gradients[1]);
+}
+
+/// Under `norm_over = "observed"`, what is hidden changes nothing in a step. By default it does.
+pub fn hidden_features(engine: &Engine) {
+    let step = |norm_over: &str, keys: &[Key], shift: f32| {
+        let more = json!({ "norm_over": norm_over });
+        let (model, weights, mut batch) = load(engine, &golden("step/qwen3"), "cover", &more);
+        batch.keys = keys
+            .iter()
+            .copied()
+            .cycle()
+            .take(batch.keys.len())
+            .collect();
+        for (j, features) in batch.features.iter_mut().enumerate() {
+            let rows = features.dims()[0];
+            let hidden = |row: usize| !batch.keys[row / model.sequences.frames].mask()[j];
+            let shifts = (0..rows).map(|row| shift * f32::from(hidden(row)));
+            *features = features.clone() + engine.matrix(shifts.collect(), [rows, 1]);
+        }
+        let step = model.step(&weights, &batch, 1.0, Draws::new(0));
+        [step.gradient, step.statistics, weights.statistics].map(|x| engine.read(x).unwrap())
+    };
+    let gap = |a: &[f32], b: &[f32]| {
+        a.iter()
+            .zip(b)
+            .fold(0.0_f32, |gap, (a, b)| (a - b).abs().max(gap))
+    };
+    let [plain, shifted] = [0.0, 3.0].map(|shift| step("all", &Key::PATTERNS, shift));
+    assert!(gap(&plain[0], &shifted[0]) > 1e-2 && gap(&plain[1], &shifted[1]) > 1e-2);
+    let [plain, shifted] = [0.0, 3.0].map(|shift| step("observed", &Key::PATTERNS, shift));
+    assert_close("gradient", &shifted[0], &plain[0], 2e-5);
+    assert_close("statistics", &shifted[1], &plain[1], 1e-5);
+
+    let [all, observed] = ["all", "observed"].map(|over| step(over, &[Key::TAV], 0.0));
+    assert_close("gradient of complete samples", &observed[0], &all[0], 2e-5);
+    assert_close("their statistics", &observed[1], &all[1], 1e-5);
+
+    // The statistics are those of text, audio and visual, in thirds.
+    let [gradient, after, before] = step("observed", &[Key::T], 3.0);
+    let third = after.len() / 3;
+    assert!(gradient.iter().all(|value| value.is_finite()) && gap(&after, &before) > 1e-2);
+    assert_close("unseen modalities", &after[third..], &before[third..], 1e-5);
 }

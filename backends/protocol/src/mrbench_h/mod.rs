@@ -1,0 +1,125 @@
+//! MR-Bench-H: clips on which people found that the words mislead (LS), or face and voice do (NS).
+
+mod clips;
+mod scores;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use clips::{Clips, gather, is_pooled, metric_names, pool};
+pub use scores::Scores;
+
+use crate::corpus::SplitName;
+use crate::jsonl;
+use crate::metrics::share;
+
+/// Which signal misleads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Category {
+    /// The words.
+    #[serde(rename = "L")]
+    Language,
+    /// Face or voice.
+    #[serde(rename = "V")]
+    NonVerbal,
+}
+
+impl Category {
+    /// Both, in the paper's order.
+    pub const ALL: [Self; 2] = [Self::Language, Self::NonVerbal];
+
+    /// `LS` or `NS`.
+    pub fn name(self) -> &'static str {
+        ["LS", "NS"][self as usize]
+    }
+
+    fn of(self, items: &[Item]) -> impl Iterator<Item = &Item> + Clone {
+        items.iter().filter(move |item| item.category == self)
+    }
+
+    /// The accuracy of a model that calls every clip negative.
+    pub fn always_negative(self, items: &[Item]) -> f64 {
+        share(self.of(items).map(|item| item.label_polarity < 0))
+    }
+}
+
+/// One clip of the benchmark.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Item {
+    #[serde(deserialize_with = "jsonl::id")]
+    uid: String,
+    source: String,
+    #[serde(deserialize_with = "jsonl::id")]
+    source_id: String,
+    source_split: String,
+    category: Category,
+    label_polarity: i8,
+    distractor_polarity: i8,
+}
+
+impl Item {
+    /// Reads the benchmark's file.
+    pub fn read_all(path: &Path) -> Result<Vec<Self>> {
+        jsonl::read(path, |rows: Vec<(usize, Self)>| {
+            ensure!(!rows.is_empty(), "it has no items");
+            let mut seen = HashSet::new();
+            for (number, Self { uid, .. }) in &rows {
+                ensure!(seen.insert(uid), "line {number} repeats the uid {uid:?}");
+            }
+            Ok(rows.into_iter().map(|(_, item)| item).collect())
+        })
+    }
+
+    /// The split of its corpus that holds its features.
+    pub fn split(&self) -> Result<SplitName> {
+        let named = self.source_split.to_lowercase().replace(' ', "");
+        match (&*self.source, &*named) {
+            ("iemocap", "session5" | "test") | ("meld", "test") => Ok(SplitName::Test),
+            ("iemocap" | "meld" | "mustardpp", _) => Ok(SplitName::Pool),
+            _ => (SplitName::ALL
+                .into_iter()
+                .find(|split| split.as_str() == named))
+            .with_context(|| format!("the item {:?} names no split: {named:?}", self.uid)),
+        }
+    }
+}
+
+/// One model's answer to one item, as a row of the authors' prediction files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    #[serde(deserialize_with = "jsonl::id")]
+    uid: String,
+    model: String,
+    /// What it was shown, such as `full`.
+    view: String,
+    seed: Option<i64>,
+    /// On the label scale. Scoring does not read it.
+    #[serde(skip_deserializing)]
+    score: f64,
+    /// Anything but the label's is wrong.
+    polarity: Option<serde_json::Number>,
+}
+
+impl Answer {
+    /// Reads a file of predictions.
+    pub fn read_all(path: &Path) -> Result<Vec<Self>> {
+        jsonl::read(path, |rows| {
+            ensure!(!rows.is_empty(), "it has no rows");
+            Ok(rows.into_iter().map(|(_, answer)| answer).collect())
+        })
+    }
+
+    /// The name that it is scored under.
+    pub fn model(&self) -> &str {
+        &self.model
+    }
+
+    /// The text of a file of predictions.
+    pub fn lines(answers: &[Self]) -> Result<String> {
+        let line = |answer| Ok(serde_json::to_string(answer)? + "\n");
+        answers.iter().map(line).collect()
+    }
+}

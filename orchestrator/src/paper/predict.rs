@@ -1,0 +1,161 @@
+//! What a trained model is asked besides its table: steering, a diagnosis and MR-Bench-H's clips.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use protocol::annotations::{self, Case};
+use protocol::corpus::{Corpus, Split};
+use protocol::diagnosis::Diagnosis;
+use protocol::mrbench_h::{self, Clips, Item};
+use protocol::pattern::Key;
+use protocol::settings::{Predict, Steer, Steering, input, stage};
+use protocol::table::{PredictionTable, Predictions};
+use sweeps::{Params, from_params};
+use trainer::fusion::Fusion;
+use trainer::parameters::{Named, Weights};
+use trainer::training::Watcher;
+use trainer::{baselines, tensor_file};
+
+use super::stages::{self, BEST, PREDICTIONS};
+use crate::worker::{Context, Device};
+
+/// The network of any method.
+pub enum Model {
+    Fusion(Box<Fusion>),
+    Baseline(Box<baselines::Model>),
+}
+
+impl Model {
+    /// The model of a training's parameters. `backbone` gives its backbone's folder, if it needs one.
+    pub fn new<P: AsRef<Path>>(
+        device: Device,
+        params: &Params,
+        corpus: &Corpus,
+        backbone: impl FnOnce() -> Result<P> + Send,
+    ) -> Result<Self> {
+        Ok(match stages::is_baseline(params) {
+            true => Self::Baseline(stages::baseline(device, params, corpus)?.into()),
+            false => {
+                Self::Fusion(stages::model(device, &from_params(params)?, corpus, backbone)?.into())
+            }
+        })
+    }
+
+    /// Gives it a checkpoint's tensors.
+    pub fn with(self, named: Named, corpus: Corpus) -> Result<Trained> {
+        Ok(Trained {
+            weights: match &self {
+                Self::Fusion(model) => model.import(named),
+                Self::Baseline(model) => model.import(named),
+            }?,
+            model: self,
+            corpus,
+        })
+    }
+}
+
+/// A model with its weights and its corpus. Each method gives `None` if it was interrupted.
+pub struct Trained {
+    model: Model,
+    weights: Weights,
+    pub corpus: Corpus,
+}
+
+impl Trained {
+    fn fusion(&self) -> Result<&Fusion> {
+        match &self.model {
+            Model::Fusion(model) => Ok(model),
+            Model::Baseline(_) => bail!("a baseline has no language model to steer or to diagnose"),
+        }
+    }
+
+    pub fn predict(
+        &self,
+        split: &Split,
+        steering: Option<Steering>,
+        watcher: &Watcher,
+    ) -> Result<Option<Predictions>> {
+        match (&self.model, steering) {
+            (Model::Baseline(model), None) => model.predict_split(&self.weights, split, watcher),
+            _ => self
+                .fusion()?
+                .predict_split(&self.weights, split, steering, watcher),
+        }
+    }
+
+    pub fn steering(&self, steer: Steer, watcher: &Watcher) -> Result<Option<Steering>> {
+        self.fusion()?
+            .steering(&self.weights, &self.corpus, steer, watcher)
+    }
+
+    /// `cases` are those of the test split.
+    pub fn diagnose(
+        &self,
+        pattern: Key,
+        cases: &[Case],
+        watcher: &Watcher,
+    ) -> Result<Option<Diagnosis>> {
+        let probes = self
+            .fusion()?
+            .probe(&self.weights, self.corpus.test(), pattern, watcher)?;
+        Ok(probes.map(|probes| Diagnosis::of(pattern, &probes, cases, self.corpus.label_range())))
+    }
+
+    /// Predicts those of the items that come from its corpus.
+    pub fn clips(
+        &self,
+        items: Vec<Item>,
+        steering: Option<Steering>,
+        watcher: &Watcher,
+    ) -> Result<Option<Clips>> {
+        let predictions = match mrbench_h::gather(&items, &self.corpus)? {
+            Some(split) => self.predict(&split, steering, watcher)?,
+            None => Some(Predictions::default()),
+        };
+        predictions
+            .map(|predictions| Clips::new(items, &self.corpus, predictions))
+            .transpose()
+    }
+}
+
+/// The stage `predict`.
+pub fn run(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+    let (training, corpus) = (job.need(stage::TRAIN)?, stages::corpus(job)?);
+    let model = Model::new(job.device, &training.params, &corpus, || {
+        job.input(input::BACKBONE)
+    })?;
+    let trained = model.with(tensor_file::read(&training.folder.join(BEST))?.0, corpus)?;
+    let corpus = &trained.corpus;
+    let saved = match from_params(&job.job.params)? {
+        Predict::Steered(steer) => {
+            let Some(steering) = trained.steering(steer, watcher)? else {
+                return Ok(None);
+            };
+            eprintln!(
+                "steering with α = {} and τ_d = {}",
+                steering.alpha, steering.tau_d
+            );
+            let table =
+                trained
+                    .fusion()?
+                    .table(&trained.weights, corpus, Some(steering), watcher)?;
+            table.map(|table| table.save(&job.out.join(PREDICTIONS)))
+        }
+        Predict::Diagnosis { diagnose } => {
+            let cases =
+                annotations::cases(&job.need(stage::ANNOTATE)?.folder, corpus, corpus.test())?;
+            let diagnosis = trained.diagnose(diagnose.parse()?, &cases, watcher)?;
+            diagnosis.map(|diagnosis| diagnosis.save(&job.out))
+        }
+        Predict::Clips => {
+            let steering = match job.needs.get(stage::PREDICT) {
+                Some(steered) => PredictionTable::load(&steered.folder.join(PREDICTIONS))?.steering,
+                None => None,
+            };
+            let clips =
+                trained.clips(Item::read_all(job.input(input::ITEMS)?)?, steering, watcher)?;
+            clips.map(|clips| clips.save(&job.out))
+        }
+    };
+    saved.transpose()
+}
