@@ -43,6 +43,11 @@ pub fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
     Refusal(error.into()).into()
 }
 
+/// Whether an error is a [`refusal`].
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    error.is::<Refusal>()
+}
+
 /// Returns a [`refusal`] with a formatted message.
 macro_rules! refuse {
     ($($message:tt)*) => {
@@ -82,7 +87,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
         error.downcast_ref(),
         Some(StoreError::Newer { .. } | StoreError::Foreign { .. })
     );
-    if wrong_store || error.is::<Refusal>() {
+    if wrong_store || is_refusal(error) {
         Exit::Refused
     } else {
         Exit::Failed

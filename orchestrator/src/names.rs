@@ -160,8 +160,7 @@ pub struct Titles<'a> {
 impl<'a> Titles<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let runs = plan
-            .runs
-            .iter()
+            .all_runs()
             .rev()
             .flat_map(|run| run.jobs.values().map(move |id| (*id, run)));
         Self {

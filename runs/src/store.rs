@@ -18,6 +18,9 @@ pub const FORMAT: u64 = 1;
 const RESERVED_BYTES: u64 = 256 << 20;
 const RESERVED_PART: u64 = 50;
 
+/// The file of a plan with searches, in its sweep's folder.
+const OUTCOMES: &str = "outcomes.json";
+
 /// A plan's id.
 pub type SweepId = Digest;
 
@@ -159,6 +162,19 @@ impl Store {
         read_json(&path)?
             .ok_or(io::ErrorKind::NotFound.into())
             .at("read", &path)
+    }
+
+    /// Keeps every outcome of a sweep's searches, beside the plan that has been made of them.
+    pub fn save_outcomes(&self, id: SweepId, whole: &Plan) -> Result<(), StoreError> {
+        let folder = self.sweep_folder(id);
+        fs::create_dir_all(&folder).at("create", &folder)?;
+        let path = folder.join(OUTCOMES);
+        files::save(&path, &files::json(whole, &path)?)
+    }
+
+    /// What [`Self::save_outcomes`] has kept, if the sweep has a search.
+    pub fn outcomes(&self, id: SweepId) -> Result<Option<Plan>, StoreError> {
+        read_json(&self.sweep_folder(id).join(OUTCOMES))
     }
 
     /// The bytes that are free. Fails if they are so few that no job should start.

@@ -1,14 +1,10 @@
-//! The workload of a `[command]` recipe: one run of a user's program for each set of parameters.
+//! A `command` table: one run of a user's program for each set of parameters.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::overrides::Assignment;
 use crate::patterns::matching;
 use crate::syntax::{self, Body, Node};
-use crate::{
-    Fault, Graph, Host, Input, JobSpec, Key, Params, Reads, Recipe, Value, Workload, paths,
-};
+use crate::{Fault, Graph, Host, Input, JobSpec, Key, Params, Reads, Scoring, Value, paths};
 
 /// The stage of a user's program, and the role of its job and of its folder.
 pub const COMMAND: &str = "command";
@@ -29,9 +25,12 @@ pub(crate) struct Command {
     patterns: Vec<String>,
     /// The patterns that match no file.
     unmatched: Vec<String>,
-    /// Every key that the recipe or the command line gives a value.
-    keys: BTreeSet<Key>,
+    /// Whether the workload scores its predictions.
+    pub scored: bool,
 }
+
+/// Says whether a placeholder may name this key.
+type CheckKey<'a> = dyn Fn(&str) -> Result<(), Fault> + 'a;
 
 enum Piece {
     Text(String),
@@ -39,16 +38,9 @@ enum Piece {
 }
 
 impl Command {
-    /// The recipe's command, if it has one.
-    pub fn of(
-        recipe: &Recipe,
-        assignments: &[Assignment],
-        host: &Host,
-    ) -> syntax::Result<Option<Self>> {
-        let Some(table) = recipe.rest.get(COMMAND) else {
-            return Ok(None);
-        };
-        table.allow_only(&["run", "inputs"])?;
+    /// Reads the `command` of a recipe or of a variant.
+    pub fn read(table: &Node, host: &Host, check_key: &CheckKey) -> syntax::Result<Self> {
+        table.allow_only(&["run", "inputs", "scored"])?;
         let run = table
             .get("run")
             .ok_or_else(|| table.place.error("`[command]` has no `run`"))?;
@@ -66,9 +58,9 @@ impl Command {
             folder,
             patterns: Vec::new(),
             unmatched: Vec::new(),
-            keys: given_keys(recipe, assignments),
+            scored: table.flag("scored")?,
         };
-        command.read_arguments(run)?;
+        command.read_arguments(run, check_key)?;
         for node in inputs.items() {
             let pattern = node.text()?;
             let files = matching(&command.folder, &pattern, &host.store)
@@ -78,10 +70,10 @@ impl Command {
             }
             command.patterns.push(pattern);
         }
-        Ok(Some(command))
+        Ok(command)
     }
 
-    fn read_arguments(&mut self, run: &Node) -> syntax::Result<()> {
+    fn read_arguments(&mut self, run: &Node, check_key: &CheckKey) -> syntax::Result<()> {
         let is_shell_line =
             matches!(run.body, Body::Scalar(_)) && run.text()?.contains(char::is_whitespace);
         if is_shell_line || run.items().is_empty() {
@@ -91,34 +83,13 @@ impl Command {
             let pieces = pieces(&argument.text()?);
             for piece in &pieces {
                 if let Piece::Placeholder(key) = piece {
-                    self.check_key(key)
-                        .map_err(|fault| argument.place.blame(fault))?;
+                    check_key(key).map_err(|fault| argument.place.blame(fault))?;
                 }
             }
             self.arguments.push(pieces);
         }
         Ok(())
     }
-}
-
-fn given_keys(recipe: &Recipe, assignments: &[Assignment]) -> BTreeSet<Key> {
-    let of_variants = recipe
-        .variants
-        .iter()
-        .flat_map(|variant| [&variant.params, &variant.matrix]);
-    let of_rules = recipe.rules.iter().map(|rule| &rule.set);
-    let layers = [&recipe.params, &recipe.matrix]
-        .into_iter()
-        .chain(of_variants)
-        .chain(of_rules);
-    let set = assignments
-        .iter()
-        .flat_map(|assignment| &assignment.binding.keys);
-    layers
-        .flat_map(|layer| layer.keys())
-        .chain(set)
-        .cloned()
-        .collect()
 }
 
 /// Cuts an argument at each `{{key}}`. Braces around anything but a name are text, as in JSON.
@@ -160,22 +131,27 @@ fn fill(pieces: &[Piece], params: &Params) -> Result<String, Fault> {
     pieces.iter().map(text).collect()
 }
 
-impl Workload for Command {
-    fn check_key(&self, key: &str) -> Result<(), Fault> {
-        match self.keys.contains(key) {
-            true => Ok(()),
-            false => {
-                Err(Fault::new(format!("the recipe has no parameter `{key}`"))
-                    .suggest(key, &self.keys))
-            }
-        }
+impl Command {
+    /// The keys that its arguments name.
+    pub fn placeholders(&self) -> impl Iterator<Item = &str> {
+        self.arguments
+            .iter()
+            .flatten()
+            .filter_map(|piece| match piece {
+                Piece::Placeholder(key) => Some(&**key),
+                Piece::Text(_) => None,
+            })
     }
 
-    fn canonical(&self, _key: &str, value: &Value, _folder: &Path) -> Result<Value, Fault> {
-        Ok(value.clone())
-    }
-
-    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault> {
+    /// Adds the job of one run.
+    pub fn add_run(&self, scoring: Scoring, graph: &mut Graph) -> Result<Reads, Fault> {
+        let Scoring {
+            params,
+            needs,
+            mut reads,
+        } = scoring;
+        let command = self.arguments.iter().map(|pieces| fill(pieces, &params));
+        let command = command.collect::<Result<_, _>>()?;
         for pattern in &self.unmatched {
             graph.missing(
                 pattern,
@@ -188,21 +164,15 @@ impl Workload for Command {
         let job = graph.job(JobSpec {
             stage: stage.clone(),
             version: 1,
-            params: params.clone(),
-            needs: BTreeMap::new(),
+            params,
+            needs,
             inputs: [(stage.clone(), folder)].into(),
-            command: self
-                .arguments
-                .iter()
-                .map(|pieces| fill(pieces, params))
-                .collect::<Result<_, _>>()?,
+            command,
             cost: 1.0,
             gpu: true,
             gpu_memory: None,
         });
-        Ok(Reads {
-            jobs: [(stage, job)].into(),
-            evaluation: Params::new(),
-        })
+        reads.jobs.insert(stage, job);
+        Ok(reads)
     }
 }

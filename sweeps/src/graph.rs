@@ -101,7 +101,8 @@ impl<'a> Graph<'a> {
         path: &Path,
         patterns: &[String],
     ) -> Result<InputId, Fault> {
-        self.input(name, path, |graph| {
+        // Two programs in one folder may depend on different files.
+        self.input_as(format!("{name}{patterns:?}"), name, path, |graph| {
             Ok(Content::Folder {
                 files: graph.host.digest_folder(&paths::real(path), patterns)?,
                 patterns: patterns.to_vec(),
@@ -146,7 +147,17 @@ impl<'a> Graph<'a> {
         path: &Path,
         pin: impl FnOnce(&mut Self) -> Result<Content, Fault>,
     ) -> Result<InputId, Fault> {
-        if let Some(index) = self.inputs.get_index_of(name) {
+        self.input_as(name.into(), name, path, pin)
+    }
+
+    fn input_as(
+        &mut self,
+        key: String,
+        name: &str,
+        path: &Path,
+        pin: impl FnOnce(&mut Self) -> Result<Content, Fault>,
+    ) -> Result<InputId, Fault> {
+        if let Some(index) = self.inputs.get_index_of(&key) {
             return Ok(InputId(index));
         }
         let input = Input {
@@ -155,8 +166,6 @@ impl<'a> Graph<'a> {
             content: pin(self)?,
         };
         let digest = input.digest();
-        Ok(InputId(
-            self.inputs.insert_full(name.into(), (input, digest)).0,
-        ))
+        Ok(InputId(self.inputs.insert_full(key, (input, digest)).0))
     }
 }

@@ -5,7 +5,8 @@ use indexmap::{IndexMap, IndexSet};
 use crate::error::Place;
 use crate::layer::{Binding, Layer};
 use crate::overrides::Assignment;
-use crate::sections::{self, Rule, Variant};
+use crate::programs::Programs;
+use crate::sections::{self, Round, Rule, Variant};
 use crate::syntax::Result;
 use crate::{Fault, Key, Params, Recipe, Resources, Workload};
 
@@ -16,8 +17,10 @@ pub const MAX_RUNS: usize = 1_000_000;
 pub(crate) const SEED: &str = "seed";
 
 /// A recipe's rows and rules, with every value checked.
-pub(crate) struct Grid {
+pub(crate) struct Grid<'a> {
     pub rows: Vec<Row>,
+    pub rounds: Vec<Round>,
+    pub programs: &'a Programs,
     rules: Vec<Rule>,
 }
 
@@ -28,12 +31,16 @@ pub(crate) struct Row {
     pub axes: IndexSet<Key>,
     place: Place,
     layer: Layer,
+    /// What each round searches: not the keys that the variant or the command line gives.
+    pub searches: Vec<Layer>,
     resources: Resources,
 }
 
 /// A run that has no jobs yet.
 pub(crate) struct Draft {
     pub row: usize,
+    /// Its place in the row's product.
+    pub combination: usize,
     /// Those that it reads.
     pub params: Params,
     pub resources: Resources,
@@ -46,17 +53,18 @@ pub(crate) struct Expansion {
     pub unread: IndexMap<Key, Place>,
 }
 
-impl Grid {
+impl<'a> Grid<'a> {
     pub fn new(
         recipe: &Recipe,
         assignments: &[Assignment],
+        programs: &'a Programs,
         workload: &dyn Workload,
     ) -> Result<Self> {
-        let mut recipe = canonical(recipe, workload)?;
+        let mut recipe = canonical(recipe, programs, workload)?;
         let mut set = Layer::default();
         for assignment in assignments {
             let mut binding = assignment.binding.clone();
-            binding.canonicalise(workload)?;
+            binding.canonicalise(workload, &|key| programs.owns(None, key, workload))?;
             match assignment.extends {
                 true => extend_axis(&mut recipe, &mut set, &binding)?,
                 false => set.apply(&[binding]),
@@ -70,7 +78,12 @@ impl Grid {
             .map(|variant| Row::new(&recipe, variant, &set, resources))
             .collect();
         let runs = (rows.iter()).fold(0, |runs: usize, row| {
-            runs.saturating_add(row.layer.combinations())
+            runs.saturating_add(
+                row.searches
+                    .iter()
+                    .map(Layer::combinations)
+                    .fold(row.layer.combinations(), usize::saturating_mul),
+            )
         });
         if runs > MAX_RUNS {
             let count = if runs == usize::MAX {
@@ -82,11 +95,20 @@ impl Grid {
                 "`{}` asks for {count} runs, and the limit is a million",
                 recipe.name
             );
-            return Err(Fault::new(message).into());
+            let hint =
+                "every outcome of a search is planned ahead, so the sizes of its rounds multiply";
+            let hint = recipe.rounds.first().map(|_| hint.into());
+            return Err(Fault {
+                hint,
+                ..Fault::new(message)
+            }
+            .into());
         }
         Ok(Self {
             rows,
+            programs,
             rules: recipe.rules,
+            rounds: recipe.rounds,
         })
     }
 
@@ -111,8 +133,10 @@ impl Grid {
         for (index, row) in self.rows.iter().enumerate() {
             let before = drafts.len();
             let combinations = 0..row.layer.combinations();
-            drafts
-                .extend(combinations.filter_map(|at| self.draft(index, at, workload, &mut fired)));
+            drafts.extend(
+                combinations
+                    .filter_map(|at| self.draft(index, at, &Params::new(), workload, &mut fired)),
+            );
             if drafts.len() > before {
                 given.extend(row.layer.keys());
             }
@@ -125,18 +149,34 @@ impl Grid {
         Expansion { drafts, unread }
     }
 
-    /// One element of a row's product, unless a rule skips it.
+    /// One element of a row's product, with the values that a search gives, unless a rule skips it.
+    pub fn searched(
+        &self,
+        base: &Draft,
+        values: &Params,
+        workload: &dyn Workload,
+    ) -> Option<Draft> {
+        self.draft(
+            base.row,
+            base.combination,
+            values,
+            workload,
+            &mut vec![false; self.rules.len()],
+        )
+    }
+
     fn draft(
         &self,
         index: usize,
         combination: usize,
+        searched: &Params,
         workload: &dyn Workload,
         fired: &mut [bool],
     ) -> Option<Draft> {
         let row = &self.rows[index];
-        let given = || row.layer.combination(combination);
+        let given = || row.layer.combination(combination).chain(searched.clone());
         let mut params: Params = given().collect();
-        workload.fill_defaults(&mut params);
+        self.programs.fill_defaults(index, &mut params, workload);
         let matched: Vec<_> = (self.rules.iter().zip(fired))
             .filter(|(rule, _)| rule.matches(&row.label, &params))
             .collect();
@@ -147,16 +187,17 @@ impl Grid {
             // A rule may change the method or the preset, and with it every default.
             params = given().collect();
             params.extend(matched.iter().flat_map(|(rule, _)| rule.set.combination(0)));
-            workload.fill_defaults(&mut params);
+            self.programs.fill_defaults(index, &mut params, workload);
         }
         let mut resources = row.resources;
         for (rule, fired) in matched {
             resources = resources.overridden_by(rule.resources);
             *fired = true;
         }
-        workload.keep_read(&mut params);
+        self.programs.keep_read(index, &mut params, workload);
         Some(Draft {
             row: index,
+            combination,
             params,
             resources,
         })
@@ -170,6 +211,7 @@ impl Grid {
                 .iter()
                 .rev()
                 .map(|rule| &rule.set)
+                .chain(&row.searches)
                 .chain([&row.layer])
         };
         let written = fault.keys.iter().find_map(|&key| {
@@ -207,7 +249,16 @@ impl Row {
                 .flat_map(|axis| &axis.keys);
             axes.extend(keys.filter(|key| ***key != *SEED).cloned());
         }
+        let unpinned = |round: &Round| {
+            let mut search = round.search.clone();
+            variant
+                .keys()
+                .chain(set.keys())
+                .for_each(|key| search.remove(key));
+            search
+        };
         Self {
+            searches: recipe.rounds.iter().map(unpinned).collect(),
             label: variant.label.clone(),
             axes,
             place: variant.place.clone(),
@@ -218,7 +269,7 @@ impl Row {
 }
 
 /// The recipe with its values checked, and with one row of its own name if it has no variant.
-fn canonical(recipe: &Recipe, workload: &dyn Workload) -> Result<Recipe> {
+fn canonical(recipe: &Recipe, programs: &Programs, workload: &dyn Workload) -> Result<Recipe> {
     let mut recipe = recipe.clone();
     if recipe.variants.is_empty() {
         recipe.variants.push(Variant {
@@ -226,23 +277,37 @@ fn canonical(recipe: &Recipe, workload: &dyn Workload) -> Result<Recipe> {
             place: recipe.rest.place.clone(),
             params: Layer::default(),
             matrix: Layer::default(),
+            command: None,
             resources: Resources::default(),
         });
     }
-    let of_variants = recipe
-        .variants
+    for (row, variant) in recipe.variants.iter_mut().enumerate() {
+        for layer in [&mut variant.params, &mut variant.matrix] {
+            layer.canonicalise(workload, &|key| programs.owns(Some(row), key, workload))?;
+        }
+    }
+    let of_rounds = recipe
+        .rounds
         .iter_mut()
-        .flat_map(|variant| [&mut variant.params, &mut variant.matrix]);
+        .flat_map(|round| [&mut round.search, &mut round.seeds]);
     let of_rules = recipe
         .rules
         .iter_mut()
         .flat_map(|rule| [&mut rule.conditions, &mut rule.set]);
     for layer in [&mut recipe.params, &mut recipe.matrix]
         .into_iter()
-        .chain(of_variants)
+        .chain(of_rounds)
         .chain(of_rules)
     {
-        layer.canonicalise(workload)?;
+        layer.canonicalise(workload, &|key| programs.owns(None, key, workload))?;
+    }
+    // A program has the keys that are given, and a rule that matches another would never fire.
+    for condition in recipe.rules.iter().flat_map(|rule| &rule.conditions.0) {
+        let mut checks = condition
+            .keys
+            .iter()
+            .map(|key| programs.check_key(key, workload));
+        checks.try_for_each(|check| check.map_err(|fault| condition.key_place.blame(fault)))?;
     }
     Ok(recipe)
 }

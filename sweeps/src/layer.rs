@@ -97,15 +97,20 @@ impl Binding {
             .find(|choice| choice.values[column] == *value)
     }
 
-    /// Checks the keys and values, and respells each value in its one form.
-    pub fn canonicalise(&mut self, workload: &dyn Workload) -> Result<()> {
-        for key in &self.keys {
+    /// Checks the keys and values, and respells each value in its one form. Keys that are `raw`
+    /// are left as they are.
+    pub fn canonicalise(
+        &mut self,
+        workload: &dyn Workload,
+        raw: &dyn Fn(&str) -> bool,
+    ) -> Result<()> {
+        for key in self.keys.iter().filter(|key| !raw(key)) {
             workload
                 .check_key(key)
                 .map_err(|fault| self.key_place.blame(fault))?;
         }
         let is_scalar = |choice: &Choice| !matches!(choice.values[0], Value::List(_));
-        if matches!(&self.keys[..], [key] if workload.takes_list(key))
+        if matches!(&self.keys[..], [key] if workload.takes_list(key) && !raw(key))
             && self.is_axis
             && self.choices.iter().all(is_scalar)
         {
@@ -120,7 +125,7 @@ impl Binding {
             self.is_axis = false;
         }
         for Choice { values, place } in &mut self.choices {
-            for (key, value) in self.keys.iter().zip(values) {
+            for (key, value) in self.keys.iter().zip(values).filter(|(key, _)| !raw(key)) {
                 *value = (workload.canonical(key, value, &place.source.folder))
                     .map_err(|fault| place.blame(fault))?;
             }
@@ -206,10 +211,14 @@ impl Layer {
         Ok(true)
     }
 
-    pub fn canonicalise(&mut self, workload: &dyn Workload) -> Result<()> {
+    pub fn canonicalise(
+        &mut self,
+        workload: &dyn Workload,
+        raw: &dyn Fn(&str) -> bool,
+    ) -> Result<()> {
         self.0
             .iter_mut()
-            .try_for_each(|binding| binding.canonicalise(workload))
+            .try_for_each(|binding| binding.canonicalise(workload, raw))
     }
 
     /// The size of the product.

@@ -52,7 +52,7 @@ pub fn parse_setting(text: &str, workload: &dyn Workload) -> Result<(crate::Key,
         mut binding,
         extends,
     } = Assignment::parse(text)?;
-    binding.canonicalise(workload)?;
+    binding.canonicalise(workload, &|_| false)?;
     match (&binding.keys[..], &binding.choices[..]) {
         ([key], [choice]) if !extends => Ok((key.clone(), choice.values[0].clone())),
         _ => Err(binding

@@ -1,16 +1,16 @@
 //! What a recipe expands to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Encoder;
-use crate::{Digest, Input, JobId, Key, Params, Value};
+use crate::{Choice, Digest, Input, JobId, Key, Params, Search, Value};
 
 /// Everything that is needed to run a sweep and print its table, without the recipe.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The recipe's name: its file's stem.
     pub name: String,
@@ -33,12 +33,40 @@ pub struct Plan {
     pub missing: Vec<Missing>,
     /// What a real run would download. Empty unless this is a dry run or files are missing.
     pub downloads: Vec<String>,
+    /// The plans of the recipes that it includes. It then has their jobs, and no runs of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Plan>,
+    /// One for each cell, in place of the runs, until [`Plan::decide`] has been applied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub searches: Vec<Search>,
+    /// The runs of the candidates in the rounds that have been reached. They are in no table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Run>,
+    /// The rounds that have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub choices: Vec<Choice>,
+    /// By stage, how many more jobs there will be if each round's first candidate wins.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pending: BTreeMap<Key, usize>,
+    /// The id of the plan with searches that it was made from, which it keeps as it grows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decided_from: Option<Digest>,
 }
 
 impl Plan {
     /// Names the plan by its recipe, rows, jobs, resources and report.
     pub fn id(&self) -> Digest {
+        if let Some(id) = self.decided_from {
+            return id;
+        }
         let mut encoder = Encoder::new("plan");
+        self.parts
+            .iter()
+            .map(Self::id)
+            .fold(&mut encoder, Encoder::digest);
+        self.searches
+            .iter()
+            .for_each(|search| search.first.encode(&mut encoder));
         encoder.text(&self.recipe.to_string_lossy());
         encoder.number(u64::from(self.own));
         for names in [&self.report.columns, &self.report.metrics] {
@@ -46,7 +74,7 @@ impl Plan {
                 names.iter().map(|n| n.as_str().into()).collect(),
             ));
         }
-        for run in &self.runs {
+        for run in self.own_runs() {
             encoder
                 .text(&run.label)
                 .params(&run.params)
@@ -73,10 +101,47 @@ impl Plan {
         encoder.finish()
     }
 
+    /// The plans that each have a table: those that it includes, or else itself.
+    pub fn tables(&self) -> &[Self] {
+        match self.parts.is_empty() {
+            true => std::slice::from_ref(self),
+            false => &self.parts,
+        }
+    }
+
+    /// The runs of all its tables.
+    pub fn table_runs(&self) -> impl Iterator<Item = &Run> {
+        self.tables().iter().flat_map(|table| &table.runs)
+    }
+
+    /// Those, and the runs of its searches.
+    pub fn all_runs(&self) -> impl DoubleEndedIterator<Item = &Run> {
+        self.tables().iter().flat_map(Self::own_runs)
+    }
+
+    fn own_runs(&self) -> impl DoubleEndedIterator<Item = &Run> {
+        let outcomes = self.searches.iter().flat_map(|search| search.first.runs());
+        self.runs.iter().chain(&self.trials).chain(outcomes)
+    }
+
     /// A job's inputs, by role.
     pub fn inputs_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (&'a str, &'a Input)> {
         (job.inputs.iter()).map(|(role, id)| (&**role, &self.inputs[id.0]))
     }
+}
+
+/// Those of `jobs` that the runs read or need, in their order.
+pub(crate) fn jobs_behind<'a>(jobs: &[Job], runs: impl Iterator<Item = &'a Run>) -> Vec<Job> {
+    let mut wanted: HashSet<JobId> = runs.flat_map(|run| run.jobs.values().copied()).collect();
+    for job in jobs.iter().rev() {
+        if wanted.contains(&job.id) {
+            wanted.extend(job.needs.values());
+        }
+    }
+    jobs.iter()
+        .filter(|job| wanted.contains(&job.id))
+        .cloned()
+        .collect()
 }
 
 /// An index into [`Plan::inputs`].
@@ -116,7 +181,7 @@ pub struct Run {
     pub seed: Option<Value>,
     /// Its values on the axes other than `seed`. Runs of one label and cell are averaged.
     pub cell: Params,
-    /// The jobs that its result is read from, by role.
+    /// The jobs that its result is read from, by role. None while it waits for a search.
     pub jobs: BTreeMap<Key, JobId>,
     /// The parameters that only say how to score those jobs' outputs.
     pub evaluation: Params,

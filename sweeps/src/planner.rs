@@ -1,18 +1,24 @@
 //! From a recipe to a plan.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
-use crate::command::Command;
 use crate::digest::Encoder;
-use crate::grid::{Draft, Expansion, Grid, SEED};
+use crate::error::Place;
+use crate::grid::{Draft, Expansion, Grid};
 use crate::overrides::Assignment;
+use crate::plan::jobs_behind;
+use crate::programs::Programs;
+use crate::rounds::Builder;
 use crate::sections::unknown_label;
 use crate::syntax::{Node, Result};
-use crate::{Digest, Fault, Graph, Host, Overrides, Params, Plan, Recipe, Report, Run, Workload};
+use crate::{Digest, Fault, Graph, Host, Key, Overrides, Params, Plan, Recipe, Report, Workload};
 
-/// Plans a recipe: with its own `[command]` if it has one, and otherwise with `workload`.
+/// Keys that no run reads, and where they were written.
+type Unread = IndexMap<Key, Place>;
+
+/// Plans a recipe: each row with its `command` if it has one, and otherwise with `workload`.
 ///
 /// Missing files are no error: they are listed in [`Plan::missing`]. Nothing is downloaded while
 /// there are any.
@@ -22,59 +28,233 @@ pub fn plan(
     workload: &mut dyn Workload,
     host: &Host,
 ) -> Result<Plan> {
-    let assignments: Vec<_> = overrides
-        .set
-        .iter()
-        .map(|text| Assignment::parse(text))
-        .collect::<Result<_>>()?;
-    let mut command = Command::of(recipe, &assignments, host)?;
-    let workload = command.as_mut().map_or(workload, |command| command);
-    let planner = Planner {
-        recipe,
-        assignments: &assignments,
-        only: &overrides.only,
-        host,
-    };
-    let plan = planner.plan(workload)?;
+    let planners = planners(recipe, overrides, workload, host)?;
+    let plan = combine(recipe, &planners, workload, host)?;
     if host.dry_run || !plan.missing.is_empty() || plan.downloads.is_empty() {
         return Ok(plan);
     }
     for name in &plan.downloads {
         workload.pin_download(name)?;
     }
-    planner.plan(workload)
+    combine(recipe, &planners, workload, host)
 }
 
+/// One for each table that `--only` leaves a row of.
+fn planners<'a>(
+    recipe: &'a Recipe,
+    overrides: &'a Overrides,
+    workload: &dyn Workload,
+    host: &Host,
+) -> Result<Vec<Planner<'a>>> {
+    let assignments = overrides.set.iter().map(|text| Assignment::parse(text));
+    let assignments: Vec<_> = assignments.collect::<Result<_>>()?;
+    let tables = match recipe.parts.is_empty() {
+        true => std::slice::from_ref(recipe),
+        false => &recipe.parts,
+    };
+    let labels: IndexSet<Key> = tables.iter().flat_map(Recipe::labels).collect();
+    if let Some(stray) = overrides
+        .only
+        .iter()
+        .find(|wanted| !labels.contains(wanted.as_str()))
+    {
+        return Err(unknown_label(stray, &labels).into());
+    }
+    let mut planners = Vec::new();
+    for recipe in tables {
+        let planner = Planner {
+            recipe,
+            programs: Programs::read(recipe, &assignments, workload, host)?,
+            assignments: assignments.clone(),
+            only: &overrides.only,
+        };
+        if recipe.labels().iter().any(|label| planner.keeps(label)) {
+            planners.push(planner);
+        }
+    }
+    // A key that one recipe's program takes is no mistake in the others.
+    let taken = |assignment| {
+        planners
+            .iter()
+            .any(|planner| planner.takes(assignment, workload))
+    };
+    let taken: Vec<bool> = assignments.iter().map(taken).collect();
+    for planner in &mut planners {
+        let kept = assignments.iter().zip(&taken);
+        let kept =
+            kept.filter(|&(assignment, taken)| !taken || planner.takes(assignment, workload));
+        planner.assignments = kept.map(|(assignment, _)| assignment.clone()).collect();
+    }
+    Ok(planners)
+}
+
+/// Plans the tables into one graph, so that they share their jobs.
+fn combine(
+    recipe: &Recipe,
+    planners: &[Planner],
+    workload: &mut dyn Workload,
+    host: &Host,
+) -> Result<Plan> {
+    let (mut graph, mut tables, mut unread) = (Graph::new(host), Vec::new(), Vec::new());
+    for planner in planners {
+        let (table, idle) = planner.plan(workload, &mut graph, planners.len() == 1)?;
+        tables.push(table);
+        unread.push(idle);
+    }
+    let by_none = |key: &Key| unread.iter().all(|idle: &Unread| idle.contains_key(key));
+    check_read(unread[0].iter().filter(|(key, _)| by_none(key)), workload)?;
+    let jobs: Vec<_> = graph.jobs.into_values().collect();
+    let inputs: Vec<_> = graph.inputs.into_values().map(|(input, _)| input).collect();
+    let plan = if recipe.parts.is_empty() {
+        tables.swap_remove(0)
+    } else {
+        for table in &mut tables {
+            (table.jobs, table.inputs) = (jobs_behind(&jobs, table.all_runs()), inputs.clone());
+        }
+        Plan {
+            name: recipe.name.clone(),
+            recipe: recipe.path.clone(),
+            own: tables.iter().all(|table| table.own),
+            parts: tables,
+            ..Plan::default()
+        }
+    };
+    Ok(Plan {
+        jobs,
+        inputs,
+        missing: graph.missing,
+        downloads: graph.downloads.into_iter().collect(),
+        ..plan
+    })
+}
+
+fn check_read<'a>(
+    mut unread: impl Iterator<Item = (&'a Key, &'a Place)>,
+    workload: &dyn Workload,
+) -> Result<()> {
+    unread.next().map_or(Ok(()), |(key, place)| {
+        Err(place.blame(Fault {
+            hint: workload.who_reads(key),
+            ..Fault::new(format!("no run reads `{key}`"))
+        }))
+    })
+}
+
+/// Plans one table.
 struct Planner<'a> {
     recipe: &'a Recipe,
-    assignments: &'a [Assignment],
+    programs: Programs,
+    assignments: Vec<Assignment>,
     only: &'a [String],
-    host: &'a Host,
 }
 
 impl Planner<'_> {
-    fn plan(&self, workload: &mut dyn Workload) -> Result<Plan> {
-        let grid = Grid::new(self.recipe, self.assignments, workload)?;
-        let report = report(self.recipe, workload)?;
-        let drafts = self.drafts(&grid, workload)?;
+    /// The plan without its jobs and inputs, and the keys of `--set` that it does not read. If it
+    /// is the sweep's one table, or `alone`, those are an error.
+    fn plan(
+        &self,
+        workload: &mut dyn Workload,
+        graph: &mut Graph,
+        alone: bool,
+    ) -> Result<(Plan, Unread)> {
+        let grid = Grid::new(self.recipe, &self.assignments, &self.programs, workload)?;
+        let report = self.report(workload)?;
+        self.check_rounds(workload)?;
+        let Expansion { drafts, mut unread } = self.drafts(&grid, workload)?;
+        let check = |unread: &Unread, workload: &dyn Workload| {
+            check_read(
+                unread.iter().filter(|(_, place)| alone || !place.is_flag()),
+                workload,
+            )
+        };
+        if grid.rounds.is_empty() {
+            check(&unread, workload)?;
+        }
+        if drafts.is_empty() {
+            let name = &self.recipe.name;
+            return Err(Fault::new(format!(
+                "`{name}` has no runs: its `when` rules skip them all"
+            ))
+            .into());
+        }
         workload.begin();
-        let mut graph = Graph::new(self.host);
-        let runs = runs(&grid, drafts, workload, &mut graph)?;
+        let mut builder = Builder {
+            grid: &grid,
+            workload,
+            graph,
+            read: HashSet::new(),
+            searched: HashSet::new(),
+        };
+        let mut plan = Plan::default();
+        if grid.rounds.is_empty() {
+            plan.runs = builder.runs(drafts)?;
+        } else {
+            plan.searches = builder.searches(drafts)?;
+            unread.retain(|key, _| !builder.read.contains(key));
+            check(&unread, builder.workload)?;
+            self.check_searched(&builder.searched)?;
+        }
         let kept = grid.rows.iter().filter(|row| self.keeps(&row.label));
         let axes: IndexSet<_> = kept.flat_map(|row| row.axes.iter().cloned()).collect();
-        Ok(Plan {
+        let plan = Plan {
             name: self.recipe.name.clone(),
             recipe: self.recipe.path.clone(),
-            own: self.only.is_empty() && self.only_extends(),
+            own: self.is_own(),
             axes: axes.into_iter().collect(),
-            jobs: graph.jobs.into_values().collect(),
-            runs,
-            inputs: graph.inputs.into_values().map(|(input, _)| input).collect(),
             report,
-            notes: graph.notes.into_iter().collect(),
-            missing: graph.missing,
-            downloads: graph.downloads.into_iter().collect(),
-        })
+            notes: graph.notes.drain(..).collect(),
+            ..plan
+        };
+        Ok((plan, unread))
+    }
+
+    fn takes(&self, assignment: &Assignment, workload: &dyn Workload) -> bool {
+        let mut keys = assignment.binding.keys.iter();
+        keys.all(|key| self.programs.check_key(key, workload).is_ok())
+    }
+
+    fn is_own(&self) -> bool {
+        self.only.is_empty() && self.only_extends()
+    }
+
+    fn check_rounds(&self, workload: &dyn Workload) -> Result<()> {
+        for round in &self.recipe.rounds {
+            if self.programs.any_scored() {
+                workload
+                    .check_selection(&round.metric)
+                    .map_err(|fault| round.metric_place.blame(fault))?;
+            }
+            for axis in &round.search.0 {
+                if let Some(key) = self
+                    .recipe
+                    .matrix
+                    .keys()
+                    .find(|key| axis.keys.contains(key))
+                {
+                    let fault = Fault::new(format!(
+                        "`{key}` is both searched and an axis of the matrix"
+                    ));
+                    return Err(axis
+                        .key_place
+                        .blame(fault.hint("each cell has its own winner, so take it out of one")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a key that is searched in no row, unless the command line is the cause.
+    fn check_searched(&self, searched: &HashSet<Key>) -> Result<()> {
+        let axes = self.recipe.rounds.iter().flat_map(|round| &round.search.0);
+        for axis in axes.filter(|_| self.is_own()) {
+            if let Some(key) = axis.keys.iter().find(|&key| !searched.contains(key)) {
+                let fault = Fault::new(format!("no row searches `{key}`"));
+                return Err(axis.key_place.blame(
+                    fault.hint("each row either does not read it, or gives it a value of its own"),
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn keeps(&self, label: &str) -> bool {
@@ -86,15 +266,7 @@ impl Planner<'_> {
     }
 
     /// The runs of the rows that are kept.
-    fn drafts(&self, grid: &Grid, workload: &dyn Workload) -> Result<Vec<Draft>> {
-        let labels = || grid.rows.iter().map(|row| &row.label);
-        if let Some(stray) = self
-            .only
-            .iter()
-            .find(|wanted| !labels().any(|label| **label == ***wanted))
-        {
-            return Err(unknown_label(stray, labels()).into());
-        }
+    fn drafts(&self, grid: &Grid, workload: &dyn Workload) -> Result<Expansion> {
         let Expansion {
             mut drafts,
             mut unread,
@@ -103,7 +275,8 @@ impl Planner<'_> {
         if !self.only_extends() {
             let twins = twin_rows(&drafts);
             if !twins.is_empty() || !unread.is_empty() {
-                let as_written = Grid::new(self.recipe, &[], workload)?.expand(workload);
+                let as_written =
+                    Grid::new(self.recipe, &[], &self.programs, workload)?.expand(workload);
                 if let Some(&(a, b)) = twins.difference(&twin_rows(&as_written.drafts)).next() {
                     let (a, b) = (&grid.rows[a].label, &grid.rows[b].label);
                     let fault =
@@ -116,21 +289,30 @@ impl Planner<'_> {
                 unread.retain(|key, place| place.is_flag() || as_written.unread.contains_key(key));
             }
         }
-        if let Some((key, place)) = unread.first() {
-            let fault = Fault::new(format!("no run reads `{key}`"));
-            return Err(place.blame(Fault {
-                hint: workload.who_reads(key),
-                ..fault
-            }));
-        }
-        if drafts.is_empty() {
-            return Err(Fault::new(format!(
-                "`{}` has no runs: its `when` rules skip them all",
-                self.recipe.name
-            ))
-            .into());
-        }
-        Ok(drafts)
+        Ok(Expansion { drafts, unread })
+    }
+
+    fn report(&self, workload: &dyn Workload) -> Result<Report> {
+        let Some(table) = self.recipe.rest.get("report") else {
+            return Ok(Report::default());
+        };
+        table.allow_only(&["columns", "metrics"])?;
+        let names = |key, check: &dyn Fn(&str) -> std::result::Result<(), Fault>| {
+            let name = |node: &Node| {
+                let name = node.text()?;
+                check(&name).map_err(|fault| node.place.blame(fault))?;
+                Ok(name)
+            };
+            table.list(key).iter().map(name).collect::<Result<_>>()
+        };
+        Ok(Report {
+            columns: names("columns", &|key| self.programs.check_key(key, workload))?,
+            // Until a program has run, nobody knows what it reports.
+            metrics: names("metrics", &|metric| match self.programs.all_scored() {
+                true => workload.check_metric(metric),
+                false => Ok(()),
+            })?,
+        })
     }
 }
 
@@ -153,69 +335,4 @@ fn twin_rows(drafts: &[Draft]) -> BTreeSet<(usize, usize)> {
         }
     }
     twins
-}
-
-/// Gives each distinct run its jobs.
-fn runs(
-    grid: &Grid,
-    drafts: Vec<Draft>,
-    workload: &mut dyn Workload,
-    graph: &mut Graph,
-) -> Result<Vec<Run>> {
-    let mut runs: Vec<Run> = Vec::with_capacity(drafts.len());
-    let mut slots = HashMap::with_capacity(drafts.len());
-    for draft in drafts {
-        let row = &grid.rows[draft.row];
-        let on_axis = |key: &crate::Key| Some((key.clone(), draft.params.get(key)?.clone()));
-        let cell: Params = row.axes.iter().filter_map(on_axis).collect();
-        let seed = draft.params.get(SEED).cloned();
-        graph.resources = draft.resources;
-        let reads = workload
-            .add_run(&draft.params, graph)
-            .map_err(|fault| grid.blame(&draft, fault))?;
-
-        let mut slot = Encoder::new("slot");
-        seed.iter().fold(slot.params(&cell), Encoder::value);
-        let index = *slots
-            .entry((draft.row, slot.finish()))
-            .or_insert(runs.len());
-        match runs.get(index) {
-            None => runs.push(Run {
-                label: row.label.clone(),
-                params: draft.params,
-                seed,
-                cell,
-                jobs: reads.jobs,
-                evaluation: reads.evaluation,
-            }),
-            Some(same) if same.params == draft.params => {}
-            Some(_) => {
-                let fault = Fault::new(
-                    "a `when` rule puts two different runs with one seed in one cell of the table",
-                )
-                .hint("make an axis of the key that the rule sets, not of the one that it matches");
-                return Err(grid.blame(&draft, fault));
-            }
-        }
-    }
-    Ok(runs)
-}
-
-fn report(recipe: &Recipe, workload: &dyn Workload) -> Result<Report> {
-    let Some(table) = recipe.rest.get("report") else {
-        return Ok(Report::default());
-    };
-    table.allow_only(&["columns", "metrics"])?;
-    let names = |key, check: &dyn Fn(&str) -> std::result::Result<(), Fault>| {
-        let name = |node: &Node| {
-            let name = node.text()?;
-            check(&name).map_err(|fault| node.place.blame(fault))?;
-            Ok(name)
-        };
-        table.list(key).iter().map(name).collect::<Result<_>>()
-    };
-    Ok(Report {
-        columns: names("columns", &|key| workload.check_key(key))?,
-        metrics: names("metrics", &|metric| workload.check_metric(metric))?,
-    })
 }

@@ -7,19 +7,21 @@ use std::sync::Arc;
 
 use crate::error::{Place, Source};
 use crate::layer::{Binding, Layer};
-use crate::sections::{Rule, Variant, unknown_label};
+use crate::sections::{Round, Rule, Variant, unknown_label};
 use crate::syntax::{Body, Node, Result};
 use crate::{Fault, Key, paths};
 
 /// Tables in which a child's key replaces its parent's, and nothing more happens.
 const TABLES: [&str; 6] = ["report", "command", "resources", "data", "slurm", "wandb"];
 /// Keys that a child replaces whole.
-const REPLACED: [&str; 3] = ["devices", "select", "include"];
+const REPLACED: [&str; 2] = ["devices", "include"];
 /// Keys with rules of their own.
-const GRID: [&str; 4] = ["params", "matrix", "variant", "when"];
+const GRID: [&str; 5] = ["params", "matrix", "variant", "when", "select"];
 const INHERITANCE: [&str; 3] = ["extends", "unset", "keep_variants"];
 /// What the caller gets, unread.
 const SETTINGS: [&str; 4] = ["data", "slurm", "wandb", "devices"];
+
+type Settings = serde_json::Map<String, serde_json::Value>;
 
 /// A recipe whose shape is sound. Its parameters are checked when it is planned.
 #[derive(Clone, Debug)]
@@ -30,15 +32,23 @@ pub struct Recipe {
     pub(crate) matrix: Layer,
     pub(crate) variants: Vec<Variant>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) rounds: Vec<Round>,
+    /// The recipes that it includes, directly or not, each once. None of them includes any.
+    pub(crate) parts: Vec<Recipe>,
     /// A table of the `TABLES` and the `REPLACED` keys.
     pub(crate) rest: Node,
-    settings: serde_json::Map<String, serde_json::Value>,
+    settings: Settings,
 }
 
 impl Recipe {
-    /// Reads a recipe and those that it extends.
+    /// Reads a recipe and those that it extends or includes.
     pub fn load(path: &Path) -> Result<Self> {
-        let files = read_chain(path)?;
+        Self::read(path, None, &[])
+    }
+
+    /// `including` are the recipes that led here.
+    fn read(path: &Path, named_at: Option<&Place>, including: &[PathBuf]) -> Result<Self> {
+        let files = read_chain(path, named_at)?;
         let mut recipe = Self {
             name: path
                 .file_stem()
@@ -50,6 +60,8 @@ impl Recipe {
             matrix: Layer::default(),
             variants: Vec::new(),
             rules: Vec::new(),
+            rounds: Vec::new(),
+            parts: Vec::new(),
             rest: Node {
                 body: Body::Table(Vec::new()),
                 ..files[0].clone()
@@ -62,21 +74,93 @@ impl Recipe {
             recipe.inherit(file)?;
             labels.extend(recipe.variants.iter().map(|variant| variant.label.clone()));
         }
-        for key in ["select", "include"] {
-            if let Some(node) = recipe.rest.get(key) {
-                return Err(node
-                    .key_place
-                    .error(format!("`{key}` is not implemented yet")));
-            }
-        }
         recipe.check_labels(labels)?;
         recipe.settings = settings(&recipe.rest)?;
+        if let Some(include) = recipe.rest.get("include").cloned() {
+            recipe.include(&include, including)?;
+        }
         Ok(recipe)
     }
 
+    fn include(&mut self, list: &Node, including: &[PathBuf]) -> Result<()> {
+        let sizes = [
+            self.params.0.len(),
+            self.matrix.0.len(),
+            self.variants.len(),
+            self.rules.len(),
+            self.rounds.len(),
+        ];
+        let mut tables = ["report", "command", "resources"].into_iter();
+        if sizes != [0; 5] || tables.any(|key| self.rest.get(key).is_some()) {
+            let fault =
+                Fault::new("a recipe with `include` has no parameters, rows or table of its own");
+            return Err(list
+                .key_place
+                .blame(fault.hint("put them in an included recipe, or change all with `--set`")));
+        }
+        if list.items().is_empty() {
+            return Err(list.place.error("`include` is an empty list"));
+        }
+        let including = [including, std::slice::from_ref(&self.path)].concat();
+        let own = std::mem::take(&mut self.settings);
+        for name in list.items() {
+            let path = paths::real(&paths::written_path(
+                &name.text()?,
+                &name.place.source.folder,
+            ));
+            if including.contains(&path) {
+                return Err(name.place.error("`include` goes round in a cycle"));
+            }
+            let mut part = Self::read(&path, Some(&name.place), &including)?;
+            if let Some(key) = lay_over(&mut self.settings, &part.settings)
+                .into_iter()
+                .find(|key| !has(&own, key))
+            {
+                let fault = Fault::new(format!(
+                    "the included recipes disagree on `{}`",
+                    key.join(".")
+                ));
+                return Err(name
+                    .place
+                    .blame(fault.hint("one sweep has one value: give it in this recipe")));
+            }
+            let nested = std::mem::take(&mut part.parts);
+            for part in if nested.is_empty() {
+                vec![part]
+            } else {
+                nested
+            } {
+                match self.parts.iter().find(|known| known.name == part.name) {
+                    None => self.parts.push(part),
+                    Some(known) if known.path == part.path => {}
+                    Some(_) => {
+                        return Err(name.place.error(format!(
+                            "two included recipes have the name `{}`",
+                            part.name
+                        )));
+                    }
+                }
+            }
+        }
+        lay_over(&mut self.settings, &own);
+        Ok(())
+    }
+
     /// The recipe's `[data]`, `[slurm]`, `[wandb]` and `devices`. Paths in `[data]` are absolute.
-    pub fn settings(&self) -> &serde_json::Map<String, serde_json::Value> {
+    pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// The labels of its rows.
+    pub(crate) fn labels(&self) -> Vec<Key> {
+        match self.variants.is_empty() {
+            true => vec![self.name.as_str().into()],
+            false => self
+                .variants
+                .iter()
+                .map(|variant| variant.label.clone())
+                .collect(),
+        }
     }
 
     /// Lays a file over what its parents gave.
@@ -92,8 +176,15 @@ impl Recipe {
         self.params.apply(&params.0);
         self.matrix.apply(&matrix.0);
 
-        if !file.flag("keep_variants")? && file.get("variant").is_some() {
+        let keep = file.flag("keep_variants")?;
+        if !keep && file.get("variant").is_some() {
             self.variants.clear();
+        }
+        if !keep && file.get("select").is_some() {
+            self.rounds.clear();
+        }
+        for round in file.list("select") {
+            self.rounds.push(Round::read(round)?);
         }
         for variant in file.list("variant") {
             self.variants.push(Variant::read(variant)?);
@@ -141,6 +232,7 @@ impl Recipe {
                 "matrix" => self.matrix.0.clear(),
                 "variant" => self.variants.clear(),
                 "when" => self.rules.clear(),
+                "select" => self.rounds.clear(),
                 other => drop(self.rest.take(other)),
             },
         }
@@ -193,8 +285,8 @@ impl Recipe {
 }
 
 /// The file and its ancestors, youngest first.
-fn read_chain(path: &Path) -> Result<Vec<Node>> {
-    let mut files = vec![read_file(path, None)?];
+fn read_chain(path: &Path, named_at: Option<&Place>) -> Result<Vec<Node>> {
+    let mut files = vec![read_file(path, named_at)?];
     let mut visited = vec![paths::real(path)];
     while let Some(extends) = files.last().and_then(|file| file.get("extends")) {
         let parent = paths::real(&paths::written_path(
@@ -236,7 +328,7 @@ fn read_file(path: &Path, named_at: Option<&Place>) -> Result<Node> {
     )))
 }
 
-fn settings(rest: &Node) -> Result<serde_json::Map<String, serde_json::Value>> {
+fn settings(rest: &Node) -> Result<Settings> {
     let nodes = SETTINGS.iter().filter_map(|key| rest.get(key));
     let mut settings: serde_json::Map<_, _> =
         nodes.map(|node| (node.key.clone(), node.json())).collect();
@@ -245,4 +337,24 @@ fn settings(rest: &Node) -> Result<serde_json::Map<String, serde_json::Value>> {
         settings["data"][&file.key] = path.to_string_lossy().into();
     }
     Ok(settings)
+}
+
+/// Lets `later` win, key by key within a table. Gives the keys whose values it has changed.
+fn lay_over(settings: &mut Settings, later: &Settings) -> Vec<Vec<String>> {
+    let mut changed = Vec::new();
+    for (key, value) in later {
+        let known = settings.entry(key).or_insert_with(|| value.clone());
+        if let (Some(known), Some(table)) = (known.as_object_mut(), value.as_object()) {
+            let inner = lay_over(known, table).into_iter();
+            changed.extend(inner.map(|rest| [vec![key.clone()], rest].concat()));
+        } else if std::mem::replace(known, value.clone()) != *value {
+            changed.push(vec![key.clone()]);
+        }
+    }
+    changed
+}
+
+fn has(settings: &Settings, key: &[String]) -> bool {
+    let first = settings.get(&key[0]);
+    (key[1..].iter().fold(first, |table, part| table?.get(part))).is_some()
 }

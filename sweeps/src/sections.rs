@@ -1,9 +1,10 @@
-//! A recipe's `[[variant]]`, `[[when]]` and `[resources]` tables.
+//! A recipe's `[[variant]]`, `[[when]]`, `[[select]]` and `[resources]` tables.
 
 use crate::error::Place;
+use crate::grid::SEED;
 use crate::layer::{Binding, Layer};
 use crate::syntax::{Node, Result};
-use crate::{Fault, Key, Params, Resources};
+use crate::{COMMAND, Fault, Key, Params, Resources};
 
 const RESOURCES: &str = "resources";
 const LABEL: &str = "label";
@@ -15,24 +16,19 @@ pub(crate) struct Variant {
     pub place: Place,
     pub params: Layer,
     pub matrix: Layer,
+    /// Its own program.
+    pub command: Option<Node>,
     pub resources: Resources,
 }
 
 impl Variant {
     pub fn read(node: &Node) -> Result<Self> {
         const OWN_KEYS: [&str; 3] = [LABEL, "matrix", RESOURCES];
+        let is_command = |field: &Node| field.key == COMMAND && field.fields().is_ok();
         let params = node
             .fields()?
             .iter()
-            .filter(|field| !OWN_KEYS.contains(&&*field.key));
-        if let Some(command) = node
-            .get("command")
-            .filter(|command| command.fields().is_ok())
-        {
-            return Err(command
-                .key_place
-                .error("a variant's own `command` is not implemented yet"));
-        }
+            .filter(|field| !OWN_KEYS.contains(&&*field.key) && !is_command(field));
         let label = node
             .get(LABEL)
             .ok_or_else(|| node.place.error("this variant has no `label`"))?;
@@ -44,7 +40,55 @@ impl Variant {
             place: label.place.clone(),
             params: Layer::read(params, Binding::single)?,
             matrix: Layer::under(node, "matrix", Binding::axis)?,
+            command: node.get(COMMAND).filter(|field| is_command(field)).cloned(),
             resources: resources(node)?,
+        })
+    }
+
+    /// The keys that it gives values.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.params.keys().chain(self.matrix.keys())
+    }
+}
+
+/// One round of a search.
+#[derive(Clone, Debug)]
+pub(crate) struct Round {
+    /// Its product gives the candidates.
+    pub search: Layer,
+    /// Empty for the seeds of the matrix.
+    pub seeds: Layer,
+    pub metric: String,
+    pub metric_place: Place,
+    pub minimize: bool,
+}
+
+impl Round {
+    pub fn read(node: &Node) -> Result<Self> {
+        node.allow_only(&["search", "seeds", "metric", "minimize"])?;
+        let lacks = |key: &str| node.place.error(format!("this `select` has no `{key}`"));
+        let metric = node.get("metric").ok_or_else(|| lacks("metric"))?;
+        let search = Layer::under(node, "search", Binding::axis)?;
+        if search.0.is_empty() {
+            return Err(lacks("search"));
+        }
+        if let Some(seed) = search.0.iter().find(|axis| axis.column(SEED).is_some()) {
+            let fault = Fault::new("`seed` cannot be searched: the best seed is no result");
+            return Err(seed
+                .key_place
+                .blame(fault.hint("list the seeds to average over in `seeds`")));
+        }
+        let mut seeds = Layer::read(node.get("seeds"), Binding::axis)?;
+        seeds
+            .0
+            .iter_mut()
+            .for_each(|axis| axis.keys = vec![SEED.into()]);
+        Ok(Self {
+            search,
+            seeds,
+            metric: metric.text()?,
+            metric_place: metric.place.clone(),
+            minimize: node.flag("minimize")?,
         })
     }
 }

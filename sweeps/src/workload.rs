@@ -23,6 +23,21 @@ pub trait Workload {
         Ok(())
     }
 
+    /// Checks that a search may choose by this metric.
+    fn check_selection(&self, metric: &str) -> Result<(), Fault> {
+        self.check_metric(metric)
+    }
+
+    /// Whether a key means the same for a user's scored program as for the workload's own runs.
+    fn shares(&self, _key: &str) -> bool {
+        false
+    }
+
+    /// Adds the jobs that a user's scored program needs, and those that score it.
+    fn add_scoring(&mut self, _params: &Params, _graph: &mut Graph) -> Result<Scoring, Fault> {
+        Err(Fault::new("there is nothing to score this program with"))
+    }
+
     /// Adds the default of each key that was not given.
     fn fill_defaults(&self, _params: &mut Params) {}
 
@@ -65,4 +80,15 @@ pub struct Reads {
     pub jobs: BTreeMap<Key, JobId>,
     /// The parameters that say how to score them.
     pub evaluation: Params,
+}
+
+/// How a user's program joins a workload's table.
+#[derive(Debug, Default)]
+pub struct Scoring {
+    /// The parameters that the program gets.
+    pub params: Params,
+    /// The jobs that it waits for, by role.
+    pub needs: BTreeMap<Key, JobId>,
+    /// What its result is read from, besides its own job.
+    pub reads: Reads,
 }

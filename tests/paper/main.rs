@@ -4,7 +4,9 @@ mod benchmarks;
 mod demo;
 mod eval;
 mod export;
+mod own;
 mod permanent;
+mod recipes;
 // Public, so that the parts that only the pool's tests use are not dead code here.
 #[path = "../pool/project.rs"]
 pub mod project;

@@ -7,6 +7,7 @@ mod live;
 mod project;
 mod report;
 mod results;
+mod searches;
 mod storage;
 mod sweeping;
 mod truth;

@@ -24,9 +24,7 @@ pub fn start(execution: &Execution<'_>) -> anyhow::Result<Exit> {
     } = execution;
     let mut command = launch::own_program();
     match execution.only_job {
-        Some(job) => command
-            .arg("retry")
-            .arg(execution.plan.jobs[job].id.to_string()),
+        Some(job) => command.arg("retry").arg(job.to_string()),
         None => command.arg("resume").arg(sweep.id.to_string()),
     };
     command

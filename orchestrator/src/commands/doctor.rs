@@ -211,13 +211,16 @@ fn check_recipe(
     ) else {
         return;
     };
+    let Some(first) = findings.judge("recipe", super::rounds::decide(store, &plan)) else {
+        return;
+    };
     findings.add(
         "recipe",
         Verdict::Ok,
         format!(
             "{} from {}",
-            counted(plan.runs.len(), "run"),
-            counted(plan.jobs.len(), "job")
+            counted(first.table_runs().count(), "run"),
+            counted(first.jobs.len(), "job")
         ),
     );
     for file in &plan.missing {

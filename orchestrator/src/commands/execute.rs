@@ -1,12 +1,14 @@
 //! What `sweep`, `resume` and `retry` have in common: running a plan to its table.
 
-use runs::{JobState, Store, Sweep};
-use sweeps::{Plan, Workload};
+use std::collections::HashSet;
 
-use super::overview::Overview;
+use runs::{JobState, Store, Sweep};
+use sweeps::{JobId, Plan, Workload};
+
+use super::overview::{Overview, awaits_choice, choices};
 use super::wandb::Wanted;
-use super::{detach, results};
-use crate::coordinator::{self, Mission, clear_abandoned};
+use super::{detach, results, rounds};
+use crate::coordinator::{Mission, Shift, clear_abandoned};
 use crate::exit::Exit;
 use crate::names::short;
 use crate::output::{TableFormat, counted, say};
@@ -34,70 +36,141 @@ pub struct Execution<'a> {
     pub store: &'a Store,
     pub folders: &'a Folders,
     pub sweep: Sweep,
+    /// With every outcome of its searches, if it has any.
     pub plan: &'a Plan,
     pub settings: &'a Settings,
     pub options: &'a Options,
     /// Run only this job and those that it held up.
-    pub only_job: Option<usize>,
+    pub only_job: Option<JobId>,
 }
 
 impl Execution<'_> {
+    /// Runs one round after another: what has no result yet, then what its results have chosen.
     pub fn run(mut self, workload: &dyn Workload) -> anyhow::Result<Exit> {
-        let (store, plan) = (self.store, self.plan);
+        let store = self.store;
         self.sweep.flags.extend(self.options.flags.layer()?);
-        let wandb = Wanted::of(self.settings)?;
-        let upload = || wandb?.start(store, self.sweep.id);
-        let name = format!("sweep {} ({})", self.sweep.name, short(self.sweep.id));
-        let states = store.index().states(plan)?;
-        if states.iter().all(|state| state.success().is_some()) {
-            store.save(&self.sweep, plan)?;
-            let _upload = upload();
-            say(&format!("{name}: nothing to run, every job is done"));
-            results::print(store, plan, &states, self.options.format)?;
-            return Ok(Exit::Done);
+        let mut wandb = Wanted::of(self.settings)?;
+        let mut upload = || wandb.take()?.start(store, self.sweep.id);
+        let (mut uploads, mut shift, mut halt) = (Vec::new(), None, None);
+        let (mut tried, mut told) = (HashSet::new(), HashSet::new());
+        loop {
+            let plan = &*rounds::decide(store, self.plan)?;
+            let (states, is_first) = (store.index().states(plan)?, shift.is_none());
+            let undone = || {
+                let jobs = plan.jobs.iter().zip(&states);
+                jobs.filter_map(|(job, state)| state.success().is_none().then_some(job.id))
+            };
+            let ends_early = halt.is_some() || self.only_job.is_some() && !is_first;
+            if ends_early || undone().all(|job| tried.contains(&job)) {
+                self.save(plan, is_first)?;
+                uploads.extend(upload());
+                drop(shift);
+                if is_first {
+                    say(&format!(
+                        "{}: nothing to run, every job is done",
+                        self.name()
+                    ));
+                }
+                let complete = !undone().any(|job| tried.contains(&job));
+                return self.finish(plan, &states, complete, halt);
+            }
+            let mut mission = self.mission(plan, states, workload)?;
+            self.save(plan, is_first)?;
+            store.check_room()?;
+            if self.options.detach {
+                return detach::start(&self);
+            }
+            mission.tried = tried.clone();
+            tried.extend(mission.wanted().map(|job| plan.jobs[job].id));
+            self.announce(&mission, tried.len() - mission.tried.len(), &mut told);
+            mission
+                .wanted()
+                .try_for_each(|job| clear_abandoned(&store.job(plan.jobs[job].id)))?;
+            uploads.extend(upload());
+            halt = match &mut shift {
+                Some(shift) => shift,
+                None => shift.insert(Shift::begin(store, self.sweep.id)?),
+            }
+            .run(&mut mission)?;
+            if halt >= Some(Halt::Interrupted) {
+                drop(shift);
+                say(&format!(
+                    "interrupted; the same command continues, and so does `orch resume {}`",
+                    short(self.sweep.id)
+                ));
+                return Ok(Exit::Interrupted);
+            }
         }
-        let mut mission = Mission::new(store, self.sweep.id, plan, states, self.settings)?;
+    }
+
+    fn name(&self) -> String {
+        format!("sweep {} ({})", self.sweep.name, short(self.sweep.id))
+    }
+
+    fn mission<'b>(
+        &'b self,
+        plan: &'b Plan,
+        states: Vec<JobState>,
+        workload: &dyn Workload,
+    ) -> anyhow::Result<Mission<'b>> {
+        let mut mission = Mission::new(self.store, self.sweep.id, plan, states, self.settings)?;
         mission.limits.fail_fast = self.options.fail_fast;
-        if let Some(job) = self.only_job {
+        if let Some(&job) = self.only_job.and_then(|job| mission.positions.get(&job)) {
             mission.narrow_to(job);
         }
         mission.equip(workload)?;
-        store.save(&self.sweep, plan)?;
-        store.check_room()?;
-        if self.options.detach {
-            return detach::start(&self);
-        }
-        let (runs, jobs) = (
-            counted(plan.runs.len(), "run"),
-            counted(mission.wanted().count(), "job"),
-        );
-        say(&format!(
-            "{name}: {runs}, {jobs} to run, {} done before",
-            mission.done_before()
-        ));
-        mission
-            .wanted()
-            .try_for_each(|job| clear_abandoned(&store.job(plan.jobs[job].id)))?;
-        let _upload = upload();
-        let halt = coordinator::run(&mission)?;
-        if halt >= Some(Halt::Interrupted) {
-            say(&format!(
-                "interrupted; the same command continues, and so does `orch resume {}`",
-                short(self.sweep.id)
-            ));
-            return Ok(Exit::Interrupted);
-        }
-        let states = store.index().states(plan)?;
-        let complete = mission.wanted().all(|job| states[job].success().is_some());
-        if !complete {
-            self.explain(&states, halt);
-        }
-        results::print(store, plan, &states, self.options.format)?;
-        Ok(if complete { Exit::Done } else { Exit::Failed })
+        Ok(mission)
     }
 
-    fn explain(&self, states: &[JobState], halt: Option<Halt>) {
-        let overview = Overview::new(self.plan, states);
+    fn save(&self, plan: &Plan, is_first: bool) -> anyhow::Result<()> {
+        if is_first {
+            rounds::save_outcomes(self.store, self.sweep.id, self.plan)?;
+        }
+        if is_first || self.plan.has_searches() {
+            rounds::save(self.store, &self.sweep, plan)?;
+        }
+        Ok(())
+    }
+
+    /// Says what has been chosen, unless that was `told`, and how many jobs come next.
+    fn announce(&self, mission: &Mission<'_>, jobs: usize, told: &mut HashSet<String>) {
+        let chosen = choices(mission.plan).map(ToString::to_string);
+        chosen
+            .filter(|choice| told.insert(choice.clone()))
+            .for_each(|choice| say(&choice));
+        let runs = counted(mission.plan.table_runs().count(), "run");
+        let (jobs, done) = (counted(jobs, "job"), mission.done_before());
+        say(&format!(
+            "{}: {runs}, {jobs} to run, {done} done before",
+            self.name()
+        ));
+    }
+
+    /// Prints the table. `complete` says that every job that was tried is done.
+    fn finish(
+        &self,
+        plan: &Plan,
+        states: &[JobState],
+        complete: bool,
+        halt: Option<Halt>,
+    ) -> anyhow::Result<Exit> {
+        if !complete {
+            Self::explain(plan, states, halt);
+        }
+        let undecided = self.only_job.is_none() && awaits_choice(plan);
+        if undecided && complete {
+            say("error: a search has found no winner");
+        }
+        results::print(self.store, plan, states, self.options.format)?;
+        Ok(if complete && !undecided {
+            Exit::Done
+        } else {
+            Exit::Failed
+        })
+    }
+
+    fn explain(plan: &Plan, states: &[JobState], halt: Option<Halt>) {
+        let overview = Overview::new(plan, states);
         say(&overview.failures());
         match halt {
             Some(Halt::FailFast) => say("stopped at the first failure, as --fail-fast asks"),

@@ -25,7 +25,8 @@ pub fn merge<'a>(sweeps: Vec<(&'a Plan, Vec<(&'a Run, RunResult)>)>) -> Vec<(Run
     let jobs: Jobs<'a> = jobs.collect();
     let mut settings: indexmap::IndexMap<Vec<u8>, Vec<Family<'a>>> = Default::default();
     for (plan, runs) in sweeps {
-        for (run, result) in runs {
+        // A run that waits for a search has no settings yet.
+        for (run, result) in runs.into_iter().filter(|(run, _)| !run.jobs.is_empty()) {
             let families = settings.entry(runs::settings(run)).or_default();
             match families.iter_mut().find(|family| family.admits(run, &jobs)) {
                 Some(family) if family.runs.iter().any(|(known, _)| known.seed == run.seed) => {}

@@ -13,6 +13,7 @@ mod query;
 mod report;
 mod results;
 mod resume;
+mod rounds;
 mod show;
 mod status;
 mod sweep;

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use runs::{Attempt, JobState, Store};
-use sweeps::Plan;
+use sweeps::{Choice, Plan};
 
 use crate::coordinator::{describe_progress, progress};
 use crate::names::{Titles, positions};
@@ -103,10 +103,12 @@ impl<'a> Overview<'a> {
             .iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, word)| format!("{count} {word}"));
+        let later = self.plan.pending.values().sum::<usize>();
+        let later = (later > 0).then(|| format!("and about {later} more after a search"));
         format!(
             "{}: {}",
             counted(self.phases.len(), "job"),
-            counts.collect::<Vec<_>>().join(", ")
+            counts.chain(later).collect::<Vec<_>>().join(", ")
         )
     }
 
@@ -158,11 +160,25 @@ impl<'a> Overview<'a> {
         match () {
             () if live => "running",
             () if any(Phase::Running) => "finishing",
-            () if any(Phase::Failed) => "failed",
-            () if any(Phase::Pending) => "stopped",
+            () if any(Phase::Failed)
+                || choices(self.plan).any(|choice| choice.winner.is_none()) =>
+            {
+                "failed"
+            }
+            () if any(Phase::Pending) || awaits_choice(self.plan) => "stopped",
             () => "done",
         }
     }
+}
+
+/// The rounds of search that have ended, in all of a plan's tables.
+pub fn choices(plan: &Plan) -> impl Iterator<Item = &Choice> {
+    plan.tables().iter().flat_map(|table| &table.choices)
+}
+
+/// Whether one of a plan's cells has no winner yet.
+pub fn awaits_choice(plan: &Plan) -> bool {
+    plan.table_runs().any(|run| run.jobs.is_empty())
 }
 
 /// "CPU", or an attempt's cards.

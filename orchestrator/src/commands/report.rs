@@ -42,7 +42,14 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             date(runs::now()),
             overview.state(live)
         ),
-        parts: vec![part(store, &plan, &args.query)?],
+        parts: results::each_table(&plan, |table| {
+            let title = if plan.parts.is_empty() {
+                "Results"
+            } else {
+                &table.name
+            };
+            part(store, table, title, &args.query)
+        })?,
         failures: failures(&overview),
         provenance: provenance(store, &sweep, &plan, &states)?,
     };
@@ -54,7 +61,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn part(store: &Store, plan: &Plan, query: &Query) -> anyhow::Result<Part> {
+fn part(store: &Store, plan: &Plan, title: &str, query: &Query) -> anyhow::Result<Part> {
     let states = store.index().states(plan)?;
     let results = query.filter(results::of_plan(store, plan, &states)?)?;
     let runs: Vec<&Run> = results.iter().map(|(run, _)| *run).collect();
@@ -76,7 +83,7 @@ fn part(store: &Store, plan: &Plan, query: &Query) -> anyhow::Result<Part> {
     ];
     sections.extend(paper::figures::sections(&table, &panels, &runs, store)?);
     Ok(Part {
-        title: "Results".to_owned(),
+        title: title.to_owned(),
         table,
         sections,
     })
@@ -198,7 +205,7 @@ fn pins(input: &Input) -> Vec<String> {
 /// The parameters that have one value in all the runs that read them.
 fn shared_settings(plan: &Plan) -> Vec<String> {
     let mut values = std::collections::BTreeMap::new();
-    for (key, value) in plan.runs.iter().flat_map(|run| &run.params) {
+    for (key, value) in plan.table_runs().flat_map(|run| &run.params) {
         values
             .entry(key)
             .or_insert(Some(value))

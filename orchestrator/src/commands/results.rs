@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use runs::{Index, JobState, RunResult, Store, Table};
-use sweeps::{COMMAND, JobId, Plan, Run};
+use sweeps::{JobId, Plan, Run};
 
 use super::merge::merge;
 use super::query::Query;
+use crate::exit::is_refusal;
 use crate::names::{all_sweeps, find_sweep, positions};
 use crate::output::{TableFormat, emit, emit_json, say, terminal_width};
 use crate::paper::{score, tables};
@@ -51,8 +52,90 @@ fn answer(
     query: &Query,
     format: TableFormat,
 ) -> anyhow::Result<()> {
+    if !plan.parts.is_empty() {
+        return answer_parts(store, plan, query, format);
+    }
     let runs = of_plan(store, plan, states)?;
     write(query.answer(store, &[plan], runs)?, query, format)
+}
+
+/// What `make` gives for each of a plan's tables. One that a query does not fit is left out, unless
+/// it fits none.
+pub fn each_table<'a, T>(
+    plan: &'a Plan,
+    make: impl Fn(&'a Plan) -> anyhow::Result<T>,
+) -> anyhow::Result<Vec<T>> {
+    let (mut made, mut unfit) = (Vec::new(), Vec::new());
+    for table in plan.tables() {
+        match make(table) {
+            Ok(value) => made.push(value),
+            Err(error) if is_refusal(&error) => unfit.push((&table.name, error)),
+            Err(error) => return Err(error),
+        }
+    }
+    if made.is_empty() {
+        return Err(unfit.swap_remove(0).1);
+    }
+    for (name, error) in unfit {
+        say(&format!("{name} is left out: {error:#}"));
+    }
+    Ok(made)
+}
+
+/// The table of each included recipe. For programs, they become one list.
+fn answer_parts(
+    store: &Store,
+    plan: &Plan,
+    query: &Query,
+    format: TableFormat,
+) -> anyhow::Result<()> {
+    let tables = each_table(plan, |part| {
+        let states = store.index().states(part)?;
+        Ok((
+            &part.name,
+            query.answer(store, &[part], of_plan(store, part, &states)?)?,
+        ))
+    })?;
+    if matches!(format, TableFormat::Csv | TableFormat::Json) {
+        return write(join(tables), query, format);
+    }
+    for (place, (name, table)) in tables.into_iter().enumerate() {
+        let (gap, name) = (if place == 0 { "" } else { "\n" }, runs::printable(name));
+        emit(match format {
+            TableFormat::Md => format!("{gap}## `{}`\n\n", name.replace('`', "'")),
+            TableFormat::Latex => format!("{gap}% {name}\n"),
+            _ => format!("{gap}{name}\n"),
+        })?;
+        write(table, query, format)?;
+    }
+    Ok(())
+}
+
+/// One table of all the cells, each with its recipe's name as a parameter.
+fn join(tables: Vec<(&String, Table)>) -> Table {
+    const RECIPE: &str = "recipe_name";
+    let mut joined = Table {
+        axes: vec![RECIPE.into()],
+        ..Table::default()
+    };
+    for (name, mut table) in tables {
+        for cell in &mut table.cells {
+            for params in [&mut cell.params, &mut cell.place] {
+                params.insert(RECIPE.into(), name.as_str().into());
+            }
+        }
+        table
+            .metrics
+            .retain(|metric| joined.metrics.iter().all(|known| known.name != metric.name));
+        joined.metrics.extend(table.metrics);
+        joined.cells.extend(table.cells);
+        joined.axes.extend(table.axes);
+        joined
+            .notes
+            .extend(table.notes.iter().map(|note| format!("{name}: {note}")));
+        joined.against = table.against;
+    }
+    joined
 }
 
 fn print_all(store: &Store, query: &Query, format: TableFormat) -> anyhow::Result<()> {
@@ -133,11 +216,11 @@ fn result(
     let results: Option<BTreeMap<_, _>> = jobs
         .map(|(role, state)| Some((role, state.success()?)))
         .collect();
-    let Some(results) = results else {
+    let Some(results) = results.filter(|results| !results.is_empty()) else {
         return Ok(RunResult::Missing);
     };
-    Ok(RunResult::Done(match results.get(COMMAND) {
-        Some(command) => command.metrics.clone(),
+    Ok(RunResult::Done(match score::reported(&results) {
+        Some(metrics) => metrics.clone(),
         None => score::metrics(run, &results, store, index)?,
     }))
 }

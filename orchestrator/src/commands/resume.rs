@@ -74,6 +74,8 @@ fn resume(
     sweep.started = runs::now();
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
     let workload = paper::workload(&settings, folders);
+    let only_job = job.map(|job| plan.jobs[job].id);
+    let plan = store.outcomes(sweep.id)?.unwrap_or(plan);
     Execution {
         store,
         folders,
@@ -81,7 +83,7 @@ fn resume(
         plan: &plan,
         settings: &settings,
         options,
-        only_job: job,
+        only_job,
     }
     .run(&workload)
 }

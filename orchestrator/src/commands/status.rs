@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 use sweeps::JobId;
 
-use super::overview::{Overview, Phase};
+use super::overview::{Overview, Phase, choices};
 use super::sessions_of;
 use crate::coordinator::board::{Board, summary};
 use crate::coordinator::{Report, describe_wait};
@@ -60,6 +60,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     text += &report.as_ref().map(describe_report).unwrap_or_default();
     text += &overview.running(store);
     text += &overview.failures();
+    text.extend(choices(&plan).map(|choice| format!("{choice}\n")));
     if session.is_none() && state != "done" {
         text += &format!(
             "No coordinator runs this sweep; `orch resume {}` continues it.\n",
@@ -182,6 +183,7 @@ fn print_json(
         "name": sweep.name,
         "state": state,
         "counts": serde_json::Map::from_iter(counts),
+        "choices": choices(overview.plan).collect::<Vec<_>>(),
         "seconds_left": report.and_then(Report::seconds_left),
         "waiting": waiting.map(|(wait, count)| json!({"for": wait, "jobs": count})).collect::<Vec<_>>(),
         "devices": report.map_or(&[][..], |report| &report.cards),

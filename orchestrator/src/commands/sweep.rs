@@ -1,14 +1,16 @@
 //! `orch sweep`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
+use protocol::settings::stage;
 use runs::{Store, Sweep, grid};
 use serde::Serialize;
 use serde_json::json;
 use sweeps::{Overrides, Plan, Recipe};
 
 use super::execute::{Execution, Options};
+use super::rounds;
 use crate::exit::{Exit, refuse};
 use crate::output::{Format, clean, counted, emit, emit_json};
 use crate::settings::{Folders, Layer, Settings};
@@ -45,7 +47,11 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
     let host = machine::planning_host(store, dry_run);
     let plan = sweeps::plan(&recipe, &Overrides { set, only }, &mut workload, &host)?;
     if dry_run {
-        preview(&plan, store, options.format.into())?;
+        preview(
+            &*rounds::decide(store, &plan)?,
+            store,
+            options.format.into(),
+        )?;
         // Freeing a large plan piece by piece takes a good part of the time that making it did.
         std::mem::forget(plan);
         return Ok(Exit::Done);
@@ -61,7 +67,7 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         name: plan.name.clone(),
         recipe: plan.recipe.clone(),
         own: plan.own,
-        runs: plan.runs.len(),
+        runs: plan.table_runs().count(),
         started: runs::now(),
         host: machine::host(),
         settings: recipe.settings().clone(),
@@ -91,16 +97,40 @@ pub fn list_missing(plan: &Plan) -> String {
 struct Count {
     total: usize,
     done: usize,
+    /// Those that wait for a search.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pending: Option<usize>,
+}
+
+/// How many runs read a training, and how many trainings they share.
+fn sharing(plan: &Plan) -> (usize, usize) {
+    let trainings: Vec<_> = plan
+        .all_runs()
+        .filter_map(|run| run.jobs.get(stage::TRAIN))
+        .collect();
+    (
+        trainings.len(),
+        trainings.iter().collect::<HashSet<_>>().len(),
+    )
 }
 
 fn preview(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
-    let claimed: std::collections::HashSet<_> = store.job_ids()?.into_iter().collect();
+    let claimed: HashSet<_> = store.job_ids()?.into_iter().collect();
     let mut stages: BTreeMap<&str, Count> = BTreeMap::new();
     for job in &plan.jobs {
         let count = stages.entry(&job.stage).or_default();
         count.total += 1;
         count.done += usize::from(claimed.contains(&job.id) && store.job(job.id).is_done());
     }
+    for (stage, &count) in &plan.pending {
+        stages.entry(stage).or_default().pending = Some(count);
+    }
+    let (runs, pending) = (
+        plan.table_runs().count(),
+        plan.pending.values().sum::<usize>(),
+    );
+    let (readers, trainings) = sharing(plan);
+    let saved = readers - trainings;
     if format == Format::Json {
         let missing: Vec<_> = plan
             .missing
@@ -108,7 +138,7 @@ fn preview(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
             .map(|file| file.path.to_string_lossy())
             .collect();
         return Ok(emit_json(
-            &json!({"runs": plan.runs.len(), "jobs": stages, "missing": missing, "downloads": plan.downloads}),
+            &json!({"runs": runs, "jobs": stages, "pending": pending, "trainings_saved": saved, "missing": missing, "downloads": plan.downloads}),
         )?);
     }
     let mut order: Vec<_> = stages.into_iter().collect();
@@ -116,7 +146,7 @@ fn preview(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
     let header = ["stage", "jobs", "done", "to run"]
         .map(str::to_owned)
         .to_vec();
-    let rows = order.into_iter().map(|(stage, Count { total, done })| {
+    let rows = order.into_iter().map(|(stage, Count { total, done, .. })| {
         vec![
             stage.to_owned(),
             total.to_string(),
@@ -124,8 +154,17 @@ fn preview(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
             (total - done).to_string(),
         ]
     });
-    let mut text = format!("{}: {}\n", plan.name, counted(plan.runs.len(), "run"));
+    let mut text = format!("{}: {}\n", plan.name, counted(runs, "run"));
     text += &grid([header].into_iter().chain(rows));
+    if saved > 0 {
+        text += &format!("sharing saves {saved} of {readers} trainings\n");
+    }
+    if pending > 0 {
+        text += &format!(
+            "pending: about {} will follow a search\n",
+            counted(pending, "job")
+        );
+    }
     if !plan.missing.is_empty() {
         text += &format!("missing:\n{}", list_missing(plan));
     }

@@ -1,7 +1,7 @@
 //! A plan, made ready to run on this host.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -28,6 +28,8 @@ pub struct Mission<'a> {
     states: Vec<JobState>,
     /// The jobs to see done.
     wanted: Vec<bool>,
+    /// The jobs that an earlier round of this sweep was to see done.
+    pub tried: HashSet<JobId>,
     inputs: HashMap<InputId, PathBuf>,
 }
 
@@ -58,6 +60,7 @@ impl<'a> Mission<'a> {
                 .collect(),
             states,
             inputs: HashMap::new(),
+            tried: HashSet::new(),
         })
     }
 
@@ -175,6 +178,7 @@ impl<'a> Mission<'a> {
     }
 
     fn before(&self, job: usize, alone: bool) -> Before {
+        let is_done = |need: usize| self.states[need].success().is_some();
         match &self.states[job] {
             JobState::Done(success) => Before::Done(Measure {
                 seconds: success.seconds,
@@ -183,6 +187,9 @@ impl<'a> Mission<'a> {
             _ if !self.wanted[job] => Before::Unwanted,
             JobState::Running(attempt) if alone && attempt.sweep == self.sweep => Before::Orphaned,
             JobState::Running(_) => Before::Elsewhere,
+            _ if self.tried.contains(&self.plan.jobs[job].id) && self.needs(job).all(is_done) => {
+                Before::GivenUp
+            }
             JobState::Failed(_) => Before::Failed,
             JobState::Pending => Before::Untried,
         }

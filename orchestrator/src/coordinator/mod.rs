@@ -12,13 +12,14 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use launch::{Ledger, Load};
-use runs::{Attempt, JobFolder, Outcome, Session};
+use runs::{Attempt, JobFolder, Outcome, Session, Store, SweepId};
 use serde::{Deserialize, Serialize};
 use sweeps::JobId;
+use tokio::runtime::Runtime;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::runner::Reply;
-use crate::scheduler::{Action, End, Event, Halt, Launch, Measure, Scheduler};
+use crate::scheduler::{Action, End, Event, Halt, Launch, Measure, Scheduler, Standing};
 use crate::{exit, machine};
 use activity::{Activity, Tracker};
 use local::Local;
@@ -51,22 +52,60 @@ pub enum Request {
     },
 }
 
-/// Runs the mission's jobs. Returns why it stopped early, if it did.
-pub fn run(mission: &Mission<'_>) -> anyhow::Result<Option<Halt>> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(async {
-        let signals = Signals::listen()?;
-        Coordinator::new(mission)?.run(signals).await
-    })
+/// What lasts from one round of a sweep to the next, so that no signal, no request and no change
+/// to the pool is lost between them.
+pub struct Shift {
+    signals: Signals,
+    session: Session,
+    /// No other coordinator ran the sweep when this one began.
+    alone: bool,
+    /// By UUID.
+    standings: HashMap<String, Standing>,
+    runtime: Runtime,
+}
+
+impl Shift {
+    pub fn begin(store: &Store, sweep: SweepId) -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        Ok(Self {
+            signals: runtime.block_on(async { Signals::listen() })?,
+            alone: store
+                .sessions()?
+                .iter()
+                .all(|session| session.sweep != sweep),
+            session: store.begin_session(sweep)?,
+            standings: HashMap::new(),
+            runtime,
+        })
+    }
+
+    /// Runs the mission's jobs. Returns why it stopped early, if it did.
+    pub fn run(&mut self, mission: &mut Mission<'_>) -> anyhow::Result<Option<Halt>> {
+        for (card, standing) in mission.gpus.cards.iter().zip(&mut mission.gpus.standings) {
+            *standing = self.standings.get(&card.uuid).copied().unwrap_or(*standing);
+        }
+        let scheduler = self.runtime.block_on(async {
+            // A signal from between two rounds is heard only once the runtime has had a turn.
+            tokio::task::yield_now().await;
+            Coordinator::new(mission, &mut self.session, self.alone)
+                .run(&mut self.signals)
+                .await
+        });
+        let cards = mission.gpus.cards.iter().enumerate();
+        self.standings.extend(
+            cards.map(|(position, card)| (card.uuid.clone(), scheduler.standing(position))),
+        );
+        Ok(scheduler.halt())
+    }
 }
 
 struct Coordinator<'a> {
     mission: &'a Mission<'a>,
     scheduler: Scheduler,
     local: Local,
-    session: Session,
+    session: &'a mut Session,
     ledger: Ledger,
     view: View<'a>,
     git_commit: Option<String>,
@@ -82,20 +121,15 @@ struct Coordinator<'a> {
 }
 
 impl<'a> Coordinator<'a> {
-    fn new(mission: &'a Mission<'a>) -> anyhow::Result<Self> {
-        let alone = mission
-            .store
-            .sessions()?
-            .iter()
-            .all(|session| session.sweep != mission.sweep);
-        Ok(Self {
+    fn new(mission: &'a Mission<'a>, session: &'a mut Session, alone: bool) -> Self {
+        Self {
             scheduler: Scheduler::new(
                 mission.tasks(alone),
                 &mission.gpus.standings,
                 mission.limits,
             ),
             local: Local::new(),
-            session: mission.store.begin_session(mission.sweep)?,
+            session,
             ledger: machine::ledger(),
             view: View::new(mission),
             git_commit: machine::git_commit(&mission.plan.recipe),
@@ -107,10 +141,10 @@ impl<'a> Coordinator<'a> {
             trackers: HashMap::new(),
             published: None,
             mission,
-        })
+        }
     }
 
-    async fn run(mut self, mut signals: Signals) -> anyhow::Result<Option<Halt>> {
+    async fn run(mut self, signals: &mut Signals) -> Scheduler {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while !self.scheduler.is_over() {
@@ -135,7 +169,7 @@ impl<'a> Coordinator<'a> {
         }
         self.view.finish();
         self.local.close().await;
-        Ok(self.scheduler.halt())
+        self.scheduler
     }
 
     /// Whatever goes wrong here, the running jobs are seen to their end.

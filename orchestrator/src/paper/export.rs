@@ -57,7 +57,7 @@ struct Export {
 pub fn run(args: &Args, store: &Store) -> Result<()> {
     let plan = find_sweep(store, args.sweep.as_deref())?.plan;
     let (mut export, mut left_out) = (Export::default(), 0);
-    for run in &plan.runs {
+    for run in plan.table_runs() {
         match finished(run, store)? {
             Some(finished) => export.add(&finished, &plan, &args.out)?,
             None => left_out += 1,

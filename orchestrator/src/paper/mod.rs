@@ -5,6 +5,7 @@ pub mod benchmarks;
 pub mod eval;
 pub mod export;
 pub mod figures;
+pub mod own;
 mod predict;
 pub mod score;
 pub mod stages;

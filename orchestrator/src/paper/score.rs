@@ -10,61 +10,64 @@ use protocol::evaluate;
 use protocol::mrbench_h::{self, Clips};
 use protocol::settings::{role, stage};
 use runs::{Index, Metrics, RunResult, Store, Success};
-use sweeps::{Run, from_params};
+use sweeps::{COMMAND, Run, from_params};
 
 use super::stages::{CORPUS, PREDICTIONS};
 
 /// What a table shows if its recipe does not say.
 pub const HEADLINE: [&str; 4] = ["Avg.Acc2", "Avg.F1", "Avg.MAE", "Avg.Corr"];
 
-/// The metrics of a run, given the results of its jobs by role.
+/// The metrics that a user's program has reported, unless the run is scored here.
+pub fn reported<'a>(results: &BTreeMap<&str, &'a Success>) -> Option<&'a Metrics> {
+    let command = results
+        .get(COMMAND)
+        .filter(|_| !results.contains_key(stage::PREPARE));
+    command.map(|command| &command.metrics)
+}
+
+/// The metrics of a run, given the results of its jobs by role. It writes nothing.
+pub fn compute(
+    run: &Run,
+    results: &BTreeMap<&str, &Success>,
+    store: &Store,
+) -> anyhow::Result<Metrics> {
+    let output = |role: &str| -> Option<PathBuf> {
+        let job = store.job(*run.jobs.get(role)?);
+        Some(job.attempt(results.get(role)?.attempt).out().to_owned())
+    };
+    let corpus = output(stage::PREPARE)
+        .context("it has no corpus")?
+        .join(CORPUS);
+    let table = [stage::PREDICT, stage::TRAIN, COMMAND]
+        .into_iter()
+        .find_map(output);
+    let table = table.context("it has no training")?.join(PREDICTIONS);
+    let (annotations, evaluation) = (output(stage::ANNOTATE), from_params(&run.evaluation)?);
+    let mut metrics = evaluate::run_metrics(&corpus, &table, annotations.as_deref(), &evaluation)?;
+    if let Some(folder) = output(role::DIAGNOSIS) {
+        metrics.extend(Diagnosis::load(&folder)?.metrics());
+    }
+    if let Some(folder) = output(role::CLIPS) {
+        metrics.extend(Clips::load(&folder)?.metrics(evaluation.tau_test)?);
+    }
+    let finite = |(name, value): (String, f64)| (name, value.is_finite().then_some(value));
+    Ok(metrics.into_iter().map(finite).collect())
+}
+
+/// As [`compute`], from the index if it has them.
 pub fn metrics(
     run: &Run,
     results: &BTreeMap<&str, &Success>,
     store: &Store,
     index: &mut Index<'_>,
 ) -> anyhow::Result<Metrics> {
-    let output = |role: &str| -> Option<PathBuf> {
-        Some(
-            store
-                .job(*run.jobs.get(role)?)
-                .attempt(results.get(role)?.attempt)
-                .out()
-                .to_owned(),
-        )
-    };
-    let score = || -> anyhow::Result<Metrics> {
-        let corpus = output(stage::PREPARE)
-            .context("it has no corpus")?
-            .join(CORPUS);
-        let table = output(stage::PREDICT)
-            .or_else(|| output(stage::TRAIN))
-            .context("it has no training")?;
-        let (annotations, evaluation) = (output(stage::ANNOTATE), from_params(&run.evaluation)?);
-        let mut metrics = evaluate::run_metrics(
-            &corpus,
-            &table.join(PREDICTIONS),
-            annotations.as_deref(),
-            &evaluation,
-        )?;
-        if let Some(folder) = output(role::DIAGNOSIS) {
-            metrics.extend(Diagnosis::load(&folder)?.metrics());
-        }
-        if let Some(folder) = output(role::CLIPS) {
-            metrics.extend(Clips::load(&folder)?.metrics(evaluation.tau_test)?);
-        }
-        Ok(metrics
-            .into_iter()
-            .map(|(name, value)| (name, value.is_finite().then_some(value)))
-            .collect())
-    };
     // Another build may score differently, and a job that was deleted and run again may differ too.
     let program = std::fs::metadata("/proc/self/exe")?;
     let ended: Vec<f64> = results.values().map(|success| success.at).collect();
     let stamp = serde_json::to_vec(&(program.len(), program.mtime(), ended))?;
     let key = serde_json::to_vec(&("score", &run.jobs, &run.evaluation))?;
     index
-        .derived(&key, &stamp, score)
+        .derived(&key, &stamp, || compute(run, results, store))
         .with_context(|| format!("cannot score a run of `{}`", run.label))
 }
 

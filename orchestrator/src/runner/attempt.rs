@@ -16,6 +16,7 @@ use super::watch::{Inputs, Stop, Watched, watch};
 use super::{Order, Reply, kill_leftovers, program};
 use crate::exit::Exit;
 use crate::machine;
+use crate::paper::own::Exchange;
 
 pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
     let folder = order.store.job(order.job.id);
@@ -134,7 +135,12 @@ fn execute(
         _ if status.success() => {
             // On a full disk, its last lines or files may have been lost without its noticing.
             order.store.check_not_full()?;
-            metrics(&files).map_or_else(|message| failed(Cause::Error, message), Outcome::Succeeded)
+            let exchange = Exchange::of(&order.job, &order.store, files.out())?;
+            let collected = exchange.iter().try_for_each(Exchange::collect);
+            let collected = collected.map_err(|error| format!("{error:#}"));
+            collected
+                .and_then(|()| metrics(&files))
+                .map_or_else(|message| failed(Cause::Error, message), Outcome::Succeeded)
         }
         _ => Outcome::Failed(failure(status, files.tail())),
     };

@@ -10,6 +10,7 @@ use runs::{At, Claim, JobFolder};
 use sweeps::COMMAND;
 
 use super::Order;
+use crate::paper::own::Exchange;
 use crate::worker::{self, Dependency, Device, Reporter};
 
 /// Writes the files that the job is given, and returns what starts it.
@@ -71,6 +72,11 @@ fn users_command(
         .env("ORCH_CHECKPOINTS", folder.checkpoints())
         .env("ORCH_METRICS", files.metrics())
         .env("ORCH_THREADS", &threads);
+    if let Some(exchange) = Exchange::of(&order.job, &order.store, files.out())? {
+        command
+            .env("ORCH_CORPUS", exchange.corpus)
+            .env("ORCH_PREDICTIONS", exchange.predictions);
+    }
     // Otherwise every job would start a thread for each core, and Python's log would lag by hours.
     for (name, value) in [
         ("OMP_NUM_THREADS", threads.as_str()),

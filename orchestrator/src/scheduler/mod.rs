@@ -68,6 +68,8 @@ pub enum Memory {
 pub enum Before {
     Untried,
     Failed,
+    /// It has failed or was cancelled in an earlier round, and runs again only if that is asked for.
+    GivenUp,
     Done(Measure),
     /// Another sweep runs it.
     Elsewhere,

@@ -96,6 +96,7 @@ impl Scheduler {
             .for_each(|&need| self.jobs[need].dependants.push(job));
         let state = match task.before {
             Before::Untried | Before::Failed => State::Waiting,
+            Before::GivenUp => State::Failed,
             Before::Unwanted => State::Unwanted,
             Before::Done(measure) => {
                 self.queue.record(task.kind, measure);

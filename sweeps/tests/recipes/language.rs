@@ -174,7 +174,7 @@ fn a_child_replaces_appends_or_unsets_lists() {
     let rule = "[[when]]\nmatch = { label = 'Deep' }\nskip = true\n";
     project.write(
         "b.toml",
-        format!("{TWO_ROWS}{rule}[[select]]\nmetric = 'x'"),
+        format!("{TWO_ROWS}{rule}[[select]]\nmetric = 'x'\nsearch = {{ lr = [1, 2] }}"),
     );
     let labels = |head: &str, tail: &str| {
         let child =

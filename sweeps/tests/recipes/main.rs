@@ -1,9 +1,11 @@
 //! The recipe language, through the crate's public interface.
 
 mod commands;
+mod includes;
 mod language;
 mod mistakes;
 mod properties;
+mod searches;
 
 use std::fs;
 use std::path::{Path, PathBuf};

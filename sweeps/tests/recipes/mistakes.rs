@@ -48,7 +48,7 @@ const BAD_RECIPES: &[(&str, &str)] = &[
     ),
     (
         "[[variant]];label = 'a';command = { run = ['x'] }",
-        "`command` is not implemented yet",
+        "has no `inputs`",
     ),
     (
         "[[variant]];label = 'Deep';[[when]];match = { label = 'deep' };skip = true",
@@ -71,12 +71,9 @@ const BAD_RECIPES: &[(&str, &str)] = &[
     ),
     (
         "[[select]];metric = 'x'",
-        "r.toml:1: `select` is not implemented yet",
+        "r.toml:1: this `select` has no `search`",
     ),
-    (
-        "include = ['a.toml']",
-        "r.toml:1: `include` is not implemented yet",
-    ),
+    ("include = ['a.toml']", "r.toml:1: cannot read the recipe"),
     (
         "extends = 'r.toml'",
         "r.toml:1: `extends` goes round in a cycle: r.toml -> r.toml",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sweeps::{Fault, Graph, InputId, JobId, JobSpec, Key, Params, Reads, Value};
+use sweeps::{Fault, Graph, InputId, JobId, JobSpec, Key, Params, Reads, Scoring, Value};
 
 use super::backbones::Backbone;
 use super::data_folder::Dataset;
@@ -33,17 +33,17 @@ pub(super) struct Run<'a> {
 
 /// The jobs that make a run's corpus.
 #[derive(Clone, Copy)]
-pub(super) struct Data {
+struct Data {
     complete: JobId,
     /// What a method may see of it: less under permanent missingness.
-    pub visible: JobId,
+    visible: JobId,
     /// The case types, of the complete corpus.
     annotate: JobId,
 }
 
 impl Data {
     /// What the run is scored with.
-    pub fn roles(self) -> BTreeMap<Key, JobId> {
+    fn roles(self) -> BTreeMap<Key, JobId> {
         by_role([
             (stage::PREPARE, Some(self.visible)),
             (stage::ANNOTATE, Some(self.annotate)),
@@ -66,7 +66,24 @@ impl Run<'_> {
         })
     }
 
-    pub fn data(&self, graph: &mut Graph) -> Result<Data, Fault> {
+    /// What a user's program with the parameters `given` needs, and is scored with.
+    pub fn add_scoring(&self, given: &Params, graph: &mut Graph) -> Result<Scoring, Fault> {
+        let data = self.data(graph)?;
+        let mut evaluation = of_stage(self.params, Stage::Evaluate);
+        let (mut params, experts) = (given.clone(), of_stage(self.params, Stage::Annotate));
+        params.retain(|key, _| !evaluation.contains_key(key) && !experts.contains_key(key));
+        evaluation.insert("mode".into(), "accuracy".into());
+        Ok(Scoring {
+            params,
+            needs: by_role([(stage::PREPARE, Some(data.visible))]),
+            reads: Reads {
+                jobs: data.roles(),
+                evaluation,
+            },
+        })
+    }
+
+    fn data(&self, graph: &mut Graph) -> Result<Data, Fault> {
         let complete = graph.job(self.prepare()?);
         Ok(Data {
             complete,

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
-use sweeps::{Content, Fault, Graph, Input, InputId, Params, Reads, Value, Workload};
+use sweeps::{Content, Fault, Graph, Input, InputId, Params, Reads, Scoring, Value, Workload};
 
 use super::backbones::Backbone;
 use super::data_folder::{DataFolder, Dataset};
 use super::jobs::Run;
 use super::{baselines, fault, number, parameters, presets, text};
-use crate::evaluate;
+use crate::evaluate::{self, VALIDATION_SCORE};
 use crate::hub::{Hub, ModelName};
 
 /// The paper's workload.
@@ -80,6 +80,34 @@ impl Workload for Paper {
         }
     }
 
+    fn check_selection(&self, metric: &str) -> Result<(), Fault> {
+        self.check_metric(metric)?;
+        if metric == VALIDATION_SCORE {
+            return Ok(());
+        }
+        let message =
+            format!("`{metric}` is measured on the test split, and a search must not see that");
+        Err(Fault::new(message).hint(format!("select on `{VALIDATION_SCORE}`")))
+    }
+
+    fn shares(&self, key: &str) -> bool {
+        parameters::find(key).is_ok_and(|parameter| parameter.is_shared())
+    }
+
+    fn add_scoring(&mut self, params: &Params, graph: &mut Graph) -> Result<Scoring, Fault> {
+        let mut shared = params.clone();
+        shared.retain(|key, _| self.shares(key));
+        check_choices(&shared, self.cpu)?;
+        let dataset = pin_dataset(&self.data, &mut self.datasets, &shared, graph)?;
+        Run {
+            params: &shared,
+            dataset,
+            backbone: &Backbone::pin("", &self.hub, graph)?,
+            items: None,
+        }
+        .add_scoring(params, graph)
+    }
+
     fn fill_defaults(&self, params: &mut Params) {
         presets::fill(params, self.cpu);
     }
@@ -104,16 +132,7 @@ impl Workload for Paper {
     fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault> {
         check_choices(params, self.cpu)?;
         let items = self.pin_items(params, graph)?;
-        let dataset = match self.datasets.entry((
-            text(params, "dataset").into(),
-            number(params, "frames") as usize,
-        )) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let dataset = self.data.pin(&new.key().0, new.key().1, graph)?;
-                new.insert(dataset)
-            }
-        };
+        let dataset = pin_dataset(&self.data, &mut self.datasets, params, graph)?;
         let backbone = match self.backbones.entry(text(params, "backbone").into()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -154,6 +173,19 @@ impl Workload for Paper {
             None => self.data.locate(&input.name),
         }
     }
+}
+
+fn pin_dataset<'a>(
+    data: &DataFolder,
+    pinned: &'a mut HashMap<(String, usize), Dataset>,
+    params: &Params,
+    graph: &mut Graph,
+) -> Result<&'a Dataset, Fault> {
+    let (name, frames) = (text(params, "dataset"), number(params, "frames") as usize);
+    Ok(match pinned.entry((name.into(), frames)) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(new) => new.insert(data.pin(name, frames, graph)?),
+    })
 }
 
 fn hub_model(input: &Input) -> Option<(ModelName, &str)> {

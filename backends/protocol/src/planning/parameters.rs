@@ -206,6 +206,12 @@ pub(super) fn of_stage(params: &Params, stage: Stage) -> Params {
 }
 
 impl Parameter {
+    /// Whether it says which data a run gets or how it is scored, whatever the method.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.stage, Prepare | Annotate)
+            || ["seed", "missing", "mask_seed", "rate_streams"].contains(&self.name)
+    }
+
     /// Finishes the sentence "it is read by …".
     pub fn describe_readers(&self) -> String {
         let own = BASELINES

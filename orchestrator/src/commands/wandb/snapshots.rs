@@ -1,8 +1,10 @@
 //! A sweep's runs, as W&B is to see them.
 
+use std::collections::HashSet;
+
 use runs::wandb::{Ending, Snapshot};
 use runs::{Attempt, JobState, RunResult, Store, SweepId, identity, printable};
-use sweeps::Run;
+use sweeps::{Plan, Run};
 
 use crate::commands::results;
 use crate::history;
@@ -21,11 +23,25 @@ pub fn each(
     settled: impl Fn(&[u8]) -> bool,
     mut take: impl FnMut(Snapshot) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let plan = &store.plan(sweep)?;
+    // Included recipes may have a row in common.
+    let mut seen = HashSet::new();
+    for table in store.plan(sweep)?.tables() {
+        let mut is_due = |key: &[u8]| !settled(key) && seen.insert(key.to_vec());
+        of_table(store, table, &mut is_due, &mut take)?;
+    }
+    Ok(())
+}
+
+fn of_table(
+    store: &Store,
+    plan: &Plan,
+    mut is_due: impl FnMut(&[u8]) -> bool,
+    mut take: impl FnMut(Snapshot) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let (states, positions) = (store.index().states(plan)?, positions(plan));
     for (run, result) in results::of_plan(store, plan, &states)? {
         let key = identity(&(&run.label, &run.jobs, &run.evaluation));
-        let Some(training) = history::training(run).filter(|_| !settled(&key)) else {
+        let Some(training) = history::training(run).filter(|_| is_due(&key)) else {
             continue;
         };
         let own = || run.jobs.values().map(|job| &states[positions[job]]);

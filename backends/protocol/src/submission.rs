@@ -1,0 +1,110 @@
+//! The predictions of a user's own method, which become a table like any other method's.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::corpus::{Corpus, LabelRange, Split, SplitName};
+use crate::jsonl;
+use crate::metrics::polarity;
+use crate::pattern::Key;
+use crate::table::{PredictionTable, Predictions};
+
+#[derive(Deserialize)]
+struct Row {
+    split: SplitName,
+    #[serde(deserialize_with = "jsonl::id")]
+    id: String,
+    pattern: String,
+    /// On the label scale.
+    pred: f32,
+}
+
+type Given<'a> = HashMap<(SplitName, &'a str, Key), f32>;
+
+fn describe((split, id, pattern): (SplitName, &str, Key)) -> String {
+    format!("the sample {id:?} of `{split}` under {pattern}")
+}
+
+/// Reads rows {`split`, `id`, `pattern`, `pred`}: one for each validation and test sample under
+/// each pattern. Under permanent missingness a validation sample needs only its own pattern.
+pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
+    jsonl::read(path, |rows: Vec<(usize, Row)>| {
+        let mut given = Given::with_capacity(rows.len());
+        for (number, row) in &rows {
+            let pattern = row
+                .pattern
+                .parse()
+                .with_context(|| format!("on line {number}"))?;
+            let sample = (row.split, &*row.id, pattern);
+            ensure!(
+                row.pred.is_finite(),
+                "the prediction for {} is not finite",
+                describe(sample)
+            );
+            ensure!(
+                given.insert(sample, row.pred).is_none(),
+                "line {number} repeats {}",
+                describe(sample)
+            );
+        }
+        let table = PredictionTable {
+            valid: predictions(&given, corpus.valid(), corpus.label_range())?,
+            test: predictions(&given, corpus.test(), corpus.label_range())?,
+            valid_keys: corpus.valid().keys().map(Vec::from),
+            ..PredictionTable::default()
+        };
+        for split in [corpus.valid(), corpus.test()] {
+            for (id, key) in split
+                .ids()
+                .iter()
+                .flat_map(|id| Key::PATTERNS.map(|key| (id, key)))
+            {
+                given.remove(&(split.name(), id, key));
+            }
+        }
+        let scored = |(split, ..): &(SplitName, &str, Key)| {
+            matches!(split, SplitName::Valid | SplitName::Test)
+        };
+        let stray = given.into_keys().filter(scored).min().map(describe);
+        ensure!(
+            stray.is_none(),
+            "it predicts {}, which the corpus lacks",
+            stray.unwrap_or_default()
+        );
+        Ok(table)
+    })
+}
+
+fn predictions(given: &Given, split: &Split, range: LabelRange) -> Result<Predictions> {
+    let mut table = Predictions::default();
+    for (index, id) in split.ids().iter().enumerate() {
+        for (row, pattern) in table.patterns.iter_mut().zip(Key::PATTERNS) {
+            let sample = (
+                split.name(),
+                &**id,
+                split.keys().map_or(pattern, |keys| keys[index]),
+            );
+            let label = given
+                .get(&sample)
+                .with_context(|| format!("it has no prediction for {}", describe(sample)))?;
+            row.push(to_unit(*label, range));
+        }
+    }
+    Ok(table)
+}
+
+/// A prediction very near 0 must keep its sign, which is all that accuracy reads.
+fn to_unit(label: f32, range: LabelRange) -> f32 {
+    let mut unit = range.to_unit(label);
+    while label != 0.0 && polarity(range.to_label(unit)) != polarity(label) {
+        unit = if label > 0.0 {
+            unit.next_up()
+        } else {
+            unit.next_down()
+        };
+    }
+    unit
+}

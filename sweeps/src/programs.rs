@@ -1,0 +1,175 @@
+//! Who runs each row of a recipe: the workload, or a user's program.
+
+use std::collections::BTreeSet;
+
+use crate::command::Command;
+use crate::overrides::Assignment;
+use crate::sections::Variant;
+use crate::syntax::{Node, Result};
+use crate::{COMMAND, Fault, Graph, Host, Key, Params, Reads, Recipe, Scoring, Workload};
+
+/// A recipe's commands, and the parameters that are theirs.
+pub(crate) struct Programs {
+    /// `None` for a row of the workload's own.
+    rows: Vec<Option<Command>>,
+    /// Every key that the recipe or the command line gives a value.
+    given: BTreeSet<Key>,
+    /// The keys that a command's variant or its arguments name, and that the workload lacks.
+    foreign: BTreeSet<Key>,
+}
+
+impl Programs {
+    pub fn read(
+        recipe: &Recipe,
+        assignments: &[Assignment],
+        workload: &dyn Workload,
+        host: &Host,
+    ) -> Result<Self> {
+        let mut programs = Self {
+            rows: Vec::new(),
+            given: given_keys(recipe, assignments),
+            foreign: BTreeSet::new(),
+        };
+        let rows = recipe.variants.iter().map(Some);
+        for variant in rows.chain(recipe.variants.is_empty().then_some(None)) {
+            let table = variant.and_then(|variant| variant.command.as_ref());
+            let table = table.or(recipe.rest.get(COMMAND));
+            let command = table
+                .map(|table| programs.command(table, workload, host))
+                .transpose()?;
+            if let Some(command) = &command {
+                let named = variant
+                    .into_iter()
+                    .flat_map(Variant::keys)
+                    .map(|key| &**key);
+                let named = named.chain(command.placeholders());
+                let unknown = named.filter(|key| workload.check_key(key).is_err());
+                programs.foreign.extend(unknown.map(Key::from));
+            }
+            programs.rows.push(command);
+        }
+        Ok(programs)
+    }
+
+    fn command(&self, table: &Node, workload: &dyn Workload, host: &Host) -> Result<Command> {
+        table.fields()?;
+        let scored = table.flag("scored")?;
+        Command::read(table, host, &|key| match scored && workload.shares(key) {
+            true => Ok(()),
+            false => self.check_given(key),
+        })
+    }
+
+    fn check_given(&self, key: &str) -> std::result::Result<(), Fault> {
+        let unknown = || Fault::new(format!("the recipe has no parameter `{key}`"));
+        match self.given.contains(key) {
+            true => Ok(()),
+            false => Err(unknown().suggest(key, &self.given)),
+        }
+    }
+
+    /// Whether any row has the workload's metrics.
+    pub fn any_scored(&self) -> bool {
+        self.rows.iter().any(is_scored)
+    }
+
+    /// Whether every row has them.
+    pub fn all_scored(&self) -> bool {
+        self.rows.iter().all(is_scored)
+    }
+
+    /// Whether a key's values go to a program as they are written: in one row, or else in all.
+    pub fn owns(&self, row: Option<usize>, key: &str, workload: &dyn Workload) -> bool {
+        let rows = row.map_or(&self.rows[..], |row| &self.rows[row..=row]);
+        let takes = |command: &Command| !(command.scored && workload.shares(key));
+        self.foreign.contains(key) || rows.iter().all(|row| row.as_ref().is_some_and(takes))
+    }
+
+    /// Checks that runs can have this parameter.
+    pub fn check_key(&self, key: &str, workload: &dyn Workload) -> std::result::Result<(), Fault> {
+        match self.owns(None, key, workload) {
+            true => self.check_given(key),
+            false => workload.check_key(key),
+        }
+    }
+
+    /// Adds the default of each key that was not given. A program has only those that it shares.
+    pub fn fill_defaults(&self, row: usize, params: &mut Params, workload: &dyn Workload) {
+        match &self.rows[row] {
+            None => workload.fill_defaults(params),
+            Some(command) if command.scored => {
+                on_shared(params, workload, |shared| workload.fill_defaults(shared));
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Drops the keys that the run does not read.
+    pub fn keep_read(&self, row: usize, params: &mut Params, workload: &dyn Workload) {
+        match &self.rows[row] {
+            None => {
+                self.foreign.iter().for_each(|key| drop(params.remove(key)));
+                workload.keep_read(params);
+            }
+            Some(command) if command.scored => {
+                on_shared(params, workload, |shared| workload.keep_read(shared));
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Adds the jobs of one of a row's runs.
+    pub fn add_run(
+        &self,
+        row: usize,
+        params: &Params,
+        workload: &mut dyn Workload,
+        graph: &mut Graph,
+    ) -> std::result::Result<Reads, Fault> {
+        let Some(command) = &self.rows[row] else {
+            return workload.add_run(params, graph);
+        };
+        let scoring = match command.scored {
+            true => workload.add_scoring(params, graph)?,
+            false => Scoring {
+                params: params.clone(),
+                ..Scoring::default()
+            },
+        };
+        command.add_run(scoring, graph)
+    }
+}
+
+fn is_scored(row: &Option<Command>) -> bool {
+    row.as_ref().is_none_or(|command| command.scored)
+}
+
+/// Lets the workload change the parameters that it shares, without seeing a program's own.
+fn on_shared(params: &mut Params, workload: &dyn Workload, change: impl FnOnce(&mut Params)) {
+    let is_shared = |(key, _): &(Key, _)| workload.shares(key);
+    let mut shared;
+    (shared, *params) = std::mem::take(params).into_iter().partition(is_shared);
+    change(&mut shared);
+    params.extend(shared.into_iter().filter(is_shared));
+}
+
+fn given_keys(recipe: &Recipe, assignments: &[Assignment]) -> BTreeSet<Key> {
+    let layers = [&recipe.params, &recipe.matrix].into_iter();
+    let layers = layers.chain(recipe.rules.iter().map(|rule| &rule.set));
+    let layers = layers.chain(
+        recipe
+            .rounds
+            .iter()
+            .flat_map(|round| [&round.search, &round.seeds]),
+    );
+    let set = assignments
+        .iter()
+        .flat_map(|assignment| &assignment.binding.keys);
+    let of_variants = recipe.variants.iter().flat_map(Variant::keys);
+    layers
+        .flat_map(|layer| layer.keys())
+        .chain(of_variants)
+        .chain(set)
+        .cloned()
+        .collect()
+}
