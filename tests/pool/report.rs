@@ -87,3 +87,14 @@ fn a_chart_appears_once_the_sweep_has_its_data() {
     assert_has(&whole, &["Accuracy by pattern", "Accuracy by missing rate"]);
     assert!(!whole.contains("NaN"));
 }
+
+#[test]
+fn a_search_shows_its_trials() {
+    let select =
+        "[[select]]\nsearch = { tau = [1, 2], lambda_uni = [1, 2] }\nseeds = [1]\nmetric = 'acc'";
+    let project = Project::with(2, select, "metric acc 0.5");
+    project.run("sweep r.toml", 0);
+    let page = page(&project);
+    assert_eq!(headings(&page), ["Each seed", "Each seed", "τ × λ_uni"]);
+    assert_has(&page, &["Results: the search", "r (trial)"]);
+}

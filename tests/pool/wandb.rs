@@ -283,3 +283,16 @@ fn the_official_client_delivers_from_our_files_what_we_upload() {
     run(&project, &theirs, "wandb sync");
     assert_eq!(theirs.runs(), synced);
 }
+
+#[test]
+fn trials_are_sent_apart_from_the_winners_runs() {
+    let select = "[[select]]\nsearch = { x = [1, 2] }\nseeds = [1]\nmetric = 'loss'";
+    let (project, server) = (Project::with(2, select, THREE_STEPS), Server::start());
+    project.write("all.toml", "include = ['r.toml']");
+    run(&project, &server, "sweep all.toml --wandb p");
+    let runs = server.runs();
+    let names = Vec::from_iter(runs.iter().filter_map(|run| run.naming["name"].as_str()));
+    assert_eq!(names[..2], ["r (trial) x=1 seed=1", "r (trial) x=2 seed=1"]);
+    assert_eq!(runs.len(), 4);
+    assert_eq!(runs[2].naming["group"], runs[3].naming["group"]);
+}

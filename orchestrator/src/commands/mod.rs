@@ -17,6 +17,7 @@ mod rounds;
 mod show;
 mod status;
 mod sweep;
+mod trials;
 mod wandb;
 
 use std::path::PathBuf;

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use indexmap::IndexSet;
 use runs::report::{Part, Report, figures};
-use runs::{At, Attempt, Cell, JobState, Store, Sweep};
+use runs::{At, Attempt, Cell, JobState, RunResult, Store, Sweep};
 use sweeps::{COMMAND, Content, Input, Plan, Run};
 
 use super::overview::{Overview, Phase};
 use super::query::Query;
-use super::{results, sessions_of};
+use super::{results, sessions_of, trials};
 use crate::names::{Found, find_sweep};
 use crate::output::{date, duration, last_lines, say};
 use crate::{history, paper};
@@ -34,6 +34,14 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let live = !sessions_of(store, sweep.id)?.is_empty();
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
+    let parts = results::each_table(&plan, |table| {
+        let title = if plan.parts.is_empty() {
+            "Results"
+        } else {
+            &table.name
+        };
+        parts(store, table, title, &args.query)
+    })?;
     let report = Report {
         title: sweep.name.clone(),
         state: format!(
@@ -42,14 +50,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             date(runs::now()),
             overview.state(live)
         ),
-        parts: results::each_table(&plan, |table| {
-            let title = if plan.parts.is_empty() {
-                "Results"
-            } else {
-                &table.name
-            };
-            part(store, table, title, &args.query)
-        })?,
+        parts: parts.into_iter().flatten().collect(),
         failures: failures(&overview),
         provenance: provenance(store, &sweep, &plan, &states)?,
     };
@@ -61,11 +62,41 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn part(store: &Store, plan: &Plan, title: &str, query: &Query) -> anyhow::Result<Part> {
+/// A plan's table, and that of its search once a round has ended.
+fn parts(store: &Store, plan: &Plan, title: &str, query: &Query) -> anyhow::Result<Vec<Part>> {
     let states = store.index().states(plan)?;
-    let results = query.filter(results::of_plan(store, plan, &states)?)?;
+    let mut parts = vec![part(
+        store,
+        plan,
+        results::of_plan(store, plan, &states)?,
+        title,
+        query,
+    )?];
+    if let Some(trials) = trials::as_plan(plan).filter(|_| !plan.choices.is_empty()) {
+        let mut results = results::of_plan(store, &trials, &states)?;
+        trials::hide_test_scores(&mut results);
+        parts.push(part(
+            store,
+            &trials,
+            results,
+            &format!("{title}: the search"),
+            &Query::default(),
+        )?);
+    }
+    Ok(parts)
+}
+
+fn part(
+    store: &Store,
+    plan: &Plan,
+    results: Vec<(&Run, RunResult)>,
+    title: &str,
+    query: &Query,
+) -> anyhow::Result<Part> {
+    let results = query.filter(results)?;
     let runs: Vec<&Run> = results.iter().map(|(run, _)| *run).collect();
-    let table = query.answer(store, &[plan], results)?;
+    let mut table = query.answer(store, &[plan], results)?;
+    paper::tables::mark_pooled(&mut table, false);
     let panels = table.panels();
     let histories = |cell: &Cell| {
         cell.members

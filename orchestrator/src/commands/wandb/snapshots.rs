@@ -6,7 +6,7 @@ use runs::wandb::{Ending, Snapshot};
 use runs::{Attempt, JobState, RunResult, Store, SweepId, identity, printable};
 use sweeps::{Plan, Run};
 
-use crate::commands::results;
+use crate::commands::{results, trials};
 use crate::history;
 use crate::names::positions;
 
@@ -27,7 +27,10 @@ pub fn each(
     let mut seen = HashSet::new();
     for table in store.plan(sweep)?.tables() {
         let mut is_due = |key: &[u8]| !settled(key) && seen.insert(key.to_vec());
-        of_table(store, table, &mut is_due, &mut take)?;
+        if let Some(trials) = trials::as_plan(table) {
+            of_table(store, &trials, true, &mut is_due, &mut take)?;
+        }
+        of_table(store, table, false, &mut is_due, &mut take)?;
     }
     Ok(())
 }
@@ -35,11 +38,16 @@ pub fn each(
 fn of_table(
     store: &Store,
     plan: &Plan,
+    are_trials: bool,
     mut is_due: impl FnMut(&[u8]) -> bool,
     mut take: impl FnMut(Snapshot) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let (states, positions) = (store.index().states(plan)?, positions(plan));
-    for (run, result) in results::of_plan(store, plan, &states)? {
+    let mut results = results::of_plan(store, plan, &states)?;
+    if are_trials {
+        trials::hide_test_scores(&mut results);
+    }
+    for (run, result) in results {
         let key = identity(&(&run.label, &run.jobs, &run.evaluation));
         let Some(training) = history::training(run).filter(|_| is_due(&key)) else {
             continue;

@@ -1,0 +1,51 @@
+//! The trials of a search, which are in no table, for the report and for W&B.
+
+use indexmap::IndexSet;
+use protocol::settings::stage;
+use runs::{RunResult, identity};
+use sweeps::{Key, Plan, Report, Run};
+
+/// A plan whose runs are this one's trials, each once, and whose table shows what they were chosen
+/// by. Their labels keep them apart from the winner's runs.
+pub fn as_plan(plan: &Plan) -> Option<Plan> {
+    let keys: IndexSet<&Key> = plan
+        .trials
+        .iter()
+        .flat_map(|trial| trial.cell.keys())
+        .collect();
+    let mut seen = IndexSet::new();
+    let distinct = (plan.trials.iter())
+        .filter(|trial| seen.insert(identity(&(&trial.label, &trial.jobs, &trial.evaluation))));
+    let run = |trial: &Run| Run {
+        label: format!("{} (trial)", trial.label).into(),
+        cell: (keys
+            .iter()
+            .filter_map(|&key| Some((key.clone(), trial.params.get(key)?.clone()))))
+        .collect(),
+        ..trial.clone()
+    };
+    let metrics: IndexSet<_> = plan
+        .choices
+        .iter()
+        .map(|choice| choice.metric.clone())
+        .collect();
+    let runs: Vec<Run> = distinct.map(run).collect();
+    (!runs.is_empty()).then(|| Plan {
+        runs,
+        report: Report {
+            metrics: metrics.into_iter().collect(),
+            ..plan.report.clone()
+        },
+        notes: plan.choices.iter().map(ToString::to_string).collect(),
+        ..plan.clone()
+    })
+}
+
+/// Leaves the paper's trials only their validation scores: nobody should choose by the test split.
+pub fn hide_test_scores(results: &mut [(&Run, RunResult)]) {
+    for (run, result) in results {
+        if let (true, RunResult::Done(metrics)) = (run.jobs.contains_key(stage::PREPARE), result) {
+            metrics.retain(|name, _| name.starts_with("valid."));
+        }
+    }
+}
