@@ -36,7 +36,6 @@ pub fn as_plan(plan: &Plan) -> Option<Plan> {
             metrics: metrics.into_iter().collect(),
             ..plan.report.clone()
         },
-        notes: plan.choices.iter().map(ToString::to_string).collect(),
         ..plan.clone()
     })
 }

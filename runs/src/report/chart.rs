@@ -22,6 +22,8 @@ pub const MOST_SERIES: usize = COLOURS.len();
 const MOST_POINTS: usize = 300;
 /// The most characters of a name that are drawn.
 const LONGEST_NAME: usize = 44;
+/// The characters in one line of a title.
+const TITLE_LINE: usize = 56;
 const GRID: &str = "#e6e9ed";
 const WIDTH: f64 = 600.0;
 const HEIGHT: f64 = 340.0;
@@ -224,7 +226,8 @@ fn frame(captions: &Captions, plots: &[Plot], x: (f64, f64), y: (f64, f64)) -> L
             grid_color: GRID.into(),
             ..Theme::light()
         })
-        .with_title(plain(&captions.title))
+        .with_title(shortened(&captions.title, 3 * TITLE_LINE))
+        .with_title_wrap(TITLE_LINE)
         .with_x_label(plain(&captions.x))
         .with_x_axis_min(x.0)
         .with_x_axis_max(x.1)
@@ -330,11 +333,16 @@ fn padded((low, high): (f64, f64), share: f64) -> (f64, f64) {
     (low - span * share, high + span * share)
 }
 
-/// The library would take what stands between two dollar signs for mathematics.
-fn plain(text: &str) -> String {
+fn plain(name: &str) -> String {
+    shortened(name, LONGEST_NAME)
+}
+
+/// The text without its middle if it is too long, and with its dollar signs escaped: the library
+/// would take what stands between two for mathematics.
+fn shortened(text: &str, longest: usize) -> String {
     let mut characters: Vec<char> = printable(text).chars().collect();
-    if let Some(excess @ 1..) = characters.len().checked_sub(LONGEST_NAME) {
-        characters.splice(LONGEST_NAME / 2..=LONGEST_NAME / 2 + excess, ['…']);
+    if let Some(excess @ 1..) = characters.len().checked_sub(longest) {
+        characters.splice(longest / 2..=longest / 2 + excess, ['…']);
     }
     String::from_iter(characters).replace('$', "\\$")
 }
