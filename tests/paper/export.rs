@@ -143,3 +143,29 @@ fn a_released_run_is_evaluated_by_its_hub_name_and_then_offline() {
         &["config.json"],
     );
 }
+
+#[test]
+fn an_export_keeps_its_backbones_commit_when_the_branch_moves() {
+    let project = with_corpora(
+        "params = { dataset = 'mosi', backbone = 'org/tiny', epochs = 1, batch = 8, frames = 8 }",
+    );
+    let cache = "home/.cache/huggingface/hub/models--org--tiny";
+    let publish = |digit: &str, backbone: &str| {
+        let (commit, folder) = (digit.repeat(40), project.path(cache).join("snapshots"));
+        project.write(&format!("{cache}/refs/main"), &commit);
+        std::fs::create_dir_all(&folder).unwrap();
+        std::os::unix::fs::symlink(authors("../backbones").join(backbone), folder.join(commit))
+            .unwrap();
+    };
+    publish("a", "qwen2");
+    project.run("sweep r.toml --devices cpu", 0);
+    project.run("export --out out", 0);
+    publish("b", "llama");
+    let wanted = python_json(&project.path("out/mosi/cover_s42/results.json"));
+    assert_same(
+        "results",
+        &project.json("eval out/mosi/cover_s42"),
+        &wanted,
+        1e-9,
+    );
+}

@@ -197,13 +197,15 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
 /// `shown`, with what must stand beside `LS.acc`. On its own it rewards a model that inverts the
 /// words, or that calls everything negative; and items of corpora that were not run count as wrong.
 pub fn with_companions(mut shown: Vec<String>) -> Vec<String> {
-    if let Some(place) = shown.iter().position(|name| name == "LS.acc") {
-        let absent = ["NS.acc", "LS.always_negative", "n_unanswered"]
-            .map(String::from)
-            .into_iter()
-            .filter(|name| !shown.contains(name));
-        let absent: Vec<_> = absent.collect();
-        shown.splice(place + 1..place + 1, absent);
+    const BESIDE: [&str; 3] = ["LS.acc", "NS.acc", "LS.always_negative"];
+    const UNANSWERED: &str = "n_unanswered";
+    if !shown.iter().any(|name| name == BESIDE[0]) {
+        return shown;
     }
-    shown
+    shown.retain(|name| !BESIDE[1..].contains(&&**name) && name != UNANSWERED);
+    let grouped = shown.into_iter().flat_map(|name| match name == BESIDE[0] {
+        true => BESIDE.map(String::from).to_vec(),
+        false => vec![name],
+    });
+    grouped.chain([UNANSWERED.into()]).collect()
 }
