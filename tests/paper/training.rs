@@ -64,7 +64,7 @@ fn after_an_interrupt_and_a_kill_the_result_is_bit_for_bit_the_same() {
     broken.kill_all("");
     sweep.kill();
     assert!(
-        stored(&broken, "history.json").is_empty(),
+        stored(&broken, "best.safetensors").is_empty(),
         "it ended before it was killed"
     );
 

@@ -44,12 +44,12 @@ impl Mock {
             ),
             _ => ("404 Not Found".into(), &[][..]),
         };
-        write!(
-            stream,
+        // In one piece: a client may hang up as soon as it has seen where a redirect leads.
+        let head = format!(
             "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
             body.len()
-        )
-        .unwrap();
+        );
+        stream.write_all(head.as_bytes()).unwrap();
         if method == "GET" {
             let sent = if self.cut == Some(name) {
                 body.len() / 2
