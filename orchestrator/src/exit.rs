@@ -85,7 +85,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
     say(&format!("error: {}", explain(error)));
     let wrong_store = matches!(
         error.downcast_ref(),
-        Some(StoreError::Newer { .. } | StoreError::Foreign { .. })
+        Some(StoreError::Newer { .. } | StoreError::Foreign { .. } | StoreError::InUse(_))
     );
     if wrong_store || is_refusal(error) {
         Exit::Refused

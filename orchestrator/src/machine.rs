@@ -7,6 +7,7 @@ use std::{env, thread};
 
 use launch::{Card, Ledger};
 use runs::Store;
+pub use runs::host;
 use sweeps::{Host, Job};
 
 use crate::exit::{refusal, refuse};
@@ -14,14 +15,6 @@ use crate::output::{counted, size};
 use crate::paper;
 use crate::scheduler::Standing;
 use crate::settings::Devices;
-
-/// The machine's name.
-pub fn host() -> String {
-    nix::unistd::gethostname()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
-}
 
 /// The cores that we may use.
 pub fn cores() -> usize {
@@ -62,6 +55,8 @@ pub struct Gpus {
     pub cards: Vec<Card>,
     pub standings: Vec<Standing>,
     cpu_chosen: bool,
+    /// Slurm has cards, and hands them out itself.
+    from_slurm: bool,
     /// Why there is no card, if there is none.
     pub absence: String,
 }
@@ -99,8 +94,26 @@ impl Gpus {
             standings: cards.iter().map(standing).collect(),
             cards,
             cpu_chosen,
+            from_slurm: false,
             absence,
         })
+    }
+
+    /// For jobs that run on a cluster. The numbers of this host's cards mean nothing there.
+    pub fn of_cluster(devices: &Devices, has_gpus: bool) -> Self {
+        let cpu_chosen = *devices == Devices::Cpu;
+        let absence = if cpu_chosen {
+            "the devices are set to `cpu`"
+        } else {
+            "the cluster has no GPUs"
+        };
+        Self {
+            cards: Vec::new(),
+            standings: Vec::new(),
+            cpu_chosen,
+            from_slurm: has_gpus && !cpu_chosen,
+            absence: absence.to_owned(),
+        }
     }
 
     fn in_use(&self) -> impl Iterator<Item = &Card> {
@@ -112,7 +125,11 @@ impl Gpus {
 
     /// Why this job cannot have a card, if it cannot.
     fn obstacle(&self, job: &Job) -> Option<&str> {
-        if self.cards.is_empty() {
+        if self.from_slurm {
+            // A login node need not have the driver that the nodes have.
+            let lacks_cuda = job.command.is_empty() && !cfg!(feature = "cuda");
+            lacks_cuda.then_some("this orch was built without the `cuda` feature")
+        } else if self.cards.is_empty() {
             Some(&self.absence)
         } else if job.command.is_empty() {
             paper::cuda_fault()
@@ -155,7 +172,7 @@ impl Gpus {
             .in_use()
             .filter(|card| card.memory.is_none() || card.memory >= bytes)
             .count();
-        if fitting < count {
+        if fitting < count && !self.from_slurm {
             let each = bytes
                 .map(|bytes| format!(" with {}", size(bytes)))
                 .unwrap_or_default();

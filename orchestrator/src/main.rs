@@ -1,5 +1,6 @@
 //! The `orch` command.
 
+mod cluster;
 mod commands;
 mod coordinator;
 mod exit;

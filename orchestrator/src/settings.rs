@@ -10,7 +10,6 @@ use figment::Figment;
 use figment::providers::{Env, Format, Serialized, Toml};
 use figment::value::magic::RelativePathBuf;
 use protocol::DataFolder;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::exit::refusal;
@@ -52,10 +51,23 @@ pub struct Flags {
     #[arg(long, short, value_name = "N")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jobs: Option<NonZeroUsize>,
+    /// Where jobs run [default: local]
+    #[arg(long, value_enum)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on: Option<Place>,
     /// Send the runs to this Weights & Biases project
     #[arg(long, value_name = "PROJECT")]
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_project")]
     pub wandb: Option<String>,
+}
+
+/// Where jobs run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Place {
+    #[default]
+    Local,
+    Slurm,
 }
 
 fn as_project<S: serde::Serializer>(project: &Option<String>, to: S) -> Result<S::Ok, S::Error> {
@@ -121,8 +133,8 @@ pub struct Settings {
     data: BTreeMap<String, RelativePathBuf>,
     pub devices: Devices,
     pub jobs: Option<NonZeroUsize>,
-    #[serde(rename = "slurm")]
-    _slurm: IgnoredAny,
+    pub on: Place,
+    pub slurm: launch::slurm::Settings,
     pub wandb: Option<Wandb>,
 }
 

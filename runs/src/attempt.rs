@@ -29,6 +29,9 @@ pub struct Attempt {
     pub git_commit: Option<String>,
     /// The machine's name.
     pub host: String,
+    /// Its id in Slurm, if it ran there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_job: Option<String>,
     /// Its GPUs; none on the CPU.
     pub cards: Vec<UsedCard>,
     /// The CPU threads that it was told to use.

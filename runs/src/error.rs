@@ -44,6 +44,11 @@ pub enum StoreError {
         /// The folder.
         path: PathBuf,
     },
+    /// Another host runs a sweep in it.
+    #[error(
+        "the store is in use by {0}\n(hint: run this on that host, or wait until it has been silent for three minutes)"
+    )]
+    InUse(Box<crate::Holder>),
     /// Too little room is left to start anything.
     #[error("the disk of {} is full ({free} bytes are free)", path.display())]
     Full {

@@ -43,7 +43,8 @@ impl Garbage {
     /// Deletes it. Returns `false`, and leaves it, if its job has started in the meantime.
     pub fn delete(&self) -> Result<bool, StoreError> {
         let claim = self.job.as_ref().map(JobFolder::claim).transpose()?;
-        if matches!(claim, Some(None)) {
+        let submission = self.job.as_ref().map(JobFolder::submission).transpose()?;
+        if matches!(claim, Some(None)) || submission.flatten().is_some() {
             return Ok(false);
         }
         // What vouches for the rest goes first, in case we are killed half way.
@@ -64,7 +65,8 @@ fn size(path: &Path) -> u64 {
 impl Store {
     /// Finds what could be deleted, and deletes nothing. Running jobs are left alone.
     pub fn garbage(&self, wanted: &Wanted) -> Result<Vec<Garbage>, StoreError> {
-        let mut found = Vec::new();
+        self.check_host()?;
+        let (mut found, mut any_claimed) = (Vec::new(), false);
         let (mut is_command, mut forgotten) = (HashMap::new(), HashSet::<JobId>::new());
         for sweep in self.sweeps()? {
             let jobs = self.plan(sweep.id)?.jobs;
@@ -77,6 +79,7 @@ impl Store {
         for id in self.job_ids()? {
             let job = self.job(id);
             if job.is_claimed()? {
+                any_claimed = true;
                 continue;
             }
             if forgotten.contains(&id) && !is_command.contains_key(&id) {
@@ -96,6 +99,10 @@ impl Store {
         found.extend(wanted.sweeps.iter().map(plan));
         // In this order, the files of a sweep that starts meanwhile are not on the list.
         let (live, sessions) = (entries(&self.live_folder())?, self.sessions()?);
+        if !any_claimed && sessions.is_empty() {
+            let copy = |path| Garbage::new(path, "a copy of orch for Slurm's nodes", None);
+            found.extend(entries(&self.programs())?.into_iter().map(copy));
+        }
         for path in live {
             let in_flight = name_of(&path).starts_with(PARTIAL) && !sessions.is_empty();
             if !in_flight && !sessions.iter().any(|session| session.owns(&path)) {

@@ -101,6 +101,7 @@ struct Database {
 
 impl Database {
     fn open(store: &Store) -> Option<Self> {
+        store.check_host().ok()?;
         let lock = File::open(store.root()).ok()?;
         patiently(|| lock.try_lock().ok())?;
         // sled's threads keep its own lock for a moment after closing.

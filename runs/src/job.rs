@@ -16,7 +16,7 @@ const TAIL_BYTES: u64 = 4096;
 /// Where a job stands, as its files tell.
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobState {
-    /// Never tried, stopped, or cut off by a crash.
+    /// Never tried, queued in Slurm, stopped, or cut off by a crash.
     Pending,
     /// A living process holds it.
     Running(Box<Attempt>),
@@ -96,16 +96,20 @@ impl AttemptFolder {
 
     /// The end of the log; empty if there is none.
     pub fn tail(&self) -> String {
-        let mut bytes = Vec::new();
-        // This only adorns a failure, and must not hide it behind another.
-        let _ = File::open(self.log()).and_then(|mut log| {
-            log.seek(SeekFrom::Start(
-                log.metadata()?.len().saturating_sub(TAIL_BYTES),
-            ))?;
-            log.take(TAIL_BYTES).read_to_end(&mut bytes)
-        });
-        String::from_utf8_lossy(&bytes).into_owned()
+        tail(&self.log())
     }
+}
+
+pub(crate) fn tail(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    // This only adorns a failure, and must not hide it behind another.
+    let _ = File::open(path).and_then(|mut log| {
+        log.seek(SeekFrom::Start(
+            log.metadata()?.len().saturating_sub(TAIL_BYTES),
+        ))?;
+        log.take(TAIL_BYTES).read_to_end(&mut bytes)
+    });
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 impl JobFolder {
@@ -135,9 +139,9 @@ impl JobFolder {
         self.result_file().exists()
     }
 
-    /// Whether a living process has claimed it.
+    /// Whether a living process has claimed it, or Slurm has it.
     pub fn is_claimed(&self) -> Result<bool, StoreError> {
-        files::is_locked(&self.path)
+        Ok(files::is_locked(&self.path)? || self.submission()?.is_some())
     }
 
     /// Its result, if it has one.
@@ -193,8 +197,13 @@ impl JobFolder {
         let number = self.latest_number()?;
         // In this order, an attempt that ends while we look is seen as running or as ended.
         let claimed = number > 0 && self.is_claimed()?;
+        let is_queued = self
+            .submission()?
+            .is_some_and(|submission| submission.after >= number);
         if let Some(success) = self.success()? {
             return Ok(JobState::Done(success));
+        } else if is_queued {
+            return Ok(JobState::Pending);
         }
         Ok(match self.record(number)? {
             Some(attempt) if attempt.failure().is_some() => JobState::Failed(attempt.into()),
@@ -233,7 +242,7 @@ impl JobFolder {
 /// The sole right to run a job and to write to its folder.
 #[derive(Debug)]
 pub struct Claim {
-    folder: JobFolder,
+    pub(crate) folder: JobFolder,
     _lock: File,
 }
 

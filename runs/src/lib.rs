@@ -12,10 +12,12 @@ mod garbage;
 mod history;
 mod index;
 mod job;
+mod lease;
 mod metrics;
 pub mod report;
 mod session;
 mod store;
+mod submission;
 mod summary;
 mod table;
 mod text;
@@ -30,9 +32,11 @@ pub use garbage::{Garbage, Wanted};
 pub use history::rows;
 pub use index::Index;
 pub use job::{AttemptFolder, Claim, JobFolder, JobState};
+pub use lease::{Holder, host};
 pub use metrics::{Metrics, read_metrics};
 pub use session::{Session, SessionHandle};
 pub use store::{FORMAT, Store, Sweep, SweepId};
+pub use submission::{SLURM_LOG, Submission};
 pub use summary::{
     Cell, LABEL, Member, Published, RunResult, Statistic, identity, pool, settings, summarise,
     value_of,

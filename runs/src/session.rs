@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::files::{self, entries, name_of};
-use crate::{At, Store, StoreError, SweepId, now, read_json, replace_json};
+use crate::lease::LEASE;
+use crate::{At, Holder, Store, StoreError, SweepId, now, read_json, replace_json};
 
 const REQUESTS: &str = "requests";
 
@@ -19,6 +20,7 @@ const REQUESTS: &str = "requests";
 #[derive(Debug)]
 pub struct Session {
     handle: SessionHandle,
+    holder: Holder,
     requests: File,
     unread: Vec<u8>,
 }
@@ -55,11 +57,16 @@ impl Store {
             sweep,
             requests: path,
         };
-        Ok(Session {
+        let session = Session {
             handle,
+            holder: Holder::new(sweep, &folder)?,
             requests,
             unread: Vec::new(),
-        })
+        };
+        // In this order, of two hosts that begin together at least one sees the other.
+        session.holder.renew(&session.handle.lease_file())?;
+        self.check_host()?;
+        Ok(session)
     }
 
     /// The coordinators that are alive.
@@ -84,8 +91,9 @@ impl Session {
         &self.handle
     }
 
-    /// Replaces what others read with [`SessionHandle::report`].
+    /// Replaces what others read with [`SessionHandle::report`], and renews the lease.
     pub fn publish(&self, report: &impl Serialize) -> Result<(), StoreError> {
+        self.holder.renew(&self.handle.lease_file())?;
         replace_json(&self.handle.report_file(), report)
     }
 
@@ -111,6 +119,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         // What stays is unlocked, and so harmless until `gc` takes it.
         let _ = fs::remove_file(self.handle.report_file());
+        let _ = fs::remove_file(self.handle.lease_file());
         let _ = fs::remove_file(&self.handle.requests);
     }
 }
@@ -120,8 +129,12 @@ impl SessionHandle {
         self.requests.with_extension("json")
     }
 
+    fn lease_file(&self) -> PathBuf {
+        self.requests.with_extension(LEASE)
+    }
+
     pub(crate) fn owns(&self, path: &PathBuf) -> bool {
-        *path == self.requests || *path == self.report_file()
+        *path == self.requests || *path == self.report_file() || *path == self.lease_file()
     }
 
     /// Whether the coordinator still runs.

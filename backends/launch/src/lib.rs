@@ -1,4 +1,4 @@
-//! Where a job runs: the pool of GPUs, and local processes that leave nothing behind.
+//! Where a job runs: the pool of GPUs, local processes that leave nothing behind, and [`slurm`].
 //!
 //! A coordinator hands each job to one of its [`Runners`]. The runner takes a [`Reservation`] on
 //! the job's cards, starts the job under a [`Supervisor`], and outlives the coordinator if it has
@@ -10,6 +10,7 @@ mod mark;
 mod process;
 mod reservation;
 mod runners;
+pub mod slurm;
 mod supervisor;
 
 pub use cards::{Card, CardError, find_cards, visible_cards};

@@ -4,6 +4,7 @@ use runs::{JobFolder, JobState, Store, SweepId};
 use sweeps::JobId;
 
 use super::{sessions_of, wait_until};
+use crate::cluster;
 use crate::coordinator::{Request, clear_abandoned};
 use crate::names::{Found, find_sweep_or_job, short};
 use crate::output::say;
@@ -19,6 +20,7 @@ pub struct Args {
 
 /// Returns once what was cancelled has stopped.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
+    store.check_host()?;
     let found = find_sweep_or_job(store, args.target.as_deref())?;
     let (what, was_running) = match found.job.map(|job| found.plan.jobs[job].id) {
         Some(job) => (
@@ -73,29 +75,33 @@ fn cancel_sweep(found: &Found, store: &Store, at_once: bool) -> anyhow::Result<b
         .map(|job| store.job(job.id))
         .filter(|job| !job.is_done())
         .collect();
-    Ok(stop(&folders, at_once, |attempt| attempt.sweep == found.sweep.id)? || !sessions.is_empty())
+    Ok(stop(&folders, at_once, |sweep| sweep == found.sweep.id)? || !sessions.is_empty())
 }
 
-/// Stops the chosen attempts among those that run, and waits for them. Returns whether any did.
+/// Stops what the chosen sweeps have started or submitted, and waits. Returns whether there was any.
 fn stop(
     folders: &[JobFolder],
     at_once: bool,
-    chosen: impl Fn(&runs::Attempt) -> bool,
+    chosen: impl Fn(SweepId) -> bool,
 ) -> anyhow::Result<bool> {
-    let mut stopping = Vec::new();
+    let (mut stopping, mut submitted) = (Vec::new(), Vec::new());
     for folder in folders {
         clear_abandoned(folder)?;
-        if let JobState::Running(attempt) = folder.state()?
-            && chosen(&attempt)
+        if let Some(submission) = folder.submission()? {
+            submitted.extend(chosen(submission.sweep).then(|| (folder.clone(), submission)));
+        } else if let JobState::Running(attempt) = folder.state()?
+            && chosen(attempt.sweep)
         {
             folder.attempt(attempt.number).request_stop(at_once)?;
             stopping.push((folder, attempt.number));
         }
     }
+    let any = !stopping.is_empty() || !submitted.is_empty();
+    cluster::cancel(submitted, at_once)?;
     for (folder, number) in &stopping {
         wait_until(|| {
             Ok(!matches!(folder.state()?, JobState::Running(attempt) if attempt.number == *number))
         })?;
     }
-    Ok(!stopping.is_empty())
+    Ok(any)
 }

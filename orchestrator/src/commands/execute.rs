@@ -8,6 +8,7 @@ use sweeps::{JobId, Plan, Workload};
 use super::overview::{Overview, awaits_choice, choices};
 use super::wandb::Wanted;
 use super::{detach, results, rounds};
+use crate::cluster;
 use crate::coordinator::{Mission, Shift, clear_abandoned};
 use crate::exit::Exit;
 use crate::names::short;
@@ -48,6 +49,9 @@ impl Execution<'_> {
     /// Runs one round after another: what has no result yet, then what its results have chosen.
     pub fn run(mut self, workload: &dyn Workload) -> anyhow::Result<Exit> {
         let store = self.store;
+        store.check_host()?;
+        // What has failed in Slurm since the last command is tried again, like any earlier failure.
+        cluster::review(&cluster::submitted(store, self.plan)?, |_| false)?;
         self.sweep.flags.extend(self.options.flags.layer()?);
         let mut wandb = Wanted::of(self.settings)?;
         let mut upload = || wandb.take()?.start(store, self.sweep.id);

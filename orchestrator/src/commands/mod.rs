@@ -84,6 +84,8 @@ enum Command {
     Doctor(doctor::Args),
     #[command(name = runner::SUBCOMMAND, hide = true)]
     Runner,
+    #[command(name = runner::task::SUBCOMMAND, hide = true)]
+    Task { name: String, folder: PathBuf },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { assignment: PathBuf },
 }
@@ -112,6 +114,7 @@ impl Cli {
             Command::Bench(args) => paper::bench::run(&args).map(done),
             Command::Doctor(args) => doctor::run(&args, folders),
             Command::Runner => runner::main().map(done),
+            Command::Task { name, folder } => runner::task::main(&name, &folder),
             Command::Worker { assignment } => worker::main(&assignment),
         }
     }

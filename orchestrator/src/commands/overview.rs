@@ -181,14 +181,16 @@ pub fn awaits_choice(plan: &Plan) -> bool {
     plan.table_runs().any(|run| run.jobs.is_empty())
 }
 
-/// "CPU", or an attempt's cards.
+/// An attempt's node, its cards, or "CPU".
 fn place(attempt: &Attempt) -> String {
     let cards: Vec<_> = attempt
         .cards
         .iter()
         .map(|card| format!("GPU {}", card.index))
         .collect();
-    if cards.is_empty() {
+    if let Some(id) = &attempt.slurm_job {
+        format!("{} (Slurm job {id})", attempt.host)
+    } else if cards.is_empty() {
         "CPU".to_owned()
     } else {
         cards.join(", ")

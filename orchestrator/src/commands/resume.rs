@@ -9,7 +9,7 @@ use crate::exit::{Exit, refuse};
 use crate::names::{Found, find_sweep, find_sweep_or_job, short};
 use crate::output::say;
 use crate::settings::{Folders, Settings};
-use crate::{machine, paper};
+use crate::{cluster, machine, paper};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -69,7 +69,11 @@ fn resume(
     } = found;
     // Forgetting `--devices` would take a colleague's card. On another host it means other cards.
     if std::mem::replace(&mut sweep.host, machine::host()) != sweep.host {
-        sweep.flags.retain(|flag, _| flag == "wandb");
+        // One login node is as good as another, though.
+        let in_slurm = !cluster::submitted(store, &plan)?.is_empty();
+        sweep
+            .flags
+            .retain(|flag, _| flag == "wandb" || flag == "on" && in_slurm);
     }
     sweep.started = runs::now();
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;

@@ -121,6 +121,7 @@ fn attempt_rows(attempt: &Attempt) -> Rows {
         row("  host", &attempt.host),
         row("  threads", attempt.threads),
     ];
+    rows.extend(attempt.slurm_job.iter().map(|id| row("  Slurm job", id)));
     rows.extend(attempt.cards.iter().map(|card| {
         row(
             "  card",

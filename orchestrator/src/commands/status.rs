@@ -7,10 +7,11 @@ use console::Term;
 use runs::{Attempt, Store, Sweep, SweepId, grid};
 use serde::Serialize;
 use serde_json::json;
-use sweeps::JobId;
+use sweeps::{JobId, Plan};
 
 use super::overview::{Overview, Phase, choices};
 use super::sessions_of;
+use crate::cluster::{self, Fate, Reasons};
 use crate::coordinator::board::{Board, summary};
 use crate::coordinator::{Report, describe_wait};
 use crate::names::{Found, find_sweep, short};
@@ -44,12 +45,26 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     // Asked first: a sweep that is said to have ended has then committed all its jobs.
     let session = sessions_of(store, sweep.id)?.into_iter().next();
     let report: Option<Report> = session.as_ref().and_then(|session| session.report().ok()?);
+    let holder = store.holder_elsewhere()?;
+    let is_live = session.is_some() || holder.is_some() && sweep.host != runs::host();
+    let in_slurm = if session.is_some() {
+        Vec::new()
+    } else {
+        ask_slurm(store, &plan)?
+    };
+    let reasons = report.as_ref().map_or_else(
+        || cluster::reasons(&in_slurm),
+        |report| report.slurm.clone(),
+    );
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
-    let state = overview.state(session.is_some());
+    let state = match overview.state(is_live) {
+        "stopped" | "failed" if !in_slurm.is_empty() => "finishing",
+        state => state,
+    };
     let sweeps = store.sweeps()?;
     if args.format == Format::Json {
-        return print_json(&sweep, state, &overview, report.as_ref(), &sweeps);
+        return print_json(&sweep, state, &overview, report.as_ref(), &reasons, &sweeps);
     }
     let mut text = format!(
         "sweep {} ({}): {state}\n{}\n",
@@ -58,10 +73,13 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         overview.counts()
     );
     text += &report.as_ref().map(describe_report).unwrap_or_default();
+    text += &cluster::describe(&reasons);
     text += &overview.running(store);
     text += &overview.failures();
     text.extend(choices(&plan).map(|choice| format!("{choice}\n")));
-    if session.is_none() && state != "done" {
+    if let Some(holder) = holder {
+        text += &format!("The store is in use by {holder}.\n");
+    } else if session.is_none() && state != "done" {
         text += &format!(
             "No coordinator runs this sweep; `orch resume {}` continues it.\n",
             short(sweep.id)
@@ -81,6 +99,19 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         text += &format!("\n{}", list(&sweeps));
     }
     Ok(emit(clean(&text))?)
+}
+
+/// The jobs that Slurm still has, for a sweep with no coordinator here to tell.
+fn ask_slurm(store: &Store, plan: &Plan) -> anyhow::Result<Vec<Fate>> {
+    let jobs = cluster::submitted(store, plan)?;
+    // A coordinator must see for itself how a job ends, or it would take a cancelled one for lost.
+    if store.holder_elsewhere()?.is_none() && store.sessions()?.is_empty() {
+        match cluster::review(&jobs, |_| false) {
+            Ok(fates) => return Ok(fates.into_iter().filter(|fate| !fate.is_over()).collect()),
+            Err(error) => say(&format!("warning: {error:#}")),
+        }
+    }
+    Ok(vec![Fate::Running; jobs.len()])
 }
 
 /// Returns when no coordinator is left. Without a terminal, it writes a line at each change.
@@ -162,6 +193,7 @@ fn print_json(
     state: &str,
     overview: &Overview<'_>,
     report: Option<&Report>,
+    reasons: &Reasons,
     sweeps: &[Sweep],
 ) -> anyhow::Result<()> {
     #[derive(Serialize)]
@@ -186,6 +218,7 @@ fn print_json(
         "choices": choices(overview.plan).collect::<Vec<_>>(),
         "seconds_left": report.and_then(Report::seconds_left),
         "waiting": waiting.map(|(wait, count)| json!({"for": wait, "jobs": count})).collect::<Vec<_>>(),
+        "slurm": reasons,
         "devices": report.map_or(&[][..], |report| &report.cards),
         "sweeps": sweeps.iter().map(listed).collect::<Vec<_>>(),
     });

@@ -66,6 +66,7 @@ fn render(report: &Report, width: usize, height: usize) -> String {
     };
     let filled = BAR * outlook.done / outlook.total().max(1);
     let mut text = format!("[{:BAR$}] {}\n", "=".repeat(filled), summary(&outlook));
+    text += &clean(&crate::cluster::describe(&report.slurm));
 
     let is_idle = |entry: &&CardReport| {
         !report

@@ -5,16 +5,23 @@ use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use launch::Mark;
+use launch::{Mark, slurm};
 use runs::{JobFolder, JobState, Store, SweepId};
 use sweeps::{InputId, Job, JobId, Plan, Workload};
 
-use crate::exit::refusal;
+use crate::exit::{refusal, refuse};
 use crate::machine::{self, Gpus};
-use crate::output::say;
+use crate::output::{counted, say};
+use crate::runner::task::OnNode;
 use crate::runner::{self, Order};
 use crate::scheduler::{Before, Launch, Limits, Measure, Memory, Task};
-use crate::settings::Settings;
+use crate::settings::{Place, Settings};
+
+/// The Slurm cluster that a mission's jobs go to.
+pub struct Cluster {
+    pub settings: slurm::Settings,
+    pub limits: slurm::Limits,
+}
 
 /// What a coordinator is to do, and what with.
 pub struct Mission<'a> {
@@ -24,6 +31,10 @@ pub struct Mission<'a> {
     pub positions: HashMap<JobId, usize>,
     pub gpus: Gpus,
     pub limits: Limits,
+    /// `None` if jobs run on this host.
+    pub cluster: Option<Cluster>,
+    /// The jobs that Slurm had when the mission was made.
+    submitted: Vec<bool>,
     /// Where each job stood when the mission was made.
     states: Vec<JobState>,
     /// The jobs to see done.
@@ -42,13 +53,36 @@ impl<'a> Mission<'a> {
         states: Vec<JobState>,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
-        let jobs = settings.jobs.map(NonZeroUsize::get);
+        let mut jobs = settings.jobs.map(NonZeroUsize::get);
+        let (gpus, cluster) = match settings.on {
+            Place::Local => (Gpus::find(&settings.devices)?, None),
+            Place::Slurm => {
+                let limits = slurm::limits().map_err(refusal)?;
+                // Half of the controller's room is left to other people.
+                let window = settings.slurm.max_queued().min(limits.jobs.div_ceil(2));
+                jobs = Some(jobs.map_or(window, |jobs| jobs.min(window)));
+                let gpus = Gpus::of_cluster(&settings.devices, limits.has_gpus);
+                (
+                    gpus,
+                    Some(Cluster {
+                        settings: settings.slurm.clone(),
+                        limits,
+                    }),
+                )
+            }
+        };
+        let is_submitted = |(job, state): (&Job, &JobState)| {
+            Ok(state.success().is_none() && store.job(job.id).submission()?.is_some())
+        };
+        let submitted = plan.jobs.iter().zip(&states).map(is_submitted);
         Ok(Self {
             store,
             sweep,
             plan,
             positions: crate::names::positions(plan),
-            gpus: Gpus::find(&settings.devices)?,
+            gpus,
+            cluster,
+            submitted: submitted.collect::<anyhow::Result<_>>()?,
             limits: Limits {
                 jobs,
                 cores: machine::cores(),
@@ -86,6 +120,11 @@ impl<'a> Mission<'a> {
         (0..self.wanted.len()).filter(|&job| self.wanted[job])
     }
 
+    /// The wanted jobs that Slurm had already.
+    pub(super) fn submitted(&self) -> impl Iterator<Item = usize> {
+        self.wanted().filter(|&job| self.submitted[job])
+    }
+
     /// How many jobs were done before.
     pub fn done_before(&self) -> usize {
         self.states.iter().filter_map(JobState::success).count()
@@ -93,6 +132,12 @@ impl<'a> Mission<'a> {
 
     /// Refuses now what would fail later, and then fetches and finds the inputs.
     pub fn equip(&mut self, workload: &dyn Workload) -> anyhow::Result<()> {
+        if let (None, count @ 1..) = (&self.cluster, self.submitted().count()) {
+            refuse!(
+                "Slurm has {} of this sweep\n(hint: `--on slurm` adopts them, and `orch cancel` takes them back)",
+                counted(count, "job")
+            );
+        }
         let jobs: Vec<&Job> = self.wanted().map(|job| &self.plan.jobs[job]).collect();
         jobs.iter().try_for_each(|job| self.gpus.check(job))?;
         let host = machine::planning_host(self.store, false);
@@ -118,15 +163,15 @@ impl<'a> Mission<'a> {
     /// The wanted jobs that other processes held.
     pub(super) fn running(&self) -> impl Iterator<Item = usize> {
         self.wanted()
-            .filter(|&job| matches!(self.states[job], JobState::Running(_)))
+            .filter(|&job| !self.submitted[job] && matches!(self.states[job], JobState::Running(_)))
     }
 
     pub(super) fn known_attempts(&self) -> Vec<u32> {
-        let known = |state: &JobState| match state {
-            JobState::Failed(attempt) => attempt.number,
+        let known = |(state, &submitted): (&JobState, &bool)| match state {
+            JobState::Failed(attempt) if !submitted => attempt.number,
             _ => 0,
         };
-        self.states.iter().map(known).collect()
+        self.states.iter().zip(&self.submitted).map(known).collect()
     }
 
     /// The jobs as the scheduler sees them. `alone` says that no other coordinator runs this sweep.
@@ -168,7 +213,8 @@ impl<'a> Mission<'a> {
                 stage,
                 kind,
                 cost: job.cost,
-                gpus,
+                // On a cluster a job takes a place in the queue, and Slurm finds its cards.
+                gpus: if self.cluster.is_some() { 0 } else { gpus },
                 memory,
                 retries,
                 before,
@@ -185,6 +231,7 @@ impl<'a> Mission<'a> {
                 gpu_memory: success.gpu_memory,
             }),
             _ if !self.wanted[job] => Before::Unwanted,
+            _ if self.submitted[job] => Before::Orphaned,
             JobState::Running(attempt) if alone && attempt.sweep == self.sweep => Before::Orphaned,
             JobState::Running(_) => Before::Elsewhere,
             _ if self.tried.contains(&self.plan.jobs[job].id) && self.needs(job).all(is_done) => {
@@ -227,7 +274,14 @@ impl<'a> Mission<'a> {
                 .map(|&card| self.gpus.cards[card].clone())
                 .collect(),
             share: launch.share,
-            threads: launch.threads,
+            threads: self
+                .cluster
+                .as_ref()
+                .map_or(launch.threads, |cluster| cluster.settings.cpus()),
+            node: self.cluster.as_ref().map(|_| OnNode {
+                gpus: self.gpus.count_for(job),
+                task: None,
+            }),
             mark: Mark::random(),
         }
     }

@@ -4,6 +4,7 @@ mod activity;
 pub mod board;
 mod local;
 mod mission;
+mod remote;
 mod report;
 mod signals;
 mod view;
@@ -18,12 +19,14 @@ use sweeps::JobId;
 use tokio::runtime::Runtime;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::cluster::Fate;
 use crate::runner::Reply;
-use crate::scheduler::{Action, End, Event, Halt, Launch, Measure, Scheduler, Standing};
+use crate::scheduler::{Action, End, Event, Halt, Launch, Measure, Scheduler, Standing, Wait};
 use crate::{exit, machine};
 use activity::{Activity, Tracker};
 use local::Local;
 pub use mission::{Mission, clear_abandoned};
+use remote::{News, Remote};
 pub use report::{CardReport, Report, describe_load, describe_progress, describe_wait, progress};
 use signals::Signals;
 use view::View;
@@ -105,6 +108,8 @@ struct Coordinator<'a> {
     mission: &'a Mission<'a>,
     scheduler: Scheduler,
     local: Local,
+    /// Takes the jobs in place of `local`, if there is a cluster.
+    remote: Option<Remote<'a>>,
     session: &'a mut Session,
     ledger: Ledger,
     view: View<'a>,
@@ -129,6 +134,10 @@ impl<'a> Coordinator<'a> {
                 mission.limits,
             ),
             local: Local::new(),
+            remote: mission
+                .cluster
+                .as_ref()
+                .map(|cluster| Remote::new(mission, cluster)),
             session,
             ledger: machine::ledger(),
             view: View::new(mission),
@@ -152,6 +161,11 @@ impl<'a> Coordinator<'a> {
             let looked = tokio::select! {
                 biased;
                 halt = signals.next() => {
+                    if self.remote.is_some() && !signals.typed {
+                        self.view.line("leaving: the jobs that Slurm has go on");
+                        let _unheeded = self.scheduler.step(Event::Halt(halt), self.now());
+                        break;
+                    }
                     self.halt(halt);
                     Ok(())
                 }
@@ -229,6 +243,10 @@ impl<'a> Coordinator<'a> {
             self.known_attempts[launch.job],
             self.git_commit.clone(),
         );
+        if let Some(remote) = &mut self.remote {
+            remote.launch(launch.job, order);
+            return Ok(());
+        }
         let launched = self.local.launch(launch.job, order).await;
         match launched {
             Ok(()) => self.view.started(launch),
@@ -241,7 +259,10 @@ impl<'a> Coordinator<'a> {
 
     async fn stop(&mut self, job: usize, at_once: bool) -> anyhow::Result<()> {
         if !self.foreign.contains(&job) {
-            return self.local.stop(job, at_once).await;
+            return match &mut self.remote {
+                Some(remote) => remote.stop(job, at_once),
+                None => self.local.stop(job, at_once).await,
+            };
         }
         let folder = self.folder(job);
         Ok(folder
@@ -304,7 +325,52 @@ impl<'a> Coordinator<'a> {
         }
     }
 
+    /// Takes in what has become of a job that was meant for Slurm.
+    fn hear_from_slurm(&mut self, job: usize, news: News) -> anyhow::Result<()> {
+        let end = match news {
+            News::Taken => return self.hear(job, Some(Reply::Taken)),
+            News::Dropped => End::Suspended,
+            News::Over(Fate::Cancelled) => {
+                if self.scheduler.halt().is_none() {
+                    self.view.line(&format!("stopped {}", self.view.title(job)));
+                    self.events.push_back(Event::Cancel(job));
+                }
+                End::Stopped
+            }
+            News::Over(Fate::Unfinished(why)) => {
+                self.view.line(&format!(
+                    "{} goes back to the queue: {why}",
+                    self.view.title(job)
+                ));
+                End::Suspended
+            }
+            News::Over(_) => match self.last_ended(job) {
+                Ok(Some(last)) if last.success().is_some() || last.failure().is_some() => {
+                    self.account(job, &last)
+                }
+                Ok(_) => End::Suspended,
+                Err(error) => {
+                    self.survive(Err(error));
+                    End::Stopped
+                }
+            },
+        };
+        self.events.push_back(Event::Ended(job, end));
+        Ok(())
+    }
+
     fn look_around(&mut self) -> anyhow::Result<()> {
+        if let Some(remote) = &mut self.remote {
+            let (looked, news) = (
+                remote.look(self.scheduler.halt().is_some()),
+                remote.take_news(),
+            );
+            self.survive(looked);
+            for (job, news) in news {
+                let heard = self.hear_from_slurm(job, news);
+                self.survive(heard);
+            }
+        }
         for job in self.foreign.clone() {
             if !self.folder(job).is_claimed().unwrap_or(false) {
                 self.foreign.remove(&job);
@@ -417,12 +483,25 @@ impl<'a> Coordinator<'a> {
             .local
             .jobs()
             .chain(self.foreign.iter().copied())
+            .chain(self.remote.iter().flat_map(Remote::running))
             .collect();
         running.sort_unstable();
         let (reported, jobs) = self.activities(&running, &cards);
+        let mut outlook = self.scheduler.outlook(self.now(), &reported);
+        let slurm = self
+            .remote
+            .as_ref()
+            .map(Remote::reasons)
+            .unwrap_or_default();
+        if let pending @ 1.. = slurm.values().sum::<usize>().min(outlook.running) {
+            // Nobody knows when they will start.
+            (outlook.running, outlook.seconds_left) = (outlook.running - pending, None);
+            outlook.waiting.insert(0, (Wait::Slurm, pending));
+        }
         let report = Report {
             at: runs::now(),
-            outlook: self.scheduler.outlook(self.now(), &reported),
+            outlook,
+            slurm,
             cards,
             jobs,
         };

@@ -17,6 +17,8 @@ pub struct Report {
     pub cards: Vec<CardReport>,
     #[serde(default)]
     pub jobs: Vec<super::Activity>,
+    #[serde(default)]
+    pub slurm: crate::cluster::Reasons,
 }
 
 /// One card of the pool.
@@ -35,7 +37,10 @@ impl Report {
             seconds_left: report.outlook.seconds_left.map(|_| 0.0),
             ..report.outlook.clone()
         };
-        self.cards != other.cards || self.jobs != other.jobs || timeless(self) != timeless(other)
+        self.cards != other.cards
+            || self.slurm != other.slurm
+            || self.jobs != other.jobs
+            || timeless(self) != timeless(other)
     }
 
     /// The time left as of now.
@@ -76,6 +81,7 @@ pub fn describe_wait(wait: Wait) -> &'static str {
         Wait::OtherSweep => "for another sweep that runs them",
         Wait::Slot => "for a free slot",
         Wait::Card => "for a GPU with room",
+        Wait::Slurm => "for Slurm",
         Wait::Proof => "to see whether the running jobs fail like all before them",
         Wait::NextTime => "for the next run, since this one is stopping",
     }

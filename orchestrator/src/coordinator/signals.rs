@@ -11,6 +11,8 @@ pub struct Signals {
     /// `None` under `nohup`.
     hangup: Option<Signal>,
     heard: bool,
+    /// Whether the last one was Ctrl-C. The other two also come when the user logs out.
+    pub typed: bool,
 }
 
 impl Signals {
@@ -25,18 +27,24 @@ impl Signals {
                 .then(|| signal(SignalKind::hangup()))
                 .transpose()?,
             heard: false,
+            typed: false,
         })
     }
 
     /// Only a second Ctrl-C kills: shells and service managers send the other two more than once.
     pub async fn next(&mut self) -> Halt {
         let hangup = async { self.hangup.as_mut()?.recv().await };
-        let halt = tokio::select! {
-            _ = self.interrupt.recv() => if self.heard { Halt::Killed } else { Halt::Interrupted },
-            _ = self.terminate.recv() => Halt::Interrupted,
-            Some(()) = hangup => Halt::Interrupted,
+        let typed = tokio::select! {
+            _ = self.interrupt.recv() => true,
+            _ = self.terminate.recv() => false,
+            Some(()) = hangup => false,
         };
-        self.heard = true;
+        let halt = if typed && self.heard {
+            Halt::Killed
+        } else {
+            Halt::Interrupted
+        };
+        (self.heard, self.typed) = (true, typed);
         halt
     }
 }

@@ -1,5 +1,6 @@
 //! What the user sees while a sweep runs: the board on a terminal, plain lines elsewhere.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use console::Term;
@@ -24,6 +25,8 @@ pub struct View<'a> {
     last_heartbeat: Instant,
     /// What the sweep was last said to stand still for.
     stalled_on: Option<Wait>,
+    /// The reasons that Slurm has been said to give.
+    reasons: HashSet<String>,
     troubled: bool,
 }
 
@@ -38,6 +41,7 @@ impl<'a> View<'a> {
             total: done + mission.wanted().count(),
             last_heartbeat: Instant::now(),
             stalled_on: None,
+            reasons: HashSet::new(),
             troubled: false,
         }
     }
@@ -54,7 +58,7 @@ impl<'a> View<'a> {
         }
     }
 
-    fn title(&self, job: usize) -> String {
+    pub fn title(&self, job: usize) -> String {
         self.titles.with_id(&self.mission.plan.jobs[job])
     }
 
@@ -126,13 +130,22 @@ impl<'a> View<'a> {
 
     pub fn refresh(&mut self, report: &Report, running: &[usize]) {
         let stalled_on = stalled_on(&report.outlook);
+        let reasons = report.slurm.keys();
+        let has_news = reasons
+            .filter(|&reason| self.reasons.insert(reason.clone()))
+            .count()
+            > 0;
         if let Some(board) = &self.screen {
             board.draw(report);
-        } else if self.last_heartbeat.elapsed() >= HEARTBEAT
+        } else if has_news
+            || self.last_heartbeat.elapsed() >= HEARTBEAT
             || stalled_on.is_some() && stalled_on != self.stalled_on
         {
             self.last_heartbeat = Instant::now();
             say(&summary(&report.outlook));
+            crate::cluster::describe(&report.slurm)
+                .lines()
+                .for_each(say);
             for &job in running {
                 if let Some(progress) =
                     progress(&self.mission.store.job(self.mission.plan.jobs[job].id))

@@ -24,6 +24,13 @@ pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
     let Some(claim) = folder.claim()? else {
         return Ok(Reply::Taken);
     };
+    let is_ours = match order.task() {
+        Some((name, _)) => folder.awaits(name)?,
+        None => folder.submission()?.is_none(),
+    };
+    if !is_ours {
+        return Ok(Reply::Taken);
+    }
     let last = folder.attempts()?.pop();
     match last {
         Some(last) if last.success().is_some() => return Ok(Reply::Ended(last.into())),
@@ -34,7 +41,13 @@ pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
         Some(last) if last.end.is_none() => kill_leftovers(&last)?,
         _ => {}
     }
-    let reservation = match order.ledger.reserve(&order.cards, order.share, order.mark) {
+    // On a node, Slurm has reserved them.
+    let cards = if order.node.is_some() {
+        &[]
+    } else {
+        &order.cards[..]
+    };
+    let reservation = match order.ledger.reserve(cards, order.share, order.mark) {
         Ok(Some(reservation)) => reservation,
         Ok(None) => return Ok(Reply::NoRoom),
         Err(busy) if busy.kind() == std::io::ErrorKind::WouldBlock => return Ok(Reply::NoRoom),
@@ -65,6 +78,7 @@ fn record(order: &Order, number: u32) -> Attempt {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         git_commit: order.git_commit.clone(),
         host: machine::host(),
+        slurm_job: order.task().map(|(_, id)| id.clone()),
         cards: cards
             .map(|card| UsedCard {
                 index: card.index,
@@ -184,7 +198,8 @@ fn discard_if_tainted(
     Ok(())
 }
 
-fn written_since(path: &Path, time: SystemTime) -> bool {
+/// Whether a file, or anything in a folder, has changed since `time`.
+pub fn written_since(path: &Path, time: SystemTime) -> bool {
     let Ok(found) = path.symlink_metadata() else {
         return false;
     };

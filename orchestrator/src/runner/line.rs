@@ -27,6 +27,15 @@ impl Line {
         })
     }
 
+    /// For a runner that has its order, and no coordinator.
+    pub fn alone() -> io::Result<Self> {
+        Ok(Self {
+            supervisor: Supervisor::new()?,
+            signalled: false,
+            socket: None,
+        })
+    }
+
     /// Waits for work. `None` means that there will be no more.
     pub fn next_order(&mut self) -> io::Result<Option<Box<Order>>> {
         while self.socket.is_some() {

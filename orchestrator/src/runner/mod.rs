@@ -1,11 +1,12 @@
 //! The process that sees a job through: it claims, starts, watches and commits it.
 //!
 //! All that an attempt needs is in its [`Order`], and all that comes of it is committed from here.
-//! So a runner finishes its job without the coordinator, and could be started on another host.
+//! So a runner finishes its job without the coordinator, as it does on a node of Slurm.
 
 mod attempt;
 mod line;
 mod program;
+pub mod task;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use sweeps::{Input, Job, Key, Params};
 
 use crate::exit::explain;
+pub use attempt::written_since;
 use line::Line;
 
 /// The hidden command that starts a runner.
@@ -48,6 +50,22 @@ pub struct Order {
     pub share: Share,
     pub threads: usize,
     pub mark: Mark,
+    /// `None` for a runner on this host.
+    pub node: Option<task::OnNode>,
+}
+
+impl Order {
+    /// How many GPUs the job has.
+    pub fn gpus(&self) -> u32 {
+        self.node
+            .as_ref()
+            .map_or(self.cards.len() as u32, |node| node.gpus)
+    }
+
+    /// The name of its array and its id in Slurm, if it runs there.
+    fn task(&self) -> Option<&(String, String)> {
+        self.node.as_ref()?.task.as_ref()
+    }
 }
 
 /// What came of an [`Order`].

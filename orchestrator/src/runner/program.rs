@@ -46,7 +46,10 @@ pub fn prepare(order: &Order, claim: &Claim, number: u32) -> anyhow::Result<Comm
         .stdout(log.try_clone()?)
         .stderr(log);
     let uuids: Vec<&str> = order.cards.iter().map(|card| card.uuid.as_str()).collect();
-    command.env("CUDA_VISIBLE_DEVICES", uuids.join(","));
+    // Slurm sets it for the cards that it gives.
+    if order.node.is_none() || order.gpus() == 0 {
+        command.env("CUDA_VISIBLE_DEVICES", uuids.join(","));
+    }
     Ok(command)
 }
 
@@ -136,7 +139,7 @@ fn context(order: &Order, folder: &JobFolder, number: u32) -> anyhow::Result<wor
         needs,
         out: files.out().to_owned(),
         checkpoints: folder.checkpoints(),
-        device: if order.cards.is_empty() {
+        device: if order.gpus() == 0 {
             Device::Cpu
         } else {
             Device::Gpu

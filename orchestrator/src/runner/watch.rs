@@ -18,6 +18,8 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const GRACE: Duration = Duration::from_secs(120);
 /// The same for a job that is over its time limit, and has more likely hung.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(5);
+/// Slurm may signal a job's processes this long before it signals their runner.
+const SIGNAL_LAG: Duration = Duration::from_secs(1);
 /// Checking the inputs takes at most one part in this many of the time.
 const CHECKING_PART: u32 = 200;
 /// File times come from a coarser clock than ours.
@@ -50,7 +52,8 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn new(order: &'a Order) -> Self {
-        let host = machine::planning_host(&order.store, false);
+        // A node writes to its job's folder only.
+        let host = machine::planning_host(&order.store, order.node.is_some());
         Self {
             order,
             host,
@@ -142,6 +145,10 @@ pub fn watch(
             job.kill();
         }
     };
+    let ended = Instant::now();
+    while order.node.is_some() && !line.signalled && ended.elapsed() < SIGNAL_LAG {
+        line.hear(Some(INTERVAL))?;
+    }
     // A shutdown signals every process, so the job may have obeyed before we passed it on.
     let stop = stop.or(line.signalled.then_some(Stop::Asked));
     // A shell dies of SIGTERM at once, while the program that it started is still saving.

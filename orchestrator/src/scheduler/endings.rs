@@ -28,6 +28,7 @@ impl Scheduler {
             End::Succeeded(measure) => self.succeeded(job, &run, measure),
             _ if self.jobs[job].cancelled => self.jobs[job].state = State::Failed,
             End::Failed(cause) => self.failed(job, &run, cause, now),
+            End::Suspended => self.queue_again(job, None),
             End::Stopped if run.resumes || self.halt.is_some() => self.queue_again(job, None),
             // Someone else has stopped it, and would not want to see it start again.
             End::Stopped => self.jobs[job].state = State::Failed,

@@ -123,6 +123,8 @@ pub enum End {
     Failed(Cause),
     /// It stopped unfinished, through no fault of its own.
     Stopped,
+    /// It had to make way, and is to continue.
+    Suspended,
     /// Its runner died.
     Lost,
     /// It never started, because another process has claimed it.

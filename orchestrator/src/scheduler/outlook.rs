@@ -28,6 +28,7 @@ pub enum Wait {
     OtherSweep,
     Slot,
     Card,
+    Slurm,
     /// The running jobs must first show that not everything fails.
     Proof,
     /// The sweep is stopping.

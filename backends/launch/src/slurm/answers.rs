@@ -1,0 +1,240 @@
+//! What Slurm's commands print.
+
+use super::Error;
+
+/// The reason comes last, since it may hold anything.
+pub(super) const QUEUE_FORMAT: &str = "--format=%i|%T|%j|%r";
+
+/// One job, or one task of an array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Task {
+    /// Such as `17` or `17_3`.
+    pub id: String,
+    /// The name of its array.
+    pub name: String,
+    /// Its place in the array.
+    pub index: usize,
+    /// Where it stands.
+    pub state: State,
+}
+
+/// Where a task stands. Exit codes are left out: `0:0` also comes with a task that was cut off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It waits, for this reason.
+    Pending(String),
+    /// It runs, or is in a state that we do not know to be final.
+    Alive,
+    /// Its script ended with 0.
+    Completed,
+    /// Its script failed, or could not be started.
+    Failed,
+    /// Someone took it out.
+    Cancelled,
+    /// It reached its time limit.
+    Timeout,
+    /// It had to make way, and was not requeued.
+    Preempted,
+    /// It took more memory than it had asked for.
+    OutOfMemory,
+    /// Its node failed, or did not boot.
+    NodeFailure,
+    /// It could not end before its `--deadline`.
+    Deadline,
+}
+
+impl State {
+    fn parse(state: &str, reason: &str) -> Self {
+        match state {
+            "PENDING" if reason == "None" => Self::Pending("no reason given yet".to_owned()),
+            "PENDING" => Self::Pending(reason.to_owned()),
+            "REQUEUE_HOLD" | "RESV_DEL_HOLD" | "SPECIAL_EXIT" => Self::Pending(state.to_owned()),
+            "COMPLETED" => Self::Completed,
+            "FAILED" => Self::Failed,
+            "CANCELLED" => Self::Cancelled,
+            "TIMEOUT" => Self::Timeout,
+            "PREEMPTED" => Self::Preempted,
+            "OUT_OF_MEMORY" => Self::OutOfMemory,
+            "NODE_FAIL" | "BOOT_FAIL" => Self::NodeFailure,
+            "DEADLINE" => Self::Deadline,
+            _ => Self::Alive,
+        }
+    }
+
+    /// Whether it runs or may yet run.
+    pub fn is_alive(&self) -> bool {
+        matches!(self, Self::Pending(_) | Self::Alive)
+    }
+}
+
+/// Reads the listing of [`super::queue`].
+pub fn parse_queue(text: &str) -> Vec<Task> {
+    let tasks = |line: &str| {
+        let [id, state, name, reason] = line
+            .trim()
+            .splitn(4, '|')
+            .collect::<Vec<_>>()
+            .try_into()
+            .ok()?;
+        let (array, indices) = id.split_once('_').unzip();
+        let task = |index| Task {
+            id: array.map_or_else(|| id.to_owned(), |array| format!("{array}_{index}")),
+            name: name.to_owned(),
+            index,
+            state: State::parse(state, reason),
+        };
+        Some(unfold(indices.unwrap_or("0")).map(task).collect::<Vec<_>>())
+    };
+    text.lines().filter_map(tasks).flatten().collect()
+}
+
+/// The numbers in `3` or `[0-2,5%4]`.
+fn unfold(indices: &str) -> impl Iterator<Item = usize> {
+    let list = indices.trim_matches(['[', ']']).split('%').next();
+    let ranges = list.unwrap_or_default().split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten()
+}
+
+/// Reads `17` or `17;cluster`, below whatever a site has `sbatch` print first.
+pub(super) fn parse_id(text: &str) -> Result<u64, Error> {
+    let id = text
+        .lines()
+        .rev()
+        .find_map(|line| line.split(';').next()?.trim().parse().ok());
+    id.ok_or_else(|| Error::Silent(format!("sbatch gave no id: {}", text.trim())))
+}
+
+/// Reads the complaint of a command that has failed.
+pub(super) fn parse_error(text: &str) -> Error {
+    let message = text.trim().lines().collect::<Vec<_>>().join("; ");
+    let has = |phrases: &[&str]| {
+        phrases
+            .iter()
+            .any(|phrase| message.to_lowercase().contains(phrase))
+    };
+    if has(&[
+        "timed out",
+        "unable to contact",
+        "zero bytes",
+        "connection",
+        "communication",
+        "standby mode",
+        "unexpected message",
+    ]) {
+        Error::Silent(message)
+    } else if has(&["maxsubmit", "grpsubmit", "temporarily"]) {
+        Error::Full(message)
+    } else {
+        Error::Refused(message)
+    }
+}
+
+/// What a cluster allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most tasks in one submission.
+    pub array: usize,
+    /// The most jobs of all users.
+    pub jobs: usize,
+    /// Whether GPUs can be asked for.
+    pub has_gpus: bool,
+}
+
+impl Limits {
+    /// Reads `scontrol show config`.
+    pub(super) fn parse(config: &str) -> Self {
+        let value = |key: &str| {
+            let mut entries = config.lines().filter_map(|line| line.split_once('='));
+            entries
+                .find(|(name, _)| name.trim() == key)
+                .map(|(_, value)| value.trim())
+        };
+        let items = |key| value(key).unwrap_or_default().split(',');
+        let number = |text: Option<&str>| text.and_then(|text| text.parse().ok());
+        let tasks =
+            items("SchedulerParameters").find_map(|item| item.strip_prefix("max_array_tasks="));
+        let size: usize = number(value("MaxArraySize")).unwrap_or(1);
+        Self {
+            array: size.min(number(tasks).unwrap_or(size)).max(1),
+            jobs: number(value("MaxJobCount")).unwrap_or(usize::MAX),
+            has_gpus: items("GresTypes").any(|kind| kind == "gpu"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_gives_each_task_even_of_a_folded_array() {
+        let listing = "7_1|RUNNING|orch-a|None\n8|PENDING|orch-b|ReqNodeNotAvail, UnavailableNodes:n[1-2]\n\
+                       9_[0-1,3%2]|CANCELLED|orch-c|None\nCLUSTER: other\n10|NEW_STATE|orch-d|None\n";
+        let tasks = parse_queue(listing);
+        let seen: Vec<_> = tasks
+            .iter()
+            .map(|task| (&*task.id, task.index, task.state.is_alive()))
+            .collect();
+        assert_eq!(
+            seen,
+            [
+                ("7_1", 1, true),
+                ("8", 0, true),
+                ("9_0", 0, false),
+                ("9_1", 1, false),
+                ("9_3", 3, false),
+                ("10", 0, true)
+            ]
+        );
+        assert_eq!(
+            tasks[1].state,
+            State::Pending("ReqNodeNotAvail, UnavailableNodes:n[1-2]".into())
+        );
+    }
+
+    #[test]
+    fn only_an_answer_is_a_refusal() {
+        let error = |text| {
+            parse_error(&format!(
+                "sbatch: error: Batch job submission failed: {text}\n"
+            ))
+        };
+        assert!(matches!(
+            error("Socket timed out on send/recv operation"),
+            Error::Silent(_)
+        ));
+        assert!(matches!(
+            error("Unable to contact slurm controller (connect failure)"),
+            Error::Silent(_)
+        ));
+        assert!(matches!(
+            error("Invalid partition name specified"),
+            Error::Refused(_)
+        ));
+        assert!(matches!(
+            parse_error("sbatch: error: QOSMaxSubmitJobPerUserLimit"),
+            Error::Full(_)
+        ));
+        assert_eq!(parse_id("Welcome\n17;north\n"), Ok(17));
+        assert!(matches!(parse_id(""), Err(Error::Silent(_))));
+    }
+
+    #[test]
+    fn an_array_keeps_to_the_lower_limit() {
+        let config = "GresTypes               = gpu,mps\nMaxArraySize            = 1001\nMaxJobCount             = 10000\n\
+                      SchedulerParameters     = bf_interval=2,max_array_tasks=50\n";
+        assert_eq!(
+            Limits::parse(config),
+            Limits {
+                array: 50,
+                jobs: 10_000,
+                has_gpus: true
+            }
+        );
+        let bare = Limits::parse("GresTypes = (null)\nMaxArraySize = 0\n");
+        assert_eq!((bare.array, bare.has_gpus), (1, false));
+    }
+}

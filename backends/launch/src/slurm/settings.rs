@@ -1,0 +1,149 @@
+//! The user's `[slurm]` table.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// How jobs are submitted. None of it is part of a job's id.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub(super) partition: Option<String>,
+    /// For the jobs that take no GPU.
+    pub(super) cpu_partition: Option<String>,
+    pub(super) account: Option<String>,
+    pub(super) time: Option<Minutes>,
+    pub(super) gpu_type: Option<String>,
+    pub(super) memory: Option<String>,
+    pub(super) setup: Vec<String>,
+    pub(super) flags: Vec<Flag>,
+    cpus: Option<NonZeroUsize>,
+    max_queued: Option<NonZeroUsize>,
+    poll_seconds: Option<NonZeroU32>,
+}
+
+impl Settings {
+    /// The cores of each job.
+    pub fn cpus(&self) -> usize {
+        self.cpus.map_or(4, NonZeroUsize::get)
+    }
+
+    /// The most jobs that a sweep has in Slurm at once, running or not.
+    pub fn max_queued(&self) -> usize {
+        self.max_queued.map_or(100, NonZeroUsize::get)
+    }
+
+    /// The time between two looks at the queue.
+    pub fn poll(&self) -> Duration {
+        Duration::from_secs(self.poll_seconds.map_or(30, NonZeroU32::get).into())
+    }
+}
+
+/// A time limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Minutes(pub u64);
+
+impl Minutes {
+    fn parse(text: &str) -> Option<Self> {
+        let (days, clock) = text
+            .split_once('-')
+            .map_or((None, text), |(days, clock)| (Some(days), clock));
+        let number = |text: &str| text.parse::<u32>().ok().map(u64::from);
+        let parts: Vec<u64> = clock.split(':').map(number).collect::<Option<_>>()?;
+        let units: &[u64] = match (days, parts.len()) {
+            (None, 1 | 2) => &[60, 1],
+            (_, 1..=3) => &[3600, 60, 1],
+            _ => return None,
+        };
+        let seconds: u64 = parts
+            .iter()
+            .zip(units)
+            .map(|(part, unit)| part * unit)
+            .sum();
+        Some(Self(
+            days.map_or(Some(0), number)? * 24 * 60 + seconds.div_ceil(60),
+        ))
+    }
+}
+
+impl TryFrom<Value> for Minutes {
+    type Error = &'static str;
+
+    fn try_from(json: Value) -> Result<Self, Self::Error> {
+        let minutes = json
+            .as_u64()
+            .map(Self)
+            .or_else(|| Self::parse(json.as_str()?));
+        minutes.ok_or(r#"expected minutes, or a time in quotes such as "12:00:00" or "2-00:00:00""#)
+    }
+}
+
+/// One more argument of `sbatch`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Flag(pub String);
+
+impl TryFrom<String> for Flag {
+    type Error = String;
+
+    fn try_from(flag: String) -> Result<Self, String> {
+        // With any of these, tasks could not be found again, or would not be ours.
+        const OURS: [&str; 13] = [
+            "array",
+            "chdir",
+            "clusters",
+            "error",
+            "help",
+            "job-name",
+            "output",
+            "quiet",
+            "signal",
+            "test-only",
+            "usage",
+            "wait",
+            "wrap",
+        ];
+        let name = flag
+            .strip_prefix("--")
+            .and_then(|rest| rest.split('=').next());
+        match name.filter(|name| !name.is_empty() && !name.contains(' ')) {
+            None => Err(format!(
+                "write `{flag}` as one long flag, such as `--qos=high`"
+            )),
+            Some(name) if OURS.contains(&name) => Err(format!("orch cannot work with `--{name}`")),
+            Some(_) => Ok(Self(flag)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_as_sbatch_reads_them() {
+        let times = [
+            ("90", 90),
+            ("1:30", 2),
+            ("12:00:00", 720),
+            ("2-3", 3060),
+            ("1-0:30", 1470),
+        ];
+        for (text, minutes) in times {
+            assert_eq!(Minutes::parse(text), Some(Minutes(minutes)), "{text}");
+        }
+        for text in ["", "12h", "1:2:3:4", "-5"] {
+            assert_eq!(Minutes::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_flag_is_one_argument_that_leaves_the_array_alone() {
+        let is_taken = |flag: &str| Flag::try_from(flag.to_owned()).is_ok();
+        assert!(["--qos=high", "--exclusive", "--comment=a b"].map(is_taken) == [true; 3]);
+        assert!(["--qos high", "-q", "--", "--job-name=x"].map(is_taken) == [false; 4]);
+    }
+}

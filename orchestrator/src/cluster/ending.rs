@@ -1,0 +1,232 @@
+//! What Slurm's word on a task means for its job. Slurm can tell why a job has no result, but only
+//! the job's own commit makes a success.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use launch::Mark;
+use launch::slurm::{self, State};
+use runs::{Attempt, Cause, End, Failure, JobFolder, Outcome, Submission};
+
+use super::Submitted;
+use crate::runner::written_since;
+
+/// A submission without an answer is given up once it is this old and still not in the queue.
+const DOUBT: Duration = slurm::TIMEOUT.saturating_mul(3);
+
+/// Where a submitted job stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It waits, for this reason.
+    Pending(String),
+    /// It runs, or its end is not yet certain.
+    Running,
+    /// Its task is over, and its folder says what came of it.
+    Ended,
+    Cancelled,
+    /// It is to be submitted again, for this reason.
+    Unfinished(&'static str),
+}
+
+impl Fate {
+    pub fn is_over(&self) -> bool {
+        !matches!(self, Self::Pending(_) | Self::Running)
+    }
+}
+
+/// What a task has left in its job's folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Trace {
+    /// No attempt, or one that never ended.
+    NoOutcome,
+    Stopped,
+    Failed,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Verdict {
+    Is(Fate),
+    Fails(Cause, &'static str),
+}
+
+/// For a job without a result. `saved` says that the task's last attempt wrote a checkpoint.
+fn judge(state: Option<&State>, trace: Trace, saved: bool) -> Verdict {
+    use Verdict::{Fails, Is};
+    match (state, trace) {
+        (Some(State::Pending(reason)), _) => Is(Fate::Pending(reason.clone())),
+        // Our script ends with 0 only after a commit, which a network file system may show late.
+        (Some(State::Alive | State::Completed), _) => Is(Fate::Running),
+        (Some(State::OutOfMemory), _) => Fails(
+            Cause::OutOfMemory,
+            "out of memory, says Slurm; raise `memory` in [slurm]",
+        ),
+        (_, Trace::Failed) => Is(Fate::Ended),
+        (Some(State::NodeFailure), _) => Fails(Cause::Error, "its node failed, says Slurm"),
+        (Some(State::Deadline), _) => Fails(Cause::Timeout, "it missed its deadline in Slurm"),
+        (Some(State::Cancelled), _) => Is(Fate::Cancelled),
+        (Some(State::Preempted), _) => Is(Fate::Unfinished("it was preempted")),
+        // A job that stops at the warning before its limit counts as failed in Slurm.
+        (Some(State::Timeout), _) | (Some(State::Failed), Trace::Stopped) => match saved {
+            true => Is(Fate::Unfinished("it reached its time limit")),
+            false => Fails(
+                Cause::Timeout,
+                "it reached Slurm's time limit without saving a checkpoint; raise `time` in [slurm]",
+            ),
+        },
+        (None, Trace::Stopped) => Is(Fate::Unfinished("it was stopped")),
+        (Some(State::Failed), Trace::NoOutcome) => Fails(
+            Cause::Error,
+            "its batch script failed; check `setup` in [slurm], and that the nodes see the store",
+        ),
+        (None, Trace::NoOutcome) => Fails(Cause::Error, "it left Slurm's queue without an outcome"),
+    }
+}
+
+/// Acts on what the queue said of a job at the time `asked`. `None` is a task that was not listed.
+pub fn settle(job: &Submitted, state: Option<&State>, asked: f64) -> anyhow::Result<Fate> {
+    let (folder, submission) = job;
+    if folder.is_done() {
+        return Ok(Fate::Ended);
+    }
+    let last = folder
+        .attempts()?
+        .pop()
+        .filter(|last| last.number > submission.after);
+    let verdict = if state.is_none()
+        && submission.array.is_none()
+        && asked - submission.at < DOUBT.as_secs_f64()
+    {
+        Verdict::Is(Fate::Pending("its submission is not confirmed".to_owned()))
+    } else if state.is_none() && submission.array.is_none() && last.is_none() {
+        Verdict::Is(Fate::Unfinished("its submission never arrived"))
+    } else {
+        let saved = last.as_ref().is_some_and(|last| has_saved(folder, last));
+        judge(state, trace(last.as_ref()), saved)
+    };
+    if let Verdict::Is(fate) = &verdict
+        && !fate.is_over()
+    {
+        return Ok(fate.clone());
+    }
+    // Another command may be at the same work, or have submitted the job anew.
+    let Some(claim) = folder.claim()? else {
+        return Ok(Fate::Running);
+    };
+    if !folder.awaits(&submission.name)? {
+        return Ok(Fate::Ended);
+    }
+    let fate = match verdict {
+        _ if folder.is_done() => Fate::Ended,
+        Verdict::Is(fate) => fate,
+        Verdict::Fails(cause, message) => {
+            claim.commit(&failed(job, last, cause, message)?)?;
+            Fate::Ended
+        }
+    };
+    folder.withdraw()?;
+    Ok(fate)
+}
+
+fn trace(attempt: Option<&Attempt>) -> Trace {
+    match attempt
+        .and_then(|attempt| attempt.end.as_ref())
+        .map(|end| &end.outcome)
+    {
+        Some(Outcome::Stopped) => Trace::Stopped,
+        Some(Outcome::Failed(_)) => Trace::Failed,
+        Some(Outcome::Succeeded(_)) | None => Trace::NoOutcome,
+    }
+}
+
+fn has_saved(folder: &JobFolder, attempt: &Attempt) -> bool {
+    let started = UNIX_EPOCH + Duration::try_from_secs_f64(attempt.started).unwrap_or_default();
+    let mut saved = folder
+        .checkpoints()
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
+    saved.any(|entry| written_since(&entry.path(), started))
+}
+
+/// The task's last attempt, or one in place of the attempt that it never began, as a failure.
+fn failed(
+    (folder, submission): &Submitted,
+    last: Option<Attempt>,
+    cause: Cause,
+    message: &str,
+) -> anyhow::Result<Attempt> {
+    let number = folder.latest_number()? + 1;
+    let attempt = last.unwrap_or_else(|| unstarted(submission, number));
+    let failure = Failure {
+        cause,
+        message: message.to_owned(),
+        tail: folder.attempt(attempt.number).tail() + &folder.slurm_tail(),
+    };
+    let end = End {
+        at: attempt.end.as_ref().map_or_else(runs::now, |end| end.at),
+        gpu_memory: None,
+        outcome: Outcome::Failed(failure),
+    };
+    Ok(Attempt {
+        end: Some(end),
+        ..attempt
+    })
+}
+
+fn unstarted(submission: &Submission, number: u32) -> Attempt {
+    Attempt {
+        number,
+        sweep: submission.sweep,
+        mark: Mark::random().to_string(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        git_commit: None,
+        host: runs::host(),
+        slurm_job: submission.array.map(|array| array.to_string()),
+        cards: Vec::new(),
+        threads: 0,
+        started: runs::now(),
+        end: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(state: &str, trace: Trace, saved: bool) -> String {
+        let tasks = slurm::parse_queue(&format!("5_0|{state}|orch-1|None\n"));
+        format!("{:?}", judge(Some(&tasks[0].state), trace, saved))
+    }
+
+    #[test]
+    fn each_end_is_reported_as_what_it_is() {
+        for (state, trace, saved, wanted) in [
+            ("OUT_OF_MEMORY", Trace::Failed, true, "Fails(OutOfMemory"),
+            (
+                "OUT_OF_MEMORY",
+                Trace::NoOutcome,
+                false,
+                "Fails(OutOfMemory",
+            ),
+            ("NODE_FAIL", Trace::NoOutcome, true, "its node failed"),
+            ("BOOT_FAIL", Trace::NoOutcome, false, "its node failed"),
+            ("DEADLINE", Trace::NoOutcome, false, "deadline"),
+            ("PREEMPTED", Trace::Stopped, false, "Unfinished"),
+            ("TIMEOUT", Trace::NoOutcome, true, "Unfinished"),
+            ("TIMEOUT", Trace::Stopped, false, "Fails(Timeout"),
+            ("FAILED", Trace::Stopped, true, "Unfinished"),
+            ("FAILED", Trace::Failed, true, "Ended"),
+            ("CANCELLED", Trace::Stopped, true, "Cancelled"),
+            ("COMPLETED", Trace::NoOutcome, false, "Running"),
+            ("COMPLETING", Trace::Stopped, true, "Running"),
+            ("REQUEUED", Trace::Stopped, true, "Running"),
+        ] {
+            let found = verdict(state, trace, saved);
+            assert!(found.contains(wanted), "{state} after {trace:?}: {found}");
+        }
+        assert!(matches!(
+            judge(None, Trace::NoOutcome, true),
+            Verdict::Fails(..)
+        ));
+    }
+}

@@ -1,0 +1,110 @@
+//! Jobs that are in Slurm's hands. Any command can take stock of them, since all that is known of
+//! one is in its folder and in the queue.
+
+mod ending;
+mod submit;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::thread;
+use std::time::Duration;
+
+use launch::slurm::{self, State};
+use runs::{JobFolder, Store, Submission};
+use sweeps::Plan;
+
+pub use ending::Fate;
+pub use submit::{Draft, pin_program};
+
+/// The time between two looks at the queue, while someone waits for jobs to stop.
+pub const STOPPING_POLL: Duration = Duration::from_secs(2);
+
+/// A job's folder, with its submission as it stood before Slurm was asked.
+pub type Submitted = (JobFolder, Submission);
+
+/// How many jobs are pending for each of Slurm's reasons.
+pub type Reasons = BTreeMap<String, usize>;
+
+/// The plan's jobs that are in Slurm's hands, as far as the store knows.
+pub fn submitted(store: &Store, plan: &Plan) -> anyhow::Result<Vec<Submitted>> {
+    let mut found = Vec::new();
+    for folder in plan.jobs.iter().map(|job| store.job(job.id)) {
+        found.extend(folder.submission()?.map(|submission| (folder, submission)));
+    }
+    Ok(found)
+}
+
+/// Asks about all of `jobs` in one call, cancels those that `unwanted` picks by their position, and
+/// records the end of those that are over. Without an answer, nothing is concluded.
+pub fn review(jobs: &[Submitted], unwanted: impl Fn(usize) -> bool) -> anyhow::Result<Vec<Fate>> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let users: BTreeSet<_> = jobs.iter().map(|(_, submission)| submission.user).collect();
+    let (asked, tasks) = (runs::now(), slurm::queue(users)?);
+    let mut listed = HashMap::new();
+    for task in &tasks {
+        // `sbatch` itself may have sent a request twice.
+        let known = listed.entry((&*task.name, task.index)).or_insert(task);
+        if task.state.is_alive() {
+            *known = task;
+        }
+    }
+    let (mut fates, mut doomed) = (Vec::new(), Vec::new());
+    for (position, job) in jobs.iter().enumerate() {
+        let task = listed.get(&(&*job.1.name, job.1.index));
+        let state = task.map(|task| &task.state);
+        fates.push(match task {
+            Some(task) if unwanted(position) && task.state.is_alive() => {
+                doomed.push(task.id.clone());
+                Fate::Running
+            }
+            None if unwanted(position) => ending::settle(job, Some(&State::Cancelled), asked)?,
+            _ => ending::settle(job, state, asked)?,
+        });
+    }
+    if !doomed.is_empty() {
+        slurm::cancel(&doomed)?;
+    }
+    Ok(fates)
+}
+
+/// Counts the pending ones among `fates`.
+pub fn reasons<'a>(fates: impl IntoIterator<Item = &'a Fate>) -> Reasons {
+    let mut reasons = Reasons::new();
+    for fate in fates {
+        if let Fate::Pending(reason) = fate {
+            *reasons.entry(reason.clone()).or_default() += 1;
+        }
+    }
+    reasons
+}
+
+/// A line for each reason.
+pub fn describe(reasons: &Reasons) -> String {
+    let line = |(reason, count)| format!("{count} pending in Slurm: {reason}\n");
+    reasons.iter().map(line).collect()
+}
+
+/// Has a running job killed by its own runner, which does not wait as Slurm does.
+pub fn kill((folder, submission): &Submitted) -> anyhow::Result<()> {
+    let number = folder.latest_number()?;
+    if number > submission.after {
+        folder.attempt(number).request_stop(true)?;
+    }
+    Ok(())
+}
+
+/// Cancels jobs, and returns once Slurm is through with them.
+pub fn cancel(mut jobs: Vec<Submitted>, at_once: bool) -> anyhow::Result<()> {
+    if at_once {
+        jobs.iter().try_for_each(kill)?;
+    }
+    loop {
+        let mut fates = review(&jobs, |_| true)?.into_iter();
+        jobs.retain(|_| fates.next().is_some_and(|fate| !fate.is_over()));
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        thread::sleep(STOPPING_POLL);
+    }
+}

@@ -1,0 +1,97 @@
+//! The record of a job that has been handed to Slurm.
+//!
+//! A lock may not reach from a node to the login host, and a job that waits in the queue has no
+//! process to hold one. So this file stands in for the lock, until Slurm says that the task is over.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{At, Claim, JobFolder, Store, StoreError, SweepId, files, read_json};
+
+/// The file in a job's folder that takes what its batch script prints.
+pub const SLURM_LOG: &str = "slurm.log";
+
+/// Which of Slurm's tasks may run a job. No other task does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    /// The sweep that submitted it.
+    pub sweep: SweepId,
+    /// Who did, as a uid.
+    pub user: u32,
+    /// The name of its array, which is chosen before Slurm is asked.
+    pub name: String,
+    /// Its place in the array.
+    pub index: usize,
+    /// The array's id, if Slurm has been heard to accept it.
+    pub array: Option<u64>,
+    /// The job's latest attempt at the time.
+    pub after: u32,
+    /// See [`crate::now`].
+    pub at: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Filed {
+    /// The inode of the job's folder. Slurm's task does not work in a copy of it.
+    folder: u64,
+    submission: Submission,
+}
+
+pub(crate) fn inode(folder: &Path) -> Result<u64, StoreError> {
+    Ok(folder.metadata().at("read", folder)?.ino())
+}
+
+impl Store {
+    /// The folder for the copies of orch that submitted jobs run.
+    pub fn programs(&self) -> PathBuf {
+        self.root().join("programs")
+    }
+}
+
+impl JobFolder {
+    fn submission_file(&self) -> PathBuf {
+        self.path.join("slurm.json")
+    }
+
+    /// The end of what its batch script has printed.
+    pub fn slurm_tail(&self) -> String {
+        crate::job::tail(&self.path.join(SLURM_LOG))
+    }
+
+    /// Its submission, unless the job is done or this is a copy of the folder.
+    pub fn submission(&self) -> Result<Option<Submission>, StoreError> {
+        Ok(match read_json::<Filed>(&self.submission_file())? {
+            Some(filed) if !self.is_done() && filed.folder == inode(&self.path)? => {
+                Some(filed.submission)
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether a task of this array may run the job. A node may number its inodes in its own way.
+    pub fn awaits(&self, name: &str) -> Result<bool, StoreError> {
+        let filed = read_json::<Filed>(&self.submission_file())?;
+        Ok(filed.is_some_and(|filed| filed.submission.name == name))
+    }
+
+    /// Writes the submission, and returns once the disk has it. Only its maker may do so.
+    pub fn record_submission(&self, submission: Submission) -> Result<(), StoreError> {
+        let (path, folder) = (self.submission_file(), inode(&self.path)?);
+        files::save(&path, &files::json(&Filed { folder, submission }, &path)?)
+    }
+
+    /// Takes the job back from Slurm. A task that starts after this does nothing.
+    pub fn withdraw(&self) -> Result<(), StoreError> {
+        files::remove(&self.submission_file())
+    }
+}
+
+impl Claim {
+    /// Hands the job over to a task that is about to be submitted.
+    pub fn submit(self, submission: Submission) -> Result<(), StoreError> {
+        files::remove(&self.folder.path.join(SLURM_LOG))?;
+        self.folder.record_submission(submission)
+    }
+}

@@ -1,0 +1,180 @@
+//! Refusals, silences and bad ends. What one node cannot do is put into the answers of its commands.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::project::{Project, assert_has, eventually};
+use crate::site::Site;
+
+#[test]
+fn a_refusal_comes_with_slurms_reason_and_leaves_nothing_behind() {
+    let Some(site) = Site::new(Project::new(2, ""), "partition = 'nowhere'") else {
+        return;
+    };
+    assert_has(
+        &site.sweep().ends_with(1).stderr,
+        &["Slurm refuses", "invalid partition specified: nowhere"],
+    );
+    site.configure("setup = ['echo no such module', 'false']");
+    assert_has(
+        &site.sweep().ends_with(1).stderr,
+        &["its batch script failed", "no such module"],
+    );
+    site.configure("");
+    site.sweep().ends_with(0);
+    assert_eq!(site.started(), [1, 2]);
+}
+
+#[test]
+fn a_silent_controller_causes_no_second_submission() {
+    let Some(site) = Site::new(Project::new(2, "gate go"), "") else {
+        return;
+    };
+    let silence = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1";
+    site.wrap(
+        "sbatch",
+        &format!("echo sbatch >> events; real \"$@\" > /dev/null; {silence}"),
+    );
+    site.wrap(
+        "squeue",
+        &format!("[ -e back ] || {{ echo squeue >> events; {silence}; }}; real \"$@\""),
+    );
+    let sweep = site.sweep();
+    site.await_noted("squeue", 3);
+    site.open_gate("back");
+    site.await_status("2 running");
+    site.open_gate("go");
+    assert_has(&sweep.ends_with(0).stderr, &["Slurm does not answer"]);
+    assert_eq!(
+        (site.noted("sbatch").len(), site.started()),
+        (1, vec![1, 2])
+    );
+}
+
+#[test]
+fn a_lost_submission_is_repeated_and_does_nothing_if_it_turns_up() {
+    let Some(site) = Site::new(Project::new(1, "gate never"), "") else {
+        return;
+    };
+    // Under another name, the first is nowhere to be found.
+    let lose = r#"real "$@" --hold --job-name=late > late; echo 'Connection reset' >&2; exit 1"#;
+    site.wrap(
+        "sbatch",
+        &format!("[ -e late ] || {{ {lose}; }}; real \"$@\""),
+    );
+    let sweep = site.sweep();
+    sweep.await_text("its submission is not confirmed");
+    let file = format!(".orch/jobs/{}/slurm.json", site.job(1));
+    let mut filed: Value = serde_json::from_str(&site.read(&file)).unwrap();
+    filed["submission"]["at"] = 0.into();
+    site.write("aged", &filed.to_string());
+    fs::rename(site.path("aged"), site.path(&file)).unwrap();
+    site.await_noted("start", 1);
+    site.orch("cancel").ends_with(0);
+    assert_has(&sweep.ends_with(130).stderr, &["never arrived"]);
+
+    site.slurm(&format!("scontrol release {}", site.read("late")));
+    eventually("the late task has ended", || site.alive().is_empty());
+    assert_has(
+        &site.read(&file.replace("json", "log")),
+        &["no longer meant for"],
+    );
+    assert_eq!(site.started(), [1]);
+}
+
+#[test]
+fn a_limit_on_submissions_is_waited_out_with_smaller_arrays() {
+    let Some(site) = Site::new(Project::new(3, ""), "") else {
+        return;
+    };
+    let limit = "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1";
+    site.wrap(
+        "sbatch",
+        &format!("case $* in *--array=0-2*) {limit};; esac; real \"$@\""),
+    );
+    assert_has(
+        &site.sweep().ends_with(0).stderr,
+        &["no more jobs for now", "submitted 2 jobs"],
+    );
+    assert_eq!(site.started(), [1, 2, 3]);
+}
+
+#[test]
+fn lack_of_memory_and_a_failed_node_are_reported_as_such() {
+    // The first is killed as the kernel would kill it, and the second loses its runner.
+    let project = Project::new(2, "[ $seed = 1 ] && kill -9 $$; kill -9 $PPID; gate never");
+    let Some(site) = Site::new(project, "") else {
+        return;
+    };
+    site.wrap(
+        "squeue",
+        "real \"$@\" | sed 's/_0|FAILED/_0|OUT_OF_MEMORY/; s/_1|FAILED/_1|NODE_FAIL/'",
+    );
+    site.sweep().ends_with(1);
+    assert_has(
+        &site.orch("status").ends_with(0).stdout,
+        &["seed=1: out of memory", "seed=2: its node failed"],
+    );
+}
+
+#[test]
+fn at_the_time_limit_a_job_continues_only_if_it_has_saved() {
+    let script = r#"[ -e "$ORCH_CHECKPOINTS/state" ] && exit
+        trap '[ $seed = 2 ] || touch "$ORCH_CHECKPOINTS/state"; exit 0' TERM; note ready; gate never"#;
+    let Some(site) = Site::new(Project::new(2, script), "time = 60") else {
+        return;
+    };
+    let sweep = site.sweep();
+    site.await_noted("ready", 2);
+    for task in site.alive() {
+        // This is the warning that Slurm would send, 58 minutes from now.
+        site.slurm(&format!("scancel --batch --signal=TERM {task}"));
+    }
+    let output = sweep.ends_with(1).stderr;
+    assert_has(
+        &output,
+        &[
+            "seed=1 goes back to the queue: it reached its time limit",
+            "without saving",
+        ],
+    );
+    assert_eq!(site.started(), [1, 1, 2]);
+}
+
+#[test]
+fn a_second_host_says_who_has_the_store() {
+    let Some(site) = Site::new(Project::new(1, "gate go"), "") else {
+        return;
+    };
+    let sweep = site.sweep();
+    site.await_noted("start", 1);
+    sweep.kill();
+    // To another host, a living coordinator is a lease with no lock.
+    let live = fs::read_dir(site.path(".orch/live"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let path = { live }
+        .find(|path| path.extension().is_some_and(|end| end == "lease"))
+        .unwrap();
+    let mut lease: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    lease["host"] = "login2".into();
+    fs::write(&path, lease.to_string()).unwrap();
+    for command in ["sweep r.toml --on slurm", "cancel", "gc"] {
+        assert_has(
+            &site.orch(command).ends_with(2).stderr,
+            &["in use by", "on login2"],
+        );
+    }
+    assert_has(
+        &site.orch("status").ends_with(0).stdout,
+        &["1 running", "on login2"],
+    );
+
+    lease["at"] = 0.into();
+    fs::write(&path, lease.to_string()).unwrap();
+    site.open_gate("go");
+    site.sweep().ends_with(0);
+    eventually("its task has ended", || site.alive().is_empty());
+    assert_eq!(site.started(), [1]);
+}

@@ -1,0 +1,9 @@
+//! `--on slurm`, tested through the real binary against the one-node cluster of `tests/slurm/cluster`.
+
+mod faults;
+// Public, so that the parts that only other tests use are not dead code here.
+#[path = "../pool/project.rs"]
+pub mod project;
+mod site;
+mod sweeping;
+mod training;
