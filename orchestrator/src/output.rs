@@ -52,12 +52,15 @@ pub fn terminal_width() -> Option<usize> {
 /// Sends the warnings of our libraries to stderr.
 pub fn show_warnings() {
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-    subscriber
+    let subscriber = subscriber
         .with_writer(io::stderr)
         .without_time()
         .with_target(false)
         .log_internal_errors(false)
-        .init();
+        .finish();
+    // `init` would also pass on the `log` crate's records in some builds, such as sled's about an
+    // index that is then rebuilt.
+    tracing::subscriber::set_global_default(subscriber).expect("it is set once");
 }
 
 /// Lines of text with no control character but their line ends.

@@ -8,9 +8,6 @@ use serde_json::{Map, Value};
 /// Numbers by name, in the order in which they first appeared. `None` is not finite.
 pub type Metrics = IndexMap<String, Option<f64>>;
 
-/// What Python's `json` writes for numbers that JSON does not have.
-const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
-
 /// The last value of each metric. Nested objects give dotted names; text and lists are no metrics.
 ///
 /// A line that does not parse is an error: passing over it could make an earlier value the result.
@@ -20,8 +17,7 @@ pub fn read_metrics(file: impl BufRead) -> Result<Metrics, String> {
         let line = line.map_err(|error| format!("line {number} cannot be read: {error}"))?;
         let line = line.trim_start_matches('\u{feff}').trim();
         if !line.is_empty() {
-            let object =
-                serde_json::from_str(line).or_else(|_| serde_json::from_str(&strict(line)));
+            let object = sweeps::from_python_json(line);
             let object = object.map_err(|_| {
                 let start: String = line.chars().take(80).collect();
                 format!("line {number} is not one JSON object: {start}")
@@ -45,24 +41,6 @@ fn collect(prefix: &str, object: Map<String, Value>, metrics: &mut Metrics) {
             }
         }
     }
-}
-
-/// The line with `null` for each of [`NOT_FINITE`] that stands outside a string.
-fn strict(mut line: &str) -> String {
-    let mut strict = String::with_capacity(line.len());
-    let (mut quoted, mut escaped) = (false, false);
-    while let Some(next) = line.chars().next() {
-        if !quoted && let Some(rest) = NOT_FINITE.iter().find_map(|word| line.strip_prefix(word)) {
-            strict.push_str("null");
-            line = rest;
-            continue;
-        }
-        quoted ^= next == '"' && !escaped;
-        escaped = next == '\\' && !escaped;
-        strict.push(next);
-        line = &line[next.len_utf8()..];
-    }
-    strict
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ pub fn read<T: DeserializeOwned, R>(
         };
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
         let row = |(number, line): (usize, &str)| {
-            let row = serde_json::from_str(line)
+            let row = sweeps::from_python_json(line)
                 .with_context(|| format!("in the row on line {number}, `{line:.QUOTED$}`"))?;
             Ok((number, row))
         };
@@ -43,5 +43,15 @@ pub fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error
         Value::String(id) => Ok(id),
         Value::Number(id) => Ok(id.to_string()),
         other => Err(D::Error::custom(format!("{other} is not an id"))),
+    }
+}
+
+/// Reads a whole number, which pandas writes as `42.0` once its column has a gap.
+pub fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    match Option::<f64>::deserialize(deserializer)? {
+        Some(number) if number.fract() != 0.0 => {
+            Err(D::Error::custom(format!("{number} is not a whole number")))
+        }
+        number => Ok(number.map(|number| number as i64)),
     }
 }

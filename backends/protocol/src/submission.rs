@@ -19,7 +19,7 @@ struct Row {
     id: String,
     pattern: String,
     /// On the label scale.
-    pred: f32,
+    pred: Option<f32>,
 }
 
 type Given<'a> = HashMap<(SplitName, &'a str, Key), f32>;
@@ -39,13 +39,14 @@ pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
                 .parse()
                 .with_context(|| format!("on line {number}"))?;
             let sample = (row.split, &*row.id, pattern);
+            let pred = row.pred.unwrap_or(f32::NAN);
             ensure!(
-                row.pred.is_finite(),
-                "the prediction for {} is not finite",
+                pred.is_finite(),
+                "the prediction for {} is not finite, or its row has no `pred`",
                 describe(sample)
             );
             ensure!(
-                given.insert(sample, row.pred).is_none(),
+                given.insert(sample, pred).is_none(),
                 "line {number} repeats {}",
                 describe(sample)
             );

@@ -6,6 +6,7 @@ use sweeps::JobId;
 use super::{sessions_of, wait_until};
 use crate::cluster;
 use crate::coordinator::{Request, clear_abandoned};
+use crate::exit::refuse;
 use crate::names::{Found, find_sweep_or_job, short};
 use crate::output::say;
 
@@ -61,6 +62,16 @@ fn cancel_job(job: JobId, sweep: SweepId, store: &Store, at_once: bool) -> anyho
 
 fn cancel_sweep(found: &Found, store: &Store, at_once: bool) -> anyhow::Result<bool> {
     let sessions = sessions_of(store, found.sweep.id)?;
+    if let Some(whole) = sessions
+        .iter()
+        .find(|session| session.sweep != found.sweep.id)
+    {
+        refuse!(
+            "{} runs as part of a sweep that includes it\n(hint: `orch cancel {}` stops all of that)",
+            found.sweep.name,
+            short(whole.sweep)
+        );
+    }
     sessions
         .iter()
         .try_for_each(|session| session.send(&Request::Cancel { at_once }))?;

@@ -25,13 +25,15 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             "results cannot be deleted while a sweep runs in this store\n(hint: wait for it, or `orch cancel` it)"
         );
     }
-    let sweeps = args
-        .forget
-        .iter()
-        .map(|name| Ok(find_sweep(store, Some(name))?.sweep.id));
+    let mut sweeps = Vec::new();
+    for name in &args.forget {
+        let found = find_sweep(store, Some(name))?;
+        sweeps.push(found.sweep.id);
+        sweeps.extend(super::included(&found.plan));
+    }
     let wanted = Wanted {
         checkpoints: args.checkpoints,
-        sweeps: sweeps.collect::<anyhow::Result<_>>()?,
+        sweeps,
     };
     let garbage = store.garbage(&wanted)?;
     if garbage.is_empty() {

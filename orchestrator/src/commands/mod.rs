@@ -26,6 +26,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use runs::{SessionHandle, Store, SweepId};
+use sweeps::Plan;
 
 use crate::exit::Exit;
 use crate::settings::Folders;
@@ -120,13 +121,22 @@ impl Cli {
     }
 }
 
-/// The living coordinators of a sweep.
+/// The living coordinators of a sweep, and of any sweep that includes it.
 fn sessions_of(store: &Store, sweep: SweepId) -> anyhow::Result<Vec<SessionHandle>> {
-    Ok(store
-        .sessions()?
-        .into_iter()
-        .filter(|session| session.sweep == sweep)
-        .collect())
+    let includes = |id| {
+        store
+            .plan(id)
+            .is_ok_and(|plan| included(&plan).contains(&sweep))
+    };
+    let mut sessions = store.sessions()?;
+    sessions.retain(|session| session.sweep == sweep || includes(session.sweep));
+    Ok(sessions)
+}
+
+/// The sweeps of the recipes that a plan includes.
+fn included(plan: &Plan) -> Vec<SweepId> {
+    let with_own = |part: &Plan| [vec![part.id()], included(part)].concat();
+    plan.parts.iter().flat_map(with_own).collect()
 }
 
 /// Waits for another process to bring something about.

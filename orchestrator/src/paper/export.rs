@@ -168,6 +168,7 @@ impl Export {
         let (folder, name) = self.folders[&job].clone();
         if evaluation.tau_test.is_some() && evaluation.tau_test != trained.tau {
             self.add_text(
+                run,
                 &folder,
                 "results_override",
                 "json",
@@ -179,11 +180,12 @@ impl Export {
             let table = table(stage::PREDICT)?;
             let results = scorer
                 .steering_results(&table.test, table.steering.context("it is not steered")?)?;
-            self.add_text(&folder, "results_steering", "json", json(&results)?);
+            self.add_text(run, &folder, "results_steering", "json", json(&results)?);
         }
         if let Some(diagnosis) = outputs.get(role::DIAGNOSIS) {
             let diagnosis = Diagnosis::load(diagnosis)?;
             self.add_text(
+                run,
                 &folder,
                 &format!("diagnosis_{}", diagnosis.pattern),
                 "json",
@@ -200,6 +202,7 @@ impl Export {
             if let Some(first) = answers.first() {
                 let stem = format!("{}_{}_s{seed}", first.model(), corpus.name());
                 self.add_text(
+                    run,
                     &out.join("mrbench_h"),
                     &stem,
                     "jsonl",
@@ -248,16 +251,7 @@ impl Export {
         ]
         .map(|folder| annotations::file(folder, corpus.name(), SplitName::Test));
         self.copies.insert(to, from);
-        let cell = run
-            .cell
-            .iter()
-            .map(|(key, value)| format!(" {key}={value}"));
-        self.listing += &format!(
-            "{}  {}{}\n",
-            folder.display(),
-            run.label,
-            String::from_iter(cell)
-        );
+        self.list(&folder, run);
         self.folders.insert(job, (folder, name));
         Ok(())
     }
@@ -279,11 +273,27 @@ impl Export {
     }
 
     /// Adds a file, with a number after its stem if another has its name.
-    fn add_text(&mut self, folder: &Path, stem: &str, extension: &str, text: String) {
+    fn add_text(&mut self, run: &Run, folder: &Path, stem: &str, extension: &str, text: String) {
         let mut paths =
             (0..).map(|place| folder.join(format!("{}.{extension}", numbered(stem, place))));
         let free = paths.find(|path| self.texts.get(path).is_none_or(|known| *known == text));
-        self.texts.extend(free.map(|path| (path, text)));
+        let path = free.expect("the numbers do not end");
+        self.list(&path, run);
+        self.texts.insert(path, text);
+    }
+
+    /// Notes which row went to a folder or a file.
+    fn list(&mut self, path: &Path, run: &Run) {
+        let cell = run
+            .cell
+            .iter()
+            .map(|(key, value)| format!(" {key}={value}"));
+        self.listing += &format!(
+            "{}  {}{}\n",
+            path.display(),
+            run.label,
+            String::from_iter(cell)
+        );
     }
 
     /// Writes everything, unless one of the folders holds another run.

@@ -111,6 +111,8 @@ pub struct Split {
     samples: Arc<Samples>,
     map: Arc<Mmap>,
     feature_bytes: [Range<usize>; 3],
+    /// Where each sample came from, if they were gathered.
+    origins: Arc<[(SplitName, usize)]>,
 }
 
 impl Split {
@@ -137,8 +139,20 @@ impl Split {
                 ..Samples::default()
             }),
             map: Arc::new(map.make_read_only()?),
+            origins: samples
+                .iter()
+                .map(|&(split, index)| split.origin(index))
+                .collect(),
             feature_bytes,
         })
+    }
+
+    /// A sample's split and index in the corpus.
+    pub fn origin(&self, index: usize) -> (SplitName, usize) {
+        self.origins
+            .get(index)
+            .copied()
+            .unwrap_or((self.name, index))
     }
 
     /// Which split this is.
@@ -264,6 +278,7 @@ impl TensorFile {
             name,
             samples: Arc::new(samples),
             map: Arc::clone(&self.map),
+            origins: Arc::default(),
             feature_bytes,
         })
     }

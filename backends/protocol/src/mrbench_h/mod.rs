@@ -95,6 +95,7 @@ pub struct Answer {
     model: String,
     /// What it was shown, such as `full`.
     view: String,
+    #[serde(default, deserialize_with = "jsonl::whole")]
     seed: Option<i64>,
     /// On the label scale. Scoring does not read it.
     #[serde(skip_deserializing)]
@@ -106,8 +107,24 @@ pub struct Answer {
 impl Answer {
     /// Reads a file of predictions.
     pub fn read_all(path: &Path) -> Result<Vec<Self>> {
-        jsonl::read(path, |rows| {
+        jsonl::read(path, |rows: Vec<(usize, Self)>| {
             ensure!(!rows.is_empty(), "it has no rows");
+            // One unanswered item is wrong, but a whole file of them is a misnamed key.
+            ensure!(
+                rows.iter().any(|(_, answer)| answer.polarity.is_some()),
+                "no row has a `polarity`"
+            );
+            for (line, answer) in &rows {
+                let given = answer
+                    .polarity
+                    .as_ref()
+                    .and_then(serde_json::Number::as_f64)
+                    .unwrap_or(0.0);
+                ensure!(
+                    [-1.0, 0.0, 1.0].contains(&given),
+                    "the `polarity` on line {line} is {given}, not -1, 0, 1 or null"
+                );
+            }
             Ok(rows.into_iter().map(|(_, answer)| answer).collect())
         })
     }

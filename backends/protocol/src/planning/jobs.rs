@@ -126,6 +126,10 @@ impl Run<'_> {
             );
             return Err(Fault::new(message).about(&["batch", "dataset"]));
         }
+        if baselines::of(self.params).is_none() && batch * self.count("frames") == 1 {
+            let message = "batch norm needs more than one frame in a batch";
+            return Err(Fault::new(message).about(&["batch", "frames"]));
+        }
         if let Some(layers) = self.backbone.layers.filter(|&layers| layers < wanted) {
             let message =
                 format!("`backbone_layers` is {wanted}, but the backbone has {layers} layers");

@@ -92,7 +92,7 @@ fn plain_fusion_follows_the_words_and_the_override_mends_many_conflicts() {
     };
     let [plain, robust] =
         [None, Some(0.3)].map(|tau| scorer.mrbench_a(&predictions, tau).unwrap().unwrap());
-    assert!((24..=30).contains(&plain.n_conflict), "{plain:?}");
+    assert!((36..=40).contains(&plain.n_conflict), "{plain:?}");
     assert!(plain.short_err > 0.6 && plain.cons > 0.9, "{plain:?}");
     assert!(
         robust.short_err < plain.short_err - 0.25 && robust.cons > 0.8,

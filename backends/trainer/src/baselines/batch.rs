@@ -17,8 +17,8 @@ pub struct Batch {
     pub keys: Vec<Key>,
     /// NaN in evaluation.
     pub labels: Vec<f32>,
-    pub split: SplitName,
-    /// Each row's index in the split.
+    /// Each row's split in the corpus, and its index there.
+    pub splits: Vec<SplitName>,
     pub samples: Vec<usize>,
     /// Within the stage, from 0.
     pub epoch: usize,
@@ -37,13 +37,14 @@ impl Batch {
                 values
             })
         };
+        let (splits, indices) = samples.iter().map(|&sample| split.origin(sample)).unzip();
         Self {
             frames,
             features: samples.iter().zip(keys).map(read).collect(),
             keys: keys.to_vec(),
             labels: vec![f32::NAN; samples.len()],
-            split: split.name(),
-            samples: samples.to_vec(),
+            splits,
+            samples: indices,
             epoch: 0,
         }
     }

@@ -49,7 +49,7 @@ fn batch(model: &Model, size: usize, step: usize, complete: bool) -> Batch {
         features: (0..size).map(features).collect(),
         keys: (0..size).map(key).collect(),
         labels: random(size, Init::Uniform(parts.label_limit), draws),
-        split: SplitName::Valid,
+        splits: vec![SplitName::Valid; size],
         samples: (0..size).collect(),
         // TFR-Net's first epoch leaves its generator out.
         epoch: 1,

@@ -268,9 +268,11 @@ impl Course for StageCourse<'_> {
         }
         let model = self.model;
         let mut weights = model.export(&best)?;
+        let draws = Draws::new(model.parts.seed).nth("stage's start", self.index);
+        let layout = &model.parts.layout;
         model
             .method
-            .hand_over(&mut weights, &model.export(&self.initial())?);
+            .hand_over(&mut weights, &layout.unpack(&layout.initial(draws)));
         Ok(Learner::new(model.import(weights)?))
     }
 }

@@ -55,7 +55,7 @@ pub trait Baseline: Send + Sync {
     fn predict(&self, pass: &Pass, stage: usize, batch: &Batch, patterns: &[Key]) -> Matrix;
 
     /// Changes the best weights of the first stage before the second starts from them. `initial`
-    /// gives what the first stage started from.
+    /// is a fresh draw of every tensor's start values.
     fn hand_over(&self, _weights: &mut Named, _initial: &Named) {}
 }
 

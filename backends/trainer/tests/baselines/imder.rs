@@ -128,7 +128,8 @@ fn the_samplers_noise_belongs_to_the_seed_the_split_and_the_sample() {
         model.predict(&weights, 1, batch, &[key]).unwrap()
     };
     let [batch, mut later, mut elsewhere, mut renumbered] = [(); 4].map(|()| case.complete());
-    (later.epoch, elsewhere.split) = (3, SplitName::Test);
+    later.epoch = 3;
+    elsewhere.splits.fill(SplitName::Test);
     renumbered.samples.rotate_left(1);
     let usual = predict(0, &batch, Key::A);
     assert_eq!(predict(0, &later, Key::A), usual);

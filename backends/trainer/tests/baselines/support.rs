@@ -151,7 +151,7 @@ impl Case {
             frames: self.tensors["text"].0[1],
             features: (0..keys.len()).map(of_row).collect(),
             labels: self.values("label").to_vec(),
-            split: SplitName::Train,
+            splits: vec![SplitName::Train; keys.len()],
             samples: (0..keys.len()).collect(),
             epoch: 0,
             keys,

@@ -42,7 +42,7 @@ impl Noise for Seeded {
     fn fill(&self, pass: &Pass, drawer: Drawer, purpose: Purpose, values: &mut [f32]) {
         let Drawer { batch, job, target } = drawer;
         let draws = (pass.draws.unwrap_or(Draws::new(self.0)))
-            .nth("diffusion in split", batch.split as usize)
+            .nth("diffusion in split", batch.splits[job.row] as usize)
             .nth("sample", batch.samples[job.row])
             .nth("pattern", job.key.index())
             .nth("target", target);
