@@ -25,11 +25,11 @@ UPSTREAM = {
 }
 
 
-def span(least, most):
+def span(least: float, most: float) -> str:
     return f"{least:.3g}" if least == most else f"{least:.3g} to {most:.3g}"
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--orch", default="target/release/orch")
     parser.add_argument("--steps", type=int, default=5, help="the median of this many is shown")

@@ -181,6 +181,31 @@ def cpu_experts(bench: Bench) -> Iterator[str]:
         yield ratio(f"the {modality} expert's epoch on one thread", ours, theirs, "target 1x")
 
 
+def cpu_prepare(bench: Bench) -> Iterator[str]:
+    """From the start of a sweep, which also digests the pickle, until its `prepare` is done."""
+    corpus = bench.scratch / "mosei.pkl"
+    bench.script("prepare_peer.py", "make", corpus)
+    theirs = json.loads(bench.script("prepare_peer.py", "time", corpus, bench.scratch / "peer.pt"))
+    recipe = bench.scratch / "prepare.toml"
+    recipe.write_text(f'[params]\nmethod = "misa"\ndataset = "{corpus}"\nlabel_range = [-3, 3]\n')
+    # The limit counts all memory but mapped files.
+    command: list[str | Path] = ["prlimit", f"--data={2**30}", bench.binary, "sweep", recipe]
+    command += ["--devices", "cpu", "--store", bench.scratch / "store"]
+    start, times = time.perf_counter(), []
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
+        for line in sweep.stderr or []:
+            if " prepare" in line:
+                times.append(time.perf_counter() - start)
+            if " prepare" in line and " done " in line:
+                break
+        else:
+            sys.exit("prepare failed")
+        sweep.terminate()
+        sweep.communicate()
+    yield ratio("prepare, within 1 GiB", times[-1] - times[0], theirs["seconds"], "target 3x")
+    yield ratio("the same with planning", times[-1], theirs["seconds"], "no target")
+
+
 PARTS: dict[str, dict[str, Callable[[Bench], Iterator[str]]]] = {
     "cuda": {
         "steps": gpu_steps,
@@ -189,7 +214,7 @@ PARTS: dict[str, dict[str, Callable[[Bench], Iterator[str]]]] = {
         "sweep": gpu_sweep,
         "compiled": gpu_compiled,
     },
-    "cpu": {"steps": cpu_steps, "experts": cpu_experts},
+    "cpu": {"steps": cpu_steps, "experts": cpu_experts, "prepare": cpu_prepare},
 }
 
 

@@ -47,7 +47,7 @@ pub fn corpus(path: &Path, test_label: fn(f32) -> f32) -> Corpus {
             Samples {
                 ids,
                 labels,
-                unimodal: None,
+                ..Samples::default()
             },
         );
     }
@@ -77,7 +77,7 @@ impl Subject {
         let quick = json!({ "batch": BATCH, "lr": 3e-3 });
         if protocol::baselines::find(method).is_none() {
             let set = ["dataset=demo".into(), format!("method={method}")];
-            let mut settings = json!(RunConfig::preset(&set, true).unwrap().training);
+            let mut settings = json!(RunConfig::preset(&set, true).unwrap().training().unwrap());
             [&quick, &json!({ "epochs": epochs }), sizes]
                 .into_iter()
                 .for_each(|layer| merge(&mut settings, layer));
