@@ -191,19 +191,14 @@ def cpu_prepare(bench: Bench) -> Iterator[str]:
     # The limit counts all memory but mapped files.
     command: list[str | Path] = ["prlimit", f"--data={2**30}", bench.binary, "sweep", recipe]
     command += ["--devices", "cpu", "--store", bench.scratch / "store"]
-    start, times = time.perf_counter(), []
+    start = time.perf_counter()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
-        for line in sweep.stderr or []:
-            if " prepare" in line:
-                times.append(time.perf_counter() - start)
-            if " prepare" in line and " done " in line:
-                break
-        else:
+        if not any("] done " in line and " prepare" in line for line in sweep.stderr or []):
             sys.exit("prepare failed")
+        ours = time.perf_counter() - start
         sweep.terminate()
         sweep.communicate()
-    yield ratio("prepare, within 1 GiB", times[-1] - times[0], theirs["seconds"], "target 3x")
-    yield ratio("the same with planning", times[-1], theirs["seconds"], "no target")
+    yield ratio("planning and prepare, within 1 GiB", ours, theirs["seconds"], "target 3x")
 
 
 PARTS: dict[str, dict[str, Callable[[Bench], Iterator[str]]]] = {

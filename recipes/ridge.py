@@ -5,6 +5,7 @@ import os
 import sys
 
 import numpy as np
+from numpy.typing import NDArray
 
 PATTERNS = ["TAV", "TA", "TV", "AV", "T", "A", "V"]
 
@@ -15,7 +16,7 @@ header = json.loads(bytes(raw[8:start]))
 ids = json.loads(header["__metadata__"]["corpus"])["ids"]
 
 
-def tensor(name):
+def tensor(name: str) -> NDArray[np.floating]:
     entry = header[name]
     first, last = (start + offset for offset in entry["data_offsets"])
     dtype = {"F16": np.float16, "F32": np.float32}[entry["dtype"]]
@@ -26,7 +27,7 @@ def tensor(name):
 means = {(s, m): tensor(f"{s}.{m.lower()}").mean(axis=1, dtype=float) for s in ids for m in "TAV"}
 
 
-def inputs(split, pattern):
+def inputs(split: str, pattern: str) -> NDArray[np.floating]:
     return np.hstack([means[split, m] for m in pattern] + [np.ones((len(ids[split]), 1))])
 
 

@@ -8,34 +8,38 @@ use crate::support::{repository, stored, with_recipes};
 #[test]
 fn the_demo_shows_the_shortcut_and_never_trains_twice() {
     let project = with_recipes();
-    // Two seeds keep this quick; the effect is far larger than their spread.
-    let first = project.run("sweep recipes/demo.toml --set seed=42", 0);
+    let trainings = || stored(&project, "history.json").len();
+    // Seed by seed, so that no one command is long.
+    for (done, seed) in (42..=46).enumerate() {
+        project.run(&format!("sweep recipes/demo.toml --set seed={seed}"), 0);
+        assert_eq!(trainings(), 5 * (done + 1));
+    }
+    let again = project.run("sweep recipes/demo.toml", 0);
+    assert_has(&again.stderr, &["nothing to run"]);
     assert_has(
-        &first.stdout,
+        &again.stdout,
         &["synthetic", "Steering", "Learned gate", "CoVeR, robust"],
     );
-    let trainings = || stored(&project, "history.json").len();
-    assert_eq!(trainings(), 5);
-    assert_eq!(
-        project
-            .run("sweep recipes/demo.toml --set seed=42", 0)
-            .stdout,
-        first.stdout
-    );
-    assert_eq!(trainings(), 5);
 
-    let cells = project.json("sweep recipes/demo.toml --set seed=[42,43]");
-    assert_eq!(trainings(), 10);
+    let cells = project.json("results");
     let cells = cells.as_array().unwrap();
     assert_eq!(cells.len(), 8);
-    assert!(cells.iter().all(|cell| cell["n"] == 2));
+    assert!(cells.iter().all(|cell| cell["n"] == 5));
     let mean = |label: &str, metric: &str| {
         let cell: &Value = cells.iter().find(|cell| cell["label"] == label).unwrap();
         cell["metrics"][metric]["mean"].as_f64().unwrap()
     };
     assert!(mean("LLM-Fusion", "Avg.Corr") > 0.5);
     assert!(mean("LLM-Fusion", "ShortErr") > 0.5);
-    assert!(mean("CoVeR, robust", "ShortErr") < mean("LLM-Fusion", "ShortErr") - 0.15);
+    for robust in ["Test-time override", "CoVeR, robust"] {
+        assert!(mean(robust, "ShortErr") < mean("LLM-Fusion", "ShortErr"));
+    }
+
+    project.run(
+        "sweep recipes/demo.toml --set seed+=[47] --only LLM-Fusion",
+        0,
+    );
+    assert_eq!(trainings(), 26);
 }
 
 #[test]

@@ -236,7 +236,7 @@ pub fn attend<E: Float, N: Size>(
     let mut tops = zeros(2usize);
     tops[0] = -1.0e30f32;
     tops[1] = -1.0e30f32;
-    let rounds = (tile.position + tile.rows + tiling.inner - 1) / tiling.inner;
+    let rounds = (tile.position + tile.rows).div_ceil(tiling.inner);
     for round in 0..rounds {
         arrive(tiling);
         if round + 1 < rounds {
@@ -339,7 +339,7 @@ pub fn query_gradients<E: Float, N: Size>(
     }
 
     let mut sum = zeros(comptime![4 * tiling.blocks]);
-    let rounds = (tile.position + tile.rows + tiling.inner - 1) / tiling.inner;
+    let rounds = (tile.position + tile.rows).div_ceil(tiling.inner);
     for round in 0..rounds {
         arrive(tiling);
         if round + 1 < rounds {
@@ -397,7 +397,7 @@ pub fn key_gradients<E: Float, N: Size>(
     let mut value_sum = zeros(comptime![4 * tiling.blocks]);
     let readers = tile.readers_end - tile.row;
     let statistics = head * (means.len() / tiling.queries) + tile.row;
-    let rounds = (readers + tiling.inner - 1) / tiling.inner;
+    let rounds = readers.div_ceil(tiling.inner);
     for round in 0..rounds {
         arrive(tiling);
         if round + 1 < rounds {

@@ -103,7 +103,7 @@ fn multiply<N: Size>(
 ) {
     #[unroll]
     for step in 0..spread.steps {
-        x[step] = x[step] * factor[step];
+        x[step] *= factor[step];
     }
 }
 
