@@ -23,8 +23,8 @@ pub struct JobSpec {
     pub command: Vec<String>,
     pub cost: f64,
     pub gpu: bool,
-    /// What it takes of a card, unless the recipe says.
-    pub gpu_memory: Option<u64>,
+    /// What it gets unless the recipe says.
+    pub resources: Resources,
 }
 
 /// Collects jobs and inputs, each once however many runs ask for it.
@@ -55,8 +55,7 @@ impl<'a> Graph<'a> {
     /// Adds a job, unless one that computes the same is there already.
     pub fn job(&mut self, spec: JobSpec) -> JobId {
         let id = self.name(&spec);
-        let mut resources = self.resources;
-        resources.gpu_memory = resources.gpu_memory.or(spec.gpu_memory);
+        let resources = spec.resources.overridden_by(self.resources);
         let job = self.jobs.entry(id).or_insert_with(|| Job {
             id,
             stage: spec.stage,

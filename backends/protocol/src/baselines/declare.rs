@@ -60,6 +60,9 @@ pub trait Settings: Declared {
     const VERSION: u32;
     /// Whether `hidden_features` changes its training.
     const READS_HIDDEN: bool;
+    /// Whether a step is so many small kernels that launching them takes longer than a CPU core
+    /// needs for the arithmetic.
+    const PREFERS_CPU: bool = false;
 
     /// Refuses sizes that do not fit each other, or sequences of this many frames.
     fn check(&self, frames: usize) -> Result<()>;
@@ -71,6 +74,7 @@ pub struct Baseline {
     pub title: &'static str,
     pub version: u32,
     pub reads_hidden: bool,
+    pub prefers_cpu: bool,
     pub parameters: &'static [Parameter],
     pub(crate) check: fn(&Params, usize) -> Result<()>,
 }
@@ -82,6 +86,7 @@ impl Baseline {
             title: S::TITLE,
             version: S::VERSION,
             reads_hidden: S::READS_HIDDEN,
+            prefers_cpu: S::PREFERS_CPU,
             parameters: S::PARAMETERS,
             check: |params, frames| sweeps::from_params::<S>(params)?.check(frames),
         }

@@ -52,6 +52,7 @@ impl Settings for Dicmor {
     const TITLE: &str = "DiCMoR";
     const VERSION: u32 = 1;
     const READS_HIDDEN: bool = true;
+    const PREFERS_CPU: bool = true;
 
     fn check(&self, frames: usize) -> Result<()> {
         projected_steps(frames, self.kernel)?;

@@ -33,6 +33,7 @@ impl Settings for Misa {
     const TITLE: &str = "MISA";
     const VERSION: u32 = 1;
     const READS_HIDDEN: bool = false;
+    const PREFERS_CPU: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {
         divides(("heads", self.heads), ("width", self.width))

@@ -47,6 +47,7 @@ impl Settings for Mmin {
     const TITLE: &str = "MMIN";
     const VERSION: u32 = 1;
     const READS_HIDDEN: bool = true;
+    const PREFERS_CPU: bool = true;
 
     fn check(&self, frames: usize) -> Result<()> {
         let [.., kernel] = KERNELS;

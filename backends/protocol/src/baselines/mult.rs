@@ -43,6 +43,7 @@ impl Settings for Mult {
     const TITLE: &str = "MulT";
     const VERSION: u32 = 1;
     const READS_HIDDEN: bool = false;
+    const PREFERS_CPU: bool = true;
 
     fn check(&self, frames: usize) -> Result<()> {
         let kernel = self.kernel_t.max(self.kernel_a).max(self.kernel_v);

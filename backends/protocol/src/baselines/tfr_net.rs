@@ -51,6 +51,7 @@ impl Settings for TfrNet {
     const TITLE: &str = "TFR-Net";
     const VERSION: u32 = 1;
     const READS_HIDDEN: bool = true;
+    const PREFERS_CPU: bool = true;
 
     fn check(&self, frames: usize) -> Result<()> {
         ensure!(

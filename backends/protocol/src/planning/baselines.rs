@@ -1,6 +1,6 @@
 //! What planning does differently for a baseline.
 
-use sweeps::{Fault, JobSpec, Params};
+use sweeps::{Fault, JobSpec, Params, Resources};
 
 use super::parameters::{Stage, of_stage};
 use super::{fault, number, text};
@@ -74,7 +74,11 @@ impl Baseline {
             cost: STEP_COST * epochs * samples / number(&params, "batch"),
             params,
             gpu: true,
-            gpu_memory: Some(GPU_MEMORY),
+            resources: Resources {
+                gpus: self.prefers_cpu.then_some(0),
+                gpu_memory: Some(GPU_MEMORY),
+                ..Resources::default()
+            },
             ..JobSpec::default()
         }
     }

@@ -49,7 +49,10 @@ fn a_baseline_needs_no_backbone_and_shares_a_card() {
         wanted.insert("seed".into(), Value::Int(42));
         assert_eq!(job.params, wanted);
     }
-    let asked = training("method = 'misa';[resources];gpu_memory = '1GiB'");
+    assert_eq!(training("method = 'misa'").resources.gpus, Some(0));
+    assert_eq!(training("method = 'momke'").resources.gpus, None);
+    let asked = training("method = 'misa';[resources];gpus = 1;gpu_memory = '1GiB'");
+    assert_eq!(asked.resources.gpus, Some(1));
     assert_eq!(asked.resources.gpu_memory, Some(1 << 30));
 }
 
