@@ -170,7 +170,7 @@ impl Command {
             command,
             cost: 1.0,
             gpu: true,
-            gpu_memory: None,
+            resources: Default::default(),
         });
         reads.jobs.insert(stage, job);
         Ok(reads)
