@@ -56,7 +56,7 @@ pub fn is_installed(program: &str) -> bool {
     let on_path = |folder: PathBuf| folder.join(program).is_file();
     let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(on_path);
     assert!(
-        found || std::env::var_os("CI").is_none(),
+        found || std::env::var_os("ORCH_TEST_ALL").is_none(),
         "CI needs `{program}` on the PATH"
     );
     if !found {

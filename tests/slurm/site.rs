@@ -29,7 +29,10 @@ impl Site {
     /// `None` if there is no test cluster. `settings` go in `[slurm]`.
     pub fn new(project: Project, settings: &str) -> Option<Self> {
         let Some(config) = env::var_os(VARIABLE) else {
-            assert!(env::var_os("CI").is_none(), "CI needs {VARIABLE}");
+            assert!(
+                env::var_os("ORCH_TEST_ALL").is_none(),
+                "ORCH_TEST_ALL needs {VARIABLE}"
+            );
             let test = thread::current().name().unwrap_or_default().to_owned();
             let line = format!("left out: {test}, which needs the test cluster of docs/slurm.md\n");
             // The test harness would hide what `eprintln!` writes.
