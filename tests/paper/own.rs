@@ -81,7 +81,7 @@ fn the_numpy_example_gets_its_row() {
     if !numpy.is_ok_and(|output| output.status.success()) {
         assert!(
             std::env::var_os("ORCH_TEST_ALL").is_none(),
-            "CI needs python3 with NumPy"
+            "ORCH_TEST_ALL needs python3 with NumPy"
         );
         return eprintln!("skipped: it needs python3 with NumPy");
     }

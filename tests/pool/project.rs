@@ -51,13 +51,13 @@ pub fn fixture(name: &str) -> PathBuf {
         .join(name)
 }
 
-/// Whether an outside program can be run. Its test is left out where it cannot, except in CI.
+/// Whether an outside program can be run. Its test is left out where it cannot, unless `.ci/run` wants all.
 pub fn is_installed(program: &str) -> bool {
     let on_path = |folder: PathBuf| folder.join(program).is_file();
     let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(on_path);
     assert!(
         found || std::env::var_os("ORCH_TEST_ALL").is_none(),
-        "CI needs `{program}` on the PATH"
+        "ORCH_TEST_ALL needs `{program}` on the PATH"
     );
     if !found {
         // The test harness would hide what `eprintln!` writes.
