@@ -109,15 +109,14 @@ def matrix_rate() -> float:
 
 
 def gpu_rate(bench: Bench) -> Iterator[str]:
-    """Half of the layers less leaves the decoder alone, without the projections and the head."""
+    """A lower bound: the time is that of the whole step, with the head and the optimiser."""
     card = matrix_rate()
     for method in ("cover", "no_gate", "learned_gate"):
-        flags = f"{GPU_STEPS} --valid-samples 0 --method {method} --layers"
-        whole, half = bench.orch(f"{flags} 28"), bench.orch(f"{flags} 14")
-        operations, seconds = (whole[k] - half[k] for k in ("operations_per_step", "step_s"))
+        report = bench.orch(f"{GPU_STEPS} --valid-samples 0 --method {method}")
+        rate = report["operations_per_step"] / report["step_s"]
         yield (
-            f"{method} step: {whole['step_s']:.4g} s; decoder {operations / seconds / 1e12:.0f} of "
-            f"{card / 1e12:.0f} TFLOP/s: {operations / seconds / card:.0%} (target 50%)"
+            f"{method} step: {report['step_s']:.4g} s; decoder at least {rate / 1e12:.0f} of "
+            f"{card / 1e12:.0f} TFLOP/s: {rate / card:.0%} (target 50%)"
         )
 
 
