@@ -151,6 +151,9 @@ pub fn watch(
     }
     // A shutdown signals every process, so the job may have obeyed before we passed it on.
     let stop = stop.or(line.signalled.then_some(Stop::Asked));
+    if order.node.is_some() && line.signalled {
+        kill_at = kill_at.or(Some(ended + GRACE));
+    }
     // A shell dies of SIGTERM at once, while the program that it started is still saving.
     while kill_at.is_some_and(|time| Instant::now() < time) && job.group_lives()? {
         let at_once = matches!(

@@ -77,9 +77,11 @@ pub fn cancel(ids: &[String]) -> Result<(), Error> {
     run("scancel", ids, &[]).map(drop)
 }
 
-/// Whether a variable would filter a listing, or make a command wait.
+/// Whether a variable would filter a listing, make a command wait, or send a job where we do not look.
 fn interferes(name: &str) -> bool {
-    name.starts_with("SQUEUE_") || name.starts_with("SCANCEL_") || name == "SBATCH_WAIT"
+    name.starts_with("SQUEUE_")
+        || name.starts_with("SCANCEL_")
+        || ["SBATCH_WAIT", "SBATCH_CLUSTERS", "SBATCH_ARRAY_INX"].contains(&name)
 }
 
 fn run(program: &str, arguments: &[String], input: &[u8]) -> Result<String, Error> {

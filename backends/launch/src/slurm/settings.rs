@@ -113,7 +113,10 @@ impl TryFrom<String> for Flag {
             None => Err(format!(
                 "write `{flag}` as one long flag, such as `--qos=high`"
             )),
-            Some(name) if OURS.contains(&name) => Err(format!("orch cannot work with `--{name}`")),
+            // sbatch takes any unambiguous beginning of a flag.
+            Some(name) if OURS.iter().any(|ours| ours.starts_with(name)) => {
+                Err(format!("orch cannot work with `--{name}`"))
+            }
             Some(_) => Ok(Self(flag)),
         }
     }
