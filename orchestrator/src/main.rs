@@ -1,8 +1,10 @@
 //! The `orch` command.
 
+mod built_in;
 mod cluster;
 mod commands;
 mod coordinator;
+mod cuda;
 mod exit;
 mod history;
 mod machine;
@@ -16,11 +18,9 @@ mod worker;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
     launch::restore_name();
-    let cli = commands::Cli::parse();
+    let cli = commands::Cli::read();
     output::show_warnings();
     cli.run()
         .unwrap_or_else(|error| exit::report(&error))

@@ -17,7 +17,7 @@ pub enum Format {
     Json,
 }
 
-/// `--format`, where the result is a table of means.
+/// `--format`, where the result is a table of figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum TableFormat {
     /// For a terminal
@@ -29,9 +29,9 @@ pub enum TableFormat {
     /// A booktabs tabular
     #[value(alias = "tex")]
     Latex,
-    /// A row for each cell, unrounded
+    /// Unrounded
     Csv,
-    /// Every metric and every seed's value
+    /// For programs
     Json,
 }
 

@@ -10,6 +10,7 @@ use figment::Figment;
 use figment::providers::{Env, Format, Serialized, Toml};
 use figment::value::magic::RelativePathBuf;
 use protocol::DataFolder;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::exit::refusal;
@@ -26,7 +27,8 @@ pub struct Folders {
         global = true,
         env = "ORCH_STORE",
         default_value = ".orch",
-        value_name = "DIR"
+        value_name = "DIR",
+        help_heading = "Folders"
     )]
     pub store: PathBuf,
     /// The folder of corpora; nothing is written there
@@ -35,7 +37,8 @@ pub struct Folders {
         global = true,
         env = "ORCH_DATA",
         default_value = "data",
-        value_name = "DIR"
+        value_name = "DIR",
+        help_heading = "Folders"
     )]
     pub data: PathBuf,
 }
@@ -62,7 +65,9 @@ pub struct Flags {
 }
 
 /// Where jobs run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Place {
     #[default]
@@ -75,7 +80,7 @@ fn as_project<S: serde::Serializer>(project: &Option<String>, to: S) -> Result<S
 }
 
 /// `[wandb]`. It has no place for a key, since a recipe's settings are kept in the store.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Wandb {
     pub project: Option<String>,
@@ -90,7 +95,7 @@ impl Flags {
 }
 
 /// What the user allows jobs to run on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "serde_json::Value")]
 pub enum Devices {
     #[default]
@@ -127,9 +132,10 @@ impl TryFrom<serde_json::Value> for Devices {
 }
 
 /// All layers, merged.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    #[schemars(with = "BTreeMap<String, String>")]
     data: BTreeMap<String, RelativePathBuf>,
     pub devices: Devices,
     pub jobs: Option<NonZeroUsize>,

@@ -41,5 +41,5 @@ pub use summary::{
     Cell, LABEL, Member, Published, RunResult, Statistic, identity, pool, settings, summarise,
     value_of,
 };
-pub use table::{Metric, Table};
+pub use table::{Entry, Metric, Plain, Table};
 pub use text::{grid, printable};

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use crate::patterns::matching;
 use crate::syntax::{self, Body, Node};
-use crate::{Fault, Graph, Host, Input, JobSpec, Key, Params, Reads, Scoring, Value, paths};
+use crate::{
+    Fault, Graph, Host, Input, JobSpec, Key, Params, Reads, Scoring, Value, paths, schema,
+};
 
 /// The stage of a user's program, and the role of its job and of its folder.
 pub const COMMAND: &str = "command";
@@ -40,7 +42,7 @@ enum Piece {
 impl Command {
     /// Reads the `command` of a recipe or of a variant.
     pub fn read(table: &Node, host: &Host, check_key: &CheckKey) -> syntax::Result<Self> {
-        table.allow_only(&["run", "inputs", "scored"])?;
+        table.allow_only(&schema::names(schema::COMMAND))?;
         let run = table
             .get("run")
             .ok_or_else(|| table.place.error("`[command]` has no `run`"))?;

@@ -90,6 +90,8 @@ pub(crate) struct Source {
     pub text: NamedSource<String>,
     /// What the paths in it are relative to.
     pub folder: PathBuf,
+    /// Whether a [`crate::Library`] stands in for it.
+    pub built_in: bool,
 }
 
 impl Source {
@@ -97,6 +99,7 @@ impl Source {
         Self {
             text: NamedSource::new(name, text.into()),
             folder,
+            built_in: false,
         }
     }
 }

@@ -13,7 +13,9 @@ use crate::programs::Programs;
 use crate::rounds::Builder;
 use crate::sections::unknown_label;
 use crate::syntax::{Node, Result};
-use crate::{Digest, Fault, Graph, Host, Key, Overrides, Params, Plan, Recipe, Report, Workload};
+use crate::{
+    Digest, Fault, Graph, Host, Key, Overrides, Params, Plan, Recipe, Report, Workload, schema,
+};
 
 /// Keys that no run reads, and where they were written.
 type Unread = IndexMap<Key, Place>;
@@ -296,7 +298,7 @@ impl Planner<'_> {
         let Some(table) = self.recipe.rest.get("report") else {
             return Ok(Report::default());
         };
-        table.allow_only(&["columns", "metrics"])?;
+        table.allow_only(&schema::names(schema::REPORT))?;
         let names = |key, check: &dyn Fn(&str) -> std::result::Result<(), Fault>| {
             let name = |node: &Node| {
                 let name = node.text()?;

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use crate::error::{Place, Source};
 use crate::layer::{Binding, Layer};
+use crate::library::Found;
 use crate::sections::{Round, Rule, Variant, unknown_label};
 use crate::syntax::{Body, Node, Result};
-use crate::{Fault, Key, paths};
+use crate::{Fault, Key, Library, paths, schema};
 
 /// Tables in which a child's key replaces its parent's, and nothing more happens.
 const TABLES: [&str; 6] = ["report", "command", "resources", "data", "slurm", "wandb"];
@@ -17,7 +18,6 @@ const TABLES: [&str; 6] = ["report", "command", "resources", "data", "slurm", "w
 const REPLACED: [&str; 2] = ["devices", "include"];
 /// Keys with rules of their own.
 const GRID: [&str; 5] = ["params", "matrix", "variant", "when", "select"];
-const INHERITANCE: [&str; 3] = ["extends", "unset", "keep_variants"];
 /// What the caller gets, unread.
 const SETTINGS: [&str; 4] = ["data", "slurm", "wandb", "devices"];
 
@@ -38,17 +38,33 @@ pub struct Recipe {
     /// A table of the `TABLES` and the `REPLACED` keys.
     pub(crate) rest: Node,
     settings: Settings,
+    uses_library: bool,
 }
 
 impl Recipe {
     /// Reads a recipe and those that it extends or includes.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(path, None, &[])
+        Self::load_with(path, Library::default())
+    }
+
+    /// As [`Self::load`], where a bare name may also mean one of the library's recipes.
+    pub fn load_with(path: &Path, library: Library) -> Result<Self> {
+        Self::read(&library.find(path, None)?, None, &[], library)
+    }
+
+    /// Whether the library stood in for any of its files.
+    pub fn uses_library(&self) -> bool {
+        self.uses_library
     }
 
     /// `including` are the recipes that led here.
-    fn read(path: &Path, named_at: Option<&Place>, including: &[PathBuf]) -> Result<Self> {
-        let files = read_chain(path, named_at)?;
+    fn read(
+        file: &Found,
+        named_at: Option<&Place>,
+        including: &[PathBuf],
+        library: Library,
+    ) -> Result<Self> {
+        let (path, files) = (&file.path, read_chain(file, named_at, library)?);
         let mut recipe = Self {
             name: path
                 .file_stem()
@@ -67,6 +83,7 @@ impl Recipe {
                 ..files[0].clone()
             },
             settings: serde_json::Map::new(),
+            uses_library: files.iter().any(|file| file.place.source.built_in),
         };
         // An inherited rule may name a row that a child has replaced.
         let mut labels = Vec::new();
@@ -77,12 +94,12 @@ impl Recipe {
         recipe.check_labels(labels)?;
         recipe.settings = settings(&recipe.rest)?;
         if let Some(include) = recipe.rest.get("include").cloned() {
-            recipe.include(&include, including)?;
+            recipe.include(&include, including, library)?;
         }
         Ok(recipe)
     }
 
-    fn include(&mut self, list: &Node, including: &[PathBuf]) -> Result<()> {
+    fn include(&mut self, list: &Node, including: &[PathBuf], library: Library) -> Result<()> {
         let sizes = [
             self.params.0.len(),
             self.matrix.0.len(),
@@ -104,14 +121,12 @@ impl Recipe {
         let including = [including, std::slice::from_ref(&self.path)].concat();
         let own = std::mem::take(&mut self.settings);
         for name in list.items() {
-            let path = paths::real(&paths::written_path(
-                &name.text()?,
-                &name.place.source.folder,
-            ));
-            if including.contains(&path) {
+            let file = find(name, library)?;
+            if including.contains(&paths::real(&file.path)) {
                 return Err(name.place.error("`include` goes round in a cycle"));
             }
-            let mut part = Self::read(&path, Some(&name.place), &including)?;
+            let mut part = Self::read(&file, Some(&name.place), &including, library)?;
+            self.uses_library |= part.uses_library;
             if let Some(key) = lay_over(&mut self.settings, &part.settings)
                 .into_iter()
                 .find(|key| !has(&own, key))
@@ -165,7 +180,7 @@ impl Recipe {
 
     /// Lays a file over what its parents gave.
     fn inherit(&mut self, file: &Node) -> Result<()> {
-        file.allow_only(&[&INHERITANCE[..], &GRID, &TABLES, &REPLACED].concat())?;
+        file.allow_only(&schema::names(schema::RECIPE))?;
         for name in file.list("unset") {
             self.unset(name)?;
         }
@@ -284,17 +299,21 @@ impl Recipe {
     }
 }
 
+/// The recipe that an `extends` or an item of `include` names.
+fn find(name: &Node, library: Library) -> Result<Found> {
+    let found = library.find(name.text()?.as_ref(), Some(&name.place.source));
+    found.map_err(|fault| name.place.blame(fault))
+}
+
 /// The file and its ancestors, youngest first.
-fn read_chain(path: &Path, named_at: Option<&Place>) -> Result<Vec<Node>> {
-    let mut files = vec![read_file(path, named_at)?];
-    let mut visited = vec![paths::real(path)];
+fn read_chain(file: &Found, named_at: Option<&Place>, library: Library) -> Result<Vec<Node>> {
+    let mut files = vec![read_file(file, named_at)?];
+    let mut visited = vec![paths::real(&file.path)];
     while let Some(extends) = files.last().and_then(|file| file.get("extends")) {
-        let parent = paths::real(&paths::written_path(
-            &extends.text()?,
-            &extends.place.source.folder,
-        ));
-        let is_cycle = visited.contains(&parent);
-        visited.push(parent.clone());
+        let parent = find(extends, library)?;
+        let path = paths::real(&parent.path);
+        let is_cycle = visited.contains(&path);
+        visited.push(path);
         if is_cycle {
             let names: Vec<_> = (visited.iter())
                 .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
@@ -309,8 +328,9 @@ fn read_chain(path: &Path, named_at: Option<&Place>) -> Result<Vec<Node>> {
     Ok(files)
 }
 
-fn read_file(path: &Path, named_at: Option<&Place>) -> Result<Node> {
-    let text = fs::read_to_string(path).map_err(|error| {
+fn read_file(Found { path, built_in }: &Found, named_at: Option<&Place>) -> Result<Node> {
+    let text = built_in.map_or_else(|| fs::read_to_string(path), |text| Ok(text.into()));
+    let text = text.map_err(|error| {
         let fault = Fault::new(format!(
             "cannot read the recipe {}: {error}",
             path.display()
@@ -321,11 +341,14 @@ fn read_file(path: &Path, named_at: Option<&Place>) -> Result<Node> {
         }
     })?;
     let folder = paths::real(paths::absolute(path).parent().unwrap_or(path));
-    Node::document(Arc::new(Source::new(
-        &path.to_string_lossy(),
-        text.trim_start_matches('\u{feff}'),
-        folder,
-    )))
+    Node::document(Arc::new(Source {
+        built_in: built_in.is_some(),
+        ..Source::new(
+            &path.to_string_lossy(),
+            text.trim_start_matches('\u{feff}'),
+            folder,
+        )
+    }))
 }
 
 fn settings(rest: &Node) -> Result<Settings> {

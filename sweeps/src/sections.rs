@@ -4,7 +4,7 @@ use crate::error::Place;
 use crate::grid::SEED;
 use crate::layer::{Binding, Layer};
 use crate::syntax::{Node, Result};
-use crate::{COMMAND, Fault, Key, Params, Resources};
+use crate::{COMMAND, Fault, Key, Params, Resources, schema};
 
 const RESOURCES: &str = "resources";
 const LABEL: &str = "label";
@@ -23,12 +23,12 @@ pub(crate) struct Variant {
 
 impl Variant {
     pub fn read(node: &Node) -> Result<Self> {
-        const OWN_KEYS: [&str; 3] = [LABEL, "matrix", RESOURCES];
+        let own_keys = schema::names(schema::VARIANT);
         let is_command = |field: &Node| field.key == COMMAND && field.fields().is_ok();
         let params = node
             .fields()?
             .iter()
-            .filter(|field| !OWN_KEYS.contains(&&*field.key) && !is_command(field));
+            .filter(|field| !own_keys.contains(&&*field.key) && !is_command(field));
         let label = node
             .get(LABEL)
             .ok_or_else(|| node.place.error("this variant has no `label`"))?;
@@ -65,7 +65,7 @@ pub(crate) struct Round {
 
 impl Round {
     pub fn read(node: &Node) -> Result<Self> {
-        node.allow_only(&["search", "seeds", "metric", "minimize"])?;
+        node.allow_only(&schema::names(schema::ROUND))?;
         let lacks = |key: &str| node.place.error(format!("this `select` has no `{key}`"));
         let metric = node.get("metric").ok_or_else(|| lacks("metric"))?;
         let search = Layer::under(node, "search", Binding::axis)?;
@@ -107,7 +107,7 @@ pub(crate) struct Rule {
 
 impl Rule {
     pub fn read(node: &Node) -> Result<Self> {
-        node.allow_only(&["match", "set", "skip", RESOURCES])?;
+        node.allow_only(&schema::names(schema::RULE))?;
         let matching = node
             .get("match")
             .ok_or_else(|| node.place.error("this `when` has no `match`"))?;
@@ -158,7 +158,7 @@ pub(crate) fn resources(parent: &Node) -> Result<Resources> {
     let Some(table) = parent.get(RESOURCES) else {
         return Ok(Resources::default());
     };
-    table.allow_only(&["gpus", "gpu_memory", "retries", "timeout"])?;
+    table.allow_only(&schema::names(schema::RESOURCES))?;
     let count = |text: &str| text.parse().ok();
     // A bare number could be meant in any unit.
     let bytes = |text: &str| {

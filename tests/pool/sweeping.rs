@@ -207,7 +207,7 @@ fn a_corpus_path_is_relative_to_the_file_that_holds_it() {
     project.write("orch.toml", "[data]\nsimsv2 = \"c.pkl\"");
     let files = ["home/.config/orch/a.pkl", "home/b.pkl", "c.pkl"];
     files.iter().for_each(|file| project.write(file, ""));
-    assert_has(&project.run("doctor", 0).stdout, &files);
+    assert_has(&project.run("doctor", 1).stdout, &files);
 }
 
 #[test]

@@ -25,4 +25,4 @@ pub mod submission;
 pub mod table;
 pub mod torch;
 
-pub use planning::{DataFolder, Paper, RunConfig, backbone_folder, published};
+pub use planning::{DataFolder, Paper, RunConfig, backbone_folder, published, vocabulary};

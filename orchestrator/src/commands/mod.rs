@@ -4,8 +4,10 @@ mod cancel;
 mod detach;
 mod devices;
 mod doctor;
+mod examples;
 mod execute;
 mod gc;
+mod init;
 mod logs;
 mod merge;
 mod overview;
@@ -24,21 +26,20 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 use runs::{SessionHandle, Store, SweepId};
 use sweeps::Plan;
 
+use crate::built_in::LIBRARY;
 use crate::exit::Exit;
+use crate::output::emit;
 use crate::settings::Folders;
 use crate::{paper, runner, worker};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
 #[derive(Debug, Parser)]
-#[command(
-    name = "orch",
-    version,
-    after_help = "Start with: orch sweep recipes/demo.toml"
-)]
+#[command(name = "orch", version)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -81,8 +82,14 @@ enum Command {
     Export(paper::export::Args),
     /// Time a training step and a validation
     Bench(paper::bench::Args),
-    /// Check the GPUs, the data, the disk and W&B, and say how to mend each
+    /// Check CUDA, the GPUs, the data, the disk, Slurm and W&B, and say how to mend each
     Doctor(doctor::Args),
+    /// Write the built-in recipes into recipes/ for editing; no file is overwritten
+    Init,
+    /// Print the JSON Schema of recipes, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: Shell },
     #[command(name = runner::SUBCOMMAND, hide = true)]
     Runner,
     #[command(name = runner::task::SUBCOMMAND, hide = true)]
@@ -92,6 +99,19 @@ enum Command {
 }
 
 impl Cli {
+    /// The commands, with their examples.
+    fn described() -> clap::Command {
+        let recipes = Vec::from_iter(LIBRARY.names()).join(", ");
+        let start = format!("Start with: orch sweep demo\nBuilt-in recipes: {recipes}");
+        examples::add_to(Self::command().after_help(start), "")
+    }
+
+    /// Reads this process's arguments, and exits if they are wrong or ask for help.
+    pub fn read() -> Self {
+        Self::from_arg_matches(&Self::described().get_matches())
+            .unwrap_or_else(|error| error.exit())
+    }
+
     pub fn run(self) -> anyhow::Result<Exit> {
         let folders = &self.folders;
         let store = || Store::open(&folders.store);
@@ -114,11 +134,30 @@ impl Cli {
             Command::Export(args) => paper::export::run(&args, &store()?).map(done),
             Command::Bench(args) => paper::bench::run(&args).map(done),
             Command::Doctor(args) => doctor::run(&args, folders),
+            Command::Init => init::run().map(done),
+            Command::Schema => Ok(emit(init::schema()?).map(done)?),
+            Command::Completions { shell } => Ok(emit(completions(shell)).map(done)?),
             Command::Runner => runner::main().map(done),
             Command::Task { name, folder } => runner::task::main(&name, &folder),
             Command::Worker { assignment } => worker::main(&assignment),
         }
     }
+}
+
+/// It is made in memory, since the generator panics if it cannot write.
+fn completions(shell: Shell) -> Vec<u8> {
+    // The generator would offer the hidden commands too.
+    let all = Cli::command();
+    let mut public = clap::Command::new("orch")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments())
+        .subcommands(
+            all.get_subcommands()
+                .filter(|command| !command.is_hide_set()),
+        );
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut public, "orch", &mut script);
+    script
 }
 
 /// The living coordinators of a sweep, and of any sweep that includes it.

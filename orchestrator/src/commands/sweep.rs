@@ -11,6 +11,7 @@ use sweeps::{Overrides, Plan, Recipe};
 
 use super::execute::{Execution, Options};
 use super::rounds;
+use crate::built_in::{self, LIBRARY};
 use crate::exit::{Exit, refuse};
 use crate::output::{Format, clean, counted, emit, emit_json};
 use crate::settings::{Folders, Layer, Settings};
@@ -18,7 +19,7 @@ use crate::{machine, paper};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The recipe's file
+    /// A recipe's file, or a name such as `demo`: NAME.toml, recipes/NAME.toml, or else built in
     recipe: PathBuf,
     /// Pin a parameter, make it an axis with KEY=[…], or extend its axis with KEY+=[…]
     #[arg(long, value_name = "KEY=VALUE")]
@@ -41,11 +42,11 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         dry_run,
         options,
     } = args;
-    let recipe = Recipe::load(&recipe)?;
+    let recipe = Recipe::load_with(&recipe, LIBRARY)?;
     let settings = Settings::load(&[recipe.settings()], &options.flags)?;
     let mut workload = paper::workload(&settings, folders);
     let host = machine::planning_host(store, dry_run);
-    let plan = sweeps::plan(&recipe, &Overrides { set, only }, &mut workload, &host)?;
+    let plan = built_in::plan(&recipe, &Overrides { set, only }, &mut workload, &host)?;
     if dry_run {
         preview(
             &*rounds::decide(store, &plan)?,

@@ -3,34 +3,36 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
 use protocol::annotations;
 use protocol::corpus::{SplitName, known};
 use protocol::mrbench_h::{Answer, Category, Item, Scores};
-use runs::grid;
-use serde_json::{Map, Value};
+use runs::{Entry, Plain};
+use serde_json::{Value, json};
 
 use crate::exit::refusal;
-use crate::output::{clean, counted, emit, emit_json, say};
-use crate::settings::Folders;
+use crate::output::{TableFormat, counted, emit, emit_json, say, terminal_width};
+use crate::settings::{Flags, Folders, Settings};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     benchmark: Benchmark,
-    /// A table, or the authors' JSON
-    #[arg(long, global = true, default_value = "table", value_parser = ["table", "json"])]
-    format: String,
+    /// How to print the figures; `json` is the authors' format
+    #[arg(long, global = true, value_enum, default_value_t)]
+    format: TableFormat,
 }
 
 #[derive(Debug, clap::Subcommand)]
 enum Benchmark {
     /// Accuracy on consensus and conflict cases, from rows {"id", "pred"} on the label scale
+    #[command(group = ArgGroup::new("source").args(["items", "dataset"]).required(true))]
     MrbenchA {
         /// The split's annotations, such as mosi_test.jsonl
         #[arg(long, visible_alias = "annotations", value_name = "FILE")]
         items: Option<PathBuf>,
         /// Or take this corpus's test annotations from the data folder
-        #[arg(long, required_unless_present = "items", conflicts_with = "items")]
+        #[arg(long)]
         dataset: Option<String>,
         /// A JSONL file with a row for each sample
         predictions: PathBuf,
@@ -52,120 +54,143 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
             items,
             dataset,
             predictions,
-        } => {
-            let file = items.clone().unwrap_or_else(|| {
-                let name = dataset.as_deref().unwrap_or_default();
-                let name = known::find(name).map_or(name, |known| known.name);
-                annotations::file(&folders.data.join("mrbench_a"), name, SplitName::Test)
-            });
-            mrbench_a(&file, predictions)
-        }
-        Benchmark::MrbenchH { items, predictions } => mrbench_h(items, predictions, &args.format),
+        } => annotations_file(items.as_deref(), dataset.as_deref(), folders)
+            .and_then(|file| mrbench_a(&file, predictions)),
+        Benchmark::MrbenchH { items, predictions } => mrbench_h(items, predictions, args.format),
     };
     let (json, table) = scored.map_err(refusal)?;
-    Ok(match &*args.format {
-        "json" => emit_json(&json),
-        _ => emit(clean(&table)),
+    Ok(match args.format {
+        TableFormat::Table => emit(table.terminal(terminal_width())),
+        TableFormat::Md => emit(table.markdown()),
+        TableFormat::Latex => emit(table.latex()),
+        TableFormat::Csv => emit(table.csv()),
+        TableFormat::Json => emit_json(&json),
     }?)
 }
 
-fn one_decimal(value: Option<f64>) -> String {
-    let finite = value.filter(|value| value.is_finite());
-    finite.map_or("-".into(), |value| format!("{value:.1}"))
+fn annotations_file(
+    items: Option<&Path>,
+    dataset: Option<&str>,
+    folders: &Folders,
+) -> Result<PathBuf> {
+    if let Some(items) = items {
+        return Ok(items.into());
+    }
+    let name = dataset.unwrap_or_default();
+    let name = known::find(name).map_or(name, |known| known.name);
+    let folder = Settings::load(&[], &Flags::default())?
+        .data_folder(folders)
+        .annotations();
+    let file = annotations::file(&folder, name, SplitName::Test);
+    ensure!(
+        file.exists(),
+        "{} is missing\n(hint: name the annotations with --items; `orch export` writes those that a sweep was scored with)",
+        file.display()
+    );
+    Ok(file)
 }
 
-fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<(Value, String)> {
+fn percent(figure: Option<f64>) -> Entry {
+    figure.map_or(Entry::Empty, |figure| Entry::Number(figure, 1))
+}
+
+fn count(count: usize) -> Entry {
+    Entry::Number(count as f64, 0)
+}
+
+fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<(Value, Plain)> {
     let scores = annotations::score(annotations, predictions)?;
     let rows = [
         ("Cons", scores.cons, scores.n_consensus),
         ("Conf", scores.conf, scores.n_conflict),
         ("ShortErr", scores.short_err, scores.n_conflict),
     ];
-    let rows = rows.map(|(name, share, cases)| {
+    let row = |(name, share, cases): (&str, f64, _)| {
         vec![
-            name.into(),
-            one_decimal(Some(100.0 * share)),
-            format!("of {}", counted(cases, "case")),
+            Entry::Text(name.into()),
+            percent(Some(100.0 * share)),
+            count(cases),
         ]
-    });
-    Ok((serde_json::to_value(scores)?, grid(rows)))
+    };
+    let table = Plain {
+        header: vec!["metric", "percent", "cases"],
+        rows: rows.map(row).into(),
+    };
+    Ok((serde_json::to_value(scores)?, table))
 }
 
-fn mrbench_h(items: &Path, files: &[PathBuf], format: &str) -> Result<(Value, String)> {
+fn mrbench_h(items: &Path, files: &[PathBuf], format: TableFormat) -> Result<(Value, Plain)> {
     let items = Item::read_all(items)?;
-    let answers = files.iter().map(|file| Answer::read_all(file));
-    let answers = answers.collect::<Result<Vec<_>>>()?.concat();
+    let mut answers = Vec::new();
+    for file in files {
+        answers.append(&mut Answer::read_all(file)?);
+    }
     let scores = Scores::new(&items, &answers);
     ensure!(
         scores.unknown < answers.len(),
         "no prediction has the uid of an item"
     );
     if scores.unknown > 0 {
-        say(&format!(
-            "left out, for a uid that no item has: {}",
-            counted(scores.unknown, "row")
-        ));
+        let rows = counted(scores.unknown, "row");
+        say(&format!("left out, for a uid that no item has: {rows}"));
     }
-    let floors =
-        Category::ALL.map(|category| one_decimal(Some(100.0 * category.always_negative(&items))));
-    if format == "json" {
+    let [ls, ns] = Category::ALL.map(|category| 100.0 * category.always_negative(&items));
+    if format == TableFormat::Json {
         say(&format!(
-            "always answering negative scores {} on LS and {} on NS",
-            floors[0], floors[1]
+            "always answering negative scores {ls:.1} on LS and {ns:.1} on NS"
         ));
     }
     let results = scores.results();
-    let table = clips_table(&results, floors).context("the scores are incomplete")?;
-    Ok((results.into(), table))
-}
-
-/// `floors` are the accuracies of always answering negative.
-fn clips_table(results: &Map<String, Value>, [ls, ns]: [String; 2]) -> Option<String> {
-    let header = [
-        "model",
-        "view",
-        "seeds",
-        "LS.acc",
-        "95% interval",
-        "NS.acc",
-        "LS.ShortErr",
-        "missing",
-        "text override",
-    ];
-    let mut rows = vec![header.map(String::from).to_vec()];
+    let floor = json!({"LS": {"acc": ls}, "NS": {"acc": ns}});
+    let mut rows = Vec::new();
     for (name, entry) in results
         .iter()
         .filter(|(_, entry)| entry.get("LS").is_some())
     {
-        let (model, view) = name.rsplit_once('|')?;
-        let seeds = entry["seeds"].as_array()?.len();
-        let figure = |value: &Value| one_decimal(value.as_f64());
-        let accuracy = |part: &Value| match seeds {
-            1 => figure(&part["acc"]),
-            _ => format!("{} ± {}", figure(&part["acc"]), figure(&part["std"])),
-        };
-        let end = |end: usize| one_decimal(entry["LS"]["ci95"][end].as_f64().map(f64::abs));
-        let overridden = results
-            .get(&format!("{model}|text_override"))
-            .filter(|_| view == "full");
-        rows.push(vec![
-            model.into(),
-            view.into(),
-            seeds.to_string(),
-            accuracy(&entry["LS"]),
-            format!("{} to {}", end(0), end(1)),
-            accuracy(&entry["NS"]),
-            figure(&entry["LS"]["ShortErr"]),
-            entry["missing"].to_string(),
-            overridden
-                .map(|entry| figure(&entry["rate"]))
-                .unwrap_or_default(),
-        ]);
+        let (model, view) = name.rsplit_once('|').context("a result has no view")?;
+        let overridden = results.get(&format!("{model}|text_override"));
+        rows.push(clips_row(
+            model,
+            view,
+            entry,
+            overridden.filter(|_| view == "full"),
+        ));
     }
-    rows.push(
-        ["always negative", "", "", &ls, "", &ns]
-            .map(String::from)
-            .to_vec(),
-    );
-    Some(grid(rows))
+    rows.push(clips_row("always negative", "", &floor, None));
+    let figures = CLIPS_FIGURES.map(|(name, _)| name);
+    let header = [
+        &["model", "view", "seeds"][..],
+        &figures,
+        &["missing", "text override"],
+    ]
+    .concat();
+    Ok((results.into(), Plain { header, rows }))
+}
+
+/// Columns, and where an entry of the authors' result file has them.
+const CLIPS_FIGURES: [(&str, &str); 7] = [
+    ("LS.acc", "/LS/acc"),
+    ("LS.std", "/LS/std"),
+    ("LS.low", "/LS/ci95/0"),
+    ("LS.high", "/LS/ci95/1"),
+    ("NS.acc", "/NS/acc"),
+    ("NS.std", "/NS/std"),
+    ("LS.ShortErr", "/LS/ShortErr"),
+];
+
+fn clips_row(model: &str, view: &str, entry: &Value, overridden: Option<&Value>) -> Vec<Entry> {
+    let seeds = entry["seeds"].as_array().map(Vec::len);
+    let figure = |(name, path): (&str, &str)| {
+        let found = entry
+            .pointer(path)
+            .filter(|_| !name.ends_with("std") || seeds > Some(1));
+        // The interval's lower end can be a rounding error below 0.
+        percent(found.and_then(Value::as_f64).map(f64::abs))
+    };
+    let mut row = Vec::from([model, view].map(|text| Entry::Text(text.into())));
+    row.push(seeds.map_or(Entry::Empty, count));
+    row.extend(CLIPS_FIGURES.map(figure));
+    row.push((entry["missing"].as_f64()).map_or(Entry::Empty, |missing| Entry::Number(missing, 0)));
+    row.push(percent(overridden.and_then(|entry| entry["rate"].as_f64())));
+    row
 }

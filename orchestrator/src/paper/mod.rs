@@ -17,6 +17,7 @@ use protocol::Paper;
 use sweeps::{Job, Value};
 use trainer::Engine;
 
+use crate::cuda;
 use crate::settings::{Devices, Folders, Settings};
 
 /// What plans the paper's recipes and finds their inputs.
@@ -35,7 +36,15 @@ pub fn needs_gpu(job: &Job) -> bool {
 /// Why the trainer cannot use a card on this machine, if it cannot. Loading CUDA takes a moment,
 /// so it is only done when a job wants it.
 pub fn cuda_fault() -> Option<&'static str> {
-    static FAULT: LazyLock<Option<String>> =
-        LazyLock::new(|| Engine::check_cuda().err().map(|fault| format!("{fault:#}")));
+    static FAULT: LazyLock<Option<String>> = LazyLock::new(|| {
+        let mut parts = cfg!(feature = "cuda")
+            .then(cuda::survey)
+            .into_iter()
+            .flatten();
+        match parts.find_map(|(_, state)| state.err()) {
+            Some(fault) => Some(format!("{}; see `orch doctor`", fault.message)),
+            None => Engine::check_cuda().err().map(|fault| format!("{fault:#}")),
+        }
+    });
     FAULT.as_deref()
 }

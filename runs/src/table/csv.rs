@@ -38,7 +38,11 @@ pub fn render(table: &Table) -> String {
     for metric in &table.metrics {
         columns.extend(metric_columns(table, &metric.name));
     }
+    write(&columns)
+}
 
+/// Columns of one length, under their names.
+pub fn write(columns: &[Column]) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     let mut write = |row: Vec<&String>| {
         writer
@@ -46,7 +50,7 @@ pub fn render(table: &Table) -> String {
             .expect("rows of one length go to memory")
     };
     write(columns.iter().map(|(name, _)| name).collect());
-    for row in 0..cells.len() {
+    for row in 0..columns[0].1.len() {
         write(columns.iter().map(|(_, fields)| &fields[row]).collect());
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
@@ -106,7 +110,7 @@ fn value(value: Option<Value>) -> String {
 }
 
 /// A spreadsheet takes what follows an apostrophe as text, never as a formula.
-fn text(text: &str) -> String {
+pub fn text(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
 }

@@ -6,6 +6,7 @@ mod latex;
 mod markdown;
 mod means;
 mod metric;
+mod plain;
 pub(crate) mod sheet;
 mod terminal;
 
@@ -15,6 +16,7 @@ use sweeps::{Key, Value};
 use crate::Cell;
 use crate::summary::{grouped, identity};
 pub use metric::Metric;
+pub use plain::{Entry, Plain};
 use sheet::{Column, Sheet};
 
 /// Figures on different corpora do not compete, and are not drawn on one scale.

@@ -28,6 +28,8 @@ pub struct Known {
     pub raw_file: &'static str,
     /// Its pickle's paths in MMSA's download.
     pub downloaded_files: &'static [&'static str],
+    /// The SHA-256 sum of that pickle, if MMSA's README gives one.
+    pub sha256: Option<&'static str>,
     /// Where to get it, as a phrase that can follow "get it from".
     pub source: &'static str,
 }
@@ -45,6 +47,7 @@ pub const CORPORA: [Known; 7] = [
         judges: Judges::Experts,
         raw_file: "MOSI/aligned_50.pkl",
         downloaded_files: &["MOSI/Processed/aligned_50.pkl"],
+        sha256: Some("d3994fd25681f9c7ad6e9c6596a6fe9b4beb85ff7d478ba978b124139002e5f9"),
         source: MMSA,
     },
     Known {
@@ -55,6 +58,7 @@ pub const CORPORA: [Known; 7] = [
         judges: Judges::Experts,
         raw_file: "MOSEI/aligned_50.pkl",
         downloaded_files: &["MOSEI/Processed/aligned_50.pkl"],
+        sha256: Some("45eccfb748a87c80ecab9bfac29582e7b1466bf6605ff29d3b338a75120bf791"),
         source: MMSA,
     },
     Known {
@@ -65,6 +69,7 @@ pub const CORPORA: [Known; 7] = [
         judges: Judges::Human,
         raw_file: "SIMS/unaligned_39.pkl",
         downloaded_files: &["SIMS/Processed/unaligned_39.pkl"],
+        sha256: Some("c9e20c13ec0454d98bb9c1e520e490c75146bfa2dfeeea78d84de047dbdd442f"),
         source: MMSA,
     },
     Known {
@@ -78,6 +83,7 @@ pub const CORPORA: [Known; 7] = [
             "CH-SIMS v2(s)/Processed/unaligned.pkl",
             "SIMSv2/Processed/sims_unaligned.pkl",
         ],
+        sha256: None,
         source: MMSA,
     },
     Known {
@@ -88,6 +94,7 @@ pub const CORPORA: [Known; 7] = [
         judges: Judges::Experts,
         raw_file: "IEMOCAP/iemocap_50.pkl",
         downloaded_files: &[],
+        sha256: None,
         source: EXTRACTED,
     },
     Known {
@@ -98,6 +105,7 @@ pub const CORPORA: [Known; 7] = [
         judges: Judges::Experts,
         raw_file: "MELD/meld_50.pkl",
         downloaded_files: &[],
+        sha256: None,
         source: EXTRACTED,
     },
     Known {
@@ -108,6 +116,7 @@ pub const CORPORA: [Known; 7] = [
         judges: Judges::Experts,
         raw_file: "MUSTARDPP/mustardpp_50.pkl",
         downloaded_files: &[],
+        sha256: None,
         source: EXTRACTED,
     },
 ];

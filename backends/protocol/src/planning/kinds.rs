@@ -74,18 +74,22 @@ impl Kind {
                 Err(wrong("a name"))
             }
             Self::Choice(known, later) => choice(key, written, known, later),
-            Self::Method => {
-                let baselines = BASELINES.iter().map(|baseline| baseline.name);
-                let known = ["cover", "llm_fusion", "learned_gate"]
-                    .into_iter()
-                    .chain(baselines);
-                choice(key, written, &Vec::from_iter(known), &[])
-            }
+            Self::Method => choice(key, written, &methods(), &[]),
             Self::Dataset => dataset(written, folder),
             Self::Backbone => backbone(written, folder),
             Self::Items => Ok(path(written, folder)),
         }
     }
+}
+
+/// The values of `method`.
+pub(super) fn methods() -> Vec<&'static str> {
+    let baselines = BASELINES.iter().map(|baseline| baseline.name);
+    Vec::from_iter(
+        ["cover", "llm_fusion", "learned_gate"]
+            .into_iter()
+            .chain(baselines),
+    )
 }
 
 /// A number, in quotes or not.

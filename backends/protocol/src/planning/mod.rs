@@ -10,11 +10,13 @@ mod parameters;
 mod presets;
 pub mod published;
 mod run_config;
+mod schema;
 
 pub use backbones::backbone_folder;
 pub use data_folder::DataFolder;
 pub use paper::Paper;
 pub use run_config::RunConfig;
+pub use schema::vocabulary;
 
 use sweeps::{Fault, Params, Value};
 

@@ -150,7 +150,7 @@ const SHARED: &[Parameter] = &[
 ];
 
 /// Those, and then what only baselines have.
-static PARAMETERS: LazyLock<Vec<Parameter>> = LazyLock::new(|| {
+pub(super) static PARAMETERS: LazyLock<Vec<Parameter>> = LazyLock::new(|| {
     let mut all = SHARED.to_vec();
     for own in BASELINES.iter().flat_map(|baseline| baseline.parameters) {
         match all.iter().find(|known| known.name == own.name) {

@@ -1,0 +1,82 @@
+//! The checks of this machine: CUDA, the cards and the store.
+
+use std::path::Path;
+
+use launch::Share;
+use nix::unistd::{AccessFlags, access};
+use runs::Store;
+
+use super::Findings;
+use crate::coordinator::describe_load;
+use crate::cuda;
+use crate::machine::{self, Gpus};
+use crate::output::{counted, size};
+use crate::settings::Settings;
+
+/// These are notes, since a user's own program brings its own CUDA.
+pub fn check_cuda(findings: &mut Findings) {
+    match cfg!(feature = "cuda") {
+        true => findings.ok("build", "with the `cuda` feature"),
+        false => findings.note(
+            "build",
+            "without the `cuda` feature, so the paper's methods train on the CPU only\n\
+             (hint: build with `--features cuda`; your own programs get GPUs without it)",
+        ),
+    }
+    for (part, state) in cuda::survey() {
+        match state {
+            Ok(found) => findings.ok(part, found),
+            Err(fault) => findings.note(part, fault.to_string()),
+        }
+    }
+}
+
+pub fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
+    let gpus = findings.judge("GPU", Gpus::find(&settings.devices))?;
+    if gpus.cards.is_empty() {
+        let (why, cores) = (&gpus.absence, counted(machine::cores(), "core"));
+        let hint = format!("`nvidia-smi` must list a card; without one, jobs run on {cores}");
+        findings.note("GPU", format!("{why}\n(hint: {hint})"));
+        return Some(gpus);
+    }
+    let loads = findings.judge("GPU", machine::ledger().loads(&gpus.cards));
+    for (card, load) in gpus.cards.iter().zip(loads.unwrap_or_default()) {
+        let card = format!("{card}, {}, {}", card.name, card.uuid);
+        let Some(load) = load else {
+            let hint = "see what `nvidia-smi` says";
+            findings.problem("GPU", format!("{card}: it does not answer\n(hint: {hint})"));
+            continue;
+        };
+        let state = format!("{card}: {}", describe_load(load));
+        match load.admits(Share::Whole) {
+            true => findings.ok("GPU", state),
+            false => findings.note(
+                "GPU",
+                state + "\n(hint: a job that needs all of it would wait)",
+            ),
+        }
+    }
+    Some(gpus)
+}
+
+pub fn check_store(findings: &mut Findings, root: &Path) -> Option<Store> {
+    let store = findings.judge("store", Store::open(root))?;
+    let nearest = store.root().ancestors().find(|folder| folder.exists())?;
+    if !nearest.is_dir() || access(nearest, AccessFlags::W_OK).is_err() {
+        let (folder, hint) = (nearest.display(), "choose another --store");
+        findings.problem(
+            "store",
+            format!("cannot write into {folder}\n(hint: {hint})"),
+        );
+    } else if let Some(sweeps) = findings.judge("store", store.sweeps()) {
+        let sweeps = counted(sweeps.len(), "sweep");
+        findings.ok(
+            "store",
+            format!("{} holds {sweeps}", store.root().display()),
+        );
+    }
+    if let Some(free) = findings.judge("disk", store.check_room()) {
+        findings.ok("disk", format!("{} free", size(free)));
+    }
+    Some(store)
+}

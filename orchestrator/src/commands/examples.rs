@@ -1,0 +1,64 @@
+//! The examples that end each command's `--help`.
+
+use clap::Command;
+use runs::grid;
+
+/// The arguments of `orch`, and what they do. Each is shown by the commands that it starts with.
+#[rustfmt::skip]
+const EXAMPLES: &[(&str, &str)] = &[
+    ("sweep demo", "Table 1 on synthetic data: no download, no GPU"),
+    ("sweep table1 --dry-run", "what would run, and which files are missing"),
+    ("sweep table1 --only CoVeR --set epochs=1", "a smoke test"),
+    ("sweep table1 --set 'seed+=[47]'", "one more seed"),
+    ("sweep mine.toml --devices 0,2 --detach", "your recipe, in the background"),
+    ("resume", "the latest sweep"),
+    ("resume table1 --devices 1", "on another card"),
+    ("status", "the latest sweep, and a list of all"),
+    ("status table1 --watch", "until it ends"),
+    ("results table1 --against LLM-Fusion", "differences and paired tests"),
+    ("results table1 --where dataset=mosi --format latex", "one corpus, for a paper"),
+    ("report table1 --out table1.html", "a page that needs no network"),
+    ("show 8be2d4", "a job from `orch status --jobs`"),
+    ("logs -f", "follow a running job of the latest sweep"),
+    ("logs 8be2d4", "one job"),
+    ("cancel", "the latest sweep, once its jobs have saved"),
+    ("cancel 8be2d4 --now", "kill one job"),
+    ("retry table1", "all of its failed jobs"),
+    ("devices", "what each card is doing"),
+    ("devices add 2,3", "give running sweeps two more cards"),
+    ("devices remove 1 --now", "free a card at once"),
+    ("gc", "list only"),
+    ("gc --forget demo --yes", "delete a sweep and its results"),
+    ("eval runs/mosi/cover_s42 --tau-test 0.3", "a folder, with robust mode"),
+    ("eval Bluexxx/CoVeR/mosi/cover_s42", "the authors' run, from the hub"),
+    ("wandb sync table1 --wandb my-project", "upload what is missing"),
+    ("wandb export table1 --out offline", "for `wandb sync offline/*`"),
+    ("score mrbench-a --items mosi_test.jsonl mine.jsonl", "Cons, Conf and ShortErr"),
+    ("score mrbench-h --items test.jsonl *.jsonl --format md", "pooled over the files"),
+    ("export table1 --out runs", "then `orch eval runs/mosi/cover_default_s42`"),
+    ("bench --layers 2 --batch 4", "quick enough for a CPU"),
+    ("bench --device cuda --method llm_fusion", "at full size"),
+    ("doctor", "this machine"),
+    ("doctor table1", "and what this recipe needs"),
+    ("init", "then edit recipes/table1.toml"),
+    ("schema > schema.json", "then start a recipe with `#:schema ./schema.json`"),
+    ("completions bash > ~/.local/share/bash-completion/completions/orch", ""),
+    ("completions zsh > ~/.zfunc/_orch", ""),
+    ("completions fish > ~/.config/fish/completions/orch.fish", ""),
+];
+
+/// Gives each subcommand of `command` its examples. `path` are the words that lead to it.
+pub fn add_to(command: Command, path: &str) -> Command {
+    command.mut_subcommands(|command| {
+        let path = format!("{path}{} ", command.get_name());
+        let own = EXAMPLES
+            .iter()
+            .filter(|(line, _)| format!("{line} ").starts_with(&path));
+        let row = |(line, about): &(&str, &str)| {
+            let comment = (!about.is_empty()).then(|| format!("# {about}"));
+            vec![format!("  orch {line}"), comment.unwrap_or_default()]
+        };
+        let text = format!("Examples:\n{}", grid(own.map(row)));
+        add_to(command.after_help(text), &path)
+    })
+}
