@@ -113,6 +113,13 @@ impl Engine {
             .reshape(shape)
     }
 
+    /// Sums along each axis that has a length of 1 in `shape`, without autodiff.
+    pub fn sum_to<const D: usize>(&self, x: Tensor<D>, shape: [usize; D]) -> Tensor<D> {
+        let own = x.dims();
+        let repeated = (0..D).filter(|&axis| own[axis] != shape[axis]);
+        repeated.fold(x, |sum, axis| self.sum_axis(sum, axis))
+    }
+
     /// A tensor's values in row-major order. This waits for the device, and is where its errors
     /// appear.
     pub fn read<const D: usize>(&self, tensor: Tensor<D>) -> Result<Vec<f32>> {

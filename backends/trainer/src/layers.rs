@@ -1,12 +1,15 @@
 //! The small layers that several models share, with PyTorch's names, arithmetic and start values.
 
+use crate::engine::Engine;
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::operations;
 use crate::parameters::{Init, Layout, Slot, Spec};
 use crate::pass::Pass;
-use burn::tensor::{Tensor, s};
+use burn::tensor::Tensor;
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 /// The ε of layer and batch norms.
 pub const NORM_EPSILON: f32 = 1e-5;
@@ -47,6 +50,14 @@ impl Linear {
     pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
         operations::affine(pass, x, pass.get(self.weight), pass.get(self.bias))
     }
+
+    /// As [`Self::forward`], with the bias left for a GPU to add along with what follows.
+    pub fn term(&self, pass: &Pass, x: Matrix) -> Term<2> {
+        match pass.on_cpu() {
+            true => Term::of(self.forward(pass, x)),
+            false => Term::of(pass.linear(x, pass.get(self.weight))) + pass.get(self.bias),
+        }
+    }
 }
 
 /// The scale and shift of a norm.
@@ -72,33 +83,40 @@ impl Affine {
 /// The batch norms' running statistics, laid out like weights.
 pub struct Statistics {
     slots: Vec<(Range<usize>, [usize; 2])>,
-    running: Mutex<Matrix>,
+    before: Matrix,
+    /// The means and variances that this pass has moved, by their places.
+    moved: Mutex<BTreeMap<usize, Matrix>>,
 }
 
 impl Statistics {
     pub fn new(layout: &Layout, running: &Matrix) -> Self {
         Self {
             slots: layout.slots().to_vec(),
-            running: Mutex::new(running.clone()),
+            before: running.clone(),
+            moved: Mutex::default(),
         }
     }
 
+    fn moved(&self) -> MutexGuard<'_, BTreeMap<usize, Matrix>> {
+        self.moved.lock().expect("no panic")
+    }
+
     /// All of them, with what has been observed so far.
-    pub fn running(&self) -> Matrix {
-        self.running.lock().expect("no panic").clone()
+    pub fn running(&self, engine: &Engine) -> Matrix {
+        match &Vec::from_iter(self.moved().clone())[..] {
+            [] => self.before.clone(),
+            moved => engine.place(self.before.clone(), moved),
+        }
     }
 
-    fn get(&self, slot: Slot) -> Matrix {
-        let (range, shape) = self.slots[slot.0].clone();
-        self.running().slice(s![.., range]).reshape(shape)
-    }
-
-    fn observe(&self, slot: Slot, observed: Matrix) {
-        let range = &self.slots[slot.0].0;
-        let moved = self.get(slot) * (1.0 - MOMENTUM) + observed * MOMENTUM;
-        let all =
-            (self.running()).slice_assign(s![.., range.clone()], moved.reshape([1, range.len()]));
-        *self.running.lock().expect("no panic") = all;
+    /// A norm's mean and variance, each with its place.
+    fn get(&self, slot: Slot) -> [(usize, Term<2>); 2] {
+        let (range, [_, width]) = &self.slots[slot.0];
+        [range.start, range.start + width].map(|start| {
+            let moved = self.moved().get(&start).cloned();
+            let values = moved.unwrap_or_else(|| self.before.clone().narrow(1, start, *width));
+            (start, Term::of(values))
+        })
     }
 }
 
@@ -124,55 +142,52 @@ impl BatchNorm {
         }
     }
 
-    pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
-        self.forward_over(pass, x, None)
-    }
-
-    /// Only the rows that are `counted` enter a training pass's statistics. If they are too few to
-    /// have a variance, the running statistics are used and stay as they are.
-    pub fn forward_over(&self, pass: &Pass, x: Matrix, counted: Option<&[bool]>) -> Matrix {
-        let statistics = pass.statistics();
-        let running = statistics.get(self.running);
-        let shape = x.dims();
-        let count = counted.map_or(shape[0], |rows| rows.iter().filter(|&&row| row).count()) as f32;
-        let (centred, variance) = if pass.draws.is_some() && count > 1.0 {
-            let weights = counted.map(|rows| {
-                let weight = |&row: &bool| f32::from(row) * shape[0] as f32 / count;
-                pass.engine
-                    .matrix(rows.iter().map(weight).collect(), [shape[0], 1])
-            });
-            let average = |x| pass.mean(weights.iter().cloned().fold(x, Matrix::mul), 0);
-            let mean = average(x.clone());
-            let centred = x - pass.spread(mean.clone(), shape);
-            let variance = average(centred.clone().square());
-            // The running variance is the unbiased one, though the batch is normalised without.
-            let unbiased = variance.clone().without_autodiff() * (count / (count - 1.0));
-            statistics.observe(
-                self.running,
-                Matrix::cat(vec![mean.without_autodiff(), unbiased], 0),
-            );
-            (centred, variance)
-        } else {
-            (x - running.clone().narrow(0, 0, 1), running.narrow(0, 1, 1))
+    /// The norm of `x`, through `activation`. Only the rows that are `counted` enter a training
+    /// pass's statistics. If they are too few to have a variance, the running statistics are used
+    /// and stay as they are.
+    pub fn forward(
+        &self,
+        pass: &Pass,
+        x: Term<2>,
+        counted: Option<&[bool]>,
+        activation: fn(&Term<2>) -> Term<2>,
+    ) -> Matrix {
+        let output = |centred: Term<2>, variance: &Term<2>| {
+            let scale = Term::of(pass.get(self.affine.scale)) / (variance + NORM_EPSILON).sqrt();
+            activation(&(centred * scale + pass.get(self.affine.shift)))
         };
-        let scale = pass.get(self.affine.scale) / (variance + NORM_EPSILON).sqrt();
-        pass.for_rows(self.affine.shift, &centred) + centred * pass.spread(scale, shape)
+        let [(mean_at, running_mean), (variance_at, running_variance)] =
+            pass.statistics().get(self.running);
+        let rows = x.dims()[0];
+        let count = counted.map_or(rows, |rows| rows.iter().filter(|&&row| row).count()) as f32;
+        if pass.draws.is_none() || count <= 1.0 {
+            return output(x - running_mean, &running_variance).evaluate(pass);
+        }
+
+        let flags = counted.map(|counted| {
+            let flags = counted.iter().map(|&row| f32::from(row));
+            Term::of(pass.engine.matrix(flags.collect(), [rows, 1]))
+        });
+        let average = |x: Term<2>| flags.iter().fold(x, |x, flags| x * flags).sum(0) / count;
+        let mean = average(x.clone());
+        let centred = x - &mean;
+        let variance = average(centred.square());
+        // The running variance is the unbiased one, though the batch is normalised without.
+        let moved = [
+            (running_mean, mean),
+            (running_variance, &variance * (count / (count - 1.0))),
+        ]
+        .map(|(running, observed)| running * (1.0 - MOMENTUM) + observed * MOMENTUM);
+        let (output, moved) = output(centred, &variance).evaluate_with(pass, moved);
+        (pass.statistics().moved()).extend([mean_at, variance_at].into_iter().zip(moved));
+        output
     }
-}
-
-/// The exact GELU. On a GPU burn's own differentiates the tanh approximation instead.
-pub fn gelu(x: Matrix) -> Matrix {
-    x.clone() * ((x * std::f32::consts::FRAC_1_SQRT_2).erf() * 0.5 + 0.5)
-}
-
-/// The lengths along the last axis, at least `floor`. Below it the derivative is 0, not infinite.
-pub fn length<const D: usize>(x: Tensor<D>, floor: f32) -> Tensor<D> {
-    x.square().sum_dim(D - 1).clamp_min(floor * floor).sqrt()
 }
 
 /// One minus the cosine along the last axis; 1 if either vector is 0.
-pub fn cosine_distance<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
-    1.0 - (a.clone() * b.clone()).sum_dim(D - 1) / (length(a, 1e-8) * length(b, 1e-8))
+pub fn cosine_distance<const D: usize>(pass: &Pass, a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
+    let [a, b] = [a, b].map(Term::of);
+    (1.0 - (&a * &b).sum(D - 1) / (a.length(1e-8) * b.length(1e-8))).evaluate(pass)
 }
 
 /// The sum of all elements, as a matrix of one.

@@ -9,6 +9,7 @@ pub mod decoder;
 pub mod draws;
 pub mod engine;
 pub mod expert;
+pub mod formula;
 pub mod fusion;
 pub mod kernels;
 mod layers;

@@ -150,38 +150,20 @@ impl<'a> Pass<'a> {
         let (engine, own) = (self.engine.clone(), x.dims());
         let output = x.clone().without_autodiff().expand(shape);
         with_gradient([x], output, move |gradient| {
-            let repeated = (0..D).filter(|&axis| own[axis] != shape[axis]);
-            [Some(
-                repeated.fold(gradient, |sum, axis| engine.sum_axis(sum, axis)),
-            )]
+            [Some(engine.sum_to(gradient, own))]
         })
     }
 
-    /// A slot of one row, for each row of `x`.
-    pub fn for_rows(&self, slot: Slot, x: &Matrix) -> Matrix {
-        self.spread(self.get(slot), x.dims())
-    }
-
-    /// Values for some of the slots, laid out like the weights, with zeros for the others.
-    pub fn flatten(&self, values: impl IntoIterator<Item = (Slot, Matrix)>) -> Matrix {
-        let zeros = Matrix::zeros([1, self.layout.length()], &self.engine.device);
-        values.into_iter().fold(zeros, |flat, (slot, value)| {
-            let (range, _) = &self.layout.slots()[slot.0];
-            flat.slice_assign(s![.., range.clone()], value.reshape([1, range.len()]))
-        })
-    }
-
-    /// The gradient of `loss`, laid out like the weights.
+    /// The gradient of `loss`, laid out like the weights, with zeros for those that have none.
     pub fn gradient(self, loss: Matrix) -> Matrix {
         let mut gradients = loss.backward();
-        let slots = self
-            .slots
-            .iter()
-            .enumerate()
-            .filter(|(_, slot)| tracked(slot));
-        self.flatten(
-            slots
-                .filter_map(|(index, slot)| Some((Slot(index), slot.grad_remove(&mut gradients)?))),
-        )
+        let slots = self.slots.iter().zip(self.layout.slots());
+        let pieces = slots
+            .filter(|(slot, _)| tracked(slot))
+            .filter_map(|(slot, (range, _))| {
+                Some((range.start, slot.grad_remove(&mut gradients)?))
+            });
+        let zeros = Matrix::zeros([1, self.layout.length()], &self.engine.device);
+        self.engine.place(zeros, &Vec::from_iter(pieces))
     }
 }

@@ -2,8 +2,9 @@
 
 use super::views::{Source, Views, once_each};
 use super::{Baseline, Batch, Losses, Parts, Stage, Updates, with_total};
+use crate::formula::Term;
 use crate::kernels::Matrix;
-use crate::layers::{Affine, Linear, length, mean, total};
+use crate::layers::{Affine, Linear, mean, total};
 use crate::operations::lstm::{Lstm, by_frame};
 use crate::operations::rows::mean_over_steps;
 use crate::operations::{Attention, relu};
@@ -250,7 +251,8 @@ fn centre(pass: &Pass, x: &Matrix) -> [Matrix; 2] {
 fn difference(pass: &Pass, subspaces: &[Subspaces; 3]) -> Matrix {
     let gram = |x: &Matrix| {
         let [_, centred] = centre(pass, x);
-        let unit = centred.clone() / (length(centred.without_autodiff(), 0.0) + 1e-6);
+        let centred = Term::of(centred);
+        let unit = (&centred / (centred.fixed().length(0.0) + 1e-6)).evaluate(pass);
         pass.linear(unit.clone(), unit)
     };
     let private = subspaces.each_ref().map(|m| gram(&m.private));
@@ -273,7 +275,8 @@ fn similarity(pass: &Pass, subspaces: &[Subspaces; 3]) -> Matrix {
     });
     let gaps = PAIRS.map(|[m, n]| moments[m].clone() - moments[n].clone());
     // Without a floor, a batch of one sample would have no gradient but NaN.
-    total(length(Matrix::cat(gaps.into(), 0), 1e-15)) / PAIRS.len() as f32
+    let lengths = Term::of(Matrix::cat(gaps.into(), 0)).length(1e-15);
+    total(lengths.evaluate(pass)) / PAIRS.len() as f32
 }
 
 impl Baseline for Misa {

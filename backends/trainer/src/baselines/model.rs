@@ -156,7 +156,7 @@ impl<B: Baseline + ?Sized> Model<B> {
         let parts = self.method.losses(&pass, stage, batch);
         let (_, total) = parts.last().expect("the total").clone();
         Step {
-            statistics: pass.statistics().running(),
+            statistics: pass.statistics().running(pass.engine),
             gradient: pass.gradient(total),
             parts,
         }

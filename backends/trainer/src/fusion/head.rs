@@ -1,11 +1,12 @@
 //! From the decoder's states to a prediction, by a main path and an auxiliary one.
 
+use crate::formula::Term;
 use crate::kernels::Matrix;
-use crate::layers::{Affine, Linear, gelu};
+use crate::layers::{Affine, Linear};
+use crate::operations::{rows, standardised};
 use crate::parameters::{Init, Layout, Slot};
 use crate::pass::Pass;
 use burn::tensor::Tensor;
-use burn::tensor::activation::{sigmoid, softmax};
 use protocol::pattern::{Key, Modality};
 
 const ATTENTION_HEADS: usize = 4;
@@ -74,11 +75,10 @@ impl Regressor {
     }
 
     fn forward(&self, pass: &Pass, x: Matrix, dropout: f64) -> Matrix {
-        let hidden = gelu(self.norm.layer_norm(pass, self.hidden.forward(pass, x)));
-        sigmoid(
-            self.out
-                .forward(pass, pass.dropout(hidden, dropout, self.name)),
-        )
+        let normed = standardised(self.hidden.term(pass, x));
+        let hidden = (normed * pass.get(self.norm.scale) + pass.get(self.norm.shift)).gelu();
+        let hidden = pass.dropout(hidden.evaluate(pass), dropout, self.name);
+        self.out.term(pass, hidden).sigmoid().evaluate(pass)
     }
 }
 
@@ -144,15 +144,10 @@ impl Head {
     /// z: the fusion tokens as one vector, `[V, D]`.
     pub fn readout(&self, pass: &Pass, encoded: &Encoded) -> Matrix {
         let [tokens, views, width] = encoded.fusion.dims();
-        let roles = softmax(pass.get(self.token_roles), 1).reshape([tokens, 1, 1]);
-        self.readout_norm.layer_norm(
-            pass,
-            pass.sum(
-                encoded.fusion.clone() * pass.spread(roles, encoded.fusion.dims()),
-                0,
-            )
-            .reshape([views, width]),
-        )
+        let roles = Term::of(pass.get(self.token_roles).reshape([tokens, 1, 1])).softmax(0);
+        let mixed = (roles * encoded.fusion.clone()).sum(0).evaluate(pass);
+        self.readout_norm
+            .layer_norm(pass, mixed.reshape([views, width]))
     }
 
     pub fn predict(&self, pass: &Pass, encoded: &Encoded, readout: Matrix) -> Predicted {
@@ -160,58 +155,41 @@ impl Head {
             self.main(pass, encoded, readout),
             self.auxiliary(pass, encoded),
         );
-        let y = auxiliary.clone() + pass.get(self.main_share) * (main.clone() - auxiliary.clone());
+        let [first, second] = [&main, &auxiliary].map(|y| Term::of(y.clone()));
+        let y = ((first - &second) * pass.get(self.main_share) + second).evaluate(pass);
         Predicted { y, main, auxiliary }
     }
 
     fn main(&self, pass: &Pass, encoded: &Encoded, readout: Matrix) -> Matrix {
         let joined = Matrix::cat(vec![readout.clone(), encoded.content.clone()], 1);
-        let gate = sigmoid(self.condition_gate.forward(pass, joined.clone()));
-        let hidden = pass.dropout(
-            gelu(self.condition[0].forward(pass, joined)),
-            self.dropout,
-            "cond_head",
-        );
-        self.regressor.forward(
-            pass,
-            readout + gate * self.condition[1].forward(pass, hidden),
-            self.dropout,
-        )
+        let gate = self.condition_gate.term(pass, joined.clone()).sigmoid();
+        let hidden = self.condition[0].term(pass, joined).gelu().evaluate(pass);
+        let hidden = pass.dropout(hidden, self.dropout, "cond_head");
+        let conditioned = gate * self.condition[1].term(pass, hidden) + readout;
+        self.regressor
+            .forward(pass, conditioned.evaluate(pass), self.dropout)
     }
 
     fn auxiliary(&self, pass: &Pass, encoded: &Encoded) -> Matrix {
         let [_, views, width] = encoded.blocks.dims();
-        let block = |j: usize| {
-            encoded
-                .blocks
-                .clone()
-                .narrow(0, j, 1)
-                .reshape([views, width])
+        let of_blocks = |slots: [Slot; 3]| {
+            rows::stack(pass, slots.map(|slot| pass.get(slot))).reshape([1, 3, width])
         };
-        let blocks = Matrix::cat(
-            (0..3)
-                .map(|j| self.block_norms[j].layer_norm(pass, block(j)))
-                .collect(),
-            1,
-        );
+        let blocks = standardised(Term::of(encoded.blocks.clone().swap_dims(0, 1)))
+            * of_blocks(self.block_norms.map(|norm| norm.scale))
+            + of_blocks(self.block_norms.map(|norm| norm.shift));
+        let blocks = blocks.evaluate(pass);
         let attended = self.attend(pass, blocks.clone().reshape([views * 3, width]));
-        let shares = softmax(
-            self.block_gate[1].forward(pass, gelu(self.block_gate[0].forward(pass, blocks))),
-            1,
-        );
-        let present = encoded.content.clone();
+
+        let hidden = self.block_gate[0].term(pass, blocks.reshape([views, 3 * width]));
+        let scores = self.block_gate[1].term(pass, hidden.gelu().evaluate(pass));
+        let present = Term::of(encoded.content.clone());
         let confidence =
-            present.clone() + (1.0f32 - present) * sigmoid(pass.get(self.missing_confidence));
-        let mixed = attended.reshape([views, 3, width])
-            * pass.spread(
-                (shares * confidence).reshape([views, 3, 1]),
-                [views, 3, width],
-            );
-        self.auxiliary_regressor.forward(
-            pass,
-            pass.sum(mixed, 1).reshape([views, width]),
-            self.dropout,
-        )
+            (1.0 - &present) * Term::of(pass.get(self.missing_confidence)).sigmoid() + present;
+        let shares = (scores.softmax(1) * confidence).evaluate(pass);
+        let mixed = Term::of(attended.reshape([views, 3, width])) * shares.reshape([views, 3, 1]);
+        let mixed = mixed.sum(1).evaluate(pass).reshape([views, width]);
+        self.auxiliary_regressor.forward(pass, mixed, self.dropout)
     }
 
     /// Self-attention among each view's three blocks, which are consecutive rows.
@@ -220,30 +198,16 @@ impl Head {
         let (views, size) = (rows / 3, width / ATTENTION_HEADS);
         let qkv = self.attention_in.forward(pass, blocks);
         // The axes are view, query, key, head and coordinate.
-        let pairs = [views, 3, 3, ATTENTION_HEADS, size];
         let part = |i: usize, [queries, keys]: [usize; 2]| {
-            pass.spread(
-                qkv.clone().narrow(1, i * width, width).reshape([
-                    views,
-                    queries,
-                    keys,
-                    ATTENTION_HEADS,
-                    size,
-                ]),
-                pairs,
-            )
+            let part = qkv.clone().narrow(1, i * width, width);
+            Term::of(part.reshape([views, queries, keys, ATTENTION_HEADS, size]))
         };
-        let scores = pass.sum(part(0, [3, 1]) * part(1, [1, 3]), 4) / (size as f32).sqrt();
-        let shares = pass.dropout(
-            softmax(scores, 2).reshape([rows, 3 * ATTENTION_HEADS]),
-            self.dropout,
-            "cross_modal_attn",
-        );
-        let mixed = pass.sum(
-            pass.spread(shares.reshape([views, 3, 3, ATTENTION_HEADS, 1]), pairs) * part(2, [1, 3]),
-            2,
-        );
+        let scores = (part(0, [3, 1]) * part(1, [1, 3])).sum(4) / (size as f32).sqrt();
+        let shares = Term::of(scores.evaluate(pass)).softmax(2).evaluate(pass);
+        let shares = shares.reshape([rows, 3 * ATTENTION_HEADS]);
+        let shares = pass.dropout(shares, self.dropout, "cross_modal_attn");
+        let mixed = part(2, [1, 3]) * shares.reshape([views, 3, 3, ATTENTION_HEADS, 1]);
         self.attention_out
-            .forward(pass, mixed.reshape([rows, width]))
+            .forward(pass, mixed.sum(2).evaluate(pass).reshape([rows, width]))
     }
 }

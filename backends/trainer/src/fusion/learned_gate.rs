@@ -4,12 +4,12 @@ use super::head::{Encoded, Predicted};
 use super::packing::View;
 use super::reference::{self, REFERENCES};
 use super::{Fusion, Projected};
+use crate::formula::Term;
 use crate::kernels::Matrix;
-use crate::layers::{Affine, Linear, cosine_distance, gelu, length};
+use crate::layers::{Affine, Linear, cosine_distance};
 use crate::parameters::{Init, Layout};
 use crate::pass::Pass;
 use burn::tensor::Tensor;
-use burn::tensor::activation::sigmoid;
 use protocol::pattern::Key;
 use protocol::settings::LearnedGate;
 
@@ -77,10 +77,14 @@ impl Gates {
         )
         .transpose();
         let difference = readout.clone() - references.clone();
-        let ratio =
-            (length(difference.clone(), 0.0) + 1e-6) / (length(readout.clone(), 0.0) + 1e-6);
+        let length = |x: &Tensor<3>| Term::of(x.clone()).length(0.0) + 1e-6;
+        let ratio = (length(&difference) / length(&readout)).evaluate(pass);
         let measures = Tensor::cat(
-            vec![cosine_distance(readout, references), ratio.log(), valid],
+            vec![
+                cosine_distance(pass, readout, references),
+                ratio.log(),
+                valid,
+            ],
             2,
         );
         let logit = |(q, network): (usize, &Network)| {
@@ -90,9 +94,8 @@ impl Gates {
                 .projection
                 .forward(pass, network.norm.layer_norm(pass, difference));
             let inputs = Matrix::cat(vec![projected, measures, cues.clone()], 1);
-            network.mlp[1]
-                .forward(pass, gelu(network.mlp[0].forward(pass, inputs)))
-                .transpose()
+            let hidden = network.mlp[0].term(pass, inputs).gelu().evaluate(pass);
+            network.mlp[1].forward(pass, hidden).transpose()
         };
         Matrix::cat(self.networks.iter().enumerate().map(logit).collect(), 0)
     }
@@ -149,9 +152,9 @@ impl Gates {
             predictions.clone(),
             valid.clone(),
         );
-        let gates = sigmoid(logits.clone()).unsqueeze_dim(2) * valid;
-        let pushed = readout.clone()
-            + reference::push(readout, readouts, gates, self.settings.gate_alpha * scale);
+        let gates = Term::of(logits.clone().unsqueeze_dim(2)).sigmoid() * valid;
+        let strength = self.settings.gate_alpha * scale;
+        let pushed = readout.clone() + reference::push(pass, readout, readouts, gates, strength);
         Gated {
             predicted: model.head.predict(pass, &encoded, pushed.squeeze_dim(0)),
             encoded,

@@ -23,6 +23,7 @@ use crate::backbone::Backbone;
 use crate::decoder::{Decoder, Lora, State};
 use crate::engine::Engine;
 use crate::kernels::Matrix;
+use crate::operations::rows;
 use crate::parameters::{Init, Layout, Slot, Weights};
 use crate::pass::Pass;
 use anyhow::Result;
@@ -192,23 +193,23 @@ impl Fusion {
         keys: Option<&[Key]>,
     ) -> (Projected, Matrix) {
         let pass = &pass.clone().with_statistics(&self.statistics, running);
-        let mut table = vec![self.prompts.clone(), pass.get(self.special)];
-        for (modality, features) in Modality::ALL.into_iter().zip(features) {
+        let [text, audio, visual] = Modality::ALL.map(|modality| {
             let frames = |key: &Key| std::iter::repeat_n(key.has(modality), self.sequences.frames);
             let counted = keys.map(|keys| Vec::from_iter(keys.iter().flat_map(frames)));
-            table.push(self.projections[modality.index()].forward(
+            self.projections[modality.index()].forward(
                 pass,
-                features.clone(),
+                features[modality.index()].clone(),
                 counted.as_deref(),
                 self.settings.dropout,
-            ));
-        }
+            )
+        });
+        let (prompts, special) = (self.prompts.clone(), pass.get(self.special));
         (
             Projected {
-                table: Matrix::cat(table, 0),
+                table: rows::stack(pass, [prompts, special, text, audio, visual]),
                 samples: features[0].dims()[0] / self.sequences.frames,
             },
-            pass.statistics().running(),
+            pass.statistics().running(pass.engine),
         )
     }
 

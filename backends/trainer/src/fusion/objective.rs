@@ -3,11 +3,11 @@
 use super::head::{Encoded, Predicted};
 use super::packing::View;
 use super::{Fusion, Projected};
+use crate::formula::Term;
 use crate::kernels::Matrix;
-use crate::layers::{length, mean, total};
 use crate::pass::Pass;
 use burn::tensor::Tensor;
-use burn::tensor::activation::{log_sigmoid, relu};
+use burn::tensor::activation::log_sigmoid;
 use protocol::pattern::{Key, Modality};
 use protocol::settings::{GateAgreement, GateTargets, LearnedGate, Regression};
 
@@ -46,31 +46,41 @@ fn full_view(predicted: &Predicted, samples: usize) -> [Matrix; 3] {
 
 /// The disagreement gate's weights of audio and visual, `[2, B]`. This is `protocol::gate` on the
 /// device, so that a step need not wait for it.
-fn disagreement(singles: Matrix, present: Matrix, tau: f64) -> Matrix {
-    let centred = singles - 0.5;
-    let (text, others) = (centred.clone().narrow(0, 0, 1), centred.narrow(0, 1, 2));
-    let opposed = (others.clone() * text).lower_elem(0.0).float();
-    let fired =
-        opposed * others.abs().greater_equal_elem(tau / 2.0).float() * present.narrow(0, 1, 2);
-    fired.clone() / fired.sum_dim(0).clamp_min(1.0)
+fn disagreement(singles: &Matrix, present: &Matrix, tau: f64) -> Term<2> {
+    let rows = |all: &Matrix, first, count| Term::of(all.clone().narrow(0, first, count));
+    let (text, others) = (rows(singles, 0, 1) - 0.5, rows(singles, 1, 2) - 0.5);
+    let decided = 1.0 - others.abs().below((tau / 2.0) as f32);
+    let fired = (others * text).below(0.0) * decided * rows(present, 1, 2);
+    &fired / fired.sum(0).at_least(1.0)
 }
 
 /// Pulls each fusion token towards the same token of other samples, and away from other tokens.
 fn triplet(pass: &Pass, fusion: Tensor<3>) -> Matrix {
     let [tokens, samples, width] = fusion.dims();
     let count = tokens * samples;
-    let states = fusion.reshape([count, width]);
-    let states = states.clone() / length(states, 1e-12);
-    let distance = 1.0f32 - pass.linear(states.clone(), states);
+    let states = Term::of(fusion);
+    let states = (&states / states.length(1e-12)).evaluate(pass);
+    let states = states.reshape([count, width]);
+    let distance = 1.0 - Term::of(pass.linear(states.clone(), states));
     let pairs = |test: &dyn Fn(usize, usize) -> bool| {
         let flags = (0..count).flat_map(|a| (0..count).map(move |b| f32::from(test(a, b))));
-        pass.engine.matrix(flags.collect(), [count, count])
+        Term::of(pass.engine.matrix(flags.collect(), [count, count]))
     };
     let same_token = pairs(&|a, b| a / samples == b / samples);
-    let positive =
-        (distance.clone() * pairs(&|a, b| a / samples == b / samples && a != b)).max_dim(1);
-    let negative = (distance * (1.0f32 - same_token.clone()) + same_token * NO_NEGATIVE).min_dim(1);
-    mean(relu(positive - negative + 1.0))
+    let positive = (&distance * pairs(&|a, b| a / samples == b / samples && a != b)).max(1);
+    let negative = -(-(distance * (1.0 - &same_token) + same_token * NO_NEGATIVE)).max(1);
+    let margins = (positive - negative + 1.0).relu().evaluate(pass);
+    Term::of(margins).mean(0).evaluate(pass)
+}
+
+/// The mean of `errors` in the proportions of `weights`, which is 0 if they all are.
+fn weighted_mean(pass: &Pass, errors: Term<2>, weights: &[f32]) -> Matrix {
+    let share = pass.engine.matrix(weights.to_vec(), errors.dims());
+    let sums = (errors * share).sum(1) / weights.iter().sum::<f32>().max(1e-6);
+    match sums.evaluate(pass) {
+        sums if sums.dims()[0] == 1 => sums,
+        sums => pass.sum(sums, 0),
+    }
 }
 
 /// The cross-entropy of each gate against "this modality disagrees with the label", `[3, B]`.
@@ -107,10 +117,11 @@ impl Fusion {
         views
     }
 
-    fn error(&self, prediction: Matrix, label: Matrix) -> Matrix {
+    fn error(&self, prediction: Matrix, label: Matrix) -> Term<2> {
+        let difference = Term::of(prediction) - label;
         match self.settings.regression {
-            Regression::Mse => (prediction - label).square(),
-            Regression::L1 => (prediction - label).abs(),
+            Regression::Mse => difference.square(),
+            Regression::L1 => difference.abs(),
         }
     }
 
@@ -137,9 +148,6 @@ impl Fusion {
                     .map(move |key| f32::from(key.has(modality)))
             })
             .collect();
-        let present = rows(&flags);
-        let mean_over_present =
-            |errors: Matrix| total(errors * present.clone()) / flags.iter().sum::<f32>().max(1.0);
 
         let views = self.training_views(&batch.keys);
         let (mut parts, mut outputs) = (Vec::new(), Vec::new());
@@ -157,7 +165,7 @@ impl Fusion {
                 judgments,
                 labels.clone(),
             );
-            parts.push(("gate", 1.0, mean_over_present(errors)));
+            parts.push(("gate", 1.0, weighted_mean(pass, Term::of(errors), &flags)));
             outputs.extend([
                 ("y_views", singles),
                 ("y_cf", gated.references.narrow(0, 3, 1)),
@@ -181,38 +189,36 @@ impl Fusion {
                 parts.push((
                     "uni",
                     settings.lambda_task * settings.lambda_uni,
-                    mean_over_present(errors),
+                    weighted_mean(pass, errors, &flags),
                 ));
             }
             let singles = singles.without_autodiff();
             if let Some(tau) = settings.tau {
-                let weights = disagreement(singles.clone(), present.clone(), tau);
-                gated = gated
-                    + (weights.clone() * (singles.clone().narrow(0, 1, 2) - y.clone())).sum_dim(0)
-                        * gate_scale;
+                let weights = disagreement(&singles, &rows(&flags), tau);
+                let (own, others) = (Term::of(y.clone()), singles.clone().narrow(0, 1, 2));
+                let shift = (&weights * (Term::of(others) - &own)).sum(0) * gate_scale as f32;
+                let (shifted, [weights]) = (own + shift).evaluate_with(pass, [weights]);
+                gated = shifted;
                 outputs.push(("gate_weights", weights));
             }
             outputs.push(("y_views", singles));
         }
 
         let fusion = encoded.fusion.narrow(1, 0, samples);
-        let task = total(self.error(gated.clone(), labels) * rows(&batch.weights))
-            / batch.weights.iter().sum::<f32>().max(1e-6);
+        let task = weighted_mean(pass, self.error(gated.clone(), labels), &batch.weights);
+        let gap = (Term::of(main.clone()) - auxiliary.clone()).square();
         let always = [
             ("task", settings.lambda_task, task),
-            (
-                "con",
-                settings.lambda_con,
-                mean((main.clone() - auxiliary.clone()).square()),
-            ),
+            ("con", settings.lambda_con, gap.mean(1).evaluate(pass)),
             ("reg", settings.lambda_reg, triplet(pass, fusion.clone())),
         ];
         parts.splice(0..0, always);
         let sum = parts
             .iter()
-            .map(|(_, weight, part)| part.clone() * *weight)
+            .map(|(_, weight, part)| Term::of(part.clone()) * *weight as f32)
             .reduce(|a, b| a + b)
-            .expect("there are parts");
+            .expect("there are parts")
+            .evaluate(pass);
         outputs.extend([
             ("y", y),
             ("y_main", main),

@@ -1,10 +1,10 @@
 //! From one modality's features to tokens.
 
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::layers::{BatchNorm, Linear};
 use crate::parameters::Layout;
 use crate::pass::Pass;
-use burn::tensor::activation::relu;
 use protocol::pattern::Modality;
 
 pub struct Projection {
@@ -42,9 +42,11 @@ impl Projection {
         counted: Option<&[bool]>,
         dropout: f64,
     ) -> Matrix {
-        let normed = |layer: usize, x| {
-            self.norms[layer].forward_over(pass, self.linear[layer].forward(pass, x), counted)
+        let normed = |layer: usize, x, activation| {
+            let x = self.linear[layer].term(pass, x);
+            self.norms[layer].forward(pass, x, counted, activation)
         };
-        normed(1, pass.dropout(relu(normed(0, x)), dropout, &self.name))
+        let hidden = pass.dropout(normed(0, x, Term::relu), dropout, &self.name);
+        normed(1, hidden, Term::clone)
     }
 }

@@ -3,7 +3,8 @@
 
 use super::packing::View;
 use crate::engine::Engine;
-use crate::layers::length;
+use crate::formula::Term;
+use crate::pass::Pass;
 use burn::tensor::Tensor;
 use protocol::pattern::{Key, Modality};
 
@@ -45,8 +46,17 @@ pub fn valid(engine: &Engine, full: &[View]) -> Tensor<3> {
 
 /// How far `state` (`[1, V, D]`) moves: by `strength` times its own length, away from `references`
 /// (`[4, V, D]`) in the proportions of `gates` (`[4, V, 1]`), which count for at most 1 together.
-pub fn push(state: Tensor<3>, references: Tensor<3>, gates: Tensor<3>, strength: f64) -> Tensor<3> {
-    let weights = gates.clone() / gates.sum_dim(0).clamp_min(1.0);
-    let away = state.clone() - references;
-    (away.clone() * (weights / length(away, 1e-6))).sum_dim(0) * (length(state, 1e-18) * strength)
+pub fn push(
+    pass: &Pass,
+    state: Tensor<3>,
+    references: Tensor<3>,
+    gates: Term<3>,
+    strength: f64,
+) -> Tensor<3> {
+    let state = Term::of(state);
+    let weights = (&gates / gates.sum(0).at_least(1.0)).evaluate(pass);
+    let away = &state - references;
+    let steps = &away * (Term::of(weights) / away.length(1e-6));
+    let direction = Term::of(steps.evaluate(pass)).sum(0).evaluate(pass);
+    (state.length(1e-18) * strength as f32 * direction).evaluate(pass)
 }

@@ -6,6 +6,7 @@ use super::packing::View;
 use super::reference;
 use super::{Fusion, Projected};
 use crate::decoder::State;
+use crate::formula::Term;
 use crate::kernels::{Matrix, RowMix};
 use crate::layers::cosine_distance;
 use crate::parameters::Weights;
@@ -136,16 +137,17 @@ impl Fusion {
             let (_, fired) = decision.get_or_insert_with(|| {
                 let [own, references] = [&own, &references]
                     .map(|states| states.clone().mean_dim(2).squeeze_dim::<3>(2));
-                let distances = cosine_distance(own, references);
+                let distances = cosine_distance(pass, own, references);
                 (
                     distances.clone(),
                     distances.greater_elem(steering.tau_d).float() * allowed.clone(),
                 )
             });
             let push = reference::push(
+                pass,
                 own.flatten(2, 3),
                 references.flatten(2, 3),
-                fired.clone(),
+                Term::of(fired.clone()),
                 steering.alpha,
             );
             let scatter = own_rows.transposed(packing.rows.input.rows());

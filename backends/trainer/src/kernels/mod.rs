@@ -197,6 +197,9 @@ pub trait Kernels: Send + Sync {
     /// The sums of an f32 matrix, read as `[outer, length, inner]`, over `length`.
     fn sum(&self, x: &Matrix, shape: [usize; 3]) -> Matrix;
 
+    /// `out` with each f32 piece's elements in place of its own, from that piece's offset.
+    fn place(&self, out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix;
+
     fn mix_rows(&self, source: &Matrix, mix: &RowMix, dtype: DType) -> Matrix;
 
     /// `rotations` has a row for each position: the cosines, then the sines.
@@ -212,6 +215,18 @@ pub trait Kernels: Send + Sync {
 
     /// Reports a failure that the device did not report itself. Call it after reading a result.
     fn check(&self) -> anyhow::Result<()>;
+
+    /// f32 matrices of one width, one below the other.
+    fn stack(&self, parts: Vec<Matrix>) -> Matrix {
+        let (width, mut rows) = (parts[0].dims()[1], 0);
+        let pieces = Vec::from_iter(parts.into_iter().map(|part| {
+            let first = rows;
+            assert_eq!(part.dims()[1], width);
+            rows += part.dims()[0];
+            (first * width, part)
+        }));
+        self.place(self.empty([rows, width], DType::F32), &pieces)
+    }
 
     /// `a · b` as a new matrix of the operands' type.
     fn product(&self, a: Operand, b: Operand) -> Matrix {

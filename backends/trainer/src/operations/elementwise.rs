@@ -1,6 +1,7 @@
 //! Activations.
 
 use crate::custom::with_gradient;
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::kernels::cpu::host::{Values, modify};
 use crate::kernels::cpu::math::{self, exp, vectorised};
@@ -87,7 +88,7 @@ pub fn leaky_relu(pass: &Pass, x: Matrix, leak: f32) -> Matrix {
 pub fn gelu(pass: &Pass, x: Matrix) -> Matrix {
     match pass.on_cpu() {
         true => on_slices(x, gelu_forward, gelu_backward),
-        false => crate::layers::gelu(x),
+        false => Term::of(x).gelu().evaluate(pass),
     }
 }
 
@@ -102,7 +103,7 @@ pub fn tanh(pass: &Pass, x: Matrix) -> Matrix {
 pub fn relu(pass: &Pass, x: Matrix) -> Matrix {
     match pass.on_cpu() {
         true => on_slices(x, relu_forward, relu_backward),
-        false => burn::tensor::activation::relu(x),
+        false => Term::of(x).relu().evaluate(pass),
     }
 }
 
@@ -116,7 +117,7 @@ mod tests {
         assert_agree(
             [[30, 37]],
             |pass, [x]| super::gelu(pass, x * 3.0),
-            |_, [x]| crate::layers::gelu(x * 3.0),
+            |pass, [x]| super::Term::of(x * 3.0).gelu().evaluate(pass),
         );
         assert_agree(
             [[30, 37]],

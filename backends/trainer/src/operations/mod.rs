@@ -25,6 +25,6 @@ pub use convolution::{Convolution, Geometry, Taps};
 pub use elementwise::{gelu, leaky_relu, relu, tanh};
 pub use group_norm::{GroupNorm, swish};
 pub use gru::Gru;
-pub use norm::layer_norm;
+pub use norm::{layer_norm, standardised};
 pub use peak::peak;
 pub use product::{affine, batched_product};

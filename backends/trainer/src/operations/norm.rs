@@ -1,6 +1,7 @@
 //! Layer norm.
 
 use crate::custom::with_gradient;
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::kernels::cpu::host::{Values, matrix, modify};
 use crate::kernels::cpu::math::{dot, sum, vectorised};
@@ -11,17 +12,14 @@ use crate::pass::Pass;
 pub fn layer_norm(pass: &Pass, x: Matrix, scale: Matrix, shift: Matrix) -> Matrix {
     match pass.on_cpu() {
         true => on_slices([x, scale, shift]),
-        false => plain(pass, [x, scale, shift]),
+        false => (standardised(Term::of(x)) * scale + shift).evaluate(pass),
     }
 }
 
-fn plain(pass: &Pass, [x, scale, shift]: [Matrix; 3]) -> Matrix {
-    let shape = x.dims();
-    let centred = x.clone() - pass.spread(pass.mean(x, 1), shape);
-    let inverse = (pass.mean(centred.clone().square(), 1) + NORM_EPSILON)
-        .sqrt()
-        .recip();
-    pass.spread(shift, shape) + pass.spread(scale, shape) * (centred * pass.spread(inverse, shape))
+/// Less its mean along the last axis, over its biased deviation.
+pub fn standardised<const D: usize>(x: Term<D>) -> Term<D> {
+    let centred = &x - x.mean(D - 1);
+    &centred / (centred.square().mean(D - 1) + NORM_EPSILON).sqrt()
 }
 
 vectorised! {
@@ -93,7 +91,9 @@ mod tests {
             crate::operations::assert_agree(
                 shapes,
                 |_, inputs| super::on_slices(inputs),
-                super::plain,
+                |pass, [x, scale, shift]| {
+                    (super::standardised(super::Term::of(x)) * scale + shift).evaluate(pass)
+                },
             );
         }
     }

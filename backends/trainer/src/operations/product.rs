@@ -2,6 +2,7 @@
 
 use crate::custom::{tracked, with_gradient};
 use crate::engine::Engine;
+use crate::formula::Term;
 use crate::kernels::cpu::host::{Values, matrix};
 use crate::kernels::{Matrix, Operand, Window, Write};
 use crate::pass::Pass;
@@ -10,8 +11,7 @@ use burn::tensor::DType;
 /// `x · weightᵀ + bias`, where `bias` is one row.
 pub fn affine(pass: &Pass, x: Matrix, weight: Matrix, bias: Matrix) -> Matrix {
     if !pass.on_cpu() {
-        let product = pass.linear(x, weight);
-        return pass.spread(bias, product.dims()) + product;
+        return (Term::of(pass.linear(x, weight)) + bias).evaluate(pass);
     }
     let (engine, wanted) = (pass.engine.clone(), [&x, &weight, &bias].map(tracked));
     let [input, factor] = [&x, &weight].map(|matrix| matrix.clone().without_autodiff());

@@ -1,6 +1,6 @@
 //! Copying, repeating and averaging rows.
 
-use crate::custom::with_gradient;
+use crate::custom::{tracked, with_gradient};
 use crate::kernels::{Matrix, RowMix};
 use crate::pass::Pass;
 use burn::tensor::DType;
@@ -15,6 +15,20 @@ pub fn mix(pass: &Pass, x: Matrix, mix: RowMix) -> Matrix {
             &mix.transposed(rows),
             DType::F32,
         ))]
+    })
+}
+
+/// Matrices of one width, one below the other.
+pub fn stack<const N: usize>(pass: &Pass, parts: [Matrix; N]) -> Matrix {
+    let values = parts.iter().cloned().map(Matrix::without_autodiff);
+    let output = pass.engine.stack(values.collect());
+    let blocks = parts.each_ref().map(|part| (part.dims()[0], tracked(part)));
+    with_gradient(parts, output, move |gradient| {
+        let mut end = 0;
+        blocks.map(|(rows, wanted)| {
+            end += rows;
+            wanted.then(|| gradient.clone().narrow(0, end - rows, rows))
+        })
     })
 }
 

@@ -150,7 +150,7 @@ fn measure(engine: &Engine, step: &Step, runs: &[Run], clip: Clip) -> Result<(Me
         .into_iter()
         .map(Matrix::without_autodiff)
         .chain(sizes);
-    let mut losses = engine.read(Matrix::cat(numbers.collect(), 0))?;
+    let mut losses = engine.read(engine.stack(numbers.collect()))?;
     let sizes = losses.split_off(names.len());
     let parts: Vec<_> = names.into_iter().zip(losses).collect();
     for (name, value) in &parts {

@@ -6,6 +6,8 @@ mod agreement;
 #[cfg(feature = "cuda")]
 mod bf16;
 mod expert;
+#[cfg(feature = "gpu")]
+mod formulas;
 mod forward;
 mod step;
 mod support;
@@ -57,3 +59,17 @@ on_device!(
     #[ignore = "needs a CUDA card"]
     cuda = trainer::Engine::cuda(protocol::settings::Precision::F32).unwrap()
 );
+
+#[cfg(feature = "vulkan")]
+#[test]
+fn formulas_on_vulkan_are_the_cpus() {
+    formulas::agree_with_the_cpus(&trainer::Engine::software_vulkan());
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a CUDA card"]
+fn formulas_on_cuda_are_the_cpus() {
+    let precision = protocol::settings::Precision::F32;
+    formulas::agree_with_the_cpus(&trainer::Engine::cuda(precision).unwrap());
+}

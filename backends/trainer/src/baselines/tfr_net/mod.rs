@@ -5,6 +5,7 @@ mod generator;
 use super::encoder::{Design, Encoder};
 use super::mult::{Crossing, LEAST_LAYERS, LETTERS, Sizes, once_for_each_case};
 use super::{Baseline, Batch, Losses, Parts, Plateau, Stage, Updates};
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::layers::{BatchNorm, Linear};
 use crate::operations::{Convolution, Geometry, Gru, leaky_relu, tanh};
@@ -160,7 +161,8 @@ impl TfrNet {
 
     /// The predictions from the result of [`Self::align`].
     pub fn forward(&self, pass: &Pass, aligned: &[Matrix; 3], samples: usize) -> Matrix {
-        let normed = self.norm.forward(pass, self.fuse(pass, aligned, samples));
+        let fused = Term::of(self.fuse(pass, aligned, samples));
+        let normed = self.norm.forward(pass, fused, None, Term::clone);
         let hidden = leaky_relu(pass, self.head[0].forward(pass, normed), LEAK);
         self.head[1].forward(
             pass,

@@ -157,6 +157,16 @@ impl Kernels for Cpu {
         })
     }
 
+    fn place(&self, mut out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix {
+        modify(&mut out, |out| {
+            for (offset, piece) in pieces {
+                let piece = Values::of(piece);
+                out[*offset..][..piece.len()].copy_from_slice(&piece);
+            }
+        });
+        out
+    }
+
     fn mix_rows(&self, source: &Matrix, mix: &RowMix, _: DType) -> Matrix {
         let width = source.dims()[1];
         let source = Values::of(source);

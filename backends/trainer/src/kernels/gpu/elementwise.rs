@@ -144,6 +144,17 @@ pub fn mix_rows<I: Float, O: Float, N: Size>(
     }
 }
 
+#[cube(launch_unchecked)]
+pub fn place(pieces: &Sequence<Box<[f32]>>, offsets: &Sequence<usize>, out: &mut [f32]) {
+    #[unroll]
+    for index in 0..pieces.len() {
+        let piece = &pieces[index];
+        if ABSOLUTE_POS < piece.len() {
+            out[offsets[index] + ABSOLUTE_POS] = piece[ABSOLUTE_POS];
+        }
+    }
+}
+
 /// `AdamStep` as a kernel's argument.
 #[derive(CubeLaunch, CubeType)]
 pub struct DeviceStep {

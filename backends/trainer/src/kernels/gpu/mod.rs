@@ -5,6 +5,7 @@ mod attention;
 pub mod cuda;
 mod elementwise;
 mod flash;
+pub mod formula;
 mod lora;
 mod narrowing;
 mod norm;
@@ -33,6 +34,9 @@ use cubecl::server::Handle;
 use elementwise::{DeviceMaskLaunch, DeviceStepLaunch};
 use norm::Spread;
 use std::sync::Arc;
+
+/// The buffers that one launch copies.
+const MOST_PIECES: usize = 24;
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -151,15 +155,9 @@ impl Gpu {
             (DType::F32, outer * length * inner)
         );
         assert!(offset + outer * inner <= out.shape().num_elements());
-        // Few choices, since each is a kernel to compile.
-        let slices = match (length, inner) {
-            (..16, _) => 1,
-            (..256, 2..) => 8,
-            (..4096, _) | (_, 2..) => 32,
-            _ => sum::THREADS,
-        };
+        let lines = sum::Lines::new(length, inner);
         let dim = CubeDim::new_1d(sum::THREADS as u32);
-        let count = calculate_cube_count_elemwise(&self.client, outer * inner * slices, dim);
+        let count = calculate_cube_count_elemwise(&self.client, outer * inner * lines.slices, dim);
         // SAFETY: both shapes were checked above.
         unsafe {
             sum::sum::launch_unchecked(
@@ -171,8 +169,7 @@ impl Gpu {
                 offset,
                 length,
                 inner,
-                slices,
-                inner == 1,
+                lines,
             );
         }
     }
@@ -350,6 +347,31 @@ impl Kernels for Gpu {
     fn sum(&self, x: &Matrix, shape @ [outer, _, inner]: [usize; 3]) -> Matrix {
         let out = self.empty([outer, inner], DType::F32);
         self.sum_into(x, shape, &out, 0);
+        out
+    }
+
+    fn place(&self, out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix {
+        let out = exclusive(out);
+        let length = |matrix: &Matrix| matrix.shape().num_elements();
+        for pieces in pieces.chunks(MOST_PIECES) {
+            assert!(
+                pieces
+                    .iter()
+                    .all(|(offset, piece)| offset + length(piece) <= length(&out))
+            );
+            let longest = pieces.iter().map(|(_, piece)| length(piece)).max();
+            let (count, dim) = self.grid(longest.expect("a piece"));
+            unsafe {
+                elementwise::place::launch_unchecked(
+                    &self.client,
+                    count,
+                    dim,
+                    pieces.iter().map(|(_, piece)| argument(piece)).collect(),
+                    pieces.iter().map(|(offset, _)| *offset).collect(),
+                    argument(&out),
+                );
+            }
+        }
         out
     }
 
