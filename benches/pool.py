@@ -7,39 +7,22 @@ Each figure is the median wall time of a whole `orch` command. The stores are ma
 `--folder`, which should be on the disk that real stores use: on tmpfs, fsync costs nothing.
 """
 
-import argparse
 import os
 import shutil
 import statistics
 import subprocess
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-NO_OP = shutil.which("true") or "true"
+from harness import NO_OP, Scratch, session
+
 REPORT = """echo '{"loss": 0.5, "accuracy": 0.75}' >> "$ORCH_METRICS\""""
 
 
-class Bench:
-    def __init__(self, orch: Path, folder: Path, repeats: int) -> None:
-        self.orch, self.folder, self.repeats = orch, folder, repeats
-
-    def recipe(self, name: str, command: object, **axes: int) -> str:
-        lines = ["[command]", f"run = {command}", "inputs = []", "[matrix]"]
-        lines += [f"{key} = {list(range(count))}" for key, count in axes.items()]
-        (self.folder / f"{name}.toml").write_text("\n".join(lines))
-        return f"{name}.toml"
-
+class Bench(Scratch):
     def once(self, command: Sequence[str | Path], status: int = 0, stdin: bytes = b"") -> float:
-        start = time.perf_counter()
-        done = subprocess.run(
-            command, cwd=self.folder, input=stdin, capture_output=True, check=False
-        )
-        if done.returncode != status:
-            raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stderr.decode()}")
-        return time.perf_counter() - start
+        return self.cost(command, status, stdin).wall
 
     def median(self, *arguments: str, status: int = 0) -> float:
         times = [self.once([self.orch, *arguments], status) for _ in range(self.repeats)]
@@ -110,19 +93,9 @@ def show(what: str, figure: float, unit: str, target: float | None = None) -> No
 
 def main() -> None:
     parts = ["no_ops", "planning", "queries", "waiting"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--orch", type=Path, default=ROOT / "target/release/orch")
-    parser.add_argument("--folder", type=Path, default=ROOT / "target")
-    parser.add_argument("--repeats", type=int, default=7)
-    parser.add_argument("--only", choices=parts, action="append")
-    args = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith("ORCH_")]:
-        del os.environ[name]
-    with tempfile.TemporaryDirectory(dir=args.folder.resolve()) as folder:
-        bench = Bench(args.orch.resolve(), Path(folder), args.repeats)
-        for part in args.only or parts:
+    with session(__doc__, parts, repeats=7) as (scratch, chosen):
+        bench = Bench(scratch.orch, scratch.folder, scratch.repeats)
+        for part in chosen:
             getattr(bench, part)()
 
 
