@@ -54,6 +54,7 @@ pub fn show_warnings() {
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
     let subscriber = subscriber
         .with_writer(io::stderr)
+        .with_ansi(false)
         .without_time()
         .with_target(false)
         .log_internal_errors(false)

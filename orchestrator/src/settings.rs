@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use figment::Figment;
 use figment::providers::{Env, Format, Serialized, Toml};
 use figment::value::magic::RelativePathBuf;
@@ -27,6 +28,7 @@ pub struct Folders {
         global = true,
         env = "ORCH_STORE",
         default_value = ".orch",
+        value_parser = folder(),
         value_name = "DIR",
         help_heading = "Folders"
     )]
@@ -37,10 +39,19 @@ pub struct Folders {
         global = true,
         env = "ORCH_DATA",
         default_value = "data",
+        value_parser = folder(),
         value_name = "DIR",
         help_heading = "Folders"
     )]
     pub data: PathBuf,
+}
+
+/// The shell leaves a `~` after `=`, or in a quoted variable.
+fn folder() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    })
 }
 
 /// The settings that have a flag.
@@ -165,7 +176,7 @@ impl Settings {
         figment = figment.merge(Env::prefixed("ORCH_").only(&["devices", "jobs"]));
         figment
             .merge(Serialized::defaults(flags))
-            .extract()
+            .extract_lossy()
             .map_err(|error| {
                 let key = if error.path.is_empty() {
                     String::new()

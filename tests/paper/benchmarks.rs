@@ -102,6 +102,22 @@ fn so_are_the_clips_and_their_pooled_scores() {
         &project.run(&score, 0).stdout,
         &["cover-robust", "LS.acc", "NS.acc", "always negative"],
     );
+    let accuracy = project.json(&score)["llm_fusion|full"]["LS"]["acc"]
+        .as_f64()
+        .unwrap();
+    for (format, row) in [
+        ("md", format!("| llm_fusion | full | 1 | {accuracy:.1} |")),
+        (
+            "latex",
+            format!("llm\\_fusion & full & 1 & {accuracy:.1} &"),
+        ),
+        ("csv", format!("llm_fusion,full,1,{accuracy},")),
+    ] {
+        assert_has(
+            &project.run(&format!("{score} --format {format}"), 0).stdout,
+            &[&row],
+        );
+    }
 }
 
 #[test]
@@ -181,6 +197,22 @@ fn any_models_predictions_get_mrbench_as_figures() {
         &wanted,
         1e-9,
     );
+
+    let row = format!(
+        "Conf,{},{}\n",
+        100.0 * wanted["Conf"].as_f64().unwrap(),
+        wanted["n_conflict"]
+    );
+    let csv = project.run("score mrbench-a --dataset sims all --format csv", 0);
+    assert_has(&csv.stdout, &["metric,percent,cases\n", &row]);
+    for flags in ["", "--dataset meld"] {
+        assert_has(
+            &project
+                .run(&format!("score mrbench-a {flags} all"), 2)
+                .stderr,
+            &["--items"],
+        );
+    }
 
     let (first, rest) = predictions.split_once('\n').unwrap();
     let id = rows(first)[0]["id"].to_string();

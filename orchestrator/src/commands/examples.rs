@@ -62,3 +62,32 @@ pub fn add_to(command: Command, path: &str) -> Command {
         add_to(command.after_help(text), &path)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+    use crate::commands::Cli;
+
+    #[test]
+    fn every_example_is_a_command_line() {
+        for (line, _) in EXAMPLES {
+            let words = line.split(' ').take_while(|word| *word != ">");
+            let parsed = Cli::try_parse_from(["orch"].into_iter().chain(words));
+            assert!(parsed.is_ok(), "{line}: {parsed:?}");
+        }
+    }
+
+    #[test]
+    fn every_command_shows_one() {
+        let orch = add_to(Cli::command(), "");
+        let public = orch
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set());
+        for command in public.flat_map(|command| command.get_subcommands().chain([command])) {
+            let help = command.get_after_help().unwrap().to_string();
+            assert!(help.contains("  orch "), "{}", command.get_name());
+        }
+    }
+}

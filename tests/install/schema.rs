@@ -1,0 +1,96 @@
+//! The recipes' JSON Schema, judged by taplo, the validator of editors.
+
+use crate::project::{Project, is_installed};
+
+/// Each of these, and of the next, follows a line that names a dataset.
+const SOUND: &[&str] = &[
+    "params.lr = '1e-4'\nparams.epochs = 30.0\nparams.batch = 1e2",
+    "matrix.method = ['TFR-Net', 'CoVeR']\nmatrix.seed = 1",
+    "matrix.'lora_r,lr' = [[8, 1e-4], [16, 2e-4]]",
+    "variant = { label = 2, gate = false, resources.timeout = '6h' }",
+    "when = [{ match.seed = [42], set = { epochs = 1, resources.gpus = 0 } }]",
+    "select = [{ search.tau = [0.2, 0.3], seeds = 42, metric = 'valid.Corr' }]",
+    "devices = [0, 2]\nslurm = { time = 90, flags = ['--qos=high'] }\ndata.mosi = 'a.pkl'",
+    "command = { run = ['true'], inputs = [] }\nparams = { epochs = 0, opt.beta = 1 }\nreport.metrics = 'loss'",
+    "variant = [{ label = 'a', own = 1, command = { run = 'true', inputs = [] } }]",
+    "extends = 'program.toml'\nparams.own = 1",
+];
+
+const MISTAKEN: &[&str] = &[
+    "matrx.seed = [1]",
+    "params.lrate = 0.1",
+    "params.lr = 0",
+    "params.lr = 'fast'",
+    "params.lr = [0.1, 0.2]",
+    "params.epochs = 1.5",
+    "params.ema = 1",
+    "params.gate = 'maybe'",
+    "matrix.method = ['cover', 'covr']",
+    "extends = 'table1'\nmatrix.sed = [1]",
+    "variant = [{ method = 'cover' }]",
+    "variant = [{ label = 'a', dataset = 'mosy' }]",
+    "variant = [{ label = 'a', matrix.tau = [2] }]",
+    "when = [{ set.epochs = 1 }]",
+    "when = [{ match.seed = 1, skipp = true }]",
+    "select = [{ search.tau = [0.2, 0.3], metric = 'Avg.Corr' }]",
+    "report.metrics = ['Avg.Cor']",
+    "report.columns = 'datset'",
+    "resources.gpu_memory = 8",
+    "resources.gpus = -1",
+    "command = { run = ['true'], input = [] }",
+    "slurm.partiton = 'gpu'",
+    "wandb.key = 'k'",
+    "jobs = 2",
+];
+
+fn lint(project: &Project, files: &str) -> (bool, String) {
+    let output = project
+        .spawn(project.program("taplo").args(["lint", files]))
+        .end();
+    (output.status == Some(0), output.stderr)
+}
+
+#[test]
+fn every_shipped_recipe_passes() {
+    if is_installed("taplo") {
+        let project = Project::empty();
+        let count = project.run("init", 0).stdout.matches(".toml").count();
+        let (passes, said) = lint(&project, "recipes/*.toml");
+        assert!(passes && said.contains(&format!("total={count}")), "{said}");
+
+        let mistaken = project.read("recipes/demo.toml").replace("frames", "frame");
+        project.write("recipes/demo.toml", &mistaken);
+        let (passes, said) = lint(&project, "recipes/*.toml");
+        assert!(!passes && said.contains("'frame'"), "{said}");
+    }
+}
+
+#[test]
+fn the_schema_and_the_planner_agree() {
+    if !is_installed("taplo") {
+        return;
+    }
+    let project = Project::empty();
+    project.write("schema.json", &project.run("schema", 0).stdout);
+    project.write("program.toml", "command = { run = ['true'], inputs = [] }");
+    for (cases, is_sound) in [(SOUND, true), (MISTAKEN, false)] {
+        for case in cases {
+            project.write(
+                "r.toml",
+                &format!("#:schema ./schema.json\nmatrix.dataset = 'CMU-MOSI'\n{case}"),
+            );
+            let (passes, said) = lint(&project, "r.toml");
+            assert!(
+                passes == is_sound && !said.contains("syntax"),
+                "{case}\n{said}"
+            );
+            let planned = project.start("sweep r.toml --dry-run").end();
+            assert_eq!(
+                planned.status == Some(0),
+                is_sound,
+                "{case}\n{}",
+                planned.stderr
+            );
+        }
+    }
+}

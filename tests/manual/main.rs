@@ -1,0 +1,176 @@
+//! Runs the examples of README.md and docs/, each page from top to bottom in an empty folder.
+//!
+//! | Block | |
+//! |---|---|
+//! | `sh` | Is run by bash |
+//! | `toml` | Is planned, and checked against the schema. `# orch.toml` is read as settings |
+//! | `json` | Is parsed |
+//! | One whose first line is like `# train.py` | Is saved under that name |
+//! | After `<!-- needs: gpu, corpus -->` | Is not run: its sweeps are planned, and other commands' flags checked |
+//! | After `<!-- extends: table1 -->` | Is part of a recipe, and is planned on top of that one |
+
+mod page;
+// Public, so that the parts that only the pool's tests use are not dead code here.
+#[path = "../pool/project.rs"]
+pub mod project;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, thread};
+
+use page::{Block, Page};
+use project::{ORCH, Project, is_installed};
+
+/// The reasons for which an example may go without being run.
+const NEEDS: [&str; 5] = ["gpu", "corpus", "cluster", "server", "cargo"];
+
+/// Makes `orch` check its arguments and no more.
+const REHEARSAL: &str = r#"orch() {
+    case " $* " in
+        *" --dry-run "*) command orch "$@" ;;
+        " sweep "*) command orch "$@" --dry-run ;;
+        *) command orch "$@" --help ;;
+    esac
+}"#;
+
+type Verdict = Result<(), String>;
+
+fn pages() -> Vec<(PathBuf, Page)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let docs = fs::read_dir(root.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files = docs.filter(|path| path.extension().is_some_and(|end| end == "md"));
+    let read = |path: PathBuf| {
+        (
+            path.clone(),
+            Page::parse(&fs::read_to_string(path).unwrap()),
+        )
+    };
+    files.chain([root.join("README.md")]).map(read).collect()
+}
+
+fn bash(project: &Project, script: &str) -> Verdict {
+    let path = env::var_os("PATH").unwrap();
+    let folders = Path::new(ORCH).parent().map(Path::to_owned).into_iter();
+    let path = env::join_paths(folders.chain(env::split_paths(&path))).unwrap();
+    fs::create_dir_all(project.path("home")).unwrap();
+    let mut bash = project.program("bash");
+    let output = bash
+        .env("PATH", path)
+        .args(["-exo", "pipefail", "-c", script])
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&output.stderr).into_owned();
+    output.status.success().then_some(()).ok_or(said)
+}
+
+fn commands(block: &Block) -> Vec<&str> {
+    let lines = block.text.lines();
+    lines.filter(|line| line.starts_with("orch ")).collect()
+}
+
+fn check_recipe(project: &Project, block: &Block) -> Verdict {
+    let parent = block
+        .mark("extends")
+        .map(|name| format!("extends = {name:?}\n"));
+    let text = parent.unwrap_or_default() + &block.text;
+    let name = block.file_name().unwrap_or("example.toml");
+    project.write(name, &text);
+    bash(project, &format!("orch sweep {name} --dry-run"))?;
+    if !is_installed("taplo") {
+        return Ok(());
+    }
+    project.write("linted.toml", &format!("#:schema ./linted.json\n{text}"));
+    bash(project, "orch schema > linted.json; taplo lint linted.toml")
+}
+
+fn check(project: &Project, block: &Block) -> Verdict {
+    let needs = block.mark("needs");
+    let mut reasons = needs.iter().flat_map(|needs| needs.split(", "));
+    if let Some(reason) = reasons.find(|reason| !NEEDS.contains(reason)) {
+        return Err(format!("`{reason}` is not one of {NEEDS:?}"));
+    }
+    match (&*block.language, block.file_name()) {
+        ("sh", _) if needs.is_some() => bash(
+            project,
+            &format!("{REHEARSAL}\n{}", commands(block).join("\n")),
+        ),
+        ("sh", _) => bash(project, &block.text),
+        // Its settings would hold for the rest of the page.
+        ("toml", Some(name @ "orch.toml")) => {
+            let apart = Project::empty();
+            apart.write(name, &block.text);
+            bash(&apart, "orch sweep demo --dry-run")
+        }
+        ("toml", _) => check_recipe(project, block),
+        ("json", _) => {
+            (block.text.parse::<serde_json::Value>().map(drop)).map_err(|error| error.to_string())
+        }
+        (_, Some(name)) => {
+            project.write(name, &block.text);
+            Ok(())
+        }
+        _ if commands(block).is_empty() => Ok(()),
+        _ => Err("commands belong in an `sh` block".into()),
+    }
+}
+
+/// The first failure, since later examples may build on earlier ones.
+fn follow(page: &Page) -> Verdict {
+    let project = Project::empty();
+    let check =
+        |block: &Block| check(&project, block).map_err(|said| format!("{}\n{said}", block.line));
+    page.blocks.iter().try_for_each(check)
+}
+
+#[test]
+fn every_example_works() {
+    let pages = pages();
+    let failures: String = thread::scope(|scope| {
+        let readers = Vec::from_iter(pages.iter().map(|(path, page)| {
+            scope.spawn(move || follow(page).map_err(|said| format!("{}:{said}\n", path.display())))
+        }));
+        readers
+            .into_iter()
+            .filter_map(|reader| reader.join().unwrap().err())
+            .collect()
+    });
+    assert!(failures.is_empty(), "{failures}");
+}
+
+#[test]
+fn a_wrong_example_is_noticed() {
+    for wrong in [
+        "```sh\norch sweep tabel1 | head\necho done\n```",
+        "<!-- needs: gpu -->\n```sh\norch sweep table1 --set lrate=1\n```",
+        "<!-- needs: gpu -->\n```sh\norch results --versus CoVeR\n```",
+        "<!-- needs: luck -->\n```sh\nfalse\n```",
+        "<!-- needs: gpu -->\n\nProse.\n\n```sh\nfalse\n```",
+        "<!-- extends: table1 -->\n```toml\n[params]\nlrate = 1\n```",
+        "```toml\n# orch.toml\njob = 2\n```",
+        "```\norch status\n```",
+    ] {
+        assert!(follow(&Page::parse(wrong)).is_err(), "{wrong}");
+    }
+}
+
+#[test]
+fn every_link_within_the_manual_leads_somewhere() {
+    let mut broken = Vec::new();
+    for (path, page) in pages() {
+        for link in page.links.iter().filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                path.clone()
+            } else {
+                path.with_file_name(file)
+            };
+            let anchors = || Page::parse(&fs::read_to_string(&target).unwrap()).anchors;
+            if !target.exists() || !anchor.is_empty() && !anchors().iter().any(|own| own == anchor)
+            {
+                broken.push(format!("{}: {link}", path.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
