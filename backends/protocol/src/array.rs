@@ -96,6 +96,12 @@ impl<'a> Array<'a> {
 
     /// An array that owns its values, which are in C order.
     pub fn from_values(shape: Vec<usize>, values: &[f32]) -> Result<Self> {
+        let bytes = values.iter().flat_map(|value| value.to_le_bytes());
+        Self::from_float_bytes(shape, bytes.collect())
+    }
+
+    /// Likewise, from little-endian float32.
+    pub fn from_float_bytes(shape: Vec<usize>, bytes: Vec<u8>) -> Result<Self> {
         element_count(&shape)?;
         let layout = Layout {
             number: Number::F32,
@@ -103,13 +109,7 @@ impl<'a> Array<'a> {
             strides: row_major(&shape),
             shape,
         };
-        Self::new(
-            layout,
-            values
-                .iter()
-                .flat_map(|value| value.to_le_bytes())
-                .collect(),
-        )
+        Self::new(layout, bytes.into())
     }
 
     pub fn shape(&self) -> &[usize] {

@@ -208,10 +208,10 @@ pub(crate) fn check_files(folder: &Path) -> Result<Vec<String>> {
 /// Checks that a safetensors file is as long as its header says.
 pub(crate) fn check_weights(path: &Path) -> Result<()> {
     files::read_mapped(path, |bytes| {
-        ensure!(
-            !bytes.starts_with(b"version https://git-lfs"),
-            "it is a Git LFS pointer, not the weights"
-        );
+        // The header's length takes eight bytes, and its JSON follows.
+        if bytes.get(8) != Some(&b'{') {
+            return Err(files::wrong_file(&bytes, "a safetensors file"));
+        }
         SafeTensors::read_metadata(&bytes).context("it is not a whole safetensors file")?;
         Ok(())
     })

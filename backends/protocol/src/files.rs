@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use memmap2::Mmap;
 use safetensors::tensor::Metadata;
 use serde::de::DeserializeOwned;
@@ -24,6 +24,25 @@ pub fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) -> Resu
     map(path)
         .and_then(read)
         .with_context(|| format!("cannot read `{}`", path.display()))
+}
+
+/// The error for a file that does not start like `expected`, naming the usual accidents.
+pub(crate) fn wrong_file(bytes: &[u8], expected: &str) -> anyhow::Error {
+    let start = bytes
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(bytes)
+        .trim_ascii_start();
+    let found = match start {
+        [] => "it is empty",
+        [b'<', ..] => "it is an HTML page: download the file itself",
+        _ if start.starts_with(b"version https://git-lfs") => {
+            "it is a Git LFS pointer: fetch the file with `git lfs pull`"
+        }
+        [b'P', b'K', ..] => "it is a zip archive",
+        [0x1f, 0x8b, ..] => "it is compressed with gzip: unpack it",
+        _ => return anyhow!("it is not {expected}"),
+    };
+    anyhow!("it is not {expected}; {found}")
 }
 
 /// The JSON object that one of orch's safetensors files keeps under `key`, if its `format` is the

@@ -10,8 +10,8 @@ use memmap2::Mmap;
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::array::{Array, Layout, Number};
-use crate::files;
-use crate::pickle::{Call, Object, Pickle, wrong_file};
+use crate::files::{self, wrong_file};
+use crate::pickle::{Call, Object, Pickle};
 
 /// A tensor's values as float32, in C order.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +36,7 @@ impl Archive {
             let contents = Contents::parse(&map)?;
             let mut tensors = BTreeMap::new();
             for (name, value) in contents.root().entries()? {
-                let name = name.text()?;
+                let name = name.name()?;
                 let stored = contents
                     .locate(value)
                     .with_context(|| format!("in `{name}`"))?;
@@ -150,7 +150,7 @@ impl<'a> Contents<'a> {
         let [storage, offset, shape, strides] = arguments.first()?;
         let [_tag, class, key] = storage.persistent_id()?.first()?;
         let number = storage_number(class)?;
-        let member = format!("data/{}", key.text()?);
+        let member = format!("data/{}", key.name()?);
         let whole = self
             .members
             .get(&member)

@@ -4,13 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Id, Node, Pickle, opcode as op};
+use super::{Floats, Id, MAX_NAME, Node, Pickle, opcode as op};
 
-/// Bounds the parser's time and memory. An array takes a dozen opcodes whatever its size, and
-/// CMU-MOSEI's lists of strings some hundred thousand.
+/// Bounds the parser's time and memory. An array takes a dozen opcodes whatever its size, a
+/// thousand floats in a list two, and CMU-MOSEI's lists of strings some hundred thousand.
 const MAX_OPCODES: usize = 1 << 24;
-/// The longest name of a module or a class.
-const MAX_NAME: usize = 1024;
 
 const TRUNCATED: &str = "the pickle ends too early: its download or copy is incomplete";
 const DAMAGED: &str = "the pickle is damaged";
@@ -61,7 +59,7 @@ impl<'a> Machine<'a> {
                 );
             }
             op::FRAME => ensure!(self.unsigned(8)? <= self.rest.len(), TRUNCATED),
-            op::MARK => self.marks.push(self.stack.len()),
+            op::MARK => self.mark(),
             op::POP => _ = self.pop()?,
             op::POP_MARK | op::ADDITEMS => _ = self.pop_to_mark()?,
             op::DUP => self.stack.push(self.top()?),
@@ -83,6 +81,16 @@ impl<'a> Machine<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Opens a mark, and takes in one step the floats that are about to be appended to a list.
+    fn mark(&mut self) {
+        self.marks.push(self.stack.len());
+        if let Some((floats, rest @ [op::APPENDS, ..])) = Floats::split_off(self.rest) {
+            self.rest = rest;
+            let id = self.add(Node::Floats(floats));
+            self.stack.push(id);
+        }
     }
 
     /// The opcodes that make a new object.

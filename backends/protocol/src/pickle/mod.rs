@@ -1,17 +1,26 @@
 //! A reader of Python pickles that executes nothing.
 //!
 //! Parsing only records what the file describes: a call is kept as its callee's name and its
-//! arguments. [`numpy`] and [`crate::torch`] then recognise a short list of names in the objects
+//! arguments. `numpy` and [`crate::torch`] then recognise a short list of names in the objects
 //! that are asked for, so an unknown class under a key that nobody reads does no harm. Strings and
 //! array data stay in the file's mapping.
 
+mod fields;
+mod floats;
 mod machine;
-pub(crate) mod numpy;
+mod numpy;
 mod opcode;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub(crate) use fields::{len, numbers, strings};
+
 use crate::array::MAX_AXES;
+use crate::files::wrong_file;
+use floats::Floats;
+
+/// The longest name of a module, a class, a dtype or a tensor.
+const MAX_NAME: usize = 1024;
 
 /// An index into a pickle's nodes. Objects refer to each other by index, so they can be shared and
 /// changed after being memoised, and no depth of nesting makes the parser recurse.
@@ -22,6 +31,8 @@ enum Node<'a> {
     None,
     Int(i64),
     Float(f64),
+    /// One item of a list that stands for many.
+    Floats(Floats<'a>),
     Text(&'a [u8]),
     /// Also a Python 2 string.
     Bytes(&'a [u8]),
@@ -68,25 +79,6 @@ impl<'a> Pickle<'a> {
     }
 }
 
-/// The error for a file that does not start like `expected`, naming the usual accidents.
-pub(crate) fn wrong_file(bytes: &[u8], expected: &str) -> anyhow::Error {
-    let start = bytes
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(bytes)
-        .trim_ascii_start();
-    let found = match start {
-        [] => "it is empty",
-        [b'<', ..] => "it is an HTML page: download the file itself",
-        _ if start.starts_with(b"version https://git-lfs") => {
-            "it is a Git LFS pointer: fetch the file with `git lfs pull`"
-        }
-        [b'P', b'K', ..] => "it is a zip archive",
-        [0x1f, 0x8b, ..] => "it is compressed with gzip: unpack it",
-        _ => return anyhow::anyhow!("it is not {expected}"),
-    };
-    anyhow::anyhow!("it is not {expected}; {found}")
-}
-
 /// One object of a pickle.
 #[derive(Clone, Copy)]
 pub(crate) struct Object<'a> {
@@ -118,8 +110,9 @@ impl<'a> Object<'a> {
             (Node::None, _) => "None".into(),
             (Node::Int(value), _) => value.to_string(),
             (Node::Float(value), _) => format!("{value:?}"),
+            (Node::Floats(_), _) => "floats".into(),
             (Node::Text(_) | Node::Bytes(_), _) => "a string".into(),
-            (Node::Sequence(items), _) => format!("a list of {}", items.len()),
+            (Node::Sequence(_), _) => "a list".into(),
             (Node::Dict(_), _) => "a dict".into(),
             _ => "another kind of object".into(),
         };
@@ -133,6 +126,17 @@ impl<'a> Object<'a> {
             }
             _ => Err(self.mismatch("a string")),
         }
+    }
+
+    /// A string that is short, so that reading it many times over takes no long time.
+    pub fn name(self) -> Result<&'a str> {
+        if let Node::Text(bytes) | Node::Bytes(bytes) = self.node() {
+            ensure!(
+                bytes.len() <= MAX_NAME,
+                "a name is over {MAX_NAME} bytes long"
+            );
+        }
+        self.text()
     }
 
     pub fn size(self) -> Result<usize> {
@@ -209,7 +213,7 @@ impl<'a> Object<'a> {
         let Node::Global { module, name } = *self.node() else {
             return None;
         };
-        Some((self.at(module).text().ok()?, self.at(name).text().ok()?))
+        Some((self.at(module).name().ok()?, self.at(name).name().ok()?))
     }
 
     pub fn call(self) -> Option<Call<'a>> {

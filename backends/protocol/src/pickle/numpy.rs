@@ -1,163 +1,52 @@
-//! NumPy arrays and scalars in a pickle, and the lists that NumPy would convert to arrays.
+//! NumPy arrays and scalars in a pickle.
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{Call, Node, Object};
 use crate::array::{Array, Layout, Number, element_count, row_major};
 
-/// How deeply lists may nest: samples, steps, features and the numbers themselves.
-const MAX_DEPTH: usize = 4;
-/// What a field that has to be copied may take beyond the size of its file.
-const SPARE_BYTES: usize = 64 << 20;
-
-/// The numbers of an array, which stay in the file, or of nested lists, which are copied.
-pub(crate) fn numbers(object: Object<'_>) -> Result<Array<'_>> {
-    match Ndarray::recognise(object)? {
-        Some(Ndarray::Packed(packed)) => packed.into_numbers(),
-        _ => {
-            let mut values = Vec::new();
-            let shape = flatten(object, MAX_DEPTH, &mut values, &mut Budget::of(object))?;
-            Array::from_values(shape, &values)
-        }
-    }
-}
-
-/// The items of a list or an array of strings or whole numbers, as text.
-pub(crate) fn strings(object: Object<'_>) -> Result<Vec<String>> {
-    let list = match Ndarray::recognise(object)? {
-        Some(Ndarray::Packed(packed)) => return packed.strings(),
-        Some(Ndarray::Objects { items, .. }) => items,
-        None => object,
-    };
-    let mut budget = Budget::of(object);
-    let string = |item: Object| -> Result<String> {
-        let text = match (item.node(), Ndarray::recognise(item)?) {
-            (Node::Int(value), _) => value.to_string(),
-            (_, Some(Ndarray::Packed(scalar))) if scalar.shape.is_empty() => {
-                budget.spend(scalar.bytes.len())?;
-                scalar.dtype.string(&scalar.bytes)?
-            }
-            (Node::Call { .. }, None) => String::from_utf8(
-                bytes(item)
-                    .map_err(|_| item.mismatch("a string"))?
-                    .into_owned(),
-            )?,
-            _ => item.text()?.to_owned(),
-        };
-        budget.spend(text.len()).map(|()| text)
-    };
-    list.items()?.map(string).collect()
-}
-
-/// The length of a list, or of an array's first axis.
-pub(crate) fn len(object: Object<'_>) -> Result<usize> {
-    match Ndarray::recognise(object)? {
-        Some(Ndarray::Packed(Packed { shape, .. }) | Ndarray::Objects { shape, .. }) => shape
-            .first()
-            .copied()
-            .context("expected an array, found a single value"),
-        None => Ok(object.items()?.len()),
-    }
-}
-
-/// A list can hold one object many times over, so a small file could describe a huge array.
-struct Budget(usize);
-
-impl Budget {
-    fn of(object: Object) -> Self {
-        Self(object.pickle.size + SPARE_BYTES)
-    }
-
-    fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.0 = self
-            .0
-            .checked_sub(bytes)
-            .context("its lists expand to far more than the file's size")?;
-        Ok(())
-    }
-}
-
-/// Appends an object's numbers to `values`, and returns its shape.
-fn flatten(
-    object: Object,
-    depth: usize,
-    values: &mut Vec<f32>,
-    budget: &mut Budget,
-) -> Result<Vec<usize>> {
-    ensure!(depth > 0, "its lists are nested too deeply");
-    budget.spend(size_of::<f32>())?;
-    let (mut shape, list) = match (object.node(), Ndarray::recognise(object)?) {
-        (_, Some(Ndarray::Packed(packed))) => {
-            budget.spend(packed.bytes.len())?;
-            let array = packed.into_numbers()?;
-            values.extend(array.to_vec());
-            return Ok(array.shape().to_vec());
-        }
-        (_, Some(Ndarray::Objects { shape, items })) => (shape, items),
-        (Node::Sequence(items), _) => (vec![items.len()], object),
-        _ => {
-            values.push(number(object)? as f32);
-            return Ok(Vec::new());
-        }
-    };
-    let mut inner = None;
-    for item in list.items()? {
-        let own = flatten(item, depth - 1, values, budget)?;
-        let first = inner.get_or_insert_with(|| own.clone());
-        ensure!(
-            own == *first,
-            "its items have the different shapes {first:?} and {own:?}: pad them to one length"
-        );
-    }
-    shape.extend(inner.unwrap_or_default());
-    Ok(shape)
-}
-
-fn number(object: Object) -> Result<f64> {
-    match *object.node() {
-        Node::Int(value) => Ok(value as f64),
-        Node::Float(value) => Ok(value),
-        _ => Err(object.mismatch("numbers")),
-    }
-}
-
 /// Protocol 2 has no bytes, and spells them as Latin-1 text. Only those are copied.
-fn bytes(object: Object<'_>) -> Result<Cow<'_, [u8]>> {
-    match (object.node(), object.call()) {
+pub(super) fn bytes(object: Object<'_>) -> Result<Cow<'_, [u8]>> {
+    let call = object.call();
+    match (
+        object.node(),
+        call.map(|call| (call.module, call.name, call.arguments)),
+    ) {
         (Node::Bytes(bytes), _) => Ok(Cow::Borrowed(bytes)),
-        (
-            _,
-            Some(Call {
-                module: "__builtin__" | "builtins",
-                name: "bytes",
-                ..
-            }),
-        ) => Ok(Cow::Borrowed(&[])),
-        (
-            _,
-            Some(Call {
-                module: "_codecs",
-                name: "encode",
-                arguments,
-                ..
-            }),
-        ) => {
+        (_, Some(("__builtin__" | "builtins", "bytes", _))) => Ok(Cow::Borrowed(&[])),
+        (_, Some(("_codecs", "encode", arguments))) => {
             let [text, encoding] = arguments.first()?;
-            ensure!(
-                encoding.text()? == "latin1",
-                "bytes are not spelled in Latin-1"
-            );
-            Ok(text
-                .text()?
-                .chars()
-                .map(u8::try_from)
-                .collect::<Result<Vec<_>, _>>()?
-                .into())
+            match (text.node(), encoding.name()?) {
+                (Node::Text(utf8), "latin1") => from_latin1(utf8).map(Cow::Owned),
+                _ => bail!("bytes are not spelled in Latin-1"),
+            }
         }
         _ => Err(object.mismatch("bytes")),
     }
+}
+
+/// The bytes behind Latin-1 characters in UTF-8. An array's bytes are as good as random, so a loop
+/// that branches on each, as `chars` does, takes several times as long.
+fn from_latin1(utf8: &[u8]) -> Result<Vec<u8>> {
+    let is_lead = |byte: u8| byte & 0xfe == 0xc2;
+    let characters = utf8.iter().filter(|&&byte| !is_lead(byte)).count();
+    let mut bytes = vec![0; characters + 1];
+    let (mut filled, mut previous, mut sound) = (0, 0, true);
+    for &byte in utf8 {
+        let continues = byte & 0xc0 == 0x80;
+        sound &= (continues == is_lead(previous)) & ((byte < 0xc0) | is_lead(byte));
+        bytes[filled] = byte | u8::from(previous == 0xc3) << 6;
+        filled += usize::from(!is_lead(byte));
+        previous = byte;
+    }
+    ensure!(
+        sound && !is_lead(previous),
+        "bytes are not spelled in Latin-1"
+    );
+    bytes.truncate(characters);
+    Ok(bytes)
 }
 
 /// The type of an array's items: NumPy's letter for its kind, and its size in bytes.
@@ -180,7 +69,7 @@ impl Dtype {
             return Err(object.mismatch("a plain NumPy dtype"));
         };
         let ([code], [_version, order]) = (arguments.first()?, state.first()?);
-        let mut code = code.text()?.chars();
+        let mut code = code.name()?.chars();
         let (Some(kind), Ok(count)) = (code.next(), code.as_str().parse::<u32>()) else {
             bail!("a dtype is damaged");
         };
@@ -188,7 +77,7 @@ impl Dtype {
         Ok(Self {
             kind,
             size,
-            big_endian: order.text()? == ">",
+            big_endian: order.name()? == ">",
         })
     }
 
@@ -243,9 +132,9 @@ impl Dtype {
 }
 
 /// An array, or a scalar as an array without axes.
-enum Ndarray<'a> {
+pub(super) enum Ndarray<'a> {
     Packed(Packed<'a>),
-    /// An array of Python objects, which `items` lists in C order.
+    /// An array of Python objects, which `items` lists in C order. Their number is unchecked.
     Objects {
         shape: Vec<usize>,
         items: Object<'a>,
@@ -254,7 +143,7 @@ enum Ndarray<'a> {
 
 impl<'a> Ndarray<'a> {
     /// This is the list of NumPy's callables that mean anything here.
-    fn recognise(object: Object<'a>) -> Result<Option<Self>> {
+    pub fn recognise(object: Object<'a>) -> Result<Option<Self>> {
         let Some(call) = object.call() else {
             return Ok(None);
         };
@@ -266,10 +155,6 @@ impl<'a> Ndarray<'a> {
                 let [_version, shape, dtype, fortran, data] = state.first()?;
                 let (shape, dtype) = (shape.sizes()?, Dtype::parse(dtype)?);
                 if dtype.kind == 'O' {
-                    ensure!(
-                        data.items()?.len() == element_count(&shape)?,
-                        "an object array is damaged"
-                    );
                     return Ok(Some(Self::Objects { shape, items: data }));
                 }
                 Packed::new(dtype, shape, fortran.size()? != 0, data)?
@@ -283,11 +168,11 @@ impl<'a> Ndarray<'a> {
                 let packed = Packed::new(
                     Dtype::parse(dtype)?,
                     shape.sizes()?,
-                    order.text()? == "F",
+                    order.name()? == "F",
                     data,
                 )?;
                 match call.arguments.first() {
-                    Ok([_, _, _, _, axes]) if order.text()? == "K" => {
+                    Ok([_, _, _, _, axes]) if order.name()? == "K" => {
                         packed.transposed(&axes.sizes()?)?
                     }
                     _ => packed,
@@ -300,11 +185,11 @@ impl<'a> Ndarray<'a> {
 }
 
 /// An array whose items lie in one run of bytes.
-struct Packed<'a> {
+pub(super) struct Packed<'a> {
     dtype: Dtype,
-    shape: Vec<usize>,
+    pub shape: Vec<usize>,
     strides: Vec<usize>,
-    bytes: Cow<'a, [u8]>,
+    pub bytes: Cow<'a, [u8]>,
 }
 
 impl<'a> Packed<'a> {
@@ -344,7 +229,7 @@ impl<'a> Packed<'a> {
         })
     }
 
-    fn into_numbers(self) -> Result<Array<'a>> {
+    pub fn into_numbers(self) -> Result<Array<'a>> {
         let Self {
             dtype,
             shape,
@@ -362,7 +247,7 @@ impl<'a> Packed<'a> {
         )
     }
 
-    fn strings(&self) -> Result<Vec<String>> {
+    pub fn strings(&self) -> Result<Vec<String>> {
         ensure!(
             self.shape.iter().skip(1).all(|&size| size == 1),
             "expected one value for each sample, found the shape {:?}",
@@ -372,5 +257,21 @@ impl<'a> Packed<'a> {
             .chunks(self.dtype.size.max(1))
             .map(|raw| self.dtype.string(raw))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::from_latin1;
+
+    #[test]
+    fn latin1_is_decoded_as_the_standard_library_would() {
+        for pair in (0..=u16::MAX).map(u16::to_le_bytes) {
+            for utf8 in [&pair[..1], &pair, &[0xc3, pair[0], pair[1]]] {
+                let expected = (str::from_utf8(utf8).ok())
+                    .and_then(|text| text.chars().map(|c| u8::try_from(c).ok()).collect());
+                assert_eq!(from_latin1(utf8).ok(), expected, "{utf8:x?}");
+            }
+        }
     }
 }

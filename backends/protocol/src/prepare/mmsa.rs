@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::{
-    Sequences, Source, convert_mapped, has_any, per_sample, read_samples, write_preprocessed,
+    Sequences, Source, Survey, convert_mapped, per_sample, read_samples, write_preprocessed,
 };
-use crate::corpus::{LabelRange, Samples, SplitName};
+use crate::corpus::{LabelRange, Samples};
 use crate::files;
 use crate::pattern::Modality;
-use crate::pickle::{Object, Pickle, numpy};
+use crate::pickle::{self, Object, Pickle};
 
 const FEATURE_KEYS: [&str; 3] = ["text", "audio", "vision"];
 const LENGTH_KEYS: [&str; 3] = ["text_bert", "audio_lengths", "vision_lengths"];
@@ -36,40 +36,18 @@ pub fn from_pickle(
     })
 }
 
-/// What planning needs to know of a pickle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Survey {
-    /// The size of the training split.
-    pub train_samples: usize,
-    /// Whether the training, validation and test splits all have human unimodal labels.
-    pub has_unimodal_labels: bool,
-}
-
 /// Looks at a pickle's structure without reading its features.
 pub fn survey(input: &Path) -> Result<Survey> {
     files::read_mapped(input, |map| {
-        let pickle = Pickle::parse(&map)?;
-        let root = pickle.root();
-        let mut has_unimodal_labels = true;
-        for name in SplitName::REQUIRED {
-            has_unimodal_labels &=
-                root.required(name.as_str(), |split| has_any(split, UNIMODAL_KEYS))?;
-        }
-        let train_samples = root.required(SplitName::Train.as_str(), |split| {
-            split.required("id", numpy::len)
-        })?;
-        Ok(Survey {
-            train_samples,
-            has_unimodal_labels,
-        })
+        Survey::of(Pickle::parse(&map)?.root(), UNIMODAL_KEYS)
     })
 }
 
 fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
-    let samples = read_samples(split, LABEL_KEY, UNIMODAL_KEYS, numpy::numbers)?;
+    let samples = read_samples(split, LABEL_KEY, UNIMODAL_KEYS, pickle::numbers)?;
     let features = Modality::try_map(|modality| -> Result<_> {
         let mut sequences = split.required(FEATURE_KEYS[modality.index()], |features| {
-            Sequences::new(numpy::numbers(features)?, samples.ids.len())
+            Sequences::new(pickle::numbers(features)?, samples.ids.len())
         })?;
         split.optional(LENGTH_KEYS[modality.index()], |field| {
             sequences.shorten(&lengths(modality, field)?)
@@ -81,7 +59,7 @@ fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
 
 /// The text's lengths are the sums of BERT's attention masks; the others are stated.
 fn lengths(modality: Modality, field: Object) -> Result<Vec<f32>> {
-    let array = numpy::numbers(field)?;
+    let array = pickle::numbers(field)?;
     if modality != Modality::Text {
         return per_sample(&array);
     }

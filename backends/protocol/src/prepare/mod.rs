@@ -11,14 +11,14 @@ use anyhow::{Context, Result, ensure};
 
 pub use features::resample;
 pub(crate) use features::write_preprocessed;
-pub use mmsa::{Survey, from_pickle, survey};
-pub use processed::{from_processed, processed_frames};
+pub use mmsa::{from_pickle, survey};
+pub use processed::{from_processed, processed_frames, survey_processed};
 
 use crate::array::Array;
 use crate::corpus::{Description, LabelRange, Samples, SplitName};
 use crate::demo;
 use crate::pattern::Modality;
-use crate::pickle::{Object, numpy};
+use crate::pickle::{self, Object};
 use crate::settings::{CorpusSource, Prepare};
 
 /// Runs the stage. `input` is the pickle or the processed file; the demo has none.
@@ -37,6 +37,34 @@ pub fn run(settings: &Prepare, input: Option<&Path>, out: &Path) -> Result<()> {
         settings.frames,
         out,
     )
+}
+
+/// What planning needs to know of a corpus's file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Survey {
+    /// The size of the training split.
+    pub train_samples: usize,
+    /// Whether the training, validation and test splits all have human unimodal labels.
+    pub has_unimodal_labels: bool,
+}
+
+impl Survey {
+    /// Looks at a file's top-level dict, without reading a feature.
+    fn of(root: Object, unimodal_keys: [&str; 3]) -> Result<Self> {
+        let mut has_unimodal_labels = true;
+        for name in SplitName::REQUIRED {
+            ensure!(
+                !root.required(name.as_str(), is_empty)?,
+                "the split `{name}` has no samples"
+            );
+            has_unimodal_labels &=
+                root.required(name.as_str(), |split| has_any(split, unimodal_keys))?;
+        }
+        Ok(Self {
+            train_samples: root.required(SplitName::Train.as_str(), count_samples)?,
+            has_unimodal_labels,
+        })
+    }
 }
 
 /// One modality of one split, as its source has it.
@@ -145,7 +173,11 @@ fn is_empty(split: Object) -> Result<bool> {
     if split.items().is_ok_and(|items| items.len() == 0) || split.entries()?.next().is_none() {
         return Ok(true);
     }
-    Ok(split.required("id", numpy::len)? == 0)
+    Ok(count_samples(split)? == 0)
+}
+
+fn count_samples(split: Object) -> Result<usize> {
+    split.required("id", pickle::len)
 }
 
 /// One number for each sample. A column, as some tools save labels, is the same thing.
@@ -169,7 +201,7 @@ fn read_samples<'a>(
     let unimodal = has_any(split, unimodal_keys)?
         .then(|| Modality::try_map(|modality| labels(unimodal_keys[modality.index()])));
     Ok(Samples {
-        ids: split.required("id", numpy::strings)?,
+        ids: split.required("id", pickle::strings)?,
         labels: labels(label_key)?,
         unimodal: unimodal.transpose()?,
         keys: None,

@@ -5,12 +5,21 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::features::write_features;
-use super::{Sequences, Source, convert_mapped, read_samples};
+use super::{Sequences, Source, Survey, convert_mapped, read_samples};
 use crate::corpus::{self, LabelRange, Samples};
 use crate::files;
 use crate::pattern::Modality;
-use crate::pickle::{Object, numpy};
+use crate::pickle::{self, Object};
 use crate::torch::Contents;
+
+const UNIMODAL_KEYS: [&str; 3] = ["y_t", "y_a", "y_v"];
+
+/// Looks at a processed file's structure without reading a tensor.
+pub fn survey_processed(input: &Path) -> Result<Survey> {
+    files::read_mapped(input, |map| {
+        Survey::of(Contents::parse(&map)?.root(), UNIMODAL_KEYS)
+    })
+}
 
 /// The number of frames in a processed file. No tensor is read.
 pub fn processed_frames(input: &Path) -> Result<usize> {
@@ -34,7 +43,7 @@ pub fn from_processed(
         let contents = Contents::parse(bytes)?;
         let stated = contents
             .root()
-            .required("meta", |meta| meta.required("label_range", numpy::numbers))?
+            .required("meta", |meta| meta.required("label_range", pickle::numbers))?
             .to_vec();
         ensure!(
             stated == [label_range.lo as f32, label_range.hi as f32],
@@ -53,15 +62,10 @@ pub fn from_processed(
                     writer,
                     |sequences, sample, _, values| {
                         sequences.array.read_entry(sample, values);
-                        let largest = half::f16::MAX.to_f32();
-                        let in_range = values
-                            .iter()
-                            .fold(true, |so_far, value| so_far & (value.abs() <= largest));
                         ensure!(
-                            in_range,
-                            "a {} feature of `{}` is not a finite float16",
-                            modality.name(),
-                            input.display()
+                            fit_float16(values),
+                            "a {} feature is not a finite float16",
+                            modality.name()
                         );
                         Ok(())
                     },
@@ -71,14 +75,18 @@ pub fn from_processed(
     })
 }
 
+/// Without an early exit, the loop is vectorised.
+fn fit_float16(values: &[f32]) -> bool {
+    let largest = half::f16::MAX.to_f32();
+    (values.iter()).fold(true, |so_far, value| so_far & (value.abs() <= largest))
+}
+
 fn read_split<'a>(
     contents: &Contents<'a>,
     split: Object<'a>,
     frames: usize,
 ) -> Result<(Samples, [Sequences<'a>; 3])> {
-    let samples = read_samples(split, "y", ["y_t", "y_a", "y_v"], |tensor| {
-        contents.array(tensor)
-    })?;
+    let samples = read_samples(split, "y", UNIMODAL_KEYS, |tensor| contents.array(tensor))?;
     let features = Modality::try_map(|modality| {
         split.required(modality.letter(), |tensor| {
             let sequences = Sequences::new(contents.array(tensor)?, samples.ids.len())?;

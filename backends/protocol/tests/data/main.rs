@@ -3,7 +3,6 @@
 mod annotations;
 mod demo;
 mod functions;
-mod mutations;
 mod prepare;
 mod results;
 

@@ -98,7 +98,7 @@ fn every_spelling_of_a_pickle_gives_the_same_file() {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect();
-    assert_eq!(inputs.len(), 18);
+    assert_eq!(inputs.len(), 20);
     for input in inputs {
         assert!(bytes(&input) == expected, "{}", input.display());
     }

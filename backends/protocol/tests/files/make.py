@@ -1,4 +1,4 @@
-"""Write the pickles and the checkpoint beside this script.
+"""Write the pickles and the .pt files beside this script.
 
 Run it once under NumPy 1, and once under NumPy 2 with PyTorch. Every file in ``same/`` spells the
 corpus of ``plain()`` in another way; every file in ``refused/`` has one mistake.
@@ -89,6 +89,11 @@ def same() -> dict[str, Any]:
             id=lambda a: a.astype(object),
         ),
         "lists": each(text=np.ndarray.tolist, audio=list, audio_lengths=tuple, id=list),
+        "floats": each(
+            audio=lambda a: a.astype(object),
+            vision=lambda a: [[[int(row[0]), *row[1:]] for row in rows] for rows in a.tolist()],
+            regression_labels=np.ndarray.tolist,
+        ),
         "scalars": each(regression_labels=list, id=lambda a: [int(name) for name in a]),
         "strangers": with_strangers(),
     }
@@ -119,7 +124,7 @@ def dump(value: object, name: str, protocol: int) -> None:
     path.write_bytes(pickle.dumps(value, protocol))
 
 
-def write_checkpoint() -> None:
+def write_tensors() -> None:
     import torch
 
     grid = torch.arange(12.0).reshape(3, 4)
@@ -134,6 +139,9 @@ def write_checkpoint() -> None:
         nothing=torch.zeros(0, 3),
     )
     torch.save(tensors, HERE / "views.pt")
+    split = {"id": ["a", "b"], "y": grid[0, :2], **dict.fromkeys("tav", grid.half().view(2, 3, 2))}
+    meta = {"label_range": [-1.0, 1.0], "T": 3}
+    torch.save({**dict.fromkeys(plain(), split), "meta": meta}, HERE / "processed.pt")
 
 
 def main() -> None:
@@ -147,7 +155,7 @@ def main() -> None:
             dump(corpus, f"same/{name}_protocol{protocol}", protocol)
     for name, corpus in refused().items():
         dump(corpus, f"refused/{name}", 4)
-    write_checkpoint()
+    write_tensors()
 
 
 if __name__ == "__main__":
