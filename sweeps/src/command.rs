@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::patterns::matching;
+use crate::Digest;
+use crate::digest::Encoder;
+use crate::patterns;
 use crate::syntax::{self, Body, Node};
 use crate::{
     Fault, Graph, Host, Input, JobSpec, Key, Params, Reads, Scoring, Value, paths, schema,
@@ -25,8 +27,8 @@ pub(crate) struct Command {
     folder: PathBuf,
     input_name: String,
     patterns: Vec<String>,
-    /// The patterns that match no file.
-    unmatched: Vec<String>,
+    /// Of the folder's name and the patterns.
+    input_key: Digest,
     /// Whether the workload scores its predictions.
     pub scored: bool,
 }
@@ -37,6 +39,15 @@ type CheckKey<'a> = dyn Fn(&str) -> Result<(), Fault> + 'a;
 enum Piece {
     Text(String),
     Placeholder(String),
+}
+
+impl Piece {
+    fn key(&self) -> Option<&str> {
+        match self {
+            Self::Placeholder(key) => Some(key),
+            Self::Text(_) => None,
+        }
+    }
 }
 
 impl Command {
@@ -54,44 +65,85 @@ impl Command {
         })?;
         let folder = run.place.source.folder.clone();
         let from_store = paths::relative(&folder, &paths::real(&host.store));
-        let mut command = Self {
-            arguments: Vec::new(),
-            input_name: format!("{FOLDER}{}", from_store.display()),
-            folder,
-            patterns: Vec::new(),
-            unmatched: Vec::new(),
-            scored: table.flag("scored")?,
-        };
-        command.read_arguments(run, check_key)?;
-        for node in inputs.items() {
+        let input_name = format!("{FOLDER}{}", from_store.display());
+        let pattern = |node: &Node| {
             let pattern = node.text()?;
-            let files = matching(&command.folder, &pattern, &host.store)
-                .map_err(|error| node.place.blame(error.into()))?;
-            if files.is_empty() {
-                command.unmatched.push(pattern.clone());
-            }
-            command.patterns.push(pattern);
-        }
-        Ok(command)
+            patterns::parse(&folder, &pattern).map_err(|error| node.place.blame(error.into()))?;
+            Ok(pattern)
+        };
+        let scored = table.flag("scored")?;
+        let arguments = arguments(run, check_key)?;
+        let patterns: Vec<_> = inputs
+            .items()
+            .iter()
+            .map(pattern)
+            .collect::<syntax::Result<_>>()?;
+        let mut key = Encoder::new(&input_name);
+        patterns
+            .iter()
+            .map(String::as_str)
+            .fold(&mut key, Encoder::text);
+        Ok(Self {
+            arguments,
+            folder,
+            input_name,
+            patterns,
+            input_key: key.finish(),
+            scored,
+        })
     }
 
-    fn read_arguments(&mut self, run: &Node, check_key: &CheckKey) -> syntax::Result<()> {
-        let is_shell_line =
-            matches!(run.body, Body::Scalar(_)) && run.text()?.contains(char::is_whitespace);
-        if is_shell_line || run.items().is_empty() {
-            return Err(run.expected("a list of the program and each argument: no shell splits it"));
-        }
-        for argument in run.items() {
-            let pieces = pieces(&argument.text()?);
-            for piece in &pieces {
-                if let Piece::Placeholder(key) = piece {
-                    check_key(key).map_err(|fault| argument.place.blame(fault))?;
-                }
-            }
-            self.arguments.push(pieces);
-        }
-        Ok(())
+    /// The keys that its arguments name.
+    pub fn placeholders(&self) -> impl Iterator<Item = &str> {
+        self.arguments.iter().flatten().filter_map(Piece::key)
     }
+
+    /// Adds the job of one run.
+    pub fn add_run(&self, scoring: Scoring, graph: &mut Graph) -> Result<Reads, Fault> {
+        let Scoring {
+            params,
+            needs,
+            mut reads,
+        } = scoring;
+        let command = self.arguments.iter().map(|pieces| fill(pieces, &params));
+        let command = command.collect::<Result<_, _>>()?;
+        let folder = graph.program(
+            self.input_key,
+            &self.input_name,
+            &self.folder,
+            &self.patterns,
+        )?;
+        let stage = Key::from(COMMAND);
+        let job = graph.job(JobSpec {
+            stage: stage.clone(),
+            version: 1,
+            params,
+            needs,
+            inputs: [(stage.clone(), folder)].into(),
+            command,
+            cost: 1.0,
+            gpu: true,
+            resources: Default::default(),
+        });
+        reads.jobs.insert(stage, job);
+        Ok(reads)
+    }
+}
+
+fn arguments(run: &Node, check_key: &CheckKey) -> syntax::Result<Vec<Vec<Piece>>> {
+    let is_shell_line =
+        matches!(run.body, Body::Scalar(_)) && run.text()?.contains(char::is_whitespace);
+    if is_shell_line || run.items().is_empty() {
+        return Err(run.expected("a list of the program and each argument: no shell splits it"));
+    }
+    let argument = |node: &Node| {
+        let pieces = pieces(&node.text()?);
+        let mut keys = pieces.iter().filter_map(Piece::key);
+        keys.try_for_each(check_key)
+            .map_err(|fault| node.place.blame(fault))?;
+        Ok(pieces)
+    };
+    run.items().iter().map(argument).collect()
 }
 
 /// Cuts an argument at each `{{key}}`. Braces around anything but a name are text, as in JSON.
@@ -131,50 +183,4 @@ fn fill(pieces: &[Piece], params: &Params) -> Result<String, Fault> {
         }),
     };
     pieces.iter().map(text).collect()
-}
-
-impl Command {
-    /// The keys that its arguments name.
-    pub fn placeholders(&self) -> impl Iterator<Item = &str> {
-        self.arguments
-            .iter()
-            .flatten()
-            .filter_map(|piece| match piece {
-                Piece::Placeholder(key) => Some(&**key),
-                Piece::Text(_) => None,
-            })
-    }
-
-    /// Adds the job of one run.
-    pub fn add_run(&self, scoring: Scoring, graph: &mut Graph) -> Result<Reads, Fault> {
-        let Scoring {
-            params,
-            needs,
-            mut reads,
-        } = scoring;
-        let command = self.arguments.iter().map(|pieces| fill(pieces, &params));
-        let command = command.collect::<Result<_, _>>()?;
-        for pattern in &self.unmatched {
-            graph.missing(
-                pattern,
-                &self.folder.join(pattern),
-                "the command's `inputs` name it, and no file matches",
-            )?;
-        }
-        let folder = graph.folder(&self.input_name, &self.folder, &self.patterns)?;
-        let stage = Key::from(COMMAND);
-        let job = graph.job(JobSpec {
-            stage: stage.clone(),
-            version: 1,
-            params,
-            needs,
-            inputs: [(stage.clone(), folder)].into(),
-            command,
-            cost: 1.0,
-            gpu: true,
-            resources: Default::default(),
-        });
-        reads.jobs.insert(stage, job);
-        Ok(reads)
-    }
 }

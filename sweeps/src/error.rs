@@ -63,6 +63,10 @@ impl Fault {
 
 /// Jaro-Winkler similarity, which by itself misses two swapped letters in a short name.
 fn likeness(a: &str, b: &str) -> f64 {
+    // Both measures take quadratic time, and nothing so long is a mistyped name.
+    if a.len().max(b.len()) > 200 {
+        return 0.0;
+    }
     let one_slip = strsim::osa_distance(a, b) == 1 && b.len() > 1;
     strsim::jaro_winkler(a, b).max(if one_slip { 0.9 } else { 0.0 })
 }

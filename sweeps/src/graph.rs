@@ -6,6 +6,7 @@ use std::path::Path;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::digest::Encoder;
+use crate::patterns::{Matches, matching};
 use crate::{
     Content, Digest, Fault, Host, Input, InputId, Job, JobId, Key, Missing, Params, Resources,
     paths,
@@ -100,13 +101,42 @@ impl<'a> Graph<'a> {
         path: &Path,
         patterns: &[String],
     ) -> Result<InputId, Fault> {
-        // Two programs in one folder may depend on different files.
-        self.input_as(format!("{name}{patterns:?}"), name, path, |graph| {
-            Ok(Content::Folder {
-                files: graph.host.digest_folder(&paths::real(path), patterns)?,
-                patterns: patterns.to_vec(),
-            })
+        self.input(name, path, |graph| Ok(graph.pin_folder(path, patterns)?.0))
+    }
+
+    /// Pins a program's files, of which each pattern must name some. Two programs in one folder
+    /// may depend on different files, so it is `key` that tells whether they are known.
+    pub(crate) fn program(
+        &mut self,
+        key: Digest,
+        name: &str,
+        path: &Path,
+        patterns: &[String],
+    ) -> Result<InputId, Fault> {
+        self.input_as(key.to_string(), name, path, |graph| {
+            let (content, unmatched) = graph.pin_folder(path, patterns)?;
+            for pattern in unmatched {
+                let path = path.join(pattern);
+                let source = "the command's `inputs` name it, and no file matches";
+                graph.missing(&path.to_string_lossy(), &path, source)?;
+            }
+            Ok(content)
         })
+    }
+
+    /// It comes with the patterns that name no file.
+    fn pin_folder<'p>(
+        &self,
+        path: &Path,
+        patterns: &'p [String],
+    ) -> Result<(Content, Vec<&'p str>), Fault> {
+        let folder = paths::real(path);
+        let Matches { files, unmatched } = matching(&folder, patterns, &self.host.store)?;
+        let content = Content::Folder {
+            files: self.host.digests_below(&folder, &files)?,
+            patterns: patterns.to_vec(),
+        };
+        Ok((content, unmatched))
     }
 
     /// Pins a folder that never changes by the name of its revision.

@@ -1,17 +1,18 @@
 //! From a recipe and its `--set`s to each run's parameters.
 
-use indexmap::{IndexMap, IndexSet};
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
 
 use crate::error::Place;
 use crate::layer::{Binding, Layer};
 use crate::overrides::Assignment;
 use crate::programs::Programs;
-use crate::sections::{self, Round, Rule, Variant};
+use crate::row::{Row, Size};
+use crate::rules::Rules;
+use crate::sections::{self, Round, Variant};
 use crate::syntax::Result;
-use crate::{Fault, Key, Params, Recipe, Resources, Workload};
-
-/// The most runs that a recipe may ask for.
-pub const MAX_RUNS: usize = 1_000_000;
+use crate::{Fault, Key, Params, Recipe, Resources, Workload, limits};
 
 /// The key that results are averaged over.
 pub(crate) const SEED: &str = "seed";
@@ -21,19 +22,7 @@ pub(crate) struct Grid<'a> {
     pub rows: Vec<Row>,
     pub rounds: Vec<Round>,
     pub programs: &'a Programs,
-    rules: Vec<Rule>,
-}
-
-/// A variant, with all the layers below and above it applied.
-pub(crate) struct Row {
-    pub label: Key,
-    /// The keys that its cells are made of.
-    pub axes: IndexSet<Key>,
-    place: Place,
-    layer: Layer,
-    /// What each round searches: not the keys that the variant or the command line gives.
-    pub searches: Vec<Layer>,
-    resources: Resources,
+    rules: Rules,
 }
 
 /// A run that has no jobs yet.
@@ -74,78 +63,47 @@ impl<'a> Grid<'a> {
             set.keys().for_each(|key| rule.set.remove(key));
         }
         let resources = sections::resources(&recipe.rest)?;
-        let rows: Vec<_> = (recipe.variants.iter())
-            .map(|variant| Row::new(&recipe, variant, &set, resources))
-            .collect();
-        let runs = (rows.iter()).fold(0, |runs: usize, row| {
-            runs.saturating_add(
-                row.searches
-                    .iter()
-                    .map(Layer::combinations)
-                    .fold(row.layer.combinations(), usize::saturating_mul),
-            )
-        });
-        if runs > MAX_RUNS {
-            let count = if runs == usize::MAX {
-                "too many".into()
-            } else {
-                runs.to_string()
-            };
-            let message = format!(
-                "`{}` asks for {count} runs, and the limit is a million",
-                recipe.name
-            );
-            let hint =
-                "every outcome of a search is planned ahead, so the sizes of its rounds multiply";
-            let hint = recipe.rounds.first().map(|_| hint.into());
-            return Err(Fault {
-                hint,
-                ..Fault::new(message)
-            }
-            .into());
+        let mut common = Row::empty(&recipe, resources);
+        common.apply(&recipe.params);
+        common.apply(&recipe.matrix);
+        let mut size = Size::default();
+        let mut rows = Vec::new();
+        for variant in &recipe.variants {
+            let row = common.varied(variant, &set, &recipe.rounds);
+            size.add(&row, &recipe.rounds);
+            size.check(&recipe)?;
+            rows.push(row);
         }
         Ok(Self {
             rows,
             programs,
-            rules: recipe.rules,
+            rules: Rules::new(recipe.rules),
             rounds: recipe.rounds,
         })
     }
 
     pub fn expand(&self, workload: &dyn Workload) -> Expansion {
-        let mut unread = IndexMap::new();
-        for binding in self
-            .rows
-            .iter()
-            .flat_map(|row| &row.layer.0)
-            .chain(self.rules.iter().flat_map(|rule| &rule.set.0))
-        {
-            unread.extend(
-                binding
-                    .keys
-                    .iter()
-                    .map(|key| (key.clone(), binding.key_place.clone())),
-            );
-        }
-        let mut drafts = Vec::new();
-        let mut fired = vec![false; self.rules.len()];
-        let mut given = IndexSet::new();
+        let (mut drafts, mut fired) = (Vec::new(), BTreeSet::new());
+        let mut given = Vec::new();
         for (index, row) in self.rows.iter().enumerate() {
             let before = drafts.len();
-            let combinations = 0..row.layer.combinations();
-            drafts.extend(
-                combinations
-                    .filter_map(|at| self.draft(index, at, &Params::new(), workload, &mut fired)),
-            );
-            if drafts.len() > before {
-                given.extend(row.layer.keys());
+            for combination in 0..row.layer.combinations() {
+                if let Some((draft, rules)) =
+                    self.draft(index, combination, &Params::new(), workload)
+                {
+                    drafts.push(draft);
+                    fired.extend(rules);
+                }
             }
+            given.extend((drafts.len() > before).then_some(&row.layer));
         }
-        let fired_rules = self.rules.iter().zip(fired).filter(|(_, fired)| *fired);
-        given.extend(fired_rules.flat_map(|(rule, _)| rule.set.keys()));
-        unread.retain(|key, _| {
-            given.contains(key) && !drafts.iter().any(|draft| draft.params.contains_key(key))
-        });
+        given.extend(fired.into_iter().map(|rule| &self.rules.all[rule].set));
+        let mut unread = IndexMap::new();
+        for binding in given.iter().flat_map(|layer| &layer.0) {
+            let place = |key: &Key| (key.clone(), binding.key_place.clone());
+            unread.extend(binding.keys.iter().map(place));
+        }
+        unread.retain(|key, _| !drafts.iter().any(|draft| draft.params.contains_key(key)));
         Expansion { drafts, unread }
     }
 
@@ -156,60 +114,50 @@ impl<'a> Grid<'a> {
         values: &Params,
         workload: &dyn Workload,
     ) -> Option<Draft> {
-        self.draft(
-            base.row,
-            base.combination,
-            values,
-            workload,
-            &mut vec![false; self.rules.len()],
-        )
+        let (draft, _) = self.draft(base.row, base.combination, values, workload)?;
+        Some(draft)
     }
 
+    /// It comes with the places of the rules that have matched.
     fn draft(
         &self,
         index: usize,
         combination: usize,
         searched: &Params,
         workload: &dyn Workload,
-        fired: &mut [bool],
-    ) -> Option<Draft> {
+    ) -> Option<(Draft, Vec<usize>)> {
         let row = &self.rows[index];
         let given = || row.layer.combination(combination).chain(searched.clone());
         let mut params: Params = given().collect();
         self.programs.fill_defaults(index, &mut params, workload);
-        let matched: Vec<_> = (self.rules.iter().zip(fired))
-            .filter(|(rule, _)| rule.matches(&row.label, &params))
-            .collect();
-        if matched.iter().any(|(rule, _)| rule.skip) {
+        let matched = self.rules.matching(&row.label, &params);
+        let rules = || matched.iter().map(|&rule| &self.rules.all[rule]);
+        if rules().any(|rule| rule.skip) {
             return None;
         }
-        if matched.iter().any(|(rule, _)| !rule.set.0.is_empty()) {
+        if rules().any(|rule| !rule.set.0.is_empty()) {
             // A rule may change the method or the preset, and with it every default.
             params = given().collect();
-            params.extend(matched.iter().flat_map(|(rule, _)| rule.set.combination(0)));
+            params.extend(rules().flat_map(|rule| rule.set.combination(0)));
             self.programs.fill_defaults(index, &mut params, workload);
         }
-        let mut resources = row.resources;
-        for (rule, fired) in matched {
-            resources = resources.overridden_by(rule.resources);
-            *fired = true;
-        }
         self.programs.keep_read(index, &mut params, workload);
-        Some(Draft {
+        let draft = Draft {
             row: index,
             combination,
             params,
-            resources,
-        })
+            resources: rules()
+                .map(|rule| rule.resources)
+                .fold(row.resources, Resources::overridden_by),
+        };
+        Some((draft, matched))
     }
 
     /// Puts a run's fault where the value at fault was written, or else at the run's row.
     pub fn blame(&self, draft: &Draft, mut fault: Fault) -> crate::RecipeError {
         let row = &self.rows[draft.row];
         let layers = || {
-            self.rules
-                .iter()
-                .rev()
+            (self.rules.all.iter().rev())
                 .map(|rule| &rule.set)
                 .chain(&row.searches)
                 .chain([&row.layer])
@@ -229,47 +177,12 @@ impl<'a> Grid<'a> {
     }
 }
 
-impl Row {
-    fn new(recipe: &Recipe, variant: &Variant, set: &Layer, resources: Resources) -> Self {
-        let mut layer = Layer::default();
-        let mut axes = IndexSet::new();
-        for later in [
-            &recipe.params,
-            &recipe.matrix,
-            &variant.params,
-            &variant.matrix,
-            set,
-        ] {
-            layer.apply(&later.0);
-            // An axis that is pinned later stays one, so that its value still heads a column.
-            let keys = later
-                .0
-                .iter()
-                .filter(|binding| binding.is_axis)
-                .flat_map(|axis| &axis.keys);
-            axes.extend(keys.filter(|key| ***key != *SEED).cloned());
-        }
-        let unpinned = |round: &Round| {
-            let mut search = round.search.clone();
-            variant
-                .keys()
-                .chain(set.keys())
-                .for_each(|key| search.remove(key));
-            search
-        };
-        Self {
-            searches: recipe.rounds.iter().map(unpinned).collect(),
-            label: variant.label.clone(),
-            axes,
-            place: variant.place.clone(),
-            layer,
-            resources: resources.overridden_by(variant.resources),
-        }
-    }
-}
-
 /// The recipe with its values checked, and with one row of its own name if it has no variant.
 fn canonical(recipe: &Recipe, programs: &Programs, workload: &dyn Workload) -> Result<Recipe> {
+    if let Some(round) = recipe.rounds.get(limits::ROUNDS) {
+        let message = format!("a search may have up to {} rounds", limits::ROUNDS);
+        return Err(round.metric_place.error(message));
+    }
     let mut recipe = recipe.clone();
     if recipe.variants.is_empty() {
         recipe.variants.push(Variant {

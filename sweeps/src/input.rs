@@ -1,6 +1,6 @@
 //! Files that jobs read: pinned by content when planned, and checked again before use.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -114,7 +114,8 @@ impl Input {
             Content::Revision(_) => Ok(()),
             Content::File(_) | Content::Absent => Err(InputError::Changed(path.into())),
             Content::Folder { patterns, files } => {
-                let mut now = host.digest_folder(path, patterns)?;
+                let found = matching(path, patterns, &host.store)?.files;
+                let mut now = host.digests_below(path, &found)?;
                 for (name, digest) in files {
                     match now.remove(name) {
                         Some(found) if found == *digest => {}
@@ -161,20 +162,17 @@ impl Host {
         Ok(digest)
     }
 
-    /// The digests of a folder's files that match any of the patterns, by relative name.
-    pub(crate) fn digest_folder(
+    /// The digests of files, by their names relative to `folder`.
+    pub(crate) fn digests_below(
         &self,
         folder: &Path,
-        patterns: &[String],
+        files: &BTreeSet<PathBuf>,
     ) -> Result<BTreeMap<String, Digest>, InputError> {
-        let mut digests = BTreeMap::new();
-        for pattern in patterns {
-            for path in matching(folder, pattern, &self.store)? {
-                let name = path.strip_prefix(folder).unwrap_or(&path);
-                digests.insert(name.to_string_lossy().into_owned(), self.digest(&path)?);
-            }
-        }
-        Ok(digests)
+        let entry = |path: &PathBuf| {
+            let name = path.strip_prefix(folder).unwrap_or(path);
+            Ok((name.to_string_lossy().into_owned(), self.digest(path)?))
+        };
+        files.iter().map(entry).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::error::Place;
 use crate::syntax::{Body, Node, Result};
-use crate::{Fault, Key, Value, Workload};
+use crate::{Fault, Key, Value, Workload, limits};
 
 /// One or more keys and the values that they take together. A plain parameter has one choice.
 #[derive(Clone, Debug)]
@@ -151,6 +151,11 @@ impl Layer {
             if let Some(key) = binding.keys.iter().find(|&key| !seen.insert(key.clone())) {
                 return Err(leaf.key_place.error(format!("`{key}` is given twice")));
             }
+            if seen.len() > limits::KEYS {
+                return Err(leaf
+                    .key_place
+                    .error(format!("a table may have up to {} keys", limits::KEYS)));
+            }
             bindings.push(binding);
         }
         Ok(Self(bindings))
@@ -183,7 +188,10 @@ impl Layer {
     pub fn apply(&mut self, later: &[Binding]) {
         for binding in later {
             let replaced = |old: &Binding| binding.keys.iter().any(|key| old.keys.contains(key));
-            let position = self.0.iter().position(replaced).unwrap_or(self.0.len());
+            let Some(position) = self.0.iter().position(replaced) else {
+                self.0.push(binding.clone());
+                continue;
+            };
             binding.keys.iter().for_each(|key| self.remove(key));
             self.0.insert(position, binding.clone());
         }

@@ -13,49 +13,69 @@ use crate::{InputError, paths};
 
 const ANY_DEPTH: &str = "**";
 
-/// The files that `pattern` names from `folder`, and all those in the folders that it names.
+/// What some patterns name.
+#[derive(Default)]
+pub(crate) struct Matches<'a> {
+    pub files: BTreeSet<PathBuf>,
+    /// The patterns that name no file.
+    pub unmatched: Vec<&'a str>,
+}
+
+/// The files that the patterns name from `folder`, and all those in the folders that they name.
 /// Wildcards pass over hidden files, Python's caches and the store: running a job changes them.
-pub(crate) fn matching(
+pub(crate) fn matching<'a>(
     folder: &Path,
-    pattern: &str,
+    patterns: &'a [String],
     store: &Path,
-) -> Result<BTreeSet<PathBuf>, InputError> {
+) -> Result<Matches<'a>, InputError> {
+    let (store, mut matches) = (paths::real(store), Matches::default());
+    for pattern in patterns {
+        let mut walk = Walk {
+            store: &store,
+            files: Vec::new(),
+        };
+        let (start, parts) = parse(folder, pattern)?;
+        walk.visit(start, &parts)?;
+        matches
+            .unmatched
+            .extend(walk.files.is_empty().then_some(&**pattern));
+        matches.files.extend(walk.files);
+    }
+    Ok(matches)
+}
+
+/// Where a walk starts, and what the names must be from there. A path that exists is no pattern.
+pub(crate) fn parse(folder: &Path, pattern: &str) -> Result<(PathBuf, Vec<Pattern>), InputError> {
     let path = paths::expand_home(pattern);
+    if folder.join(&path).exists() {
+        return Ok((folder.join(path), Vec::new()));
+    }
     let parts = path
         .iter()
         .map(|part| Pattern::new(&part.to_string_lossy()));
-    let parts = match folder.join(&path).exists() {
-        true => Ok(vec![]),
-        false => parts.collect::<Result<_, _>>(),
-    };
-    let parts = parts.map_err(|cause| InputError::Pattern {
-        pattern: pattern.into(),
-        cause,
-    })?;
-    let start = if parts.is_empty() {
-        folder.join(path)
-    } else {
-        folder.into()
-    };
-    let mut walk = Walk {
-        store: paths::real(store),
-        files: BTreeSet::new(),
-    };
-    walk.visit(start, &parts)?;
-    Ok(walk.files)
+    let mut parts: Vec<_> =
+        parts
+            .collect::<Result<_, _>>()
+            .map_err(|cause| InputError::Pattern {
+                pattern: pattern.into(),
+                cause,
+            })?;
+    // A second `**` names nothing more, and would multiply the ways to each file.
+    parts.dedup_by(|a, b| a == b && a.as_str() == ANY_DEPTH);
+    Ok((folder.into(), parts))
 }
 
-struct Walk {
-    store: PathBuf,
-    files: BTreeSet<PathBuf>,
+struct Walk<'a> {
+    store: &'a Path,
+    files: Vec<PathBuf>,
 }
 
-impl Walk {
+impl Walk<'_> {
     /// Adds what the rest of the pattern names from `path`.
     fn visit(&mut self, path: PathBuf, rest: &[Pattern]) -> Result<(), InputError> {
         if !path.is_dir() {
             if rest.iter().all(|part| part.as_str() == ANY_DEPTH) && path.is_file() {
-                self.files.insert(path.components().collect());
+                self.files.push(path.components().collect());
             }
             return Ok(());
         }

@@ -1,6 +1,6 @@
 //! What a recipe expands to.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -130,18 +130,32 @@ impl Plan {
     }
 }
 
-/// Those of `jobs` that the runs read or need, in their order.
-pub(crate) fn jobs_behind<'a>(jobs: &[Job], runs: impl Iterator<Item = &'a Run>) -> Vec<Job> {
-    let mut wanted: HashSet<JobId> = runs.flat_map(|run| run.jobs.values().copied()).collect();
-    for job in jobs.iter().rev() {
-        if wanted.contains(&job.id) {
-            wanted.extend(job.needs.values());
-        }
+/// A plan's jobs by id.
+pub(crate) struct JobIndex<'a> {
+    jobs: &'a [Job],
+    places: HashMap<JobId, usize>,
+}
+
+impl<'a> JobIndex<'a> {
+    pub fn of(jobs: &'a [Job]) -> Self {
+        let places = jobs.iter().map(|job| job.id).zip(0..).collect();
+        Self { jobs, places }
     }
-    jobs.iter()
-        .filter(|job| wanted.contains(&job.id))
-        .cloned()
-        .collect()
+
+    /// Those that the runs read or need, in their order.
+    pub fn behind<'r>(&self, runs: impl Iterator<Item = &'r Run>) -> Vec<Job> {
+        let mut wanted: Vec<JobId> = runs.flat_map(|run| run.jobs.values().copied()).collect();
+        let mut found = BTreeSet::new();
+        while let Some(id) = wanted.pop() {
+            if let Some(&place) = self.places.get(&id).filter(|&&place| found.insert(place)) {
+                wanted.extend(self.jobs[place].needs.values());
+            }
+        }
+        found
+            .iter()
+            .map(|&place| self.jobs[place].clone())
+            .collect()
+    }
 }
 
 /// An index into [`Plan::inputs`].

@@ -1,21 +1,19 @@
 //! From a recipe to a plan.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::digest::Encoder;
 use crate::error::Place;
-use crate::grid::{Draft, Expansion, Grid};
+use crate::grid::{Expansion, Grid};
 use crate::overrides::Assignment;
-use crate::plan::jobs_behind;
+use crate::plan::JobIndex;
 use crate::programs::Programs;
 use crate::rounds::Builder;
 use crate::sections::unknown_label;
 use crate::syntax::{Node, Result};
-use crate::{
-    Digest, Fault, Graph, Host, Key, Overrides, Params, Plan, Recipe, Report, Workload, schema,
-};
+use crate::twins::Twins;
+use crate::{Fault, Graph, Host, Key, Overrides, Plan, Recipe, Report, Workload, schema};
 
 /// Keys that no run reads, and where they were written.
 type Unread = IndexMap<Key, Place>;
@@ -110,8 +108,9 @@ fn combine(
     let plan = if recipe.parts.is_empty() {
         tables.swap_remove(0)
     } else {
+        let index = JobIndex::of(&jobs);
         for table in &mut tables {
-            (table.jobs, table.inputs) = (jobs_behind(&jobs, table.all_runs()), inputs.clone());
+            (table.jobs, table.inputs) = (index.behind(table.all_runs()), inputs.clone());
         }
         Plan {
             name: recipe.name.clone(),
@@ -275,11 +274,11 @@ impl Planner<'_> {
         } = grid.expand(workload);
         drafts.retain(|draft| self.keeps(&grid.rows[draft.row].label));
         if !self.only_extends() {
-            let twins = twin_rows(&drafts);
+            let twins = Twins::of(&drafts);
             if !twins.is_empty() || !unread.is_empty() {
                 let as_written =
                     Grid::new(self.recipe, &[], &self.programs, workload)?.expand(workload);
-                if let Some(&(a, b)) = twins.difference(&twin_rows(&as_written.drafts)).next() {
+                if let Some((a, b)) = twins.new_pair(&Twins::of(&as_written.drafts)) {
                     let (a, b) = (&grid.rows[a].label, &grid.rows[b].label);
                     let fault =
                         Fault::new(format!("`--set` makes the rows `{a}` and `{b}` identical"));
@@ -316,25 +315,4 @@ impl Planner<'_> {
             })?,
         })
     }
-}
-
-fn fingerprint(params: &Params) -> Digest {
-    Encoder::new("run").params(params).finish()
-}
-
-/// The pairs of rows that have a run in common.
-fn twin_rows(drafts: &[Draft]) -> BTreeSet<(usize, usize)> {
-    let mut owners: HashMap<Digest, Vec<usize>> = HashMap::new();
-    let mut twins = BTreeSet::new();
-    if drafts.first().map(|draft| draft.row) == drafts.last().map(|draft| draft.row) {
-        return twins;
-    }
-    for draft in drafts {
-        let rows = owners.entry(fingerprint(&draft.params)).or_default();
-        if rows.last() != Some(&draft.row) {
-            twins.extend(rows.iter().map(|&earlier| (earlier, draft.row)));
-            rows.push(draft.row);
-        }
-    }
-    twins
 }

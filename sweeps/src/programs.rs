@@ -1,6 +1,7 @@
 //! Who runs each row of a recipe: the workload, or a user's program.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use crate::command::Command;
 use crate::overrides::Assignment;
@@ -11,7 +12,7 @@ use crate::{COMMAND, Fault, Graph, Host, Key, Params, Reads, Recipe, Scoring, Wo
 /// A recipe's commands, and the parameters that are theirs.
 pub(crate) struct Programs {
     /// `None` for a row of the workload's own.
-    rows: Vec<Option<Command>>,
+    rows: Vec<Option<Rc<Command>>>,
     /// Every key that the recipe or the command line gives a value.
     given: BTreeSet<Key>,
     /// The keys that a command's variant or its arguments name, and that the workload lacks.
@@ -30,13 +31,18 @@ impl Programs {
             given: given_keys(recipe, assignments),
             foreign: BTreeSet::new(),
         };
+        let mut common = None;
         let rows = recipe.variants.iter().map(Some);
         for variant in rows.chain(recipe.variants.is_empty().then_some(None)) {
-            let table = variant.and_then(|variant| variant.command.as_ref());
-            let table = table.or(recipe.rest.get(COMMAND));
-            let command = table
-                .map(|table| programs.command(table, workload, host))
-                .transpose()?;
+            let read = |table| programs.command(table, workload, host).map(Rc::new);
+            let command = match variant.and_then(|variant| variant.command.as_ref()) {
+                Some(own) => Some(read(own)?),
+                None if common.is_some() => common.clone(),
+                None => {
+                    common = recipe.rest.get(COMMAND).map(read).transpose()?;
+                    common.clone()
+                }
+            };
             if let Some(command) = &command {
                 let named = variant
                     .into_iter()
@@ -81,7 +87,7 @@ impl Programs {
     /// Whether a key's values go to a program as they are written: in one row, or else in all.
     pub fn owns(&self, row: Option<usize>, key: &str, workload: &dyn Workload) -> bool {
         let rows = row.map_or(&self.rows[..], |row| &self.rows[row..=row]);
-        let takes = |command: &Command| !(command.scored && workload.shares(key));
+        let takes = |command: &Rc<Command>| !(command.scored && workload.shares(key));
         self.foreign.contains(key) || rows.iter().all(|row| row.as_ref().is_some_and(takes))
     }
 
@@ -140,7 +146,7 @@ impl Programs {
     }
 }
 
-fn is_scored(row: &Option<Command>) -> bool {
+fn is_scored(row: &Option<Rc<Command>>) -> bool {
     row.as_ref().is_none_or(|command| command.scored)
 }
 

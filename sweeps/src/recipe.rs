@@ -353,11 +353,12 @@ fn read_file(Found { path, built_in }: &Found, named_at: Option<&Place>) -> Resu
 
 fn settings(rest: &Node) -> Result<Settings> {
     let nodes = SETTINGS.iter().filter_map(|key| rest.get(key));
-    let mut settings: serde_json::Map<_, _> =
-        nodes.map(|node| (node.key.clone(), node.json())).collect();
+    let mut settings: serde_json::Map<_, _> = nodes
+        .map(|node| (node.key.to_string(), node.json()))
+        .collect();
     for file in rest.get("data").map_or(Ok(&[][..]), Node::fields)? {
         let path = paths::written_path(&file.text()?, &file.place.source.folder);
-        settings["data"][&file.key] = path.to_string_lossy().into();
+        settings["data"][&*file.key] = path.to_string_lossy().into();
     }
     Ok(settings)
 }

@@ -87,7 +87,7 @@ impl Builder<'_, '_> {
     }
 
     fn search(&mut self, base: &[Draft]) -> Result<Search> {
-        let mut waiting: Vec<Run> = Vec::new();
+        let (mut waiting, mut seeds) = (Vec::new(), HashSet::new());
         for draft in base {
             let mut run = self.run(
                 draft.row,
@@ -99,7 +99,7 @@ impl Builder<'_, '_> {
             for key in searches.iter().flat_map(|search| search.keys()) {
                 run.params.remove(key);
             }
-            if waiting.iter().all(|known| known.seed != run.seed) {
+            if seeds.insert(run.seed.clone()) {
                 waiting.push(run);
             }
         }

@@ -9,7 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Encoder;
-use crate::plan::jobs_behind;
+use crate::plan::JobIndex;
 use crate::{Key, Params, Plan, Run};
 
 /// One cell's search.
@@ -276,10 +276,11 @@ impl Plan {
         }
         plan.notes
             .extend(plan.choices.iter().map(Choice::to_string));
-        plan.jobs = jobs_behind(&self.jobs, plan.all_runs());
+        let index = JobIndex::of(&self.jobs);
+        plan.jobs = index.behind(plan.all_runs());
         let known: HashSet<_> = plan.jobs.iter().map(|job| job.id).collect();
         let mut pending = BTreeMap::new();
-        for job in jobs_behind(&self.jobs, later[earlier..].iter().copied()) {
+        for job in index.behind(later[earlier..].iter().copied()) {
             if !known.contains(&job.id) {
                 *pending.entry(job.stage).or_default() += 1;
             }

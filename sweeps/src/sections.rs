@@ -7,7 +7,7 @@ use crate::syntax::{Node, Result};
 use crate::{COMMAND, Fault, Key, Params, Resources, schema};
 
 const RESOURCES: &str = "resources";
-const LABEL: &str = "label";
+pub(crate) const LABEL: &str = "label";
 
 /// A labelled row.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub(crate) struct Variant {
 impl Variant {
     pub fn read(node: &Node) -> Result<Self> {
         let own_keys = schema::names(schema::VARIANT);
-        let is_command = |field: &Node| field.key == COMMAND && field.fields().is_ok();
+        let is_command = |field: &Node| *field.key == *COMMAND && field.fields().is_ok();
         let params = node
             .fields()?
             .iter()
@@ -134,7 +134,10 @@ impl Rule {
             if rule.skip {
                 return Err(set.key_place.error("a `when` cannot both `set` and `skip`"));
             }
-            let params = set.fields()?.iter().filter(|field| field.key != RESOURCES);
+            let params = set
+                .fields()?
+                .iter()
+                .filter(|field| *field.key != *RESOURCES);
             rule.set = Layer::read(params, Binding::single)?;
             rule.resources = rule.resources.overridden_by(resources(set)?);
         }

@@ -7,14 +7,14 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::{Place, Source};
-use crate::{Fault, RecipeError, Value};
+use crate::{Fault, Key, RecipeError, Value, limits};
 
 pub(crate) type Result<T> = std::result::Result<T, RecipeError>;
 
 /// A value, and the key that it was written under. A list's items have the list's key.
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
-    pub key: String,
+    pub key: Key,
     pub key_place: Place,
     pub place: Place,
     pub body: Body,
@@ -27,6 +27,48 @@ pub(crate) enum Body {
     Table(Vec<Node>),
 }
 
+/// What lies around a value that is being read.
+#[derive(Clone, Copy, Default)]
+struct Within {
+    /// The bytes of the source that come before those that were parsed.
+    offset: usize,
+    depth: usize,
+    /// The length of the enclosing tables' keys.
+    key_bytes: usize,
+}
+
+impl Within {
+    fn deeper(self, table: &str) -> Self {
+        Self {
+            depth: self.depth + 1,
+            key_bytes: self.key_bytes + table.len(),
+            ..self
+        }
+    }
+
+    fn check(self, key: &str, key_place: &Place, place: &Place) -> Result<()> {
+        use limits::{DEPTH, KEY_BYTES};
+        if self.depth > DEPTH {
+            Err(place.error(format!("lists and tables may nest up to {DEPTH} deep")))
+        } else if self.key_bytes + key.len() > KEY_BYTES {
+            Err(key_place.error(format!("a key may be up to {KEY_BYTES} bytes long")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Names a character at this place that a word processor or a web page put for a plain one.
+fn look_alike(place: &Place) -> Option<String> {
+    let rest = place.source.text.inner().get(place.bytes.start..)?;
+    let is_odd = |&c: &char| !c.is_ascii() && (c.is_whitespace() || "“”‘’，：＝−".contains(c));
+    let odd = rest.lines().next()?.chars().find(is_odd)?;
+    Some(format!(
+        "the line has `{odd}` (U+{:04X}): type it again in plain ASCII",
+        u32::from(odd)
+    ))
+}
+
 impl Node {
     /// Parses a whole file.
     pub fn document(source: Arc<Source>) -> Result<Self> {
@@ -36,17 +78,26 @@ impl Node {
         };
         let table = DeTable::parse(start.source.text.inner()).map_err(|error| {
             let place = start.moved_to(error.span().unwrap_or_default());
-            place.error(format!("not valid TOML: {}", error.message()))
+            place.blame(Fault {
+                hint: look_alike(&place),
+                ..Fault::new(format!("not valid TOML: {}", error.message()))
+            })
         })?;
         let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-        Self::convert("", &start, &root, 0)
+        Self::convert(&Key::default(), &start, &root, Within::default())
     }
 
     /// Reads the bytes of a flag at `place` as a TOML value, or else as a string.
     pub fn flag_value(key: &str, key_place: Place, place: Place) -> Result<Self> {
         let text = &place.source.text.inner()[place.bytes.clone()];
         match DeValue::parse(text) {
-            Ok(value) => Self::convert(key, &key_place, &value, place.bytes.start),
+            Ok(value) => {
+                let within = Within {
+                    offset: place.bytes.start,
+                    ..Within::default()
+                };
+                Self::convert(&key.into(), &key_place, &value, within)
+            }
             Err(_) => Ok(Self {
                 key: key.into(),
                 body: Body::Scalar(text.into()),
@@ -57,13 +108,15 @@ impl Node {
     }
 
     fn convert(
-        key: &str,
+        key: &Key,
         key_place: &Place,
         value: &Spanned<DeValue>,
-        offset: usize,
+        within: Within,
     ) -> Result<Self> {
+        let offset = within.offset;
         let at = |span: Range<usize>| key_place.moved_to(span.start + offset..span.end + offset);
         let place = at(value.span());
+        within.check(key, key_place, &place)?;
         let body = match value.get_ref() {
             DeValue::String(text) => Body::Scalar((&**text).into()),
             DeValue::Boolean(flag) => Body::Scalar(Value::Bool(*flag)),
@@ -83,18 +136,22 @@ impl Node {
             DeValue::Array(items) => {
                 let items = items
                     .iter()
-                    .map(|item| Self::convert(key, key_place, item, offset));
+                    .map(|item| Self::convert(key, key_place, item, within.deeper("")));
                 Body::List(items.collect::<Result<_>>()?)
+            }
+            DeValue::Table(table) if table.len() > limits::KEYS => {
+                return Err(place.error(format!("a table may have up to {} keys", limits::KEYS)));
             }
             DeValue::Table(table) => {
                 let fields = (table.iter()).map(|(name, field)| {
-                    Self::convert(name.get_ref(), &at(name.span()), field, offset)
+                    let own = Key::from(&**name.get_ref());
+                    Self::convert(&own, &at(name.span()), field, within.deeper(key))
                 });
                 Body::Table(fields.collect::<Result<_>>()?)
             }
         };
         Ok(Self {
-            key: key.into(),
+            key: key.clone(),
             key_place: key_place.clone(),
             place,
             body,
@@ -134,7 +191,7 @@ impl Node {
 
     /// A table's entry of this name.
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.fields().ok()?.iter().find(|field| field.key == key)
+        self.fields().ok()?.iter().find(|field| *field.key == *key)
     }
 
     /// Removes a table's entry.
@@ -142,7 +199,7 @@ impl Node {
         let Body::Table(fields) = &mut self.body else {
             return None;
         };
-        Some(fields.remove(fields.iter().position(|field| field.key == key)?))
+        Some(fields.remove(fields.iter().position(|field| *field.key == *key)?))
     }
 
     /// Adds or replaces a table's entry.
@@ -172,7 +229,7 @@ impl Node {
             return vec![self.clone()];
         };
         let prefixed = |leaf: Node| Node {
-            key: format!("{}.{}", self.key, leaf.key),
+            key: format!("{}.{}", self.key, leaf.key).into(),
             ..leaf
         };
         fields.iter().flat_map(Node::leaves).map(prefixed).collect()
@@ -215,7 +272,7 @@ impl Node {
             Body::List(items) => items.iter().map(Node::json).collect(),
             Body::Table(fields) => fields
                 .iter()
-                .map(|field| (field.key.clone(), field.json()))
+                .map(|field| (field.key.to_string(), field.json()))
                 .collect(),
         }
     }

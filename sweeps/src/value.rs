@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -48,6 +49,21 @@ impl Value {
         match self {
             Self::List(items) => items,
             single => std::slice::from_ref(single),
+        }
+    }
+}
+
+/// A `Float` is never NaN or zero, so equal values have equal bits.
+impl Eq for Value {}
+
+impl Hash for Value {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Bool(flag) => flag.hash(state),
+            Self::Int(whole) => whole.hash(state),
+            Self::Float(number) => number.to_bits().hash(state),
+            Self::Text(text) => text.hash(state),
+            Self::List(items) => items.hash(state),
         }
     }
 }

@@ -27,6 +27,8 @@ const BAD_RECIPES: &[(&str, &str)] = &[
         "r.toml:2: `lr` must be a finite number",
     ),
     ("[params];seed = 99999999999999999999", "too large"),
+    ("[params];lr\u{a0}= 1", "(U+00A0): type it again"),
+    ("[params];model = “deep”", "the line has `“`"),
     ("params = 3", "r.toml:1: `params` must be a table"),
     (
         "[matrix];'lr,epochs' = [[1, 2], [3]]",
@@ -183,7 +185,58 @@ fn too_many_runs_are_refused_without_expanding_them() {
         &Project::new(),
         &recipe(4),
         &[],
-        "100000000 runs, and the limit is a million",
+        "100000000 runs, and the limit is 1000000",
     );
-    assert_refused(&Project::new(), &recipe(40), &[], "too many runs");
+    assert_refused(
+        &Project::new(),
+        &recipe(40),
+        &[],
+        "runs, and the limit is 1000000",
+    );
+}
+
+#[test]
+fn each_limit_is_named() {
+    let each = |count: usize, line: fn(usize) -> String| String::from_iter((0..count).map(line));
+    let command = "[command];run = ['x'];inputs = [];";
+    let thousand = format!("{:?}", Vec::from_iter(0..1000));
+    let round = |_| "[[select]];metric = 'm';search = { lr = 1 };".into();
+    let cases = [
+        (
+            format!("[params];range = {}{}", "[".repeat(17), "]".repeat(17)),
+            "nest up to 16 deep",
+        ),
+        (
+            format!("[params];{} = 1", "k".repeat(1001)),
+            "up to 1000 bytes",
+        ),
+        (
+            format!("[data];{}", each(1001, |n| format!("k{n} = 1;"))),
+            "up to 1000 keys",
+        ),
+        (
+            format!(
+                "[params];{}",
+                each(600, |n| format!("a.k{n} = 1;b.k{n} = 1;"))
+            ),
+            "up to 1000 keys",
+        ),
+        (each(21, round), "up to 20 rounds"),
+        (
+            format!(
+                "{command}[matrix];a = {thousand};b = {thousand};[params];{}",
+                each(30, |n| format!("k{n} = 1;"))
+            ),
+            "32000000 values in all its runs",
+        ),
+        (
+            format!(
+                "[matrix];epochs = {thousand};[[select]];metric = 'm';search = {{ lr = [1, 2] }};seeds = {thousand}"
+            ),
+            "2000000 runs",
+        ),
+    ];
+    for (recipe, expected) in cases {
+        assert_refused(&Project::new(), &recipe, &[], expected);
+    }
 }

@@ -83,6 +83,25 @@ proptest! {
     }
 
     #[test]
+    fn a_run_takes_the_last_rule_that_matches_it(rules in prop::collection::vec(any::<[Option<[bool; 2]>; 3]>(), 0..6)) {
+        // Each rule accepts 0 or 1 or both, if it looks at the key at all.
+        let accepted = |pair: [bool; 2]| pair.map(u8::from);
+        let mut recipe = "[command]\nrun = ['x']\ninputs = []\n[params]\nlast = -1\n[matrix]\na = [0, 1]\nb = [0, 1]\n\
+                          [[variant]]\nlabel = 0\n[[variant]]\nlabel = 1\n".to_owned();
+        for (number, rule) in rules.iter().enumerate() {
+            let condition = |(key, pair): (&str, &Option<_>)| Some(format!("{key} = {:?}", accepted((*pair)?)));
+            let conditions = Vec::from_iter(["a", "b", "label"].into_iter().zip(rule).filter_map(condition));
+            recipe += &format!("[[when]]\nmatch = {{ {} }}\nset = {{ last = {number} }}\n", conditions.join(", "));
+        }
+        for run in plan(&recipe, &[]).runs {
+            let own = [run.params["a"].to_string(), run.params["b"].to_string(), run.label.to_string()];
+            let passes = |(pair, own): (&Option<_>, &String)| pair.is_none_or(|pair| accepted(pair).contains(&own.parse().unwrap()));
+            let last = rules.iter().rposition(|rule| rule.iter().zip(&own).all(passes));
+            prop_assert_eq!(&run.params["last"], &sweeps::Value::Int(last.map_or(-1, |last| last as i64)));
+        }
+    }
+
+    #[test]
     fn any_recipe_gives_a_plan_or_an_error_that_can_be_shown(lines in jumble(), set in prop::option::of(prop_oneof![entry(), "\\PC{0,8}"])) {
         match Project::new().plan(&lines.join("\n"), set.as_deref().as_slice()) {
             Ok(plan) => prop_assert!(plan.runs.iter().flat_map(|run| run.jobs.values()).all(|id| ids(&plan).contains(id))),
