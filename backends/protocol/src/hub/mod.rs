@@ -1,95 +1,34 @@
 //! Models from the Hugging Face hub, kept in the cache that its other clients use.
 
+mod client;
+mod names;
+mod partial;
+
+use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fmt, io};
 
 use anyhow::{Context, Result, bail, ensure};
-use ureq::http::{Request, Response, StatusCode};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+
+pub use names::{ModelName, RunName};
 
 use crate::backbone::{
     self, CONFIG, DecoderConfig, TOKENIZER, TOKENIZER_CONFIG, WEIGHT_INDEX, WEIGHTS,
 };
 use crate::files;
+use client::Client;
+use names::is_commit;
+use partial::Partial;
 
 /// The file of a run's weights: the authors', or ours.
 pub const RUN_WEIGHTS: [&str; 2] = ["best.pt", "best.safetensors"];
-
-const MAIN: &str = "main";
-/// How long the hub may stay silent.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// `owner/name`, with an optional `@revision`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ModelName {
-    pub repository: String,
-    /// A branch, a tag or a commit.
-    pub revision: String,
-}
-
-impl ModelName {
-    /// `None` if the text is not a hub name. No part of one can lead out of the cache.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (repository, revision) = text.split_once('@').unwrap_or((text, MAIN));
-        let is_name = repository.split('/').count() == 2
-            && repository
-                .split('/')
-                .chain(revision.split('/'))
-                .all(is_word);
-        is_name.then(|| Self {
-            repository: repository.into(),
-            revision: revision.into(),
-        })
-    }
-
-    fn folder_name(&self) -> String {
-        format!("models--{}", self.repository.replace('/', "--"))
-    }
-}
-
-impl fmt::Display for ModelName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.revision {
-            MAIN => f.write_str(&self.repository),
-            revision => write!(f, "{}@{revision}", self.repository),
-        }
-    }
-}
-
-/// A run's folder in a model repository: `owner/name[@revision]/folder`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RunName {
-    model: ModelName,
-    folder: String,
-}
-
-impl RunName {
-    /// `None` if the text is not such a name. No part of one can lead out of the cache.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (second, _) = text.match_indices(['/', ':']).nth(1)?;
-        let folder = text[second + 1..].trim_end_matches('/');
-        folder.split('/').all(is_word).then_some(Self {
-            model: ModelName::parse(&text[..second])?,
-            folder: folder.into(),
-        })
-    }
-}
-
-fn is_word(word: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    !word.is_empty() && !word.starts_with('.') && word.chars().all(allowed)
-}
 
 /// A hub and its cache. It has no `Debug`, so that the token stays out of logs.
 #[derive(Clone)]
 pub struct Hub {
     cache: PathBuf,
-    endpoint: String,
+    client: Client,
     offline: bool,
-    token: Option<String>,
 }
 
 impl Hub {
@@ -108,9 +47,8 @@ impl Hub {
         let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(home.join("token")).ok());
         Self {
             cache: variable("HF_HUB_CACHE").map_or(home.join("hub"), path),
-            endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
+            client: Client::new(variable("HF_ENDPOINT").as_deref(), token.as_deref()),
             offline: variable("HF_HUB_OFFLINE").is_some_and(is_on),
-            token: token.map(|token| token.trim().into()),
         }
     }
 
@@ -156,7 +94,7 @@ impl Hub {
         if let Some(commit) = self.commit_with(model, file) {
             return Ok(commit);
         }
-        let commit = self.ask_commit(model, file)?;
+        let commit = self.online()?.commit(model, file)?;
         let _lock = self.lock(model)?;
         self.require(model, &commit, file, &mut |_| {})?;
         if commit != model.revision {
@@ -221,29 +159,12 @@ impl Hub {
         Ok(lock)
     }
 
-    fn ask_commit(&self, model: &ModelName, file: &str) -> Result<String> {
-        let mut url = self.url(model, &model.revision, file);
-        // A redirect to the file's storage has the commit, which its target lacks. One for a
-        // renamed model does not.
-        for _ in 0..5 {
-            let response = self
-                .request("HEAD", &url)?
-                .context("the hub has no such model or revision, and there is no such folder")?;
-            let header = |name| {
-                response
-                    .headers()
-                    .get(name)
-                    .and_then(|value| value.to_str().ok())
-            };
-            match (header("x-repo-commit"), header("location")) {
-                (Some(commit), _) if is_commit(commit) => return Ok(commit.into()),
-                (_, Some(path)) if path.starts_with('/') => {
-                    url = format!("{}{path}", self.endpoint.trim_end_matches('/'))
-                }
-                _ => break,
-            }
+    fn online(&self) -> Result<&Client> {
+        if self.offline {
+            let cache = self.cache.display();
+            bail!("it is not whole in the cache {cache}, and HF_HUB_OFFLINE is set");
         }
-        bail!("{} did not say which commit it is", self.endpoint)
+        Ok(&self.client)
     }
 
     fn require(
@@ -269,100 +190,28 @@ impl Hub {
         name: &str,
         progress: &mut dyn FnMut(&str),
     ) -> Result<bool> {
-        let folder = self.snapshot(model, commit);
-        if folder.join(name).is_file() {
+        let path = self.snapshot(model, commit).join(name);
+        if path.is_file() {
             return Ok(true);
         }
-        let Some(response) = self.request("GET", &self.url(model, commit, name))? else {
-            return Ok(false);
-        };
-        let size = response
-            .body()
-            .content_length()
-            .filter(|&bytes| bytes >= 1_000_000);
-        let size = size
-            .map(|bytes| format!(" ({} MB)", bytes / 1_000_000))
-            .unwrap_or_default();
-        progress(&format!("downloading {name} of {model}{size}"));
-        // One name for every attempt, so that killed downloads do not pile up.
-        let partial = self.cache.join(model.folder_name()).join("orch.incomplete");
-        let saved = save(response.into_body(), &partial, &folder.join(name));
-        if saved.is_err() {
-            // The failure worth reporting is the download's.
-            let _ = fs::remove_file(&partial);
-        }
-        saved
-            .map(|()| true)
-            .with_context(|| format!("cannot download {name}"))
-    }
-
-    fn url(&self, model: &ModelName, revision: &str, name: &str) -> String {
-        let (endpoint, revision) = (
-            self.endpoint.trim_end_matches('/'),
-            revision.replace('/', "%2F"),
-        );
-        format!("{endpoint}/{}/resolve/{revision}/{name}", model.repository)
-    }
-
-    /// `None` if there is no such file. Only a GET follows redirects, and the token never leaves
-    /// the hub's host.
-    fn request(&self, method: &str, url: &str) -> Result<Option<Response<Body>>> {
-        ensure!(
-            !self.offline,
-            "it is not whole in the cache {}, and HF_HUB_OFFLINE is set",
-            self.cache.display()
-        );
-        let agent: Agent = Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder()
-                    .root_certs(RootCerts::PlatformVerifier)
-                    .build(),
-            )
-            .http_status_as_error(false)
-            .max_redirects(if method == "GET" { 10 } else { 0 })
-            .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
-            .timeout_connect(Some(PATIENCE))
-            .timeout_per_read(Some(PATIENCE))
-            .build()
-            .into();
-        let mut request = Request::builder().method(method).uri(url);
-        if let Some(token) = &self.token {
-            request = request.header("authorization", format!("Bearer {token}"));
-        }
-        let response = agent
-            .run(request.body(())?)
-            .with_context(|| format!("cannot reach {}", self.endpoint))?;
-        match response.status() {
-            StatusCode::NOT_FOUND => Ok(None),
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                bail!(
-                    "the hub answered {status}: check the name, and set HF_TOKEN if the model is private or gated"
-                )
+        // A commit's files never change, so what one attempt has left is good for the next.
+        let partial = format!("blobs/{commit}--{}.incomplete", name.replace('/', "--"));
+        let partial = Partial(self.cache.join(model.folder_name()).join(partial));
+        let failure = || format!("cannot download {name}");
+        loop {
+            let before = partial.len();
+            let Some(transfer) = self.online()?.get(model, commit, name, before)? else {
+                return Ok(false);
+            };
+            progress(&format!(
+                "downloading {name} of {model}{}",
+                transfer.describe()
+            ));
+            match partial.receive(transfer) {
+                Ok(()) => return partial.finish(&path).map(|()| true).with_context(failure),
+                Err(_) if partial.len() > before => {}
+                Err(error) => return Err(error).with_context(failure),
             }
-            status if status.as_u16() >= 400 => bail!("the hub answered {status} for {url}"),
-            _ => Ok(Some(response)),
         }
     }
-}
-
-/// Writes a body to `partial`, and moves it to `path` once it is whole and on the disk.
-fn save(body: Body, partial: &Path, path: &Path) -> Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let mut file = File::create(partial)?;
-    io::copy(&mut body.into_reader(), &mut file)?;
-    file.sync_all()?;
-    // A proxy's error page must not settle in the cache under a model file's name.
-    match path.extension().and_then(|extension| extension.to_str()) {
-        Some("json") => {
-            serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(partial)?)
-                .context("it is not JSON")?;
-        }
-        Some("pt") => drop(crate::torch::Archive::open(partial)?),
-        _ => backbone::check_weights(partial)?,
-    }
-    Ok(fs::rename(partial, path)?)
-}
-
-fn is_commit(text: &str) -> bool {
-    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -11,14 +11,18 @@ use crate::{User, assert_mentions, golden, ids};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const RECIPE: &str = "dataset = 'demo';backbone = 'org/tiny'";
+const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
 /// A hub on loopback with the one model `org/tiny`, which it serves only with its token.
 #[derive(Default)]
 struct Mock {
     files: BTreeMap<String, Vec<u8>>,
-    /// The file whose transfer breaks off.
-    cut: Option<&'static str>,
+    /// The places in the weights at which the next transfers break off, the last first.
+    cuts: Vec<usize>,
+    ignores_ranges: bool,
+    /// The byte from which each transfer of the weights has started.
+    starts: Vec<usize>,
     requests: Vec<String>,
 }
 
@@ -31,8 +35,26 @@ impl Mock {
         };
         self.requests.push(path.into());
         let name = path.rsplit('/').next().unwrap();
+        let range = |line: &String| {
+            line.strip_prefix("range: bytes=")?
+                .strip_suffix('-')?
+                .parse()
+                .ok()
+        };
+        let from = head.iter().find_map(range).filter(|_| !self.ignores_ranges);
+        let stored = path.starts_with("/storage/");
         let (status, body) = match self.files.get(name) {
-            Some(file) if path.starts_with("/storage/") => ("200 OK".into(), &file[..]),
+            Some(file) if stored => match (from, file.len()) {
+                (None, _) => ("200 OK".into(), &file[..]),
+                (Some(from), size) if from >= size => ("416 Range Not Satisfiable".into(), &[][..]),
+                (Some(from), size) => (
+                    format!(
+                        "206 Partial Content\r\ncontent-range: bytes {from}-{}/{size}",
+                        size - 1
+                    ),
+                    &file[from..],
+                ),
+            },
             _ if !head.iter().any(|line| line.ends_with("Bearer open")) => {
                 ("401 Unauthorized".into(), &[][..])
             }
@@ -51,11 +73,11 @@ impl Mock {
         );
         stream.write_all(head.as_bytes()).unwrap();
         if method == "GET" {
-            let sent = if self.cut == Some(name) {
-                body.len() / 2
-            } else {
-                body.len()
-            };
+            let (start, mut sent) = (from.unwrap_or(0), body.len());
+            if stored && name == WEIGHTS {
+                self.starts.push(start);
+                sent = self.cuts.pop().map_or(sent, |cut| cut - start);
+            }
             stream.write_all(&body[..sent]).unwrap();
         }
     }
@@ -199,19 +221,34 @@ fn a_wrong_name_or_token_is_explained() {
 }
 
 #[test]
-fn a_broken_transfer_leaves_nothing_and_is_tried_again() {
+fn a_broken_transfer_is_continued_at_once_or_by_the_next_sweep() {
+    for (ignores_ranges, starts) in [(false, [0, 1000, 3000, 3000]), (true, [0; 4])] {
+        let (user, mock) = online();
+        let plan = user.plan(RECIPE).unwrap();
+        let weights = plan.inputs[0].path.join(WEIGHTS);
+        mock.lock().unwrap().ignores_ranges = ignores_ranges;
+        // It gives up when a transfer gets no further than the one before.
+        mock.lock().unwrap().cuts = vec![3000, 3000, 1000];
+        assert_mentions(fetch(&user, &plan), "cannot download model.safetensors");
+        assert!(!weights.exists());
+        fetch(&user, &plan).unwrap();
+        let mock = mock.lock().unwrap();
+        assert_eq!(mock.starts, starts);
+        assert!(fs::read(weights).unwrap() == mock.files[WEIGHTS]);
+    }
+}
+
+#[test]
+fn a_wrong_or_overlong_partial_file_does_not_stay_in_the_way() {
     let (user, mock) = online();
     let plan = user.plan(RECIPE).unwrap();
-    mock.lock().unwrap().cut = Some("model.safetensors");
-    assert_mentions(fetch(&user, &plan), "cannot download model.safetensors");
-    assert!(!plan.inputs[0].path.join("model.safetensors").exists());
-    mock.lock().unwrap().cut = None;
-    assert!(
-        fetch(&user, &plan)
-            .unwrap()
-            .join("model.safetensors")
-            .is_file()
-    );
+    let partial = format!("hf/hub/models--org--tiny/blobs/{COMMIT}--{WEIGHTS}.incomplete");
+    user.write(&partial, "<html>Try again later");
+    assert_mentions(fetch(&user, &plan), "HTML page");
+    assert!(!user.path(&partial).exists());
+    let weights = mock.lock().unwrap().files[WEIGHTS].clone();
+    user.write(&partial, [&weights[..], b"more"].concat());
+    assert!(fs::read(fetch(&user, &plan).unwrap().join(WEIGHTS)).unwrap() == weights);
 }
 
 #[test]

@@ -1,0 +1,55 @@
+//! A download that is not whole yet, and outlasts the process that began it.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::client::Transfer;
+use crate::backbone;
+use crate::torch::Archive;
+
+pub(super) struct Partial(pub PathBuf);
+
+impl Partial {
+    /// The bytes that have arrived.
+    pub fn len(&self) -> u64 {
+        self.0.metadata().map_or(0, |file| file.len())
+    }
+
+    /// Writes a transfer from its start on. What has arrived is kept even if it breaks off.
+    pub fn receive(&self, transfer: Transfer) -> io::Result<()> {
+        create_parent(&self.0)?;
+        let mut file = File::options().create(true).append(true).open(&self.0)?;
+        file.set_len(transfer.start)?;
+        let copied = io::copy(&mut transfer.body.into_reader(), &mut file);
+        file.sync_all()?;
+        copied.map(drop)
+    }
+
+    /// Moves it to `path` if it is what that name says, and otherwise deletes it: a proxy's error
+    /// page must not settle in the cache.
+    pub fn finish(self, path: &Path) -> Result<()> {
+        if let Err(error) = self.check(path) {
+            fs::remove_file(&self.0)?;
+            return Err(error);
+        }
+        create_parent(path)?;
+        Ok(fs::rename(&self.0, path)?)
+    }
+
+    fn check(&self, path: &Path) -> Result<()> {
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("json") => serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(&self.0)?)
+                .map(drop)
+                .context("it is not JSON"),
+            Some("pt") => Archive::open(&self.0).map(drop),
+            _ => backbone::check_weights(&self.0),
+        }
+    }
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
