@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::read_to_string;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
@@ -27,8 +27,7 @@ pub fn read<T: DeserializeOwned, R>(
         };
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
         let row = |(number, line): (usize, &str)| {
-            let row = sweeps::from_python_json(line)
-                .with_context(|| format!("in the row on line {number}, `{line:.QUOTED$}`"))?;
+            let row = parse(line).with_context(|| place(number, line))?;
             Ok((number, row))
         };
         let rows = lines.filter(|(_, line)| !line.trim().is_empty()).map(row);
@@ -37,21 +36,71 @@ pub fn read<T: DeserializeOwned, R>(
     attempt().with_context(|| format!("cannot read `{}`", path.display()))
 }
 
+/// Says where a mistake is.
+pub fn place(number: usize, line: &str) -> String {
+    format!("in the row on line {number}, `{line:.QUOTED$}`")
+}
+
+fn parse<T: DeserializeOwned>(line: &str) -> Result<T> {
+    ensure!(
+        line.trim_start().starts_with('{'),
+        "each line must be one JSON object, with no list around them"
+    );
+    Ok(sweeps::from_python_json(line)?)
+}
+
 /// Reads an id. They are compared as text, and often written as numbers.
 pub fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::String(id) => Ok(id),
-        Value::Number(id) => Ok(id.to_string()),
+        Value::Number(id) => Ok(id.to_string().trim_end_matches(".0").into()),
         other => Err(D::Error::custom(format!("{other} is not an id"))),
     }
 }
 
-/// Reads a whole number, which pandas writes as `42.0` once its column has a gap.
-pub fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
-    match Option::<f64>::deserialize(deserializer)? {
-        Some(number) if number.fract() != 0.0 => {
-            Err(D::Error::custom(format!("{number} is not a whole number")))
-        }
-        number => Ok(number.map(|number| number as i64)),
+/// A number that is finite as a float32. It may be in quotes.
+#[derive(Clone, Copy)]
+pub struct Number(pub f64);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = optional(deserializer, "a finite number", |x| (x as f32).is_finite())?;
+        required(number).map(Self)
     }
+}
+
+/// Reads a whole number or none. pandas writes `42.0` once a column has a gap.
+pub fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    let number = optional(deserializer, "a whole number", |x| x.fract() == 0.0)?;
+    Ok(number.map(|number| number as i64))
+}
+
+/// Reads a sign or none.
+pub fn any_polarity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i8>, D::Error> {
+    let is_sign = |x| [-1.0, 0.0, 1.0].contains(&x);
+    let sign = optional(deserializer, "a polarity: -1, 0 or 1", is_sign)?;
+    Ok(sign.map(|sign| sign as i8))
+}
+
+/// Reads a sign.
+pub fn polarity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i8, D::Error> {
+    required(any_polarity(deserializer)?)
+}
+
+/// A number that `is` what is `wanted`, or `None` for null, which Python's NaN has become by now.
+fn optional<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    wanted: &str,
+    is: impl Fn(f64) -> bool,
+) -> Result<Option<f64>, D::Error> {
+    let json = Value::deserialize(deserializer)?;
+    let number = json.as_f64().or_else(|| json.as_str()?.trim().parse().ok());
+    match number.filter(|&number| is(number)) {
+        None if !json.is_null() => Err(D::Error::custom(format!("{json} is not {wanted}"))),
+        number => Ok(number),
+    }
+}
+
+fn required<T, E: Error>(number: Option<T>) -> Result<T, E> {
+    number.ok_or_else(|| E::custom("a number is needed where it has null, NaN or an infinity"))
 }

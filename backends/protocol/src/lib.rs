@@ -21,6 +21,7 @@ mod planning;
 pub mod prepare;
 pub mod schedule;
 pub mod settings;
+mod spelling;
 pub mod submission;
 pub mod table;
 pub mod torch;

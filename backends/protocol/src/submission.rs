@@ -1,9 +1,9 @@
 //! The predictions of a user's own method, which become a table like any other method's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::corpus::{Corpus, LabelRange, Split, SplitName};
@@ -19,7 +19,7 @@ struct Row {
     id: String,
     pattern: String,
     /// On the label scale.
-    pred: Option<f32>,
+    pred: jsonl::Number,
 }
 
 type Given<'a> = HashMap<(SplitName, &'a str, Key), f32>;
@@ -39,14 +39,8 @@ pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
                 .parse()
                 .with_context(|| format!("on line {number}"))?;
             let sample = (row.split, &*row.id, pattern);
-            let pred = row.pred.unwrap_or(f32::NAN);
             ensure!(
-                pred.is_finite(),
-                "the prediction for {} is not finite, or its row has no `pred`",
-                describe(sample)
-            );
-            ensure!(
-                given.insert(sample, pred).is_none(),
+                given.insert(sample, row.pred.0 as f32).is_none(),
                 "line {number} repeats {}",
                 describe(sample)
             );
@@ -57,26 +51,22 @@ pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
             valid_keys: corpus.valid().keys().map(Vec::from),
             ..PredictionTable::default()
         };
-        for split in [corpus.valid(), corpus.test()] {
-            for (id, key) in split
-                .ids()
-                .iter()
-                .flat_map(|id| Key::PATTERNS.map(|key| (id, key)))
-            {
-                given.remove(&(split.name(), id, key));
-            }
-        }
-        let scored = |(split, ..): &(SplitName, &str, Key)| {
-            matches!(split, SplitName::Valid | SplitName::Test)
-        };
-        let stray = given.into_keys().filter(scored).min().map(describe);
-        ensure!(
-            stray.is_none(),
-            "it predicts {}, which the corpus lacks",
-            stray.unwrap_or_default()
-        );
+        refuse_strays(&given, corpus)?;
         Ok(table)
     })
+}
+
+/// Rows of other splits than the scored ones do no harm.
+fn refuse_strays(given: &Given, corpus: &Corpus) -> Result<()> {
+    for split in [corpus.valid(), corpus.test()] {
+        let ids: HashSet<&str> = split.ids().iter().map(String::as_str).collect();
+        let is_stray =
+            |(name, id, _): &&(SplitName, &str, Key)| *name == split.name() && !ids.contains(id);
+        if let Some(&stray) = given.keys().filter(is_stray).min() {
+            bail!("it predicts {}, which the corpus lacks", describe(stray));
+        }
+    }
+    Ok(())
 }
 
 fn predictions(given: &Given, split: &Split, range: LabelRange) -> Result<Predictions> {

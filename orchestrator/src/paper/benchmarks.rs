@@ -77,7 +77,7 @@ fn annotations_file(
         return Ok(items.into());
     }
     let name = dataset.unwrap_or_default();
-    let name = known::find(name).map_or(name, |known| known.name);
+    let name = known::spelled(name).map_or(name, |known| known.name);
     let folder = Settings::load(&[], &Flags::default())?
         .data_folder(folders)
         .annotations();

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::jsonl;
 use crate::metrics::polarity;
 
 /// MR-Bench-A's types of sample.
@@ -46,8 +47,10 @@ pub struct Case {
     /// Its type.
     pub case_type: CaseType,
     /// The right answer: +1, −1 or 0.
+    #[serde(deserialize_with = "jsonl::polarity")]
     pub label_polarity: i8,
     /// The answer of a model that follows the words.
+    #[serde(deserialize_with = "jsonl::polarity")]
     pub shortcut_polarity: i8,
 }
 

@@ -35,12 +35,12 @@ pub fn cases(folder: &Path, corpus: &Corpus, split: &Split) -> Result<Vec<Case>>
 pub fn judgments(folder: &Path, corpus: &Corpus, split: &Split) -> Result<[Vec<f32>; 3]> {
     #[derive(Deserialize)]
     struct Row {
-        unimodal: ByModality<f32>,
+        unimodal: ByModality<jsonl::Number>,
     }
     let rows: Vec<Row> = read_rows(folder, corpus, split)?;
     let column = |modality: Modality| {
         rows.iter()
-            .map(|Row { unimodal }| [unimodal.t, unimodal.a, unimodal.v][modality.index()])
+            .map(|Row { unimodal }| [unimodal.t, unimodal.a, unimodal.v][modality.index()].0 as f32)
             .collect()
     };
     Ok(Modality::ALL.map(column))
@@ -64,14 +64,14 @@ impl<T> From<[T; 3]> for ByModality<T> {
 pub fn score(annotations: &Path, predictions: &Path) -> Result<CaseScores> {
     #[derive(Deserialize)]
     struct Prediction {
-        pred: f64,
+        pred: jsonl::Number,
     }
     let ids = jsonl::read(annotations, |rows: Vec<(_, Named)>| {
         ensure!(!rows.is_empty(), "it has no rows");
         Ok(Vec::from_iter(rows.into_iter().map(|(_, row)| row.id)))
     })?;
     let rows: Vec<Prediction> = rows_of(predictions, &ids)?;
-    let values: Vec<_> = rows.iter().map(|row| row.pred).collect();
+    let values: Vec<_> = rows.iter().map(|row| row.pred.0).collect();
     Ok(CaseScores::of(&rows_of(annotations, &ids)?, &values))
 }
 
@@ -108,5 +108,5 @@ fn rows_of<T: DeserializeOwned>(path: &Path, ids: &[String]) -> Result<Vec<T>> {
 }
 
 fn parse<T: DeserializeOwned>(number: usize, row: &Value) -> Result<T> {
-    T::deserialize(row).with_context(|| format!("in the row on line {number}"))
+    T::deserialize(row).with_context(|| jsonl::place(number, &row.to_string()))
 }

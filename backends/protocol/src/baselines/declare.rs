@@ -63,6 +63,8 @@ pub trait Settings: Declared {
     /// Whether a step is so many small kernels that launching them takes longer than a CPU core
     /// needs for the arithmetic.
     const PREFERS_CPU: bool = false;
+    /// Whether its weights move after every batch, even if it has `accumulate`.
+    const UPDATES_EACH_BATCH: bool = false;
 
     /// Refuses sizes that do not fit each other, or sequences of this many frames.
     fn check(&self, frames: usize) -> Result<()>;
@@ -75,6 +77,7 @@ pub struct Baseline {
     pub version: u32,
     pub reads_hidden: bool,
     pub prefers_cpu: bool,
+    pub updates_each_batch: bool,
     pub parameters: &'static [Parameter],
     pub(crate) check: fn(&Params, usize) -> Result<()>,
 }
@@ -87,6 +90,7 @@ impl Baseline {
             version: S::VERSION,
             reads_hidden: S::READS_HIDDEN,
             prefers_cpu: S::PREFERS_CPU,
+            updates_each_batch: S::UPDATES_EACH_BATCH,
             parameters: S::PARAMETERS,
             check: |params, frames| sweeps::from_params::<S>(params)?.check(frames),
         }

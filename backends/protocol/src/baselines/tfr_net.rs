@@ -52,6 +52,7 @@ impl Settings for TfrNet {
     const VERSION: u32 = 1;
     const READS_HIDDEN: bool = true;
     const PREFERS_CPU: bool = true;
+    const UPDATES_EACH_BATCH: bool = true;
 
     fn check(&self, frames: usize) -> Result<()> {
         ensure!(

@@ -1,6 +1,7 @@
 //! The paper's seven corpora. orch distributes none of them.
 
 use super::LabelRange;
+use crate::spelling::same_name;
 
 /// Where a corpus's unimodal judgments come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,9 +122,14 @@ pub const CORPORA: [Known; 7] = [
     },
 ];
 
-/// The corpus with this name or title, in any case.
+/// The corpus with exactly this name.
 pub fn find(name: &str) -> Option<&'static Known> {
-    CORPORA.iter().find(|known| {
-        name.eq_ignore_ascii_case(known.name) || name.eq_ignore_ascii_case(known.title)
-    })
+    CORPORA.iter().find(|known| known.name == name)
+}
+
+/// The corpus with this name or title, in any case and with any punctuation.
+pub fn spelled(written: &str) -> Option<&'static Known> {
+    let is_named =
+        |known: &&Known| same_name(known.name, written) || same_name(known.title, written);
+    CORPORA.iter().find(is_named)
 }

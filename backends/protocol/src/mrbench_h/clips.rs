@@ -1,12 +1,13 @@
 //! A trained model's predictions for the clips of its own corpus.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Category, Item};
-use crate::corpus::{Corpus, LabelRange, Split};
+use crate::corpus::{Corpus, LabelRange, Split, SplitName};
 use crate::files;
 use crate::metrics::{four_decimals, polarity};
 use crate::pattern::Key;
@@ -15,7 +16,7 @@ use crate::table::Predictions;
 /// The file in the output of the job that predicts the clips.
 const FILE: &str = "clips.json";
 /// The authors' names for what a model is shown.
-const VIEWS: [(&str, Key); 3] = [
+pub(super) const VIEWS: [(&str, Key); 3] = [
     ("full", Key::TAV),
     ("transcript", Key::T),
     ("nonverbal", Key::AV),
@@ -47,13 +48,17 @@ fn of_corpus<'a>(items: &'a [Item], name: &'a str) -> impl Iterator<Item = &'a I
 
 /// The samples behind the items of this corpus, in the items' order; `None` if it has none.
 pub fn gather(items: &[Item], corpus: &Corpus) -> Result<Option<Split>> {
+    let mut places = HashMap::new();
+    for split in SplitName::ALL
+        .into_iter()
+        .filter_map(|name| corpus.split(name))
+    {
+        let ids = split.ids().iter().enumerate();
+        places.extend(ids.map(|(index, id)| ((split.name(), id), (split, index))));
+    }
     let find = |item: &Item| {
         let name = item.split()?;
-        let found = corpus.split(name).and_then(|split| {
-            let index = split.ids().iter().position(|id| *id == item.source_id)?;
-            Some((split, index))
-        });
-        found.with_context(|| {
+        places.get(&(name, &item.source_id)).copied().with_context(|| {
             let Item { uid, source, source_id, .. } = item;
             format!("the item {uid:?} is the sample {source_id:?}, which the split `{name}` of `{source}` lacks")
         })
@@ -126,7 +131,7 @@ impl Clips {
                     view: view.into(),
                     seed: Some(seed.try_into()?),
                     score: four_decimals(score.into()),
-                    polarity: Some(polarity(score).into()),
+                    polarity: Some(polarity(score)),
                 };
                 rows.push((item.split()?.as_str(), answer));
             }

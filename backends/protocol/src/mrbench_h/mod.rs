@@ -7,14 +7,15 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use clips::{Clips, gather, is_pooled, metric_names, pool};
 pub use scores::Scores;
 
-use crate::corpus::SplitName;
+use crate::corpus::{SplitName, known};
 use crate::jsonl;
 use crate::metrics::share;
+use crate::spelling::same_name;
 
 /// Which signal misleads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,12 +52,15 @@ impl Category {
 pub struct Item {
     #[serde(deserialize_with = "jsonl::id")]
     uid: String,
+    #[serde(deserialize_with = "corpus_name")]
     source: String,
     #[serde(deserialize_with = "jsonl::id")]
     source_id: String,
     source_split: String,
     category: Category,
+    #[serde(deserialize_with = "jsonl::polarity")]
     label_polarity: i8,
+    #[serde(deserialize_with = "jsonl::polarity")]
     distractor_polarity: i8,
 }
 
@@ -94,6 +98,7 @@ pub struct Answer {
     uid: String,
     model: String,
     /// What it was shown, such as `full`.
+    #[serde(deserialize_with = "view_name")]
     view: String,
     #[serde(default, deserialize_with = "jsonl::whole")]
     seed: Option<i64>,
@@ -101,7 +106,8 @@ pub struct Answer {
     #[serde(skip_deserializing)]
     score: f64,
     /// Anything but the label's is wrong.
-    polarity: Option<serde_json::Number>,
+    #[serde(default, deserialize_with = "jsonl::any_polarity")]
+    polarity: Option<i8>,
 }
 
 impl Answer {
@@ -114,17 +120,6 @@ impl Answer {
                 rows.iter().any(|(_, answer)| answer.polarity.is_some()),
                 "no row has a `polarity`"
             );
-            for (line, answer) in &rows {
-                let given = answer
-                    .polarity
-                    .as_ref()
-                    .and_then(serde_json::Number::as_f64)
-                    .unwrap_or(0.0);
-                ensure!(
-                    [-1.0, 0.0, 1.0].contains(&given),
-                    "the `polarity` on line {line} is {given}, not -1, 0, 1 or null"
-                );
-            }
             Ok(rows.into_iter().map(|(_, answer)| answer).collect())
         })
     }
@@ -139,4 +134,19 @@ impl Answer {
         let line = |answer| Ok(serde_json::to_string(answer)? + "\n");
         answers.iter().map(line).collect()
     }
+}
+
+/// Reads a corpus's name, which may be spelled as the paper does.
+fn corpus_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let written = String::deserialize(deserializer)?;
+    Ok(known::spelled(&written).map_or(written, |known| known.name.into()))
+}
+
+/// Reads a view's name. `Full` on some rows must not make a view of its own.
+fn view_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let written = String::deserialize(deserializer)?;
+    let usual = clips::VIEWS
+        .iter()
+        .find(|(name, _)| same_name(name, &written));
+    Ok(usual.map_or(written, |(name, _)| name.to_string()))
 }

@@ -19,7 +19,7 @@ const SOURCES: [&str; 7] = [
 ];
 
 /// One seed's polarities by uid.
-type Sheet<'a> = HashMap<&'a str, Option<f64>>;
+type Sheet<'a> = HashMap<&'a str, Option<i8>>;
 type Seeds<'a> = BTreeMap<i64, Sheet<'a>>;
 
 /// Any number of models' answers to the benchmark.
@@ -32,7 +32,7 @@ pub struct Scores<'a> {
 }
 
 fn gives(sheet: &Sheet, item: &Item, polarity: i8) -> bool {
-    polarity != 0 && sheet.get(&*item.uid) == Some(&Some(polarity.into()))
+    polarity != 0 && sheet.get(&*item.uid) == Some(&Some(polarity))
 }
 
 fn is_right(sheet: &Sheet, item: &Item) -> bool {
@@ -69,9 +69,8 @@ impl<'a> Scores<'a> {
                     .sheets
                     .entry((&answer.model, &answer.view))
                     .or_default();
-                let polarity = answer.polarity.as_ref().and_then(|number| number.as_f64());
                 let sheet = seeds.entry(answer.seed.unwrap_or(0)).or_default();
-                sheet.insert(&answer.uid, polarity);
+                sheet.insert(&answer.uid, answer.polarity);
             } else {
                 scores.unknown += 1;
             }

@@ -55,6 +55,22 @@ impl Baseline {
             .map_err(|error| fault(error.context(self.title)).about(&["method"]))
     }
 
+    /// Refuses a training whose epochs would end before their first update.
+    pub(super) fn check_samples(&self, params: &Params, samples: usize) -> Result<(), Fault> {
+        let batches = samples.div_ceil(number(params, "batch") as usize);
+        let needed = number(params, "accumulate") as usize;
+        if batches >= needed || self.updates_each_batch {
+            return Ok(());
+        }
+        let message = format!(
+            "an update of {} takes {needed} batches, and the {samples} training samples make {batches}",
+            self.title
+        );
+        Err(Fault::new(message)
+            .hint("lower `batch` or `accumulate`")
+            .about(&["accumulate", "batch", "dataset"]))
+    }
+
     /// Its training on `samples` samples, but for the jobs that it needs.
     pub(super) fn training(&self, params: &Params, samples: f64) -> JobSpec {
         let mut params = of_stage(params, Stage::Train);

@@ -9,6 +9,7 @@ use super::{fault, is_path, kinds};
 use crate::corpus::known::{self, Judges, Known};
 use crate::corpus::{LabelRange, SplitName};
 use crate::mrbench_h::Item;
+use crate::prepare::Survey;
 use crate::settings::{CUSTOM, CorpusSource, DEMO};
 use crate::{demo, prepare};
 
@@ -66,13 +67,15 @@ impl DataFolder {
             return pin_own_pickle(dataset, graph);
         }
         let known = kinds::corpus(dataset)?;
-        let (source, file) = self.pin_corpus(known, frames, graph)?;
+        let (source, file, survey) = self.pin_corpus(known, frames, graph)?;
         Ok(Dataset {
             name: known.name,
             source,
             label_range: Some(known.label_range),
             judges: known.judges,
-            train_samples: known.train_samples,
+            train_samples: survey
+                .map(|survey| survey.train_samples)
+                .or(known.train_samples),
             file: Some(file),
             supplied: match known.judges {
                 Judges::Human => None,
@@ -144,7 +147,7 @@ impl DataFolder {
         known: &Known,
         frames: usize,
         graph: &mut Graph,
-    ) -> Result<(CorpusSource, InputId), Fault> {
+    ) -> Result<(CorpusSource, InputId, Option<Survey>), Fault> {
         let name = |source| format!("{CORPUS}{} {}", known.name, describe(source));
         let places = self.places(known)?;
         let mut advice = format!("{}: get it from {}", known.title, known.source);
@@ -161,7 +164,12 @@ impl DataFolder {
                     continue;
                 }
             }
-            return Ok((source, graph.file(&name(source), path)?));
+            let survey = match source {
+                CorpusSource::Processed => prepare::survey_processed(path),
+                CorpusSource::Raw | CorpusSource::Demo => prepare::survey(path),
+            };
+            let survey = survey.map_err(|error| fault(error).about(&["dataset"]))?;
+            return Ok((source, graph.file(&name(source), path)?, Some(survey)));
         }
         let expected = places
             .iter()
@@ -170,6 +178,7 @@ impl DataFolder {
         Ok((
             CorpusSource::Raw,
             graph.missing(&name(CorpusSource::Raw), expected, &advice)?,
+            None,
         ))
     }
 

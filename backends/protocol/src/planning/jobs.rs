@@ -115,18 +115,24 @@ impl Run<'_> {
     }
 
     fn check_sizes(&self) -> Result<(), Fault> {
+        if let Some(baseline) = baselines::of(self.params) {
+            let samples = self.dataset.train_samples;
+            return samples.map_or(Ok(()), |samples| {
+                baseline.check_samples(self.params, samples)
+            });
+        }
         let (batch, wanted) = (self.count("batch"), self.count("backbone_layers"));
         if let Some(samples) = self
             .dataset
             .train_samples
-            .filter(|&samples| samples < batch && baselines::of(self.params).is_none())
+            .filter(|&samples| samples < batch)
         {
             let message = format!(
                 "`batch` is {batch}, but the training split has {samples} samples, so no step would be made"
             );
             return Err(Fault::new(message).about(&["batch", "dataset"]));
         }
-        if baselines::of(self.params).is_none() && batch * self.count("frames") == 1 {
+        if batch * self.count("frames") == 1 {
             let message = "batch norm needs more than one frame in a batch";
             return Err(Fault::new(message).about(&["batch", "frames"]));
         }

@@ -5,9 +5,10 @@ use std::path::Path;
 use sweeps::{Fault, Value, written_path};
 
 use crate::baselines::BASELINES;
-use crate::corpus::known::{CORPORA, Known};
+use crate::corpus::known::{self, CORPORA, Known};
 use crate::hub::ModelName;
 use crate::settings::DEMO;
+use crate::spelling::same_name;
 
 pub(crate) const COUNT: Kind = Kind::Whole(1, 100_000);
 
@@ -100,15 +101,6 @@ fn number(value: &Value) -> Option<f64> {
     number.is_finite().then_some(number)
 }
 
-/// Whether two names differ only in case and punctuation, as `TFR-Net` and `tfr_net` do.
-fn same_name(a: &str, b: &str) -> bool {
-    let letters = |name: &str| {
-        name.replace(|c: char| !c.is_alphanumeric(), "")
-            .to_lowercase()
-    };
-    letters(a) == letters(b)
-}
-
 fn choice(key: &str, written: &str, known: &[&str], later: &[&str]) -> Result<Value, Fault> {
     let find = |names: &[&str]| {
         names
@@ -127,8 +119,7 @@ fn choice(key: &str, written: &str, known: &[&str], later: &[&str]) -> Result<Va
 
 /// The corpus of this name or title.
 pub(super) fn corpus(written: &str) -> Result<&'static Known, Fault> {
-    let named = |known: &&Known| same_name(known.name, written) || same_name(known.title, written);
-    CORPORA.iter().find(named).ok_or_else(|| {
+    known::spelled(written).ok_or_else(|| {
         let names = CORPORA.iter().map(|known| known.name).chain([DEMO]);
         Fault::new(format!("unknown dataset `{written}`")).suggest(written, names)
     })

@@ -81,12 +81,13 @@ impl Workload for Paper {
     }
 
     fn check_selection(&self, metric: &str) -> Result<(), Fault> {
-        self.check_metric(metric)?;
-        if metric == VALIDATION_SCORE {
-            return Ok(());
-        }
-        let message =
-            format!("`{metric}` is measured on the test split, and a search must not see that");
+        let message = match self.check_metric(metric) {
+            _ if metric == VALIDATION_SCORE => return Ok(()),
+            Ok(()) => {
+                format!("`{metric}` is measured on the test split, and a search must not see that")
+            }
+            Err(unknown) => unknown.message,
+        };
         Err(Fault::new(message).hint(format!("select on `{VALIDATION_SCORE}`")))
     }
 
@@ -218,7 +219,7 @@ fn check_choices(params: &Params, cpu: bool) -> Result<(), Fault> {
         refuse(
             &["precision"],
             "the CPU runs f32 only, and `precision` is bf16",
-            "leave `precision` out, or use a GPU",
+            "leave `precision` out, add `--set precision=f32`, or use a GPU",
         )
     } else if is("mode", "robust") && !params.contains_key("tau_test") {
         refuse(

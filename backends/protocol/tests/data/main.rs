@@ -3,6 +3,7 @@
 mod annotations;
 mod demo;
 mod functions;
+mod jsonl;
 mod prepare;
 mod results;
 

@@ -126,8 +126,26 @@ fn what_a_baseline_cannot_do_is_refused() {
             "method = 'cover';sampler_steps = 10",
             "it is read by `imder`",
         ),
+        (
+            "method = 'misa';accumulate = 99",
+            "r.toml:4: an update of MISA takes 99 batches, and the 320 training samples make",
+        ),
+        (
+            "method = 'mult';batch = 46",
+            "takes 8 batches, and the 320 training samples make 7",
+        ),
         ("method = 'mult';text_dropout = 1", "from 0 to under 1"),
     ] {
         User::new().refuses(&format!("dataset = 'demo';{params}"), expected);
+    }
+}
+
+#[test]
+fn an_epoch_needs_only_the_batches_of_one_update() {
+    for params in [
+        "method = 'mult';batch = 45",
+        "method = 'tfr_net';accumulate = 99",
+    ] {
+        assert!(training(params).gpu);
     }
 }

@@ -41,6 +41,10 @@ fn a_corpus_has_one_id_wherever_it_lies() {
         planned.inputs[0].resolve(&first.paper(), &first.host()),
         "aligned_50.pkl is not what it was",
     );
+    first.copy(
+        "e2e/data/raw/MELD/meld_50.pkl",
+        "data/raw/MOSI/aligned_50.pkl",
+    );
     assert!(ids(&first.plan(MOSI).unwrap()).is_disjoint(&ids(&planned)));
 }
 
@@ -138,4 +142,60 @@ fn a_users_pickle_has_human_labels_if_it_holds_them() {
         missing[0].path,
         std::env::home_dir().unwrap().join("no such corpus.pkl")
     );
+}
+
+#[test]
+fn each_of_mmsas_downloads_is_found_as_it_comes() {
+    for (dataset, place) in [
+        ("CMU-MOSEI", "MOSEI/Processed/aligned_50.pkl"),
+        ("CH-SIMS", "SIMS/Processed/unaligned_39.pkl"),
+        ("CH-SIMS v2", "CH-SIMS v2(s)/Processed/unaligned.pkl"),
+        ("SIMSv2", "SIMSv2/Processed/sims_unaligned.pkl"),
+    ] {
+        let user = User::new();
+        let place = format!("data/{place}");
+        user.copy("e2e/data/raw/SIMS/unaligned_39.pkl", &place);
+        let plan = user.plan(&MOSI.replace("mosi", dataset)).unwrap();
+        assert!(plan.missing.is_empty());
+        assert_eq!(plan.inputs[0].path, user.path(&place));
+    }
+}
+
+#[test]
+fn a_failed_download_is_refused_before_anything_runs() {
+    let whole = fs::read(golden(PICKLE)).unwrap();
+    let empty = crate::repository("backends/protocol/tests/files/refused/empty_split.pkl");
+    let cases: [(&[u8], &str); 4] = [
+        (
+            &whole[..whole.len() / 2],
+            "its download or copy is incomplete",
+        ),
+        (b"<!DOCTYPE html>", "it is an HTML page"),
+        (
+            b"version https://git-lfs.github.com/spec/v1",
+            "git lfs pull",
+        ),
+        (
+            &fs::read(empty).unwrap(),
+            "the split `valid` has no samples",
+        ),
+    ];
+    for (bytes, cause) in cases {
+        let user = User::new();
+        user.write("data/raw/MOSI/aligned_50.pkl", bytes);
+        user.refuses(MOSI, cause);
+    }
+}
+
+#[test]
+fn a_batch_is_held_against_the_file_and_not_the_published_size() {
+    let user = User::new();
+    user.copy(PICKLE, "data/raw/MOSI/aligned_50.pkl");
+    user.copy("e2e/data/processed/mosi.pt", "data/processed/mosi.pt");
+    for frames in [8, 50] {
+        user.refuses(
+            &format!("{MOSI};frames = {frames};batch = 71"),
+            "has 70 samples",
+        );
+    }
 }

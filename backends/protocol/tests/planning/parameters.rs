@@ -211,7 +211,7 @@ fn a_short_run_on_the_cpu_plans() {
     assert_eq!(training(&User::new().table1("")).precision, Precision::Bf16);
     user.refuses(
         "dataset = 'mosi';precision = 'bf16'",
-        "r.toml:3: the CPU runs f32 only",
+        "r.toml:3: the CPU runs f32 only, and `precision` is bf16\n(hint: leave `precision` out, add `--set precision=f32`",
     );
 }
 
@@ -228,6 +228,24 @@ fn other_spellings_give_the_same_jobs() {
             ids(&user.plan(clean).unwrap())
         );
     }
+}
+
+#[test]
+fn a_recipe_as_an_editor_on_windows_saves_it_gives_the_same_jobs() {
+    let user = User::new();
+    let pickle = "e2e/data/raw/SIMS/unaligned_39.pkl";
+    user.copy(pickle, "plain.pkl");
+    user.copy(pickle, "mes données/语料 1.pkl");
+    let clean =
+        "dataset = 'plain.pkl';label_range = [-1, 1];method = 'tfr_net';[matrix];seed = [7]";
+    let saved = "\u{feff}# Été\n[params]\ndataset = '语料 1.pkl'\nlabel_range = ['-1', 1.0]\n\
+                 [matrix]\nseed = 7.0\n[[variant]]\nlabel = '模型 é'\nmethod = 'TFR-Net'\n";
+    user.write("mes données/表 1.toml", saved.replace('\n', "\r\n"));
+    let plan = user
+        .plan_file(&user.path("mes données/表 1.toml"), "")
+        .unwrap();
+    assert_eq!(ids(&plan), ids(&user.plan(clean).unwrap()));
+    assert_eq!((&*plan.name, &*plan.runs[0].label), ("表 1", "模型 é"));
 }
 
 #[test]
@@ -291,6 +309,14 @@ fn bad_parameters_are_refused() {
         (
             "batch = 1285",
             "r.toml:3: `batch` is 1285, but the training split has 1284",
+        ),
+        (
+            "[[select]];search = { lr = [1, 2] };metric = 'val.corr'",
+            "r.toml:5: unknown metric `val.corr`\n(hint: select on `valid.Corr`)",
+        ),
+        (
+            "[[select]];search = { lr = [1, 2] };metric = 'Avg.Corr'",
+            "measured on the test split",
         ),
         (
             "[report];metrics = ['Avg.corr']",
