@@ -1,7 +1,7 @@
 //! The limits that keep a recipe's cost in proportion to what it says. docs/recipes.md lists them.
 
 /// The bytes of one file.
-pub const FILE_BYTES: usize = 4 << 20;
+pub const FILE_BYTES: u64 = 4 << 20;
 /// How deeply lists and tables nest. A plan holds a value deeper than its recipe did, and JSON's
 /// reader stops at 128 levels.
 pub const DEPTH: usize = 16;

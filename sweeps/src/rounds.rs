@@ -6,7 +6,9 @@ use indexmap::IndexMap;
 
 use crate::digest::Encoder;
 use crate::grid::{Draft, Grid, SEED};
+use crate::layer::Layer;
 use crate::search::{Candidate, Search, Step};
+use crate::sections::Round;
 use crate::syntax::Result;
 use crate::{Fault, Graph, Key, Params, Reads, Run, Workload};
 
@@ -19,6 +21,15 @@ pub(crate) struct Builder<'a, 'host> {
     pub read: HashSet<Key>,
     /// Those of them that a search gave.
     pub searched: HashSet<Key>,
+}
+
+/// A candidate that has no jobs yet.
+struct Entrant {
+    /// Those of its round, on top of those that have won.
+    values: Params,
+    /// Those of its round that its runs read.
+    shown: Params,
+    drafts: Vec<Draft>,
 }
 
 impl Builder<'_, '_> {
@@ -114,7 +125,40 @@ impl Builder<'_, '_> {
             let drafts = self.drafts(base, std::slice::from_ref(won))?;
             return self.runs(drafts).map(Step::Final);
         };
-        let (rules, mut seen, mut entrants) = (&grid.rounds[round], HashSet::new(), Vec::new());
+        let entrants = self.entrants(base, search, &grid.rounds[round], won)?;
+        match &entrants[..] {
+            [] => {
+                let message = format!("`when` rules skip every candidate of round {}", round + 1);
+                Err(grid.blame(&base[0], Fault::new(message)))
+            }
+            [only] => self.step(base, round + 1, &only.values),
+            _ => {
+                let candidate = |entrant| self.candidate(base, round, entrant);
+                Ok(Step::Round {
+                    number: round + 1,
+                    metric: grid.rounds[round].metric.clone(),
+                    minimize: grid.rounds[round].minimize,
+                    candidates: entrants.into_iter().map(candidate).collect::<Result<_>>()?,
+                })
+            }
+        }
+    }
+
+    /// The elements of a search's product that no rule skips, and whose runs differ.
+    fn entrants(
+        &mut self,
+        base: &[Draft],
+        search: &Layer,
+        round: &Round,
+        won: &Params,
+    ) -> Result<Vec<Entrant>> {
+        // A round with seeds of its own needs only one of the cell's runs to put them in.
+        let base = if round.seeds.0.is_empty() {
+            base
+        } else {
+            &base[..1]
+        };
+        let (mut seen, mut entrants) = (HashSet::new(), Vec::new());
         for combination in 0..search.combinations() {
             let mut values = won.clone();
             values.extend(search.combination(combination));
@@ -122,18 +166,11 @@ impl Builder<'_, '_> {
                 values
                     .clone()
                     .into_iter()
-                    .chain(rules.seeds.combination(seed))
+                    .chain(round.seeds.combination(seed))
                     .collect()
             };
-            let seeded: Vec<Params> = (0..rules.seeds.combinations()).map(seeded).collect();
-            let drafts = self.drafts(
-                if rules.seeds.0.is_empty() {
-                    base
-                } else {
-                    &base[..1]
-                },
-                &seeded,
-            )?;
+            let seeded: Vec<Params> = (0..round.seeds.combinations()).map(seeded).collect();
+            let drafts = self.drafts(base, &seeded)?;
             let mut identity = Encoder::new("candidate");
             drafts
                 .iter()
@@ -143,38 +180,26 @@ impl Builder<'_, '_> {
                 let own = |key: &Key| Some((key.clone(), first.params.get(key)?.clone()));
                 let shown: Params = search.keys().filter_map(own).collect();
                 self.searched.extend(shown.keys().cloned());
-                entrants.push((values, shown, drafts));
+                entrants.push(Entrant {
+                    values,
+                    shown,
+                    drafts,
+                });
             }
         }
-        match &entrants[..] {
-            [] => Err(grid.blame(
-                &base[0],
-                Fault::new(format!(
-                    "`when` rules skip every candidate of round {}",
-                    round + 1
-                )),
-            )),
-            [(only, ..)] => self.step(base, round + 1, only),
-            _ => {
-                let candidate = |(values, shown, drafts): (Params, Params, _)| {
-                    let mut trials = self.runs(drafts)?;
-                    trials
-                        .iter_mut()
-                        .for_each(|trial| trial.cell.extend(shown.clone()));
-                    Ok(Candidate {
-                        values: shown,
-                        trials,
-                        next: self.step(base, round + 1, &values)?,
-                    })
-                };
-                Ok(Step::Round {
-                    number: round + 1,
-                    metric: rules.metric.clone(),
-                    minimize: rules.minimize,
-                    candidates: entrants.into_iter().map(candidate).collect::<Result<_>>()?,
-                })
-            }
+        Ok(entrants)
+    }
+
+    fn candidate(&mut self, base: &[Draft], round: usize, entrant: Entrant) -> Result<Candidate> {
+        let mut trials = self.runs(entrant.drafts)?;
+        for trial in &mut trials {
+            trial.cell.extend(entrant.shown.clone());
         }
+        Ok(Candidate {
+            values: entrant.shown,
+            trials,
+            next: self.step(base, round + 1, &entrant.values)?,
+        })
     }
 
     /// Each of a cell's drafts with each set of searched values.

@@ -194,6 +194,16 @@ impl Node {
         self.fields().ok()?.iter().find(|field| *field.key == *key)
     }
 
+    /// A table without entries, in this node's place.
+    pub fn emptied(&self) -> Self {
+        Self {
+            key: self.key.clone(),
+            key_place: self.key_place.clone(),
+            place: self.place.clone(),
+            body: Body::Table(Vec::new()),
+        }
+    }
+
     /// Removes a table's entry.
     pub fn take(&mut self, key: &str) -> Option<Node> {
         let Body::Table(fields) = &mut self.body else {

@@ -86,3 +86,18 @@ fn a_rows_program_has_its_own_keys_and_its_own_inputs() {
     assert_eq!(plan.jobs[1].command, ["x", "3"]);
     assert_ne!(plan.jobs[1].inputs, plan.jobs[2].inputs);
 }
+
+#[test]
+fn a_recipe_that_many_ways_lead_to_is_read_once() {
+    let project = Project::new();
+    project.write("0.toml", "[matrix]\nseed = [1, 2]");
+    for level in 1..=64 {
+        let below = format!("'{}.toml'", level - 1);
+        project.write(
+            &format!("{level}.toml"),
+            format!("include = [{below}, {below}]"),
+        );
+    }
+    let plan = project.plan_file("64.toml", &[]).unwrap();
+    assert_eq!((plan.parts.len(), plan.jobs.len()), (1, 2));
+}

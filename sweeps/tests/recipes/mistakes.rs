@@ -221,6 +221,7 @@ fn each_limit_is_named() {
             ),
             "up to 1000 keys",
         ),
+        ("#".repeat((4 << 20) + 1), "larger than 4 MiB"),
         (each(21, round), "up to 20 rounds"),
         (
             format!(

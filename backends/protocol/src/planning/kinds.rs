@@ -23,8 +23,7 @@ pub(crate) enum Kind {
     Share,
     /// From 0 to just under 1.
     Rate,
-    /// The names that work, and those that are not implemented yet.
-    Choice(&'static [&'static str], &'static [&'static str]),
+    Choice(&'static [&'static str]),
     Method,
     Dataset,
     Backbone,
@@ -74,8 +73,8 @@ impl Kind {
             _ if value.as_str().is_none() || written.is_empty() || written.starts_with('[') => {
                 Err(wrong("a name"))
             }
-            Self::Choice(known, later) => choice(key, written, known, later),
-            Self::Method => choice(key, written, &methods(), &[]),
+            Self::Choice(known) => choice(key, written, known),
+            Self::Method => choice(key, written, &methods()),
             Self::Dataset => dataset(written, folder),
             Self::Backbone => backbone(written, folder),
             Self::Items => Ok(path(written, folder)),
@@ -101,19 +100,10 @@ fn number(value: &Value) -> Option<f64> {
     number.is_finite().then_some(number)
 }
 
-fn choice(key: &str, written: &str, known: &[&str], later: &[&str]) -> Result<Value, Fault> {
-    let find = |names: &[&str]| {
-        names
-            .iter()
-            .find(|name| same_name(name, written))
-            .map(|&name| Value::from(name))
-    };
-    match (find(known), find(later)) {
-        (Some(name), _) => Ok(name),
-        (_, Some(name)) => Err(Fault::new(format!(
-            "`{key} = \"{name}\"` is not implemented yet"
-        ))),
-        _ => Err(Fault::new(format!("`{key}` cannot be `{written}`")).suggest(written, known)),
+fn choice(key: &str, written: &str, known: &[&str]) -> Result<Value, Fault> {
+    match known.iter().find(|name| same_name(name, written)) {
+        Some(&name) => Ok(name.into()),
+        None => Err(Fault::new(format!("`{key}` cannot be `{written}`")).suggest(written, known)),
     }
 }
 

@@ -68,13 +68,13 @@ const fn row(name: &'static str, kind: Kind, stage: Stage, readers: Readers) -> 
     }
 }
 
-const HIDDEN: Kind = Choice(&["targets", "never"], &[]);
-const MISSING: Kind = Choice(&["dynamic", "permanent", "permanent_incomplete"], &[]);
-const MODE: Kind = Choice(&["accuracy", "robust", "steering"], &[]);
-const TARGETS: Kind = Choice(&["unimodal", "views"], &[]);
-const AGREEMENT: Kind = Choice(&["polarity", "close"], &[]);
-const STEERING: Kind = Choice(&["fixed", "calibrated"], &[]);
-const PATTERN: Kind = Choice(&["TAV", "TA", "TV", "AV", "T", "A", "V"], &[]);
+const HIDDEN: Kind = Choice(&["targets", "never"]);
+const MISSING: Kind = Choice(&["dynamic", "permanent", "permanent_incomplete"]);
+const MODE: Kind = Choice(&["accuracy", "robust", "steering"]);
+const TARGETS: Kind = Choice(&["unimodal", "views"]);
+const AGREEMENT: Kind = Choice(&["polarity", "close"]);
+const STEERING: Kind = Choice(&["fixed", "calibrated"]);
+const PATTERN: Kind = Choice(&["TAV", "TA", "TV", "AV", "T", "A", "V"]);
 const SEED: Kind = Whole(0, u32::MAX as i64);
 
 const SHARED: &[Parameter] = &[
@@ -85,7 +85,7 @@ const SHARED: &[Parameter] = &[
     row("expert_seeds", Whole(1, 100), Annotate, Experts),
     row(
         "preset",
-        Choice(&["selected", "default"], &[]),
+        Choice(&["selected", "default"]),
         Nowhere,
         LanguageModel,
     ),
@@ -95,12 +95,7 @@ const SHARED: &[Parameter] = &[
     row("seed", SEED, Train, All),
     row("backbone", Backbone, Train, LanguageModel),
     row("backbone_layers", Whole(1, 4096), Train, LanguageModel),
-    row(
-        "precision",
-        Choice(&["bf16", "f32"], &[]),
-        Train,
-        LanguageModel,
-    ),
+    row("precision", Choice(&["bf16", "f32"]), Train, LanguageModel),
     row("share_views", Flag, Train, LanguageModel),
     row("num_fusion_tokens", Whole(1, 256), Train, LanguageModel),
     row("lora_r", Whole(0, 4096), Train, LanguageModel),
@@ -108,7 +103,7 @@ const SHARED: &[Parameter] = &[
     row("dropout", Rate, Train, LanguageModel),
     row(
         "norm_over",
-        Choice(&["all", "observed"], &[]),
+        Choice(&["all", "observed"]),
         Train,
         LanguageModel,
     ),
@@ -121,12 +116,7 @@ const SHARED: &[Parameter] = &[
     row("gate_alpha", NonNegative, Train, LearnedGate),
     row("gate_targets", TARGETS, Train, LearnedGate),
     row("gate_agreement", AGREEMENT, Train, LearnedGate),
-    row(
-        "regression",
-        Choice(&["mse", "l1"], &[]),
-        Train,
-        LanguageModel,
-    ),
+    row("regression", Choice(&["mse", "l1"]), Train, LanguageModel),
     row("conflict_weight", NonNegative, Train, LanguageModel),
     row("batch", COUNT, Train, LanguageModel),
     row("epochs", COUNT, Train, All),

@@ -39,7 +39,7 @@ fn of_kind(kind: Kind) -> Value {
         Kind::NonNegative => number("number", json!({"minimum": 0})),
         Kind::Share => number("number", json!({"minimum": 0, "maximum": 1})),
         Kind::Rate => number("number", json!({"minimum": 0, "exclusiveMaximum": 1})),
-        Kind::Choice(names, ..) => choice(names),
+        Kind::Choice(names) => choice(names),
         Kind::Method => choice(&kinds::methods()),
         Kind::Dataset => {
             let names = Vec::from_iter(CORPORA.iter().map(|known| known.name).chain([DEMO]));

@@ -41,10 +41,8 @@ fn a_corpus_has_one_id_wherever_it_lies() {
         planned.inputs[0].resolve(&first.paper(), &first.host()),
         "aligned_50.pkl is not what it was",
     );
-    first.copy(
-        "e2e/data/raw/MELD/meld_50.pkl",
-        "data/raw/MOSI/aligned_50.pkl",
-    );
+    let longer = [fs::read(golden(PICKLE)).unwrap(), vec![0]].concat();
+    first.write("data/raw/MOSI/aligned_50.pkl", longer);
     assert!(ids(&first.plan(MOSI).unwrap()).is_disjoint(&ids(&planned)));
 }
 
