@@ -12,6 +12,11 @@ int cublasCreate_v2(void **handle) {
   return 0;
 }
 
+int cublasGetProperty(int which, int *value) {
+  *value = which == 0 ? 13 : 0;
+  return 0;
+}
+
 int cublasSetStream_v2() { return 0; }
 int cublasSetMathMode() { return 0; }
 

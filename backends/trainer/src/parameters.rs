@@ -2,6 +2,7 @@
 //! They keep PyTorch's names and shapes, and so go to and from the authors' checkpoints as they are.
 
 use crate::draws::Draws;
+use crate::engine::Engine;
 use crate::kernels::Matrix;
 use anyhow::{Context, Result, bail, ensure};
 use rand::RngExt;
@@ -21,6 +22,41 @@ pub struct Weights {
     pub trained: Matrix,
     /// What is measured rather than trained, such as a batch norm's running mean.
     pub statistics: Matrix,
+}
+
+/// The layouts of [`Weights::trained`] and of [`Weights::statistics`].
+pub type Layouts<'a> = [&'a Layout; 2];
+
+impl Weights {
+    fn upload(engine: &Engine, [trained, mut statistics]: [Vec<f32>; 2]) -> Self {
+        // A device has no empty tensors.
+        statistics.resize(statistics.len().max(1), 0.0);
+        Self {
+            trained: engine.row(trained),
+            statistics: engine.row(statistics),
+        }
+    }
+
+    /// The weights before training.
+    pub fn initial(engine: &Engine, layouts: Layouts, draws: Draws) -> Self {
+        Self::upload(engine, layouts.map(|layout| layout.initial(draws)))
+    }
+
+    /// Takes tensors by name. One that is missing, unknown or misshapen is an error.
+    pub fn import(engine: &Engine, layouts: Layouts, mut named: Named) -> Result<Self> {
+        let [trained, statistics] = layouts.map(|layout| layout.pack(&mut named));
+        let buffers = [trained?, statistics?];
+        if let Some(name) = named.keys().next() {
+            bail!("the tensor `{name}` is not part of this model");
+        }
+        Ok(Self::upload(engine, buffers))
+    }
+
+    pub fn export(&self, engine: &Engine, [trained, statistics]: Layouts) -> Result<Named> {
+        let mut named = trained.unpack(&engine.read(self.trained.clone())?);
+        named.extend(statistics.unpack(&engine.read(self.statistics.clone())?));
+        Ok(named)
+    }
 }
 
 /// A tensor's values before training.

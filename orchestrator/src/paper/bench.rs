@@ -201,11 +201,11 @@ pub fn run(args: &Args) -> Result<()> {
             &json!({ "expert": args.expert, "epoch_s": seconds }),
         )?);
     }
-    let cuda = args
-        .device
-        .as_ref()
-        .map_or_else(|| Engine::check_cuda().is_ok(), |device| device == "cuda");
-    let device = if cuda { Device::Gpu } else { Device::Cpu };
+    let device = match args.device.as_deref() {
+        Some("cuda") => Device::Gpu,
+        Some(_) => Device::Cpu,
+        None => stages::best_device(),
+    };
     let work = Work {
         steps: args.steps.get(),
         warmup: args.warmup,
@@ -218,7 +218,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
 
     // On a card this is what the allocator holds, used or not.
-    let peak = if cuda {
+    let peak = if device == Device::Gpu {
         measured.taken
     } else {
         bench::usage().ru_maxrss as u64 * 1024

@@ -13,8 +13,8 @@ use protocol::pattern::Key;
 use protocol::settings::{CUSTOM, CorpusSource, DEMO, Prepare, Steering};
 use protocol::{DataFolder, RunConfig, backbone_folder, demo, prepare};
 use serde_json::json;
+use trainer::tensor_file;
 use trainer::training::Watcher;
-use trainer::{Engine, tensor_file};
 
 use super::predict::{Model, Trained};
 use super::stages;
@@ -187,10 +187,7 @@ impl Args {
 }
 
 fn load(args: &Args, data: &DataFolder, scratch: &Path) -> Result<(RunConfig, Trained)> {
-    let device = match Engine::check_cuda() {
-        Ok(_) => Device::Gpu,
-        Err(_) => Device::Cpu,
-    };
+    let device = stages::best_device();
     let run_dir = run_folder(&args.run_dir)?;
     let config = RunConfig::read(&run_dir, &args.overrides(), device == Device::Cpu)?;
     let corpus = corpus(&config, data, scratch)?;

@@ -9,11 +9,12 @@ use protocol::settings::{Annotate, DEMO, Precision, Training, UnimodalLabels, in
 use sweeps::{Params, Value, from_params};
 use trainer::backbone::Backbone;
 use trainer::baselines::Model;
-use trainer::fusion::{Data, Fusion, Trained};
+use trainer::fusion::{Data, Fusion};
 use trainer::parameters::Named;
-use trainer::training::Watcher;
+use trainer::training::{Trained, Watcher};
 use trainer::{Engine, expert, tensor_file};
 
+use crate::output::say;
 use crate::worker::{Context, Device, Ended};
 
 /// The prepared corpus, in the output of `prepare`.
@@ -120,6 +121,17 @@ pub(super) fn model<P: AsRef<Path>>(
         corpus.frames(),
         corpus.dims(),
     )
+}
+
+/// A card if the trainer can use one. A build that could have says why it does not.
+pub(super) fn best_device() -> Device {
+    let Some(fault) = super::cuda_fault() else {
+        return Device::Gpu;
+    };
+    if cfg!(feature = "cuda") {
+        say(&format!("using the CPU: {fault}\n"));
+    }
+    Device::Cpu
 }
 
 pub(super) fn engine(device: Device, precision: Precision) -> Result<Engine> {

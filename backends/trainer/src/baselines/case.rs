@@ -1,4 +1,4 @@
-//! For the methods that compute each sample under each pattern apart.
+//! A sample under a pattern.
 
 use super::Batch;
 use protocol::pattern::Key;

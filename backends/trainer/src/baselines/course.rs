@@ -3,13 +3,13 @@
 use super::{Batch, Model, Stage, Start, Updates};
 use crate::draws::Draws;
 use crate::engine::Engine;
-use crate::fusion::Trained;
 use crate::parameters::Weights;
-use crate::training::{self, Course, Learner, Lesson, Optimiser, Pace, Step, Watcher};
+use crate::training::{
+    self, Course, Epoch, Learner, Lesson, Optimiser, Pace, Step, Trained, Visit, Watcher,
+};
 use anyhow::{Result, ensure};
 use protocol::corpus::{Corpus, LabelRange, Split};
 use protocol::evaluate::Scorer;
-use protocol::masks;
 use protocol::metrics::Regression;
 use protocol::pattern::Key;
 use protocol::table::{PredictionTable, Predictions};
@@ -119,15 +119,6 @@ struct StageCourse<'a> {
     index: usize,
 }
 
-struct Detail {
-    keys: Vec<Key>,
-    epoch: usize,
-    /// The step's place in its epoch, and the epoch's steps.
-    step: usize,
-    steps: usize,
-    draws: Draws,
-}
-
 impl StageCourse<'_> {
     fn stage(&self) -> &Stage {
         &self.model.stages[self.index]
@@ -150,7 +141,7 @@ impl StageCourse<'_> {
 }
 
 impl Course for StageCourse<'_> {
-    type Detail = Detail;
+    type Detail = Visit;
     /// On a GPU an epoch can take less time than its checkpoint.
     const SAVE_INTERVAL: Duration = Duration::from_secs(20);
 
@@ -162,7 +153,7 @@ impl Course for StageCourse<'_> {
         self.stage().epochs
     }
 
-    fn optimiser(&self, Lesson { detail, .. }: &Lesson<Detail>) -> Optimiser {
+    fn optimiser(&self, Lesson { detail, .. }: &Lesson<Visit>) -> Optimiser {
         (self.stage()).optimiser(
             &self.model.parts.layout,
             detail.epoch,
@@ -175,37 +166,14 @@ impl Course for StageCourse<'_> {
         self.model.initial_weights()
     }
 
-    /// The last stage gets the order and the patterns that every other method gets from this seed.
-    fn lessons(&self, epoch: usize) -> Vec<Lesson<Detail>> {
-        let (stage, seed, count) = (
-            self.stage(),
-            self.model.parts.seed,
-            self.corpus.train().len(),
-        );
-        let mut draws = Draws::new(seed).nth("epoch", epoch);
-        if self.index + 1 < self.model.stages.len() {
-            draws = draws.nth("stage", self.index);
+    fn lessons(&self, number: usize) -> Vec<Lesson<Visit>> {
+        let (stage, seed) = (self.stage(), self.model.parts.seed);
+        let early = (self.index + 1 < self.model.stages.len()).then_some(self.index);
+        let mut epoch = Epoch::new(self.corpus.train(), seed, number, early);
+        if stage.complete {
+            epoch.complete();
         }
-        let order = draws.of("order").permutation(count);
-        let keys = match stage.complete {
-            true => vec![Key::TAV; count],
-            false => masks::of_visits(self.corpus.train(), &order, seed, epoch),
-        };
-        let batches = (order.chunks(stage.batch).zip(keys.chunks(stage.batch)))
-            .filter(|(samples, _)| samples.len() >= stage.least_batch);
-        let steps = batches.clone().count();
-        let lesson = |(step, (samples, keys)): (usize, (&[usize], &[Key]))| Lesson {
-            samples: samples.to_vec(),
-            lr: (stage.lr)(epoch),
-            detail: Detail {
-                keys: keys.to_vec(),
-                epoch,
-                step,
-                steps,
-                draws: draws.nth("step", step),
-            },
-        };
-        batches.enumerate().map(lesson).collect()
+        epoch.lessons(stage.batch, stage.least_batch, |_| (stage.lr)(number))
     }
 
     fn step(
@@ -213,7 +181,7 @@ impl Course for StageCourse<'_> {
         weights: &Weights,
         Lesson {
             samples, detail, ..
-        }: &Lesson<Detail>,
+        }: &Lesson<Visit>,
     ) -> Step {
         let (train, parts) = (self.corpus.train(), &self.model.parts);
         let readable = match parts.reads_hidden {

@@ -3,10 +3,10 @@
 use super::{Baseline, Batch, Stage};
 use crate::draws::Draws;
 use crate::engine::Engine;
-use crate::parameters::{Layout, Named, Weights};
+use crate::parameters::{Layout, Layouts, Named, Weights};
 use crate::pass::Pass;
 use crate::training::Step;
-use anyhow::{Result, bail};
+use anyhow::Result;
 use protocol::baselines::{Common, HiddenFeatures, Settings};
 use protocol::pattern::Key;
 use serde::Deserialize;
@@ -91,39 +91,22 @@ impl<B: Baseline + ?Sized> Model<B> {
         })
     }
 
-    fn weights(&self, trained: Vec<f32>, mut statistics: Vec<f32>) -> Weights {
-        // A device has no empty tensors.
-        statistics.resize(statistics.len().max(1), 0.0);
-        Weights {
-            trained: self.engine.row(trained),
-            statistics: self.engine.row(statistics),
-        }
+    fn layouts(&self) -> Layouts<'_> {
+        [&self.parts.layout, &self.parts.statistics]
     }
 
     /// The weights before training.
     pub fn initial_weights(&self) -> Weights {
         let draws = Draws::new(self.parts.seed).of("initial");
-        self.weights(
-            self.parts.layout.initial(draws),
-            self.parts.statistics.initial(draws),
-        )
+        Weights::initial(&self.engine, self.layouts(), draws)
     }
 
-    /// Takes tensors by name. One that is missing, unknown or misshapen is an error.
-    pub fn import(&self, mut named: Named) -> Result<Weights> {
-        let trained = self.parts.layout.pack(&mut named)?;
-        let statistics = self.parts.statistics.pack(&mut named)?;
-        if let Some(name) = named.keys().next() {
-            bail!("the tensor `{name}` is not part of this model");
-        }
-        Ok(self.weights(trained, statistics))
+    pub fn import(&self, named: Named) -> Result<Weights> {
+        Weights::import(&self.engine, self.layouts(), named)
     }
 
     pub fn export(&self, weights: &Weights) -> Result<Named> {
-        let mut named = (self.parts.layout).unpack(&self.engine.read(weights.trained.clone())?);
-        named
-            .extend((self.parts.statistics).unpack(&self.engine.read(weights.statistics.clone())?));
-        Ok(named)
+        weights.export(&self.engine, self.layouts())
     }
 
     /// A pass in evaluation mode.

@@ -31,6 +31,29 @@ pub struct Sizes {
     pub head_dropout: f64,
 }
 
+/// The [`Sizes`] of any method's settings that name these things as MulT's do, with these kernels.
+macro_rules! sizes {
+    ($settings:ident, $kernels:expr) => {
+        $crate::baselines::mult::Sizes {
+            encoder: $crate::baselines::encoder::Design {
+                width: $settings.width,
+                heads: $settings.heads,
+                layers: $settings.levels,
+                positions: true,
+                embed_dropout: $settings.embed_dropout,
+                attention_dropout: $settings.attention_dropout,
+                relu_dropout: $settings.relu_dropout,
+                residual_dropout: $settings.residual_dropout,
+            },
+            attention_dropout_av: [$settings.attention_dropout_a, $settings.attention_dropout_v],
+            kernels: $kernels,
+            text_dropout: $settings.text_dropout,
+            head_dropout: $settings.head_dropout,
+        }
+    };
+}
+pub(super) use sizes;
+
 /// The projections and the six cross encoders.
 pub struct Crossing {
     projections: [Convolution; 3],
@@ -243,20 +266,9 @@ pub struct Mult {
 
 impl Mult {
     pub fn new(parts: &mut Parts, settings: mult::Mult) -> Self {
-        let sizes = Sizes {
-            encoder: Design {
-                positions: settings.positions,
-                embed_dropout: settings.embed_dropout,
-                attention_dropout: settings.attention_dropout,
-                relu_dropout: settings.relu_dropout,
-                residual_dropout: settings.residual_dropout,
-                ..Design::new(settings.width, settings.heads, settings.levels)
-            },
-            attention_dropout_av: [settings.attention_dropout_a, settings.attention_dropout_v],
-            kernels: [settings.kernel_t, settings.kernel_a, settings.kernel_v],
-            text_dropout: settings.text_dropout,
-            head_dropout: settings.head_dropout,
-        };
+        let kernels = [settings.kernel_t, settings.kernel_a, settings.kernel_v];
+        let mut sizes = sizes!(settings, kernels);
+        sizes.encoder.positions = settings.positions;
         Self {
             network: Network::new(&mut parts.layout, parts.dims, &sizes),
             settings,

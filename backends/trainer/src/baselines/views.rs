@@ -1,7 +1,7 @@
 //! Computing each distinct input once. Until something random happens, the rows that lack a
 //! modality all give one result, and a row that has it gives the same under every pattern.
 
-use super::Batch;
+use super::{Batch, Case};
 use crate::kernels::Matrix;
 use crate::operations::rows::select;
 use crate::pass::Pass;
@@ -14,18 +14,17 @@ pub const NAMES: [&str; 3] = ["text", "audio", "vision"];
 pub type Source = Option<usize>;
 
 /// Rows of a batch, each seen under a pattern.
-pub struct Views(Vec<(usize, Key)>);
+pub struct Views(Vec<Case>);
 
 impl Views {
     /// Each row under its own pattern.
     pub fn own(batch: &Batch) -> Self {
-        Self(batch.keys.iter().copied().enumerate().collect())
+        Self(Case::own(batch))
     }
 
     /// All rows under each of `patterns` in turn.
     pub fn under(batch: &Batch, patterns: &[Key]) -> Self {
-        let rows = |&key: &Key| (0..batch.size()).map(move |row| (row, key));
-        Self(patterns.iter().flat_map(rows).collect())
+        Self(Case::under(batch, patterns))
     }
 
     pub fn count(&self) -> usize {
@@ -34,7 +33,7 @@ impl Views {
 
     /// What each view shows of a modality.
     pub fn sources(&self, modality: Modality) -> Vec<Source> {
-        let source = |&(row, key): &(usize, Key)| key.has(modality).then_some(row);
+        let source = |case: &Case| case.key.has(modality).then_some(case.row);
         self.0.iter().map(source).collect()
     }
 }

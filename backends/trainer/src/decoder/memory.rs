@@ -3,8 +3,8 @@
 use super::Decoder;
 use crate::engine::Engine;
 
-/// What an allocator holds for each byte in use, when sizes change from step to step.
-const SLACK: f64 = 1.12;
+/// What an allocator holds for each byte in use, with the ends of its pages left empty.
+const SLACK: f64 = 1.03;
 
 impl Decoder {
     /// The fewest layers to recompute so that a pass over `rows` rows fits in `bytes`. If none
@@ -19,10 +19,10 @@ impl Decoder {
             + 2 * config.intermediate_size
             + 4 * self.lora.rank
             + 2 * heads.queries;
-        // One recomputed layer, and the gradients that are alive within a layer.
-        let working = saved
-            + 3 * hidden
-            + (3 * config.intermediate_size).max(5 * attended + heads.packed_width());
+        // The gradients that are alive within a layer. A recomputed layer takes the place of a kept
+        // one, since all of those are freed before it.
+        let working =
+            3 * hidden + (3 * config.intermediate_size).max(5 * attended + heads.packed_width());
         let per_row = (bytes as f64 / SLACK) as usize / rows / engine.dtype.size();
         let kept = per_row.saturating_sub(config.layers * input + working) / saved;
         config.layers.saturating_sub(kept)

@@ -4,7 +4,7 @@ use super::network::Network;
 use crate::draws::Draws;
 use crate::engine::Engine;
 use crate::layers::mean;
-use crate::parameters::Weights;
+use crate::parameters::{Layout, Weights};
 use crate::pass::Pass;
 use crate::training::{Course, Lesson, Optimiser, Step, Watcher};
 use anyhow::Result;
@@ -95,10 +95,8 @@ impl Course for Fit<'_> {
     }
 
     fn initial(&self) -> Weights {
-        Weights {
-            trained: self.engine.row(self.network.layout.initial(self.draws)),
-            statistics: self.engine.row(vec![0.0]),
-        }
+        let layouts = [&self.network.layout, &Layout::default()];
+        Weights::initial(&self.engine, layouts, self.draws)
     }
 
     /// The last partial batch is kept.

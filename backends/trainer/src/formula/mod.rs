@@ -143,6 +143,10 @@ impl<const D: usize> Term<D> {
         self.map(Operation::Sigmoid)
     }
 
+    pub fn swish(&self) -> Self {
+        self * self.sigmoid()
+    }
+
     /// The exact GELU. On a GPU burn's own differentiates the tanh approximation instead.
     pub fn gelu(&self) -> Self {
         self * ((self * FRAC_1_SQRT_2).map(Operation::Erf) * 0.5 + 0.5)

@@ -7,11 +7,10 @@ use crate::engine::Engine;
 use crate::kernels::Matrix;
 use crate::parameters::Weights;
 use crate::pass::Pass;
-use crate::training::{self, Course, Lesson, Optimiser, Step, Watcher};
+use crate::training::{self, Course, Epoch, Lesson, Optimiser, Step, Trained, Visit, Watcher};
 use anyhow::{Result, ensure};
 use protocol::corpus::{Corpus, Split};
 use protocol::evaluate::Scorer;
-use protocol::masks;
 use protocol::pattern::{Key, Modality};
 use protocol::schedule::Schedule;
 use protocol::settings::{NormOver, Steering};
@@ -27,13 +26,6 @@ pub struct Data<'a> {
     pub unimodal: Option<[Vec<f32>; 3]>,
     /// Which are conflict cases.
     pub conflicts: Option<Vec<bool>>,
-}
-
-/// What a training leaves.
-pub struct Trained {
-    pub best: Weights,
-    pub history: Vec<Value>,
-    pub table: PredictionTable,
 }
 
 impl Fusion {
@@ -188,14 +180,8 @@ struct FusionCourse<'a> {
     data: &'a Data<'a>,
 }
 
-struct Detail {
-    keys: Vec<Key>,
-    gate_scale: f64,
-    draws: Draws,
-}
-
 impl Course for FusionCourse<'_> {
-    type Detail = Detail;
+    type Detail = Visit;
     const SAVE_INTERVAL: Duration = Duration::ZERO;
 
     fn engine(&self) -> &Engine {
@@ -206,7 +192,7 @@ impl Course for FusionCourse<'_> {
         self.model.settings.epochs
     }
 
-    fn optimiser(&self, _: &Lesson<Detail>) -> Optimiser {
+    fn optimiser(&self, _: &Lesson<Visit>) -> Optimiser {
         self.model.optimiser()
     }
 
@@ -215,27 +201,11 @@ impl Course for FusionCourse<'_> {
     }
 
     /// The last partial batch is dropped, as by the authors.
-    fn lessons(&self, epoch: usize) -> Vec<Lesson<Detail>> {
-        let (seed, count) = (self.model.settings.seed, self.data.corpus.train().len());
-        let (draws, schedule) = (
-            Draws::new(seed).nth("epoch", epoch),
-            self.model.schedule(count),
-        );
-        let order = draws.of("order").permutation(count);
-        let keys = masks::of_visits(self.data.corpus.train(), &order, seed, epoch);
-        let batches = order
-            .chunks_exact(schedule.batch)
-            .zip(keys.chunks_exact(schedule.batch));
-        let lesson = |(step, (samples, keys)): (usize, (&[usize], &[Key]))| Lesson {
-            samples: samples.to_vec(),
-            lr: schedule.lr(epoch, step),
-            detail: Detail {
-                keys: keys.to_vec(),
-                gate_scale: schedule.gate_scale(epoch, step),
-                draws: draws.nth("step", step),
-            },
-        };
-        batches.enumerate().map(lesson).collect()
+    fn lessons(&self, epoch: usize) -> Vec<Lesson<Visit>> {
+        let (train, seed) = (self.data.corpus.train(), self.model.settings.seed);
+        let schedule = self.model.schedule(train.len());
+        let lr = |step| schedule.lr(epoch, step);
+        Epoch::new(train, seed, epoch, None).lessons(schedule.batch, schedule.batch, lr)
     }
 
     fn step(
@@ -243,14 +213,14 @@ impl Course for FusionCourse<'_> {
         weights: &Weights,
         Lesson {
             samples, detail, ..
-        }: &Lesson<Detail>,
+        }: &Lesson<Visit>,
     ) -> Step {
-        self.model.step(
-            weights,
-            &self.model.batch(self.data, samples, &detail.keys),
-            detail.gate_scale,
-            detail.draws,
-        )
+        let (model, train) = (self.model, self.data.corpus.train());
+        let gate_scale = model
+            .schedule(train.len())
+            .gate_scale(detail.epoch, detail.step);
+        let batch = model.batch(self.data, samples, &detail.keys);
+        model.step(weights, &batch, gate_scale, detail.draws)
     }
 
     /// In robust mode whenever there is a τ, though the headline test figures are not.

@@ -13,7 +13,7 @@ mod reference;
 mod steering;
 mod weights;
 
-pub use course::{Data, Trained};
+pub use course::Data;
 pub use head::{Encoded, Predicted};
 pub use objective::{Batch, Losses};
 pub use packing::View;
@@ -147,9 +147,9 @@ impl Fusion {
         })
     }
 
-    /// Recomputes as few layers as let the largest possible batch fit in `bytes`. The batch itself
+    /// Recomputes as few layers as let the largest possible batch fit in `free` bytes. The batch
     /// is never split: batch norm and the triplet loss would make that another experiment.
-    pub fn fit_into(&mut self, bytes: u64) {
+    pub fn fit_into(&mut self, free: u64) {
         let Training {
             batch, share_views, ..
         } = self.settings;
@@ -158,14 +158,14 @@ impl Fusion {
             batch,
             share_views,
         );
-        // A mixed batch has fewer tokens of its own but more prefixes.
-        let rows = complete.rows.input.rows() + Key::ALL.len() / 2 * self.sequences.longest();
-        // The weights, moments, average, best weights and gradients, and the projections' graph.
+        // A mixed batch has more prefixes, but loses about as many tokens of its own for each.
+        let rows = complete.rows.input.rows() + self.sequences.longest();
+        // The weights and three moments, twice while a checkpoint is written, the best weights and
+        // a gradient; and the projections' graph.
         let floats = 10 * self.layout.length()
-            + 60 * batch * self.sequences.frames * self.decoder.config.hidden_size;
-        self.recomputed =
-            self.decoder
-                .recomputation(&self.engine, rows, bytes.saturating_sub(4 * floats as u64));
+            + 24 * batch * self.sequences.frames * self.decoder.config.hidden_size;
+        let room = self.engine.room(free).saturating_sub(4 * floats as u64);
+        self.recomputed = self.decoder.recomputation(&self.engine, rows, room);
     }
 
     /// An evaluation pass over `weights`.

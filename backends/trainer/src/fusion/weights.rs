@@ -2,8 +2,8 @@
 
 use super::Fusion;
 use crate::draws::Draws;
-use crate::parameters::{Named, Weights};
-use anyhow::{Result, bail, ensure};
+use crate::parameters::{Layouts, Named, Weights};
+use anyhow::{Result, ensure};
 
 /// The backbone's own embedding table, which the authors' checkpoints hold by accident.
 const EMBEDDINGS: &str = "embed.weight";
@@ -11,17 +11,14 @@ const EMBEDDINGS: &str = "embed.weight";
 const COUNTER: &str = ".num_batches_tracked";
 
 impl Fusion {
-    fn weights(&self, trained: Vec<f32>, statistics: Vec<f32>) -> Weights {
-        Weights {
-            trained: self.engine.row(trained),
-            statistics: self.engine.row(statistics),
-        }
+    fn layouts(&self) -> Layouts<'_> {
+        [&self.layout, &self.statistics]
     }
 
     /// The weights before training.
     pub fn initial_weights(&self) -> Weights {
         let draws = Draws::new(self.settings.seed).of("initial");
-        self.weights(self.layout.initial(draws), self.statistics.initial(draws))
+        Weights::initial(&self.engine, self.layouts(), draws)
     }
 
     /// Takes a checkpoint's tensors. One that is missing, unknown or misshapen is an error, and
@@ -30,14 +27,8 @@ impl Fusion {
         if let Some(table) = named.remove(EMBEDDINGS) {
             self.check_embeddings(table)?;
         }
-        let weights = self.weights(
-            self.layout.pack(&mut named)?,
-            self.statistics.pack(&mut named)?,
-        );
-        if let Some(name) = named.keys().find(|name| !name.ends_with(COUNTER)) {
-            bail!("the tensor `{name}` is not part of this model");
-        }
-        Ok(weights)
+        named.retain(|name, _| !name.ends_with(COUNTER));
+        Weights::import(&self.engine, self.layouts(), named)
     }
 
     fn check_embeddings(&self, (shape, values): (Vec<usize>, Vec<f32>)) -> Result<()> {
@@ -65,13 +56,6 @@ impl Fusion {
     }
 
     pub fn export(&self, weights: &Weights) -> Result<Named> {
-        let mut named = self
-            .layout
-            .unpack(&self.engine.read(weights.trained.clone())?);
-        named.extend(
-            self.statistics
-                .unpack(&self.engine.read(weights.statistics.clone())?),
-        );
-        Ok(named)
+        weights.export(&self.engine, self.layouts())
     }
 }

@@ -213,6 +213,11 @@ pub trait Kernels: Send + Sync {
     /// The bytes that this job may still take.
     fn free_memory(&self) -> u64;
 
+    /// What new matrices can fill if the device has `free` bytes left.
+    fn room(&self, free: u64) -> u64 {
+        free
+    }
+
     /// Reports a failure that the device did not report itself. Call it after reading a result.
     fn check(&self) -> anyhow::Result<()>;
 

@@ -1,17 +1,12 @@
 //! Group norm over time, followed by a swish.
 
 use crate::custom::tracked;
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::kernels::cpu::host::{Values, modify};
 use crate::kernels::cpu::math::{self, vectorised};
 use crate::layers::NORM_EPSILON;
 use crate::pass::Pass;
-use burn::tensor::activation::sigmoid;
-
-/// `x` times its sigmoid.
-pub fn swish(x: Matrix) -> Matrix {
-    sigmoid(x.clone()) * x
-}
 
 /// Standardises each sample over all its steps and the neighbouring channels of a group.
 pub struct GroupNorm {
@@ -65,7 +60,7 @@ impl GroupNorm {
     pub fn with_swish(&self, pass: &Pass, x: Matrix) -> Matrix {
         let constants = [&self.offsets, &self.scale, &self.shift];
         if !pass.on_cpu() || tracked(&x) || constants.into_iter().any(tracked) {
-            return swish(self.plain(pass, x));
+            return self.plain(pass, x);
         }
         let [offsets, scale, shift] = constants.map(|x| Values::of(&x.clone().without_autodiff()));
         let mut x = x.without_autodiff();
@@ -86,15 +81,12 @@ impl GroupNorm {
             self.groups,
             width / self.groups,
         ];
-        let spread = |table: &Matrix| {
-            let rows = table.dims()[0];
-            pass.spread(table.clone().reshape([rows, 1, groups, own]), shape)
-        };
-        let mean = |x| pass.mean(pass.mean(x, 1), 3);
-        let x = x.reshape(shape) + spread(&self.offsets);
-        let centred = x.clone() - pass.spread(mean(x), shape);
-        let deviations = (mean(centred.clone().square()) + NORM_EPSILON).sqrt();
-        let standard = centred / pass.spread(deviations, shape);
-        (standard * spread(&self.scale) + spread(&self.shift)).reshape([rows, width])
+        let table = |x: &Matrix| x.clone().reshape([x.dims()[0], 1, groups, own]);
+        let mean = |x: Term<4>| Term::of(x.mean(1).evaluate(pass)).mean(3).evaluate(pass);
+        let x = Term::of(x.reshape(shape)) + table(&self.offsets);
+        let centred = Term::of((&x - mean(x.clone())).evaluate(pass));
+        let standard = &centred / (Term::of(mean(centred.square())) + NORM_EPSILON).sqrt();
+        let normed = standard * table(&self.scale) + table(&self.shift);
+        normed.swish().evaluate(pass).reshape([rows, width])
     }
 }

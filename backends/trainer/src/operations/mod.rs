@@ -23,7 +23,7 @@ pub(crate) use agreement::assert_agree;
 pub use attention::Attention;
 pub use convolution::{Convolution, Geometry, Taps};
 pub use elementwise::{gelu, leaky_relu, relu, tanh};
-pub use group_norm::{GroupNorm, swish};
+pub use group_norm::GroupNorm;
 pub use gru::Gru;
 pub use norm::{layer_norm, standardised};
 pub use peak::peak;

@@ -1,8 +1,10 @@
 //! The one training loop. A method supplies its batches, its losses and its validation.
 
 mod checkpoint;
+mod epoch;
 mod optimiser;
 
+pub use epoch::{Epoch, Visit};
 pub use optimiser::{Clip, Decay, Learner, Measured, Optimiser, Part};
 
 use crate::engine::Engine;
@@ -11,6 +13,7 @@ use crate::parameters::Weights;
 use anyhow::{Context, Result};
 use checkpoint::{Record, Saver, State};
 use protocol::files;
+use protocol::table::PredictionTable;
 use serde_json::{Map, Value, json};
 use std::mem::take;
 use std::path::Path;
@@ -114,6 +117,13 @@ pub struct Outcome {
     pub history: Vec<Value>,
     /// The last checkpoint is written while the weights are put to use.
     _saver: Saver,
+}
+
+/// What a method's training leaves.
+pub struct Trained {
+    pub best: Weights,
+    pub history: Vec<Value>,
+    pub table: PredictionTable,
 }
 
 impl Record {

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use trainer::Engine;
-use trainer::fusion::Trained;
-use trainer::training::Watcher;
+use trainer::training::{Trained, Watcher};
 
 /// Trains a method, and then checks what its test predictions do and do not depend on.
 fn learns_from_what_it_is_shown(method: &str, sizes: &Value) {

@@ -13,9 +13,9 @@ use std::path::Path;
 use trainer::Engine;
 use trainer::backbone::Backbone;
 use trainer::baselines::{Batch, Model};
-use trainer::fusion::{Data, Fusion, Trained};
+use trainer::fusion::{Data, Fusion};
 use trainer::parameters::Weights;
-use trainer::training::Watcher;
+use trainer::training::{Trained, Watcher};
 
 const FRAMES: usize = 10;
 const DIMS: [usize; 3] = [13, 5, 7];

@@ -3,7 +3,7 @@
 use crate::baselines::encoder::{Design, Encoder};
 use crate::kernels::Matrix;
 use crate::layers::{Affine, Linear};
-use crate::operations::{Convolution, Geometry, GroupNorm, Taps, swish};
+use crate::operations::{Convolution, Geometry, GroupNorm, Taps};
 use crate::parameters::{Init, Layout, Slot};
 use crate::pass::Pass;
 use protocol::baselines::imder::Imder;
@@ -95,7 +95,7 @@ impl Score {
         let times = pass.engine.matrix(times.to_vec(), [times.len(), 1]);
         let angles = times * pass.get(self.frequencies).without_autodiff() * TAU;
         let waves = Matrix::cat(vec![angles.clone().sin(), angles.cos()], 1);
-        swish(self.time.forward(pass, waves))
+        self.time.term(pass, waves).swish().evaluate(pass)
     }
 
     /// Does once what all calls at `times` share.

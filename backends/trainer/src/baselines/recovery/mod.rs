@@ -58,25 +58,7 @@ pub struct Plan {
 macro_rules! plan {
     ($settings:ident) => {
         $crate::baselines::recovery::Plan {
-            sizes: $crate::baselines::mult::Sizes {
-                encoder: $crate::baselines::encoder::Design {
-                    width: $settings.width,
-                    heads: $settings.heads,
-                    layers: $settings.levels,
-                    positions: true,
-                    embed_dropout: $settings.embed_dropout,
-                    attention_dropout: $settings.attention_dropout,
-                    relu_dropout: $settings.relu_dropout,
-                    residual_dropout: $settings.residual_dropout,
-                },
-                attention_dropout_av: [
-                    $settings.attention_dropout_a,
-                    $settings.attention_dropout_v,
-                ],
-                kernels: [$settings.kernel; 3],
-                text_dropout: $settings.text_dropout,
-                head_dropout: $settings.head_dropout,
-            },
+            sizes: $crate::baselines::mult::sizes!($settings, [$settings.kernel; 3]),
             refiner_blocks: $settings.refiner_blocks,
             refiner_reduction: $settings.refiner_reduction,
             recovery_weight: $settings.recovery_weight,

@@ -3,7 +3,7 @@
 mod generator;
 
 use super::encoder::{Design, Encoder};
-use super::mult::{Crossing, LEAST_LAYERS, LETTERS, Sizes, once_for_each_case};
+use super::mult::{Crossing, LEAST_LAYERS, LETTERS, once_for_each_case, sizes};
 use super::{Baseline, Batch, Losses, Parts, Plateau, Stage, Updates};
 use crate::formula::Term;
 use crate::kernels::Matrix;
@@ -81,19 +81,8 @@ pub struct TfrNet {
 
 impl TfrNet {
     pub fn new(parts: &mut Parts, settings: tfr_net::TfrNet) -> Self {
-        let sizes = Sizes {
-            encoder: Design {
-                embed_dropout: settings.embed_dropout,
-                attention_dropout: settings.attention_dropout,
-                relu_dropout: settings.relu_dropout,
-                residual_dropout: settings.residual_dropout,
-                ..Design::new(settings.width, settings.heads, settings.levels)
-            },
-            attention_dropout_av: [settings.attention_dropout_a, settings.attention_dropout_v],
-            kernels: [settings.kernel_t, settings.kernel_a, settings.kernel_v],
-            text_dropout: settings.text_dropout,
-            head_dropout: settings.head_dropout,
-        };
+        let kernels = [settings.kernel_t, settings.kernel_a, settings.kernel_v];
+        let sizes = sizes!(settings, kernels);
         let memory = Design {
             layers: settings.levels.max(LEAST_LAYERS),
             ..sizes.encoder

@@ -27,10 +27,10 @@ use burn_cubecl::ops::numeric::empty_device_contiguous_dtype;
 use burn_cubecl::tensor::CubeTensor;
 use burn_cubecl::{CubeBackend, CubeDevice};
 use cubecl::bytes::Bytes;
-use cubecl::calculate_cube_count_elemwise;
 use cubecl::client::Client;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
+use cubecl::{MemoryPoolKind, MemoryScope, calculate_cube_count_elemwise};
 use elementwise::{DeviceMaskLaunch, DeviceStepLaunch};
 use norm::Spread;
 use std::sync::Arc;
@@ -79,8 +79,14 @@ fn exclusive(matrix: Matrix) -> Matrix {
     })
 }
 
+/// A buffer whose length is the matrix's. CUDA pads even a single row, and the kernels take the
+/// lengths of their buffers for their bounds.
 fn argument(matrix: &Matrix) -> BufferArg {
-    primitive(matrix.clone()).into_buffer_arg()
+    let mut tensor = primitive(matrix.clone());
+    let bytes = matrix.shape().num_elements() * tensor.elem_size();
+    let padding = tensor.handle.size_in_used() - bytes as u64;
+    tensor.handle = tensor.handle.offset_end(padding);
+    tensor.into_buffer_arg()
 }
 
 fn element(matrix: &Matrix) -> ElemType {
@@ -461,6 +467,24 @@ impl Kernels for Gpu {
 
     fn free_memory(&self) -> u64 {
         self.library.free_memory()
+    }
+
+    /// The pool takes whole pages, and has some room in those that it holds.
+    fn room(&self, free: u64) -> u64 {
+        let report = self.client.memory_report(MemoryScope::Device);
+        let mut pools = report
+            .streams
+            .iter()
+            .flat_map(|stream| &stream.pools.dynamic);
+        let room = pools.find_map(|pool| {
+            let MemoryPoolKind::Adaptive { page_size, .. } = pool.kind else {
+                return None;
+            };
+            let usage = &pool.usage;
+            let spare = usage.bytes_reserved - usage.bytes_in_use - usage.bytes_padding;
+            Some((free - free % page_size).saturating_add(spare))
+        });
+        room.unwrap_or(free)
     }
 
     fn check(&self) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 mod cpu;
 
 use super::batched_product;
-use crate::custom::with_gradient;
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::pass::Pass;
 use cpu::Sizes;
@@ -63,36 +63,21 @@ impl Attention {
             (x.reshape([samples, outer, inner, own]).swap_dims(1, 2))
                 .reshape([samples * outer * inner, own])
         };
-        let q = swap(q * sizes.scale(), [queries, heads]);
+        let q = swap(q, [queries, heads]);
         let [k, v] = [k, v].map(|x| swap(x, [keys, heads]));
-        let mut scores = batched_product(pass, q, k, samples * heads, true);
+        let scores = batched_product(pass, q, k, samples * heads, true);
+        let mut scores = Term::of(scores.reshape([samples * heads, queries, keys])) * sizes.scale();
         if ahead + 1 < keys {
-            let bias = (0..queries * keys).map(|at| {
-                if at % keys <= at / keys + ahead {
-                    0.0
-                } else {
-                    -1e30
-                }
-            });
-            let biased =
-                scores.reshape([samples * heads, queries * keys]) + pass.engine.row(bias.collect());
-            scores = biased.reshape([samples * heads * queries, keys]);
+            let hidden = |at: usize| f32::from(at % keys > at / keys + ahead) * -1e30;
+            let bias = pass.engine.row((0..queries * keys).map(hidden).collect());
+            scores = scores + bias.reshape([1, queries, keys]);
         }
-        let shares = pass.dropout(softmax(pass, scores), self.dropout, purpose);
+        let shares = scores.softmax(2).evaluate(pass);
+        let shares = shares.reshape([samples * heads * queries, keys]);
+        let shares = pass.dropout(shares, self.dropout, purpose);
         let attended = batched_product(pass, shares, v, samples * heads, false);
         swap(attended, [heads, queries]).reshape([samples * queries, heads * own])
     }
-}
-
-/// Of each row. As one node it keeps only its result, which is most of a model's memory.
-fn softmax(pass: &Pass, scores: Matrix) -> Matrix {
-    let (engine, values) = (pass.engine.clone(), scores.clone().without_autodiff());
-    let powers = (values.clone() - values.max_dim(1)).exp();
-    let shares = powers.clone() / engine.sum_axis(powers, 1);
-    with_gradient([scores], shares.clone(), move |gradient| {
-        let along = engine.sum_axis(gradient.clone() * shares.clone(), 1);
-        [Some((gradient - along) * shares)]
-    })
 }
 
 #[cfg(test)]
