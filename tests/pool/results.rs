@@ -200,3 +200,46 @@ fn the_latex_compiles_whatever_the_labels_hold() {
         &[r"\textbf{$-$1.500 $\pm$ 0.707}", r"100\% a\_b \&"],
     );
 }
+
+#[test]
+fn a_method_that_reads_hidden_features_is_marked_in_every_format() {
+    let project = Project::empty();
+    let recipe = r#"
+        params = { dataset = "demo", method = "mmin" }
+        variant = [{ label = "sees", hidden_features = "targets" }, { label = "blind", hidden_features = "never" }]"#;
+    project.write("r.toml", recipe);
+    // The mark does not wait for a result.
+    let sweep = project.start("sweep r.toml --jobs 1");
+    sweep.await_text("to run");
+    sweep.kill();
+    let caveat = "Reads the features of hidden modalities in training.";
+    for (format, mark) in [("table", "†"), ("md", "†"), ("latex", r"$\dagger$")] {
+        let text = project.run(&format!("results --format {format}"), 0).stdout;
+        assert_has(
+            &text,
+            &[&format!("sees {mark}"), &format!("{mark} {caveat}")],
+        );
+        assert_eq!(text.matches(mark).count(), 2, "{text}");
+    }
+    assert_eq!(
+        project
+            .run("results --format csv", 0)
+            .stdout
+            .matches(caveat)
+            .count(),
+        1
+    );
+    assert_eq!(
+        each(&project.json("results"), "/caveat"),
+        json!([caveat, null])
+    );
+}
+
+#[test]
+fn a_mistyped_metric_of_the_recipe_is_named() {
+    let project = Project::with(1, "[report]\nmetrics = ['acuracy']", "metric accuracy 1");
+    assert_has(
+        &project.run("sweep r.toml", 0).stdout,
+        &["No finished run reports `acuracy` (hint: did you mean `accuracy`?)."],
+    );
+}

@@ -5,7 +5,7 @@ use runs::{Cell, Condition, LABEL, Metric, RunResult, Store, Table, value_of};
 use sweeps::{Fault, Key, Plan, Run};
 
 use crate::exit::{refusal, refuse};
-use crate::paper::{score, tables};
+use crate::paper::{published, score, tables};
 
 /// What a table shows. The default is what its recipe says.
 #[derive(Debug, Default, clap::Args)]
@@ -60,12 +60,15 @@ impl Query {
         }
         let shown = self.shown(plans, &cells)?;
         let mut notes = notes(plans);
+        if !is_paper {
+            notes.extend(unreported(&shown, &cells));
+        }
         if let Some(against) = &self.against {
             let left_out = runs::compare(&mut cells, against.trim()).map_err(refusal)?;
             notes.extend(left_out.iter().map(|why| format!("Not compared: {why}.")));
         }
         if self.paper {
-            notes.extend(tables::add_published(&mut cells, &runs, &shown, store)?);
+            notes.extend(published::add(&mut cells, &runs, &shown, store)?);
         }
         Ok(Table {
             axes: (by.iter().chain(plans.iter().flat_map(|plan| &plan.axes)))
@@ -124,7 +127,7 @@ impl Query {
 
     /// The names of the table's metrics.
     fn shown(&self, plans: &[&Plan], cells: &[Cell]) -> anyhow::Result<Vec<String>> {
-        let known: IndexSet<&String> = cells.iter().flat_map(|cell| cell.metrics.keys()).collect();
+        let known = known_metrics(cells);
         for name in self
             .metrics
             .iter()
@@ -189,6 +192,23 @@ fn check_key(key: &str, runs: &[(&Run, RunResult)]) -> anyhow::Result<()> {
     Err(refusal(
         Fault::new(format!("no run has the parameter `{key}`")).suggest(key, known),
     ))
+}
+
+/// A note for each metric that the recipe names, and that none of a program's finished runs has.
+fn unreported(shown: &[String], cells: &[Cell]) -> Vec<String> {
+    let known = known_metrics(cells);
+    let absent = shown
+        .iter()
+        .filter(|name| !known.is_empty() && !known.contains(name));
+    let note = |name: &String| {
+        let fault = Fault::new(format!("No finished run reports `{name}`"));
+        fault.suggest(name, &known).to_string().replace('\n', " ") + "."
+    };
+    absent.map(note).collect()
+}
+
+fn known_metrics(cells: &[Cell]) -> IndexSet<&String> {
+    cells.iter().flat_map(|cell| cell.metrics.keys()).collect()
 }
 
 /// The groups of columns that all the plans ask for, and that the cells still have a value of.

@@ -7,6 +7,7 @@ pub mod export;
 pub mod figures;
 pub mod own;
 mod predict;
+pub mod published;
 pub mod score;
 pub mod stages;
 pub mod tables;

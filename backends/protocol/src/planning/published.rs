@@ -13,6 +13,9 @@ use crate::corpus::Corpus;
 
 const FIGURES: &str = include_str!("published.csv");
 
+/// Stands for the corpus of a figure that is pooled over all of them, and is a run's parameter.
+const BENCHMARK: &str = "mrbench_h";
+
 /// The parameters that change no figure of the tables, or only which draw it is.
 const FREE: [&str; 6] = [
     "seed",
@@ -20,7 +23,7 @@ const FREE: [&str; 6] = [
     "eval_batch",
     "share_views",
     "diagnose",
-    "mrbench_h",
+    BENCHMARK,
 ];
 
 /// One published mean.
@@ -36,7 +39,8 @@ pub struct Figure {
 /// One of the paper's corpora, as the authors had it.
 struct Shape {
     name: &'static str,
-    splits: [usize; 3],
+    /// `None` where the paper does not state them.
+    splits: Option<[usize; 3]>,
     widths: [usize; 3],
     /// The consensus and the conflict cases of its test split.
     cases: Option<[usize; 2]>,
@@ -50,13 +54,23 @@ const fn shape(
 ) -> Shape {
     Shape {
         name,
-        splits,
+        splits: Some(splits),
         widths,
         cases,
     }
 }
 
-const SHAPES: [Shape; 5] = [
+/// A corpus that is only in MR-Bench-H. Its features are extracted as IEMOCAP's are.
+const fn unstated(name: &'static str) -> Shape {
+    Shape {
+        name,
+        splits: None,
+        widths: [768, 65, 775],
+        cases: None,
+    }
+}
+
+const SHAPES: [Shape; 7] = [
     shape("mosi", [1284, 229, 686], [768, 5, 20], Some([187, 36])),
     shape(
         "mosei",
@@ -67,6 +81,8 @@ const SHAPES: [Shape; 5] = [
     shape("sims", [1368, 456, 457], [768, 33, 709], Some([221, 31])),
     shape("simsv2", [2722, 647, 1034], [768, 25, 177], Some([457, 73])),
     shape("iemocap", [6740, 617, 2170], [768, 65, 775], None),
+    unstated("meld"),
+    unstated("mustardpp"),
 ];
 
 fn shape_of(dataset: &str) -> Result<&'static Shape> {
@@ -88,13 +104,30 @@ pub fn check_corpus(dataset: &str, corpus: &Corpus) -> Result<()> {
 fn check_shape(dataset: &str, splits: [usize; 3], widths: [usize; 3]) -> Result<()> {
     let shape = shape_of(dataset)?;
     for (what, ours, theirs) in [
-        ("split sizes", splits, shape.splits),
+        ("split sizes", splits, shape.splits.unwrap_or(splits)),
         ("feature widths", widths, shape.widths),
     ] {
         ensure!(
             ours == theirs,
             "the {what} of `{dataset}` are {ours:?}, and the paper's {theirs:?}"
         );
+    }
+    Ok(())
+}
+
+/// Fails unless MR-Bench-H's figures are pooled as the paper's are. `corpora` are those whose runs
+/// are the paper's, and `mean` looks up a metric.
+pub fn check_benchmark(corpora: &[&str], mean: impl Fn(&str) -> Option<f64>) -> Result<()> {
+    let mut lacking = Vec::from_iter(SHAPES.iter().map(|shape| shape.name));
+    lacking.retain(|name| !corpora.contains(name));
+    ensure!(
+        lacking.is_empty(),
+        "MR-Bench-H's figure also needs the paper's runs on {}",
+        lacking.join(", ")
+    );
+    for (metric, theirs) in [("LS.n", 620.0), ("NS.n", 280.0), ("n_unanswered", 0.0)] {
+        let ours = mean(metric).context("no seed has ended on every corpus yet")?;
+        ensure!(ours == theirs, "`{metric}` is {ours} (the paper: {theirs})");
     }
     Ok(())
 }
@@ -107,7 +140,7 @@ pub fn figures(params: &Params) -> Result<Vec<Figure>> {
         let [table, corpus, row, seeds, metric, value] = Vec::from_iter(line.split(','))[..] else {
             bail!("a published figure is damaged: {line}");
         };
-        if corpus != dataset {
+        if corpus != dataset && !(corpus == BENCHMARK && params.contains_key(BENCHMARK)) {
             continue;
         }
         let theirs = settings(table, dataset, row);
@@ -197,6 +230,16 @@ mod tests {
         assert_eq!(value(&default, "Avg.MAE"), None);
         assert_eq!(value(&selected, "Avg.Corr"), Some(("2", 0.504)));
         assert_eq!(value(&selected, "Conf"), Some(("S3", 0.222)));
+    }
+
+    #[test]
+    fn the_benchmark_has_one_figure_for_all_corpora() {
+        for shape in SHAPES {
+            let mut params = settings("S5", shape.name, "cover_robust");
+            params.insert(BENCHMARK.into(), Value::Bool(true));
+            assert_eq!(value(&params, "LS.acc"), Some(("S5", 0.63)));
+        }
+        assert_eq!(value(&settings("2", "mosi", "mult"), "LS.acc"), None);
     }
 
     #[test]
