@@ -76,6 +76,26 @@ impl JobFolder {
         Ok(filed.is_some_and(|filed| filed.submission.name == name))
     }
 
+    fn task_file(&self, name: &str) -> PathBuf {
+        self.path.join(format!("slurm.{name}.task"))
+    }
+
+    /// The id of the one task that runs the job for this array, once a task has started.
+    pub fn task(&self, name: &str) -> Result<Option<String>, StoreError> {
+        read_json(&self.task_file(name))
+    }
+
+    /// Makes the task `id` that one, unless another came first: `sbatch` may have sent its request
+    /// twice. A task that is requeued keeps its id, and so its right.
+    pub fn assign(&self, name: &str, id: &str) -> Result<bool, StoreError> {
+        let path = self.task_file(name);
+        let made = files::save_new(&path, &files::json(&id, &path)?);
+        match self.task(name)? {
+            Some(first) => Ok(first == id),
+            None => made.map(|()| false),
+        }
+    }
+
     /// Writes the submission, and returns once the disk has it. Only its maker may do so.
     pub fn record_submission(&self, submission: Submission) -> Result<(), StoreError> {
         let (path, folder) = (self.submission_file(), inode(&self.path)?);

@@ -54,6 +54,8 @@ fn a_sweep_and_its_watcher_show_each_card() {
         "[======      ] 1/2 jobs done, 1 running",
         "(idle)",
         "seed=2  2/9    0.5000  0.7500  2.0 GiB",
+        // The cursor leaves the right edge, where the echo of a Ctrl-C would start a new line.
+        "\r\x1b[3A",
     ];
     let (mut sweep, _screen, lines) = drawn(&project, "sweep r.toml", &wanted);
     let (mut watcher, _screen, watched) = drawn(&project, "status --watch", &wanted);

@@ -2,10 +2,21 @@
 
 use std::fs;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::project::{Project, assert_has, eventually};
 use crate::site::Site;
+
+/// Makes the first job's submission so old that nobody expects it to turn up.
+fn age_submission(site: &Site) {
+    let file = format!(".orch/jobs/{}/slurm.json", site.job(1));
+    let mut filed: Value = serde_json::from_str(&site.read(&file)).unwrap();
+    filed["submission"]["at"] = 0.into();
+    site.write("aged", &filed.to_string());
+    fs::rename(site.path("aged"), site.path(&file)).unwrap();
+}
 
 #[test]
 fn a_refusal_comes_with_slurms_reason_and_leaves_nothing_behind() {
@@ -65,11 +76,7 @@ fn a_lost_submission_is_repeated_and_does_nothing_if_it_turns_up() {
     );
     let sweep = site.sweep();
     sweep.await_text("its submission is not confirmed");
-    let file = format!(".orch/jobs/{}/slurm.json", site.job(1));
-    let mut filed: Value = serde_json::from_str(&site.read(&file)).unwrap();
-    filed["submission"]["at"] = 0.into();
-    site.write("aged", &filed.to_string());
-    fs::rename(site.path("aged"), site.path(&file)).unwrap();
+    age_submission(&site);
     site.await_noted("start", 1);
     site.orch("cancel").ends_with(0);
     assert_has(&sweep.ends_with(130).stderr, &["never arrived"]);
@@ -77,7 +84,7 @@ fn a_lost_submission_is_repeated_and_does_nothing_if_it_turns_up() {
     site.slurm(&format!("scontrol release {}", site.read("late")));
     eventually("the late task has ended", || site.alive().is_empty());
     assert_has(
-        &site.read(&file.replace("json", "log")),
+        &site.read(&format!(".orch/jobs/{}/slurm.log", site.job(1))),
         &["no longer meant for"],
     );
     assert_eq!(site.started(), [1]);
@@ -177,4 +184,125 @@ fn a_second_host_says_who_has_the_store() {
     site.sweep().ends_with(0);
     eventually("its task has ended", || site.alive().is_empty());
     assert_eq!(site.started(), [1]);
+}
+
+#[test]
+fn a_request_that_arrives_twice_runs_once_though_no_lock_holds() {
+    let setup = "setup = ['export LD_PRELOAD=./no-locks.so']";
+    let Some(site) = Site::new(Project::new(1, "gate go"), setup) else {
+        return;
+    };
+    site.write("no-locks.c", "int flock(int file, int how) { return 0; }");
+    let mut compiler = site.program("cc");
+    compiler.args(["-shared", "-fPIC", "-o", "no-locks.so", "no-locks.c"]);
+    site.spawn(&mut compiler).ends_with(0);
+    site.wrap(
+        "sbatch",
+        r#"cat > script; real "$@" --hold < script > twin; real "$@" < script"#,
+    );
+    let sweep = site.sweep();
+    site.await_noted("start", 1);
+    site.slurm(&format!("scontrol release {}", site.read("twin")));
+    eventually("the twin has acted", || {
+        site.tasks("F").len() + site.started().len() == 2
+    });
+    assert_eq!(site.started(), [1]);
+    // The twin's failure says nothing of the job.
+    site.slurm(&format!("scancel {}", site.alive()[0]));
+    assert_has(&sweep.ends_with(1).stderr, &["stopped", "1 pending"]);
+}
+
+#[test]
+fn an_adopted_retry_that_never_arrived_does_not_report_the_old_failure() {
+    let Some(site) = Site::new(Project::new(1, "[ -e mended ]"), "") else {
+        return;
+    };
+    site.run("sweep r.toml", 1);
+    site.open_gate("mended");
+    site.wrap("sbatch", "echo 'Connection reset' >&2; exit 1");
+    let sweep = site.sweep();
+    sweep.await_text("Slurm does not answer");
+    sweep.kill();
+    site.wrap("sbatch", r#"real "$@""#);
+    let sweep = site.sweep();
+    sweep.await_text("its submission is not confirmed");
+    age_submission(&site);
+    assert_has(&sweep.ends_with(0).stderr, &["never arrived"]);
+    assert_eq!(site.started(), [1, 1]);
+}
+
+#[test]
+fn an_exit_with_0_just_before_a_signal_is_no_success() {
+    let script =
+        r#"[ -e go ] && exit; touch "$ORCH_CHECKPOINTS/state"; note ready $PPID $$; gate go"#;
+    let Some(site) = Site::new(Project::new(1, script), "") else {
+        return;
+    };
+    let sweep = site.sweep();
+    site.await_noted("ready", 1);
+    let noted = site.noted("ready").remove(0);
+    let (runner, job) = noted.split_once(' ').unwrap();
+    let runner = Pid::from_raw(runner.parse().unwrap());
+    kill(runner, Signal::SIGSTOP).unwrap();
+    site.open_gate("go");
+    eventually("the program has exited", || {
+        site.processes()
+            .iter()
+            .all(|(pid, _)| pid.to_string() != job)
+    });
+    for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+        kill(runner, signal).unwrap();
+    }
+    sweep.ends_with(0);
+    assert_eq!(site.started(), [1, 1]);
+}
+
+#[test]
+fn a_program_in_a_shell_has_time_to_save_when_it_is_requeued() {
+    // The shell dies of Slurm's signal at once, and its program saves only after that.
+    let project = Project::new(
+        1,
+        r#"[ -e "$ORCH_CHECKPOINTS/state" ] && exit; sh inner.sh; exit 1"#,
+    );
+    let save = r#"sleep 2; touch "$ORCH_CHECKPOINTS/state"; exit"#;
+    let inner = format!(
+        "trap '{save}' TERM; echo ready >> events; while [ -e job.sh ]; do sleep 0.1; done"
+    );
+    project.write("inner.sh", &inner);
+    let Some(site) = Site::new(project, "") else {
+        return;
+    };
+    let sweep = site.sweep();
+    site.await_noted("ready", 1);
+    site.slurm(&format!("scontrol requeue {}", site.alive()[0]));
+    sweep.ends_with(0);
+    assert_eq!((site.started(), site.noted("ready").len()), (vec![1, 1], 1));
+}
+
+#[test]
+fn neither_a_variable_nor_a_flag_can_hide_a_task() {
+    let Some(site) = Site::new(Project::new(1, "gate go"), "flags = ['--job=mine']") else {
+        return;
+    };
+    assert_has(
+        &site.sweep().ends_with(2).stderr,
+        &["cannot work with `--job`"],
+    );
+    site.configure("");
+    let mut command = site.on_cluster(site.command("sweep r.toml --on slurm --devices cpu"));
+    let sweep = site.spawn(command.envs([
+        ("SBATCH_WAIT", "1"),
+        ("SBATCH_ARRAY_INX", "1-2"),
+        ("SBATCH_CLUSTERS", "elsewhere"),
+        ("SBATCH_JOB_NAME", "mine"),
+        ("SQUEUE_PARTITION", "urgent"),
+        ("SCANCEL_PARTITION", "urgent"),
+        ("SLURM_ARRAY_TASK_ID", "3"),
+    ]));
+    sweep.await_text("submitted 1 job");
+    site.await_noted("start", 1);
+    assert_eq!(site.tasks("all").len(), 1);
+    sweep.signal(Signal::SIGINT);
+    sweep.ends_with(130);
+    assert!(site.alive().is_empty());
 }

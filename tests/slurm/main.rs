@@ -7,3 +7,5 @@ pub mod project;
 mod site;
 mod sweeping;
 mod training;
+#[path = "../pool/wandb_server.rs"]
+pub mod wandb_server;

@@ -1,10 +1,11 @@
 //! Sweeps on a cluster that works.
 
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::project::{Project, assert_has, eventually};
 use crate::site::Site;
+use crate::wandb_server::{Run, Server};
 
 #[test]
 fn a_sweep_larger_than_an_array_keeps_to_its_window() {
@@ -167,5 +168,41 @@ fn a_copy_of_the_store_continues_elsewhere() {
     assert_has(
         &site.run("sweep r.toml --store copy", 0).stderr,
         &["1 job to run, 2 done before"],
+    );
+}
+
+#[test]
+fn a_search_runs_its_rounds_and_reaches_wandb_while_it_does() {
+    let project = Project::new(1, "metric score $2; gate go");
+    let recipe = r#"
+        command = { run = ["sh", "job.sh", "{{seed}}", "{{x}}"], inputs = ["job.sh"] }
+        matrix = { seed = [1, 2] }
+        select = [{ search = { x = [5, 3] }, seeds = [1], metric = "score" }]"#;
+    project.write("r.toml", recipe);
+    let Some(site) = Site::new(project, "") else {
+        return;
+    };
+    let server = Server::start();
+    let mut command =
+        site.on_cluster(site.command("sweep r.toml --on slurm --devices cpu --wandb p"));
+    let sweep = site.spawn(server.direct(&mut command));
+    eventually("both trials' first rows have arrived", || {
+        server
+            .runs()
+            .iter()
+            .filter(|run| run.history.len() == 1)
+            .count()
+            == 2
+    });
+    site.open_gate("go");
+    assert_has(&sweep.ends_with(0).stdout, &["chose x=5"]);
+    assert_eq!(
+        (site.started(), site.tasks("all").len()),
+        (vec![1, 1, 2], 3)
+    );
+    let sent = |run: &Run| json!([run.summary["score"], run.history.len(), run.exit_code]);
+    assert_eq!(
+        Value::from_iter(server.runs().iter().map(sent)),
+        json!([[3.0, 1, 0], [5.0, 1, 0], [5.0, 1, 0], [5.0, 1, 0]])
     );
 }

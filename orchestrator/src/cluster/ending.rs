@@ -194,7 +194,7 @@ mod tests {
     use super::*;
 
     fn verdict(state: &str, trace: Trace, saved: bool) -> String {
-        let tasks = slurm::parse_queue(&format!("5_0|{state}|orch-1|None\n"));
+        let tasks = slurm::parse_queue(&format!("6|5_0|{state}|orch-1|None\n"));
         format!("{:?}", judge(Some(&tasks[0].state), trace, saved))
     }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::thread;
 use std::time::Duration;
 
-use launch::slurm::{self, State};
+use launch::slurm::{self, State, Task};
 use runs::{JobFolder, Store, Submission};
 use sweeps::Plan;
 
@@ -41,23 +41,26 @@ pub fn review(jobs: &[Submitted], unwanted: impl Fn(usize) -> bool) -> anyhow::R
     }
     let users: BTreeSet<_> = jobs.iter().map(|(_, submission)| submission.user).collect();
     let (asked, tasks) = (runs::now(), slurm::queue(users)?);
-    let mut listed = HashMap::new();
+    // `sbatch` itself may have sent a request twice, so a job can have several tasks.
+    let mut listed: HashMap<_, Vec<&Task>> = HashMap::new();
     for task in &tasks {
-        // `sbatch` itself may have sent a request twice.
-        let known = listed.entry((&*task.name, task.index)).or_insert(task);
-        if task.state.is_alive() {
-            *known = task;
-        }
+        listed
+            .entry((&*task.name, task.index))
+            .or_default()
+            .push(task);
     }
     let (mut fates, mut doomed) = (Vec::new(), Vec::new());
     for (position, job) in jobs.iter().enumerate() {
-        let task = listed.get(&(&*job.1.name, job.1.index));
-        let state = task.map(|task| &task.state);
-        fates.push(match task {
-            Some(task) if unwanted(position) && task.state.is_alive() => {
-                doomed.push(task.id.clone());
-                Fate::Running
-            }
+        let own = listed
+            .remove(&(&*job.1.name, job.1.index))
+            .unwrap_or_default();
+        let state = deciding(job, &own)?.map(|task| &task.state);
+        if unwanted(position) {
+            let alive = own.iter().filter(|task| task.state.is_alive());
+            doomed.extend(alive.map(|task| task.id.clone()));
+        }
+        fates.push(match state {
+            Some(state) if unwanted(position) && state.is_alive() => Fate::Running,
             None if unwanted(position) => ending::settle(job, Some(&State::Cancelled), asked)?,
             _ => ending::settle(job, state, asked)?,
         });
@@ -66,6 +69,21 @@ pub fn review(jobs: &[Submitted], unwanted: impl Fn(usize) -> bool) -> anyhow::R
         slurm::cancel(&doomed)?;
     }
     Ok(fates)
+}
+
+/// The one of a job's tasks that has taken it, or else one that still may.
+fn deciding<'a>(
+    (folder, submission): &Submitted,
+    tasks: &[&'a Task],
+) -> anyhow::Result<Option<&'a Task>> {
+    let assigned = folder.task(&submission.name)?;
+    let rank = |task: &&Task| {
+        (
+            assigned.as_ref() == Some(&task.number),
+            task.state.is_alive(),
+        )
+    };
+    Ok(tasks.iter().copied().max_by_key(rank))
 }
 
 /// Counts the pending ones among `fates`.

@@ -1,14 +1,17 @@
 //! `orch cancel`.
 
+use std::collections::HashMap;
+
 use runs::{JobFolder, JobState, Store, SweepId};
 use sweeps::JobId;
 
-use super::{sessions_of, wait_until};
+use super::{included, sessions_of, wait_until};
 use crate::cluster;
-use crate::coordinator::{Request, clear_abandoned};
+use crate::coordinator::Request;
 use crate::exit::refuse;
 use crate::names::{Found, find_sweep_or_job, short};
 use crate::output::say;
+use crate::runner::clear_abandoned;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -86,7 +89,16 @@ fn cancel_sweep(found: &Found, store: &Store, at_once: bool) -> anyhow::Result<b
         .map(|job| store.job(job.id))
         .filter(|job| !job.is_done())
         .collect();
-    Ok(stop(&folders, at_once, |sweep| sweep == found.sweep.id)? || !sessions.is_empty())
+    let is_ours = |sweep| is_part_of(store, found.sweep.id, sweep);
+    Ok(stop(&folders, at_once, is_ours)? || !sessions.is_empty())
+}
+
+/// Whether `whole` is that sweep, or includes it.
+fn is_part_of(store: &Store, part: SweepId, whole: SweepId) -> bool {
+    part == whole
+        || store
+            .plan(whole)
+            .is_ok_and(|plan| included(&plan).contains(&part))
 }
 
 /// Stops what the chosen sweeps have started or submitted, and waits. Returns whether there was any.
@@ -95,7 +107,8 @@ fn stop(
     at_once: bool,
     chosen: impl Fn(SweepId) -> bool,
 ) -> anyhow::Result<bool> {
-    let (mut stopping, mut submitted) = (Vec::new(), Vec::new());
+    let (mut stopping, mut submitted, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut chosen = |sweep| *known.entry(sweep).or_insert_with(|| chosen(sweep));
     for folder in folders {
         clear_abandoned(folder)?;
         if let Some(submission) = folder.submission()? {

@@ -9,10 +9,11 @@ use super::overview::{Overview, awaits_choice, choices};
 use super::wandb::Wanted;
 use super::{detach, results, rounds};
 use crate::cluster;
-use crate::coordinator::{Mission, Shift, clear_abandoned};
+use crate::coordinator::{Mission, Shift};
 use crate::exit::Exit;
 use crate::names::short;
 use crate::output::{TableFormat, counted, say};
+use crate::runner::clear_abandoned;
 use crate::scheduler::Halt;
 use crate::settings::{Flags, Folders, Settings};
 

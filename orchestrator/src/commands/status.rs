@@ -3,7 +3,6 @@
 use std::thread;
 use std::time::Duration;
 
-use console::Term;
 use runs::{Attempt, Store, Sweep, SweepId, grid};
 use serde::Serialize;
 use serde_json::json;
@@ -116,23 +115,21 @@ fn ask_slurm(store: &Store, plan: &Plan) -> anyhow::Result<Vec<Fate>> {
 
 /// Returns when no coordinator is left. Without a terminal, it writes a line at each change.
 fn watch(store: &Store, sweep: SweepId) -> anyhow::Result<()> {
-    let (board, mut last) = (Board::on(Term::stderr()), None);
+    let (board, mut last) = (Board::open(), None);
     while let Some(session) = sessions_of(store, sweep)?.first() {
-        match (session.report::<Report>()?, &board) {
-            (Some(report), Some(board)) => board.draw(&report),
-            (Some(report), None) => {
-                let counts = (
-                    report.outlook.done,
-                    report.outlook.running,
-                    report.outlook.failed,
-                );
-                if last.replace(counts) != Some(counts) {
-                    say(&summary(&report.outlook));
+        while session.is_alive()? {
+            match (session.report::<Report>()?, &board) {
+                (Some(report), Some(board)) => board.draw(&report),
+                (Some(Report { outlook, .. }), None) => {
+                    let counts = (outlook.done, outlook.running, outlook.failed);
+                    if last.replace(counts) != Some(counts) {
+                        say(&summary(&outlook));
+                    }
                 }
+                (None, _) => {}
             }
-            (None, _) => {}
+            thread::sleep(REDRAW);
         }
-        thread::sleep(REDRAW);
     }
     Ok(())
 }

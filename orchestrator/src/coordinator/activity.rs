@@ -101,14 +101,12 @@ impl Tracker {
             0
         });
         self.read += whole as u64;
-        for row in runs::rows(&bytes[..whole]) {
-            self.last.extend(row.clone());
-            if let Some((name, higher)) = self.score()
-                && let Some(&Some(value)) = row.get(name)
-                && self.best.is_none_or(|best| (value > best) == higher)
-            {
-                self.best = Some(value);
-            }
+        let rows: Vec<Metrics> = runs::rows(&bytes[..whole]).collect();
+        self.last.extend(rows.iter().flat_map(Metrics::clone));
+        if let Some((name, higher)) = self.score() {
+            let scores = rows.iter().filter_map(|row| *row.get(name)?);
+            let better = if higher { f64::max } else { f64::min };
+            self.best = scores.chain(self.best).reduce(better);
         }
         Ok(())
     }

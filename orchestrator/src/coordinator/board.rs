@@ -1,5 +1,6 @@
 //! The live view: a sweep's progress and a line for each running job, redrawn in place.
 
+use std::io::{self, Write};
 use std::sync::Mutex;
 
 use console::{Term, measure_text_width, truncate_str};
@@ -27,20 +28,30 @@ pub fn tell(text: &str) {
         .ok()
         .and_then(|shown| shown.as_ref()?.upgrade())
     {
-        Some(lines) => lines.println(clean(text).trim_end()),
+        Some(lines) => {
+            lines.println(clean(text).trim_end());
+            park_cursor();
+        }
         None => say(text),
     }
 }
 
-/// The lower lines of a terminal. They are cleared when this is dropped.
+/// indicatif leaves the cursor at the right edge. There the echo of a Ctrl-C would start a new line,
+/// and the next drawing would leave the board's first line behind.
+fn park_cursor() {
+    let _ = io::stderr().write_all(b"\r");
+}
+
+/// The lower lines of the terminal. They are cleared when this is dropped.
 pub struct Board {
     terminal: Term,
     lines: ProgressBar,
 }
 
 impl Board {
-    /// `None` if lines cannot be redrawn there.
-    pub fn on(terminal: Term) -> Option<Self> {
+    /// `None` if stderr is no terminal on which lines can be redrawn.
+    pub fn open() -> Option<Self> {
+        let terminal = Term::stderr();
         let target = ProgressDrawTarget::term(terminal.clone(), 20);
         let lines = ProgressBar::with_draw_target(None, target)
             .with_style(ProgressStyle::with_template("{msg}").ok()?)
@@ -56,6 +67,7 @@ impl Board {
         let (height, width) = self.terminal.size();
         self.lines
             .set_message(render(report, width.into(), height.into()));
+        park_cursor();
     }
 }
 
@@ -86,9 +98,11 @@ fn render(report: &Report, width: usize, height: usize) -> String {
         .collect();
     rows.extend(idle.map(|entry| (Some(&entry.card.index), idle_row(entry))));
     rows.sort_by_key(|(card, _)| card.copied().unwrap_or(u32::MAX));
-    let more = rows
-        .len()
-        .saturating_sub(height.saturating_sub(SPARE_LINES).max(1));
+    let more = rows.len().saturating_sub(
+        height
+            .saturating_sub(SPARE_LINES + report.slurm.len())
+            .max(1),
+    );
     rows.truncate(rows.len() - more);
     if !rows.is_empty() {
         text += &table(rows.into_iter().map(|(_, row)| row).collect(), width);

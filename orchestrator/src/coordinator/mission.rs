@@ -12,8 +12,8 @@ use sweeps::{InputId, Job, JobId, Plan, Workload};
 use crate::exit::{refusal, refuse};
 use crate::machine::{self, Gpus};
 use crate::output::{counted, say};
+use crate::runner::Order;
 use crate::runner::task::OnNode;
-use crate::runner::{self, Order};
 use crate::scheduler::{Before, Launch, Limits, Measure, Memory, Task};
 use crate::settings::{Place, Settings};
 
@@ -33,8 +33,8 @@ pub struct Mission<'a> {
     pub limits: Limits,
     /// `None` if jobs run on this host.
     pub cluster: Option<Cluster>,
-    /// The jobs that Slurm had when the mission was made.
-    submitted: Vec<bool>,
+    /// For each job that Slurm had when the mission was made, its last attempt before that.
+    submitted: Vec<Option<u32>>,
     /// Where each job stood when the mission was made.
     states: Vec<JobState>,
     /// The jobs to see done.
@@ -71,10 +71,11 @@ impl<'a> Mission<'a> {
                 )
             }
         };
-        let is_submitted = |(job, state): (&Job, &JobState)| {
-            Ok(state.success().is_none() && store.job(job.id).submission()?.is_some())
+        let submitted = |(job, state): (&Job, &JobState)| match state {
+            JobState::Done(_) => Ok(None),
+            _ => Ok(store.job(job.id).submission()?.map(|found| found.after)),
         };
-        let submitted = plan.jobs.iter().zip(&states).map(is_submitted);
+        let submitted = plan.jobs.iter().zip(&states).map(submitted);
         Ok(Self {
             store,
             sweep,
@@ -122,7 +123,11 @@ impl<'a> Mission<'a> {
 
     /// The wanted jobs that Slurm had already.
     pub(super) fn submitted(&self) -> impl Iterator<Item = usize> {
-        self.wanted().filter(|&job| self.submitted[job])
+        self.wanted().filter(|&job| self.submitted[job].is_some())
+    }
+
+    pub(super) fn folder(&self, job: usize) -> JobFolder {
+        self.store.job(self.plan.jobs[job].id)
     }
 
     /// How many jobs were done before.
@@ -162,13 +167,16 @@ impl<'a> Mission<'a> {
 
     /// The wanted jobs that other processes held.
     pub(super) fn running(&self) -> impl Iterator<Item = usize> {
-        self.wanted()
-            .filter(|&job| !self.submitted[job] && matches!(self.states[job], JobState::Running(_)))
+        self.wanted().filter(|&job| {
+            self.submitted[job].is_none() && matches!(self.states[job], JobState::Running(_))
+        })
     }
 
+    /// Each job's latest attempt whose failure is no news.
     pub(super) fn known_attempts(&self) -> Vec<u32> {
-        let known = |(state, &submitted): (&JobState, &bool)| match state {
-            JobState::Failed(attempt) if !submitted => attempt.number,
+        let known = |known: (&JobState, &Option<u32>)| match known {
+            (_, Some(after)) => *after,
+            (JobState::Failed(attempt), None) => attempt.number,
             _ => 0,
         };
         self.states.iter().zip(&self.submitted).map(known).collect()
@@ -231,7 +239,7 @@ impl<'a> Mission<'a> {
                 gpu_memory: success.gpu_memory,
             }),
             _ if !self.wanted[job] => Before::Unwanted,
-            _ if self.submitted[job] => Before::Orphaned,
+            _ if self.submitted[job].is_some() => Before::Orphaned,
             JobState::Running(attempt) if alone && attempt.sweep == self.sweep => Before::Orphaned,
             JobState::Running(_) => Before::Elsewhere,
             _ if self.tried.contains(&self.plan.jobs[job].id) && self.needs(job).all(is_done) => {
@@ -297,11 +305,4 @@ fn program(job: &Job) -> Vec<String> {
 fn number<K: Eq + std::hash::Hash>(numbers: &mut HashMap<K, usize>, key: K) -> usize {
     let next = numbers.len();
     *numbers.entry(key).or_insert(next)
-}
-
-/// Kills what is left of the job's last attempt, if its runner was killed.
-pub fn clear_abandoned(folder: &JobFolder) -> anyhow::Result<()> {
-    folder
-        .abandoned()?
-        .map_or(Ok(()), |attempt| runner::kill_leftovers(&attempt))
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use launch::slurm;
-use runs::JobFolder;
 
 use super::Mission;
 use super::board::tell;
@@ -72,10 +71,6 @@ impl<'a> Remote<'a> {
         Fate::Pending("not asked yet".to_owned())
     }
 
-    fn folder(&self, job: usize) -> JobFolder {
-        self.mission.store.job(self.mission.plan.jobs[job].id)
-    }
-
     pub fn launch(&mut self, job: usize, order: Order) {
         self.unsent.push((job, order));
     }
@@ -89,7 +84,7 @@ impl<'a> Remote<'a> {
         {
             self.news.push((job, News::Dropped));
         } else if self.watched.contains_key(&job) {
-            let folder = self.folder(job);
+            let folder = self.mission.folder(job);
             self.stopping.insert(job);
             self.hurried |= at_once;
             match folder.submission()? {
@@ -157,7 +152,7 @@ impl<'a> Remote<'a> {
     fn watch(&mut self) -> anyhow::Result<()> {
         let (mut positions, mut jobs) = (Vec::new(), Vec::new());
         for (job, fate) in self.watched.clone() {
-            let folder = self.folder(job);
+            let folder = self.mission.folder(job);
             let Some(submission) = folder.submission()? else {
                 // It has its result, or another command has seen to its end.
                 self.end(job, News::Over(Fate::Ended));
@@ -260,7 +255,7 @@ impl<'a> Remote<'a> {
     ) -> anyhow::Result<()> {
         let (mut draft, mut next) = (Draft::new(), 0);
         while let Some((job, order)) = batch.get(next) {
-            let (job, folder) = (*job, self.folder(*job));
+            let (job, folder) = (*job, self.mission.folder(*job));
             let claim = folder.claim()?;
             let has_failed =
                 |last: runs::Attempt| last.failure().is_some() && last.number > order.known_attempt;

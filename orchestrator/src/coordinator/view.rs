@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use console::Term;
 use runs::Attempt;
 
 use super::board::{Board, stalled_on, summary, tell};
@@ -36,7 +35,7 @@ impl<'a> View<'a> {
         Self {
             mission,
             titles: Titles::new(mission.plan),
-            screen: Board::on(Term::stderr()),
+            screen: Board::open(),
             done,
             total: done + mission.wanted().count(),
             last_heartbeat: Instant::now(),
@@ -46,15 +45,10 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A line that stays on the screen.
-    pub fn line(&self, text: &str) {
-        tell(text);
-    }
-
     /// Only the first is shown: the others are the same trouble, met by other jobs.
     pub fn trouble(&mut self, message: &str) {
         if !std::mem::replace(&mut self.troubled, true) {
-            self.line(&format!("error: no more jobs are started: {message}"));
+            tell(&format!("error: no more jobs are started: {message}"));
         }
     }
 
@@ -80,7 +74,7 @@ impl<'a> View<'a> {
 
     pub fn outcome(&mut self, job: usize, attempt: &Attempt) {
         if let Some(failure) = attempt.failure() {
-            self.line(&format!("failed {}: {}", self.title(job), failure.message));
+            tell(&format!("failed {}: {}", self.title(job), failure.message));
         } else if attempt.success().is_some() {
             self.done += 1;
             if self.screen.is_none() {
@@ -91,13 +85,13 @@ impl<'a> View<'a> {
                 ));
             }
         } else {
-            self.line(&format!("stopped {}", self.title(job)));
+            tell(&format!("stopped {}", self.title(job)));
         }
     }
 
     pub fn ended(&mut self, job: usize, end: End) {
         match end {
-            End::Lost => self.line(&format!("lost {}: its runner was killed", self.title(job))),
+            End::Lost => tell(&format!("lost {}: its runner was killed", self.title(job))),
             End::Taken if self.screen.is_none() => say(&format!(
                 "{} is left to the sweep that has it",
                 self.title(job)
@@ -112,7 +106,7 @@ impl<'a> View<'a> {
 
     pub fn notice(&self, notice: Notice) {
         let cards = &self.mission.gpus.cards;
-        self.line(&match notice {
+        tell(&match notice {
             Notice::Retrying(job) => format!("trying {} again", self.title(job)),
             Notice::RetryingAlone(job) => {
                 format!("trying {} again with a GPU to itself", self.title(job))
@@ -147,9 +141,7 @@ impl<'a> View<'a> {
                 .lines()
                 .for_each(say);
             for &job in running {
-                if let Some(progress) =
-                    progress(&self.mission.store.job(self.mission.plan.jobs[job].id))
-                {
+                if let Some(progress) = progress(&self.mission.folder(job)) {
                     say(&format!(
                         "  {}: {}",
                         self.title(job),

@@ -5,7 +5,7 @@ use std::io::BufReader;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use runs::{
     Attempt, AttemptFolder, Cause, Claim, End, Failure, JobFolder, Metrics, Outcome, UsedCard,
@@ -17,6 +17,9 @@ use super::{Order, Reply, kill_leftovers, program};
 use crate::exit::Exit;
 use crate::machine;
 use crate::paper::own::Exchange;
+
+/// File times come from a coarser clock than ours.
+const CLOCK_SLACK: Duration = Duration::from_millis(50);
 
 pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
     let folder = order.store.job(order.job.id);
@@ -204,6 +207,8 @@ pub fn written_since(path: &Path, time: SystemTime) -> bool {
         return false;
     };
     let below = || fs::read_dir(path).into_iter().flatten().flatten();
-    found.modified().is_ok_and(|modified| modified >= time)
+    found
+        .modified()
+        .is_ok_and(|modified| modified + CLOCK_SLACK >= time)
         || found.is_dir() && below().any(|entry| written_since(&entry.path(), time))
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use launch::{Card, Ledger, Mark, Share};
-use runs::{Attempt, Store, SweepId};
+use runs::{Attempt, JobFolder, Store, SweepId};
 use serde::{Deserialize, Serialize};
 use sweeps::{Input, Job, Key, Params};
 
@@ -93,7 +93,14 @@ pub fn main() -> anyhow::Result<()> {
 }
 
 /// Kills the processes of an attempt whose runner has died, and waits until they are gone.
-pub fn kill_leftovers(attempt: &Attempt) -> anyhow::Result<()> {
+fn kill_leftovers(attempt: &Attempt) -> anyhow::Result<()> {
     let mark: Mark = attempt.mark.parse().map_err(anyhow::Error::msg)?;
     Ok(mark.kill_all(launch::PATIENCE)?)
+}
+
+/// Kills what is left of the job's last attempt, if its runner was killed.
+pub fn clear_abandoned(folder: &JobFolder) -> anyhow::Result<()> {
+    folder
+        .abandoned()?
+        .map_or(Ok(()), |attempt| kill_leftovers(&attempt))
 }

@@ -36,10 +36,12 @@ pub fn main(name: &str, folder: &Path) -> anyhow::Result<Exit> {
     let mut order: Order =
         runs::read_json(&folder.join(ORDER))?.context("the job's order is missing")?;
     let node = order.node.as_mut().context("the order is not for a node")?;
-    node.task = Some((
-        name.to_owned(),
-        env::var("SLURM_JOB_ID").unwrap_or_default(),
-    ));
+    let id = env::var("SLURM_JOB_ID").context("SLURM_JOB_ID is not set")?;
+    let job = order.store.job(order.job.id);
+    if !job.assign(name, &id)? {
+        bail!("{name} was submitted twice, and its other task has the job");
+    }
+    node.task = Some((name.to_owned(), id));
     if node.gpus > 0 {
         // They are only for the record: Slurm has chosen them, and has set the variable.
         order.cards = launch::visible_cards().unwrap_or_default();
@@ -47,7 +49,7 @@ pub fn main(name: &str, folder: &Path) -> anyhow::Result<Exit> {
     // A task that is requeued reads the same order again.
     order.mark = Mark::random();
     for _ in 0..TRIES {
-        if !order.store.job(order.job.id).awaits(name)? {
+        if !job.awaits(name)? {
             bail!("the job is no longer meant for {name}");
         }
         if let Reply::Ended(attempt) = attempt::run(&order, &mut line)? {

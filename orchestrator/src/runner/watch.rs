@@ -18,12 +18,11 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const GRACE: Duration = Duration::from_secs(120);
 /// The same for a job that is over its time limit, and has more likely hung.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(5);
-/// Slurm may signal a job's processes this long before it signals their runner.
+/// Slurm may signal a job's processes this long before it signals their runner. A program that
+/// exits with 0 in that time may only have saved, and nothing tells it from one that has finished.
 const SIGNAL_LAG: Duration = Duration::from_secs(1);
 /// Checking the inputs takes at most one part in this many of the time.
 const CHECKING_PART: u32 = 200;
-/// File times come from a coarser clock than ours.
-const CLOCK_SLACK: Duration = Duration::from_millis(50);
 
 /// Why a job was stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +74,7 @@ impl<'a> Inputs<'a> {
 
     /// A time at which the inputs were still as planned.
     pub fn last_good(&self) -> SystemTime {
-        self.last_good - CLOCK_SLACK
+        self.last_good
     }
 
     /// Looks now and then while the job runs, since an edit that is undone before the job ends,

@@ -3,13 +3,15 @@
 use super::Error;
 
 /// The reason comes last, since it may hold anything.
-pub(super) const QUEUE_FORMAT: &str = "--format=%i|%T|%j|%r";
+pub(super) const QUEUE_FORMAT: &str = "--format=%A|%i|%T|%j|%r";
 
 /// One job, or one task of an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
     /// Such as `17` or `17_3`.
     pub id: String,
+    /// What it has as `SLURM_JOB_ID`, once it has started.
+    pub number: String,
     /// The name of its array.
     pub name: String,
     /// Its place in the array.
@@ -70,15 +72,16 @@ impl State {
 /// Reads the listing of [`super::queue`].
 pub fn parse_queue(text: &str) -> Vec<Task> {
     let tasks = |line: &str| {
-        let [id, state, name, reason] = line
+        let [number, id, state, name, reason] = line
             .trim()
-            .splitn(4, '|')
+            .splitn(5, '|')
             .collect::<Vec<_>>()
             .try_into()
             .ok()?;
         let (array, indices) = id.split_once('_').unzip();
         let task = |index| Task {
             id: array.map_or_else(|| id.to_owned(), |array| format!("{array}_{index}")),
+            number: number.to_owned(),
             name: name.to_owned(),
             index,
             state: State::parse(state, reason),
@@ -171,8 +174,8 @@ mod tests {
 
     #[test]
     fn a_listing_gives_each_task_even_of_a_folded_array() {
-        let listing = "7_1|RUNNING|orch-a|None\n8|PENDING|orch-b|ReqNodeNotAvail, UnavailableNodes:n[1-2]\n\
-                       9_[0-1,3%2]|CANCELLED|orch-c|None\nCLUSTER: other\n10|NEW_STATE|orch-d|None\n";
+        let listing = "11|7_1|RUNNING|orch-a|None\n8|8|PENDING|orch-b|ReqNodeNotAvail, UnavailableNodes:n[1-2]\n\
+                       9|9_[0-1,3%2]|CANCELLED|orch-c|None\nCLUSTER: other\n10|10|NEW_STATE|orch-d|None\n";
         let tasks = parse_queue(listing);
         let seen: Vec<_> = tasks
             .iter()

@@ -51,6 +51,32 @@ pub fn limits() -> Result<Limits, Error> {
     run("scontrol", &["show", "config"].map(String::from), &[]).map(|text| Limits::parse(&text))
 }
 
+/// Asks whether a job with these settings would be taken, and submits none. Returns the cluster's
+/// limits in words.
+pub fn check(settings: &Settings) -> Result<String, Error> {
+    for program in ["sbatch", "squeue", "scancel"] {
+        run(program, &["--version".to_owned()], &[])?;
+    }
+    let limits = limits()?;
+    for gpus in 0..=u32::from(limits.has_gpus) {
+        let array = Array {
+            settings,
+            name: "orch-check",
+            gpus,
+            command: &[],
+            folders: Vec::new(),
+            log: "",
+        };
+        let flags = [array.flags(), vec!["--test-only".to_owned()]].concat();
+        run("sbatch", &flags, &array.script())?;
+    }
+    let gpus = if limits.has_gpus { "has" } else { "has no" };
+    Ok(format!(
+        "the cluster would take a job; it {gpus} GPUs, and arrays of up to {}",
+        limits.array
+    ))
+}
+
 /// Submits an array, and returns its id.
 pub fn submit(array: &Array<'_>) -> Result<u64, Error> {
     answers::parse_id(&run("sbatch", &array.flags(), &array.script())?)
