@@ -3,6 +3,7 @@
 mod control;
 mod crashes;
 mod gpus;
+mod includes;
 mod live;
 mod project;
 mod report;

@@ -28,6 +28,13 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let mut sweeps = Vec::new();
     for name in &args.forget {
         let found = find_sweep(store, Some(name))?;
+        for job in &found.plan.jobs {
+            if store.job(job.id).is_claimed()? {
+                refuse!(
+                    "`{name}` still has a job that runs or is in Slurm\n(hint: wait for it, or `orch cancel` it)"
+                );
+            }
+        }
         sweeps.push(found.sweep.id);
         sweeps.extend(super::included(&found.plan));
     }

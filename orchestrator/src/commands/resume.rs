@@ -49,9 +49,15 @@ pub fn retry(args: &RetryArgs, store: &Store, folders: &Folders) -> anyhow::Resu
     if sessions.is_empty() {
         return resume(found, &args.options, store, folders);
     }
-    sessions
-        .iter()
-        .try_for_each(|session| session.send(&Request::Retry(job)))?;
+    for session in &sessions {
+        if job.is_some() || session.sweep == found.sweep.id {
+            session.send(&Request::Retry(job))?;
+        } else {
+            // That sweep includes this one, and its other recipes were not asked for.
+            let mut own = found.plan.jobs.iter();
+            own.try_for_each(|job| session.send(&Request::Retry(Some(job.id))))?;
+        }
+    }
     say("the running sweep has been asked to try again");
     Ok(Exit::Done)
 }
