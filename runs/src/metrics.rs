@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 /// Numbers by name, in the order in which they first appeared. `None` is not finite.
 pub type Metrics = IndexMap<String, Option<f64>>;
 
-/// The last value of each metric. Nested objects give dotted names; text and lists are no metrics.
+/// The last value of each metric. Nested objects give dotted names, and a number may be in quotes.
+/// Other text and lists are no metrics.
 ///
 /// A line that does not parse is an error: passing over it could make an earlier value the result.
 pub fn read_metrics(file: impl BufRead) -> Result<Metrics, String> {
@@ -29,12 +30,20 @@ pub fn read_metrics(file: impl BufRead) -> Result<Metrics, String> {
 }
 
 fn collect(prefix: &str, object: Map<String, Value>, metrics: &mut Metrics) {
+    metrics.reserve(object.len().saturating_sub(metrics.len()));
     for (key, value) in object {
-        let name = format!("{prefix}{key}");
+        let name = if prefix.is_empty() {
+            key
+        } else {
+            format!("{prefix}{key}")
+        };
         match value {
             Value::Number(_) | Value::Null => drop(metrics.insert(name, value.as_f64())),
             Value::Bool(flag) => drop(metrics.insert(name, Some(f64::from(flag)))),
             Value::Object(inner) => collect(&format!("{name}."), inner, metrics),
+            Value::String(text) if let Ok(number) = text.trim().parse::<f64>() => {
+                metrics.insert(name, number.is_finite().then_some(number));
+            }
             // An earlier number is not this metric's last value.
             Value::String(_) | Value::Array(_) => {
                 metrics.entry(name).and_modify(|earlier| *earlier = None);
@@ -74,6 +83,14 @@ mod tests {
             ("\"NaN\\".into(), Some(3.0)),
         ];
         assert_eq!(read(text), Ok(expected));
+    }
+
+    #[test]
+    fn a_number_in_quotes_is_that_number() {
+        assert_eq!(
+            read(r#"{"a": " 0.75", "b": "nan", "c": "75%", "d": "1e-4"}"#),
+            read(r#"{"a": 0.75, "b": NaN, "d": 0.0001}"#)
+        );
     }
 
     #[test]
