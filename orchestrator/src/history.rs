@@ -1,7 +1,7 @@
 //! What a run's training has reported so far, a row at a time.
 
 use protocol::settings::stage;
-use runs::{Metrics, Store, read_json};
+use runs::{Journal, Reading, Store, read_json};
 use sweeps::{COMMAND, JobId, Run};
 
 use crate::paper::stages::HISTORY;
@@ -15,12 +15,12 @@ pub fn training(run: &Run) -> Option<JobId> {
 }
 
 /// A program's lines, or a row for each epoch of our own training.
-pub fn of(store: &Store, run: &Run) -> anyhow::Result<Vec<Metrics>> {
+pub fn of(store: &Store, run: &Run, journal: &mut Journal) -> anyhow::Result<Vec<Reading>> {
     let Some(job) = training(run).map(|id| store.job(id)) else {
         return Ok(Vec::new());
     };
     if run.jobs.contains_key(COMMAND) {
-        return Ok(job.reported()?);
+        return Ok(journal.read(&job)?);
     }
     // In this order, a training that ends meanwhile is found in one place or the other.
     let live = read_json(&job.checkpoints().join(HISTORY))?;
@@ -38,7 +38,7 @@ pub fn of(store: &Store, run: &Run) -> anyhow::Result<Vec<Metrics>> {
         .map(|(epoch, mut row)| {
             // The file counts from 0, as the authors' does, and everything that we show from 1.
             row.insert("epoch".to_owned(), Some(epoch.into()));
-            row
+            row.into()
         });
     Ok(numbered.collect())
 }

@@ -1,6 +1,6 @@
 //! How people name sweeps and jobs, and how we name them back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::path::Path;
 
@@ -117,30 +117,25 @@ fn pick<'a>(sweeps: &'a [Sweep], name: &str) -> anyhow::Result<Option<&'a Sweep>
 }
 
 fn job_among(store: &Store, sweeps: &[Sweep], name: &str) -> anyhow::Result<Option<Found>> {
-    let mut first: Option<(JobId, Found)> = None;
+    let (mut ids, mut first) = (HashSet::new(), None);
     for sweep in sweeps {
-        let found = Found::load(store, sweep)?;
-        let jobs = found.plan.jobs.iter().map(|job| job.id).enumerate();
-        let named: Vec<_> = jobs.filter(|(_, id)| starts_id(id, name)).collect();
-        let Some(&(position, id)) = named.first() else {
-            continue;
-        };
-        if named.len() > 1
-            || first
-                .get_or_insert((
-                    id,
-                    Found {
-                        job: Some(position),
-                        ..found
-                    },
-                ))
-                .0
-                != id
-        {
+        let mut found = Found::load(store, sweep)?;
+        for (position, job) in found.plan.jobs.iter().enumerate() {
+            if starts_id(job.id, name) {
+                ids.insert(job.id);
+                found.job = Some(position);
+            }
+        }
+        if ids.len() > 1 {
             refuse!("`{name}` starts the ids of several jobs\n(hint: type more of it)");
         }
+        first = first.or(found.job.is_some().then_some(found));
+        // An id as we show it is too long to be another's by chance, so older plans stay unread.
+        if first.is_some() && name.len() >= SHORT {
+            break;
+        }
     }
-    Ok(first.map(|(_, found)| found))
+    Ok(first)
 }
 
 /// Each job's position in its plan.
@@ -192,13 +187,11 @@ impl<'a> Titles<'a> {
     /// The title without the words that a narrow column can spare.
     pub fn brief(&self, job: &Job) -> String {
         let title = self.of(job).replacen(" dataset=", " ", 1);
-        let is_training = &*job.stage == protocol::settings::stage::TRAIN;
-        title[if is_training {
-            title.len().min(job.stage.len() + 1)
-        } else {
-            0
-        }..]
-            .to_owned()
+        let stage = format!("{} ", protocol::settings::stage::TRAIN);
+        let rest = title
+            .strip_prefix(&stage)
+            .filter(|_| job.command.is_empty());
+        rest.unwrap_or(&title).to_owned()
     }
 
     /// The title, after the start of the id.

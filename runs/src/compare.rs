@@ -1,11 +1,13 @@
 //! Differences between cells, paired by seed.
 
+use std::collections::HashMap;
+
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use sweeps::Fault;
 
-use crate::summary::moments;
+use crate::summary::{identity, moments};
 use crate::{Cell, Condition, LABEL};
 
 /// A cell's metric less its reference's, with a two-sided paired t-test.
@@ -52,18 +54,31 @@ impl Difference {
 pub fn compare(cells: &mut [Cell], against: &str) -> Result<IndexSet<String>, Fault> {
     let condition = condition(cells, against)?;
     let is_reference = |cell: &Cell| condition.holds(cell.value(&condition.key).as_ref());
-    let references: Vec<Cell> = cells
-        .iter()
-        .filter(|cell| is_reference(cell))
-        .cloned()
-        .collect();
+    // A reference must agree on the axes that every cell has, so only those that do are searched.
+    let mut common = Vec::from_iter(
+        cells
+            .iter()
+            .take(1)
+            .flat_map(|cell| cell.place.keys().cloned()),
+    );
+    common.retain(|key| {
+        **key != condition.key && cells.iter().all(|cell| cell.place.contains_key(key))
+    });
+    let corner = |cell: &Cell| identity(&Vec::from_iter(common.iter().map(|key| &cell.place[key])));
+    let mut references: HashMap<_, Vec<Cell>> = HashMap::new();
+    for cell in cells.iter().filter(|cell| is_reference(cell)) {
+        references
+            .entry(corner(cell))
+            .or_default()
+            .push(cell.clone());
+    }
     if references.is_empty() {
         return Err(Fault::new(format!("no row has `{against}`")));
     }
     let (mut left_out, mut compared) = (IndexSet::new(), false);
     for cell in cells.iter_mut() {
-        let reference =
-            (!is_reference(cell)).then(|| reference_of(cell, &references, &condition.key));
+        let near = references.get(&corner(cell)).map_or(&[][..], Vec::as_slice);
+        let reference = (!is_reference(cell)).then(|| reference_of(cell, near, &condition.key));
         let reference = reference.and_then(|found| found.map_err(|why| left_out.insert(why)).ok());
         compared |= reference.is_some();
         for index in 0..cell.metrics.len() {

@@ -39,7 +39,12 @@ impl Store {
     }
 }
 
-impl Index<'_> {
+impl<'a> Index<'a> {
+    /// The store that it answers for.
+    pub fn store(&self) -> &'a Store {
+        self.store
+    }
+
     /// Where each of a plan's jobs stands.
     pub fn states(&mut self, plan: &Plan) -> Result<Vec<JobState>, StoreError> {
         plan.jobs.iter().map(|job| self.state(job.id)).collect()

@@ -29,7 +29,7 @@ pub use condition::Condition;
 pub use error::{At, StoreError};
 pub use files::{read_json, replace_json};
 pub use garbage::{Garbage, Wanted};
-pub use history::rows;
+pub use history::{Journal, Reading, rows};
 pub use index::Index;
 pub use job::{AttemptFolder, Claim, JobFolder, JobState};
 pub use lease::{Holder, host};

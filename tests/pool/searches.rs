@@ -111,10 +111,12 @@ fn a_search_without_a_score_fails_and_says_why() {
     let project = project();
     project.write("search.toml", &RECIPE.replace(r#""score""#, r#""scor""#));
     for _ in 0..2 {
+        let sweep = project.run("sweep search.toml", 1);
         assert_has(
-            &project.run("sweep search.toml", 1).stdout,
+            &sweep.stdout,
             &["none of the 3 candidates has a finite `scor`"],
         );
+        assert_has(&sweep.stderr, &["did you mean `score`?"]);
     }
     assert_eq!(project.json("status")["state"], "failed");
     assert_eq!(ran(&project).len(), 3);

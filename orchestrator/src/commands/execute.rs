@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexSet;
 use runs::{JobState, Store, Sweep};
-use sweeps::{JobId, Plan, Workload};
+use sweeps::{Fault, JobId, Plan, Workload};
 
 use super::overview::{Overview, awaits_choice, choices};
 use super::wandb::Wanted;
@@ -165,8 +166,13 @@ impl Execution<'_> {
         let undecided = self.only_job.is_none() && awaits_choice(plan);
         if undecided && complete {
             say("error: a search has found no winner");
+            if let Some(fault) = unreported_metric(plan, states) {
+                say(&format!(
+                    "{fault}\nMending the recipe's `metric` runs no trial again."
+                ));
+            }
         }
-        results::print(self.store, plan, states, self.options.format)?;
+        results::print(self.store, plan, self.options.format)?;
         Ok(if complete && !undecided {
             Exit::Done
         } else {
@@ -189,4 +195,15 @@ impl Execution<'_> {
             overview.counts()
         ));
     }
+}
+
+/// A search's metric that no job has reported. What a program reports is known only once it has run.
+fn unreported_metric(plan: &Plan, states: &[JobState]) -> Option<Fault> {
+    let successes = states.iter().filter_map(JobState::success);
+    let known: IndexSet<_> = successes
+        .flat_map(|success| success.metrics.keys())
+        .collect();
+    let metric = &choices(plan).find(|choice| choice.winner.is_none())?.metric;
+    (!known.is_empty() && !known.contains(metric))
+        .then(|| Fault::new(format!("no trial reports `{metric}`")).suggest(metric, known))
 }

@@ -1,9 +1,10 @@
 //! `--all`: the runs of several sweeps as one list.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use indexmap::IndexMap;
 use runs::RunResult;
-use sweeps::{Job, JobId, Plan, Run};
+use sweeps::{Job, JobId, Key, Plan, Run};
 
 use crate::names::short;
 
@@ -23,7 +24,7 @@ pub fn merge<'a>(sweeps: Vec<(&'a Plan, Vec<(&'a Run, RunResult)>)>) -> Vec<(Run
         .iter()
         .flat_map(|(plan, _)| plan.jobs.iter().map(move |job| (job.id, (*plan, job))));
     let jobs: Jobs<'a> = jobs.collect();
-    let mut settings: indexmap::IndexMap<Vec<u8>, Vec<Family<'a>>> = Default::default();
+    let mut settings: IndexMap<Vec<u8>, Vec<Family<'a>>> = IndexMap::new();
     for (plan, runs) in sweeps {
         // A run that waits for a search has no settings yet.
         for (run, result) in runs.into_iter().filter(|(run, _)| !run.jobs.is_empty()) {
@@ -44,15 +45,14 @@ pub fn merge<'a>(sweeps: Vec<(&'a Plan, Vec<(&'a Run, RunResult)>)>) -> Vec<(Run
 /// Gives every run its values on the axes of all the sweeps: what one pins, another may vary.
 fn place(settings: Vec<Vec<Family<'_>>>) -> Vec<(Run, RunResult)> {
     let all = settings.iter().flatten().flat_map(|family| &family.runs);
-    let axes: std::collections::BTreeSet<_> = all.flat_map(|(run, _)| run.cell.keys()).collect();
+    let axes: BTreeSet<_> = all.flat_map(|(run, _)| run.cell.keys()).collect();
     let mut merged = Vec::new();
     let mut ids = HashMap::new();
     for families in &settings {
         for family in families {
             for (run, result) in &family.runs {
                 let mut run = (*run).clone();
-                let own =
-                    |key: &&sweeps::Key| Some(((*key).clone(), run.params.get(*key)?.clone()));
+                let own = |key: &&Key| Some(((*key).clone(), run.params.get(*key)?.clone()));
                 run.cell = axes.iter().filter_map(own).collect();
                 if families.len() > 1 {
                     let id = ids

@@ -11,6 +11,7 @@ mod init;
 mod logs;
 mod merge;
 mod overview;
+mod provenance;
 mod query;
 mod report;
 mod results;

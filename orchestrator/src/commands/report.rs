@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use indexmap::IndexSet;
-use runs::report::{Part, Report, figures};
-use runs::{At, Attempt, Cell, JobState, RunResult, Store, Sweep};
-use sweeps::{COMMAND, Content, Input, Plan, Run};
+use runs::report::{Part, Report, curves, figures};
+use runs::{At, Cell, Journal, RunResult, Store};
+use sweeps::{COMMAND, Plan, Run};
 
 use super::overview::{Overview, Phase};
 use super::query::Query;
-use super::{results, sessions_of, trials};
+use super::{provenance, results, sessions_of, trials};
 use crate::names::{Found, find_sweep};
-use crate::output::{date, duration, last_lines, say};
+use crate::output::{date, last_lines, say};
 use crate::{history, paper};
 
 /// The most failed jobs that are shown, and the lines of each one's output.
@@ -52,7 +51,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         ),
         parts: parts.into_iter().flatten().collect(),
         failures: failures(&overview),
-        provenance: provenance(store, &sweep, &plan, &states)?,
+        provenance: provenance::of(store, &sweep, &plan, &states)?,
     };
     if let Some(folder) = args.out.parent() {
         std::fs::create_dir_all(folder).at("create", folder)?;
@@ -64,16 +63,10 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
 
 /// A plan's table, and that of its search once a round has ended.
 fn parts(store: &Store, plan: &Plan, title: &str, query: &Query) -> anyhow::Result<Vec<Part>> {
-    let states = store.index().states(plan)?;
-    let mut parts = vec![part(
-        store,
-        plan,
-        results::of_plan(store, plan, &states)?,
-        title,
-        query,
-    )?];
+    let results = results::current(&mut store.index(), plan)?;
+    let mut parts = vec![part(store, plan, results, title, query)?];
     if let Some(trials) = trials::as_plan(plan).filter(|_| !plan.choices.is_empty()) {
-        let mut results = results::of_plan(store, &trials, &states)?;
+        let mut results = results::current(&mut store.index(), &trials)?;
         trials::hide_test_scores(&mut results);
         parts.push(part(
             store,
@@ -101,7 +94,7 @@ fn part(
     let histories = |cell: &Cell| {
         cell.members
             .iter()
-            .map(|member| history::of(store, runs[member.run]))
+            .map(|member| history::of(store, runs[member.run], &mut Journal::default()))
             .collect()
     };
     let wanted = |cell: &Cell, metric: &str| {
@@ -110,7 +103,7 @@ fn part(
     };
     let mut sections = vec![
         figures::seeds(&table, &panels),
-        figures::curves(&panels, histories, wanted)?,
+        curves(&panels, histories, wanted)?,
     ];
     sections.extend(paper::figures::sections(&table, &panels, &runs, store)?);
     Ok(Part {
@@ -142,108 +135,4 @@ fn failures(overview: &Overview<'_>) -> Vec<(String, String)> {
         ));
     }
     shown
-}
-
-fn provenance(
-    store: &Store,
-    sweep: &Sweep,
-    plan: &Plan,
-    states: &[JobState],
-) -> anyhow::Result<Vec<(&'static str, Vec<String>)>> {
-    let mut attempts = Vec::new();
-    for (job, state) in plan.jobs.iter().zip(states) {
-        // Nobody knows how long an attempt ran whose runner was killed.
-        let is_timed = |attempt: &Attempt| {
-            attempt.end.is_some()
-                || matches!(state, JobState::Running(own) if own.number == attempt.number)
-        };
-        attempts.extend(store.job(job.id).attempts()?.into_iter().filter(is_timed));
-    }
-    let distinct = |of: fn(&Attempt) -> Vec<String>| {
-        Vec::from_iter(attempts.iter().flat_map(of).collect::<IndexSet<_>>())
-    };
-    let total = |of: fn(&Attempt) -> f64| {
-        attempts
-            .iter()
-            .map(of)
-            .fold(0.0, |sum, seconds| sum + seconds)
-    };
-    let gpu_hours = total(|attempt| attempt.seconds() * attempt.cards.len() as f64) / 3600.0;
-    let first = attempts
-        .iter()
-        .map(|attempt| attempt.started)
-        .reduce(f64::min);
-    let last = attempts
-        .iter()
-        .map(|attempt| attempt.started + attempt.seconds())
-        .reduce(f64::max);
-    Ok(vec![
-        (
-            "GPU hours",
-            vec![format!(
-                "{gpu_hours:.2} (failed attempts count, and a shared card counts for each of its jobs)"
-            )],
-        ),
-        ("Time of all jobs", vec![duration(total(Attempt::seconds))]),
-        (
-            "Ran",
-            Vec::from_iter(
-                first
-                    .zip(last)
-                    .map(|(first, last)| format!("{} to {}", date(first), date(last))),
-            ),
-        ),
-        ("Sweep", vec![sweep.id.to_string()]),
-        (
-            "Recipe",
-            vec![format!(
-                "{}{}",
-                sweep.recipe.display(),
-                if sweep.own {
-                    ""
-                } else {
-                    ", with --set or --only"
-                }
-            )],
-        ),
-        (
-            "Git commit",
-            distinct(|attempt| Vec::from_iter(attempt.git_commit.clone())),
-        ),
-        ("orch", distinct(|attempt| vec![attempt.version.clone()])),
-        ("Hosts", distinct(|attempt| vec![attempt.host.clone()])),
-        (
-            "GPUs",
-            distinct(|attempt| attempt.cards.iter().map(|card| card.name.clone()).collect()),
-        ),
-        ("Inputs", plan.inputs.iter().flat_map(pins).collect()),
-        ("Fixed settings", shared_settings(plan)),
-    ])
-}
-
-fn pins(input: &Input) -> Vec<String> {
-    match &input.content {
-        Content::File(digest) => vec![format!("{}: {digest}", input.name)],
-        Content::Folder { files, .. } => files
-            .iter()
-            .map(|(name, digest)| format!("{name}: {digest}"))
-            .collect(),
-        Content::Revision(commit) => vec![format!("{}@{commit}", input.name)],
-        Content::Absent => Vec::new(),
-    }
-}
-
-/// The parameters that have one value in all the runs that read them.
-fn shared_settings(plan: &Plan) -> Vec<String> {
-    let mut values = std::collections::BTreeMap::new();
-    for (key, value) in plan.table_runs().flat_map(|run| &run.params) {
-        values
-            .entry(key)
-            .or_insert(Some(value))
-            .take_if(|known| *known != value);
-    }
-    let shared = values
-        .into_iter()
-        .filter_map(|(key, value)| Some(format!("{key}={}", value?)));
-    Vec::from_iter(Some(Vec::from_iter(shared).join(", ")).filter(|text| !text.is_empty()))
 }

@@ -1,6 +1,6 @@
 //! `orch results`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use runs::{Index, JobState, RunResult, Store, Table};
 use sweeps::{JobId, Plan, Run};
@@ -31,31 +31,19 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         return print_all(store, &args.query, args.format);
     }
     let plan = find_sweep(store, args.sweep.as_deref())?.plan;
-    let states = store.index().states(&plan)?;
-    answer(store, &plan, &states, &args.query, args.format)
+    answer(store, &plan, &args.query, args.format)
 }
 
 /// Prints a plan's table as it stands.
-pub fn print(
-    store: &Store,
-    plan: &Plan,
-    states: &[JobState],
-    format: TableFormat,
-) -> anyhow::Result<()> {
-    answer(store, plan, states, &Query::default(), format)
+pub fn print(store: &Store, plan: &Plan, format: TableFormat) -> anyhow::Result<()> {
+    answer(store, plan, &Query::default(), format)
 }
 
-fn answer(
-    store: &Store,
-    plan: &Plan,
-    states: &[JobState],
-    query: &Query,
-    format: TableFormat,
-) -> anyhow::Result<()> {
+fn answer(store: &Store, plan: &Plan, query: &Query, format: TableFormat) -> anyhow::Result<()> {
     if !plan.parts.is_empty() {
         return answer_parts(store, plan, query, format);
     }
-    let runs = of_plan(store, plan, states)?;
+    let runs = current(&mut store.index(), plan)?;
     write(query.answer(store, &[plan], runs)?, query, format)
 }
 
@@ -90,11 +78,8 @@ fn answer_parts(
     format: TableFormat,
 ) -> anyhow::Result<()> {
     let tables = each_table(plan, |part| {
-        let states = store.index().states(part)?;
-        Ok((
-            &part.name,
-            query.answer(store, &[part], of_plan(store, part, &states)?)?,
-        ))
+        let runs = current(&mut store.index(), part)?;
+        Ok((&part.name, query.answer(store, &[part], runs)?))
     })?;
     if matches!(format, TableFormat::Csv | TableFormat::Json) {
         return write(join(tables), query, format);
@@ -145,11 +130,11 @@ fn print_all(store: &Store, query: &Query, format: TableFormat) -> anyhow::Resul
         .map(|sweep| store.plan(sweep.id));
     let mut plans = plans.collect::<Result<Vec<_>, _>>()?;
     plans.retain(|plan| !plan.runs.is_empty());
-    let mut sweeps = Vec::new();
+    let (mut sweeps, mut index) = (Vec::new(), store.index());
     for plan in &plans {
-        let states = store.index().states(plan)?;
-        sweeps.push((plan, of_plan(store, plan, &states)?));
+        sweeps.push((plan, current(&mut index, plan)?));
     }
+    drop(index);
     let (runs, results): (Vec<_>, Vec<_>) = merge(sweeps).into_iter().unzip();
     let table = query.answer(
         store,
@@ -170,27 +155,36 @@ fn write(mut table: Table, query: &Query, format: TableFormat) -> anyhow::Result
         TableFormat::Latex => emit(table.latex()),
         TableFormat::Csv => emit(table.csv()),
         TableFormat::Json => {
-            let is_shown = |name: &String| table.metrics.iter().any(|metric| metric.name == *name);
+            let shown: HashSet<_> = table.metrics.iter().map(|metric| &metric.name).collect();
             for cell in &mut table.cells {
                 cell.metrics
-                    .retain(|name, _| query.metrics.is_empty() || is_shown(name));
+                    .retain(|name, _| query.metrics.is_empty() || shown.contains(name));
             }
             emit_json(&table.cells)
         }
     }?)
 }
 
-/// What each of a plan's runs has come to.
+/// What each of a plan's runs has come to by now.
+pub fn current<'a>(
+    index: &mut Index<'_>,
+    plan: &'a Plan,
+) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {
+    let states = index.states(plan)?;
+    of_plan(index, plan, &states)
+}
+
+/// What each of a plan's runs had come to when its jobs had these states.
 pub fn of_plan<'a>(
-    store: &Store,
+    index: &mut Index<'_>,
     plan: &'a Plan,
     states: &[JobState],
 ) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {
-    let (positions, mut index) = (positions(plan), store.index());
+    let positions = positions(plan);
     let results = plan
         .runs
         .iter()
-        .map(|run| Ok((run, result(run, states, &positions, store, &mut index)?)));
+        .map(|run| Ok((run, result(run, states, &positions, index)?)));
     let mut results = results.collect::<anyhow::Result<Vec<_>>>()?;
     score::pool_corpora(&mut results);
     Ok(results)
@@ -200,7 +194,6 @@ fn result(
     run: &Run,
     states: &[JobState],
     positions: &HashMap<JobId, usize>,
-    store: &Store,
     index: &mut Index<'_>,
 ) -> anyhow::Result<RunResult> {
     let jobs = run
@@ -221,6 +214,6 @@ fn result(
     };
     Ok(RunResult::Done(match score::reported(&results) {
         Some(metrics) => metrics.clone(),
-        None => score::metrics(run, &results, store, index)?,
+        None => score::metrics(run, &results, index.store(), index)?,
     }))
 }

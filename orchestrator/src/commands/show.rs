@@ -6,7 +6,7 @@ use sweeps::{Content, Input};
 
 use super::overview::Overview;
 use crate::exit::refuse;
-use crate::names::{Found, Titles, find_sweep_or_job};
+use crate::names::{Found, find_sweep_or_job};
 use crate::output::{Format, date, duration, emit, emit_json, size};
 
 #[derive(Debug, clap::Args)]
@@ -38,7 +38,8 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     };
     let job = &plan.jobs[position];
     let states = store.index().states(&plan)?;
-    let state = Overview::new(&plan, &states).word(position);
+    let overview = Overview::new(&plan, &states);
+    let state = overview.word(position);
     let folder = store.job(job.id);
     let attempts = folder.attempts()?;
     let output = states[position]
@@ -61,7 +62,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     }
     let mut rows = vec![
         row("job", job.id),
-        row("title", Titles::new(&plan).of(job)),
+        row("title", overview.titles.of(job)),
         row("state", state),
     ];
     rows.push(row("folder", folder.path().display()));

@@ -5,6 +5,11 @@ use protocol::settings::stage;
 use runs::{RunResult, identity};
 use sweeps::{Key, Plan, Report, Run};
 
+/// What a run is known by, in every sweep and round that has it.
+pub fn run_key(run: &Run) -> Vec<u8> {
+    identity(&(&run.label, &run.jobs, &run.evaluation))
+}
+
 /// A plan whose runs are this one's trials, each once, and whose table shows what they were chosen
 /// by. Their labels keep them apart from the winner's runs.
 pub fn as_plan(plan: &Plan) -> Option<Plan> {
@@ -14,8 +19,7 @@ pub fn as_plan(plan: &Plan) -> Option<Plan> {
         .flat_map(|trial| trial.cell.keys())
         .collect();
     let mut seen = IndexSet::new();
-    let distinct = (plan.trials.iter())
-        .filter(|trial| seen.insert(identity(&(&trial.label, &trial.jobs, &trial.evaluation))));
+    let distinct = (plan.trials.iter()).filter(|trial| seen.insert(run_key(trial)));
     let run = |trial: &Run| Run {
         label: format!("{} (trial)", trial.label).into(),
         cell: (keys

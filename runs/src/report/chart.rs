@@ -18,8 +18,6 @@ const COLOURS: [&str; 12] = [
 ];
 /// The most series that one chart can tell apart.
 pub const MOST_SERIES: usize = COLOURS.len();
-/// The most points of a line that are drawn.
-const MOST_POINTS: usize = 300;
 /// The most characters of a name that are drawn.
 const LONGEST_NAME: usize = 44;
 /// The characters in one line of a title.
@@ -267,28 +265,23 @@ fn width<'a>(names: impl Iterator<Item = &'a String>) -> f64 {
     WIDTH + 7.0 * longest.saturating_sub(24) as f64
 }
 
-fn thinned(line: &Series) -> impl Iterator<Item = &Point> + Clone {
-    let (last, stride) = (
-        line.points.len() - 1,
-        line.points.len().div_ceil(MOST_POINTS),
-    );
-    let kept = line
-        .points
-        .iter()
-        .enumerate()
-        .filter(move |(at, _)| at % stride == 0 || *at == last);
-    kept.map(|(_, point)| point)
-}
-
 fn band(line: &Series) -> Plot {
-    let edge = |side: f64| thinned(line).map(move |point| point.y + side * point.spread);
-    let band = BandPlot::new(thinned(line).map(|point| point.x), edge(-1.0), edge(1.0));
+    let edge = |side: f64| {
+        line.points
+            .iter()
+            .map(move |point| point.y + side * point.spread)
+    };
+    let band = BandPlot::new(
+        line.points.iter().map(|point| point.x),
+        edge(-1.0),
+        edge(1.0),
+    );
     Plot::Band(band.with_color(colour(line.colour)).with_opacity(0.13))
 }
 
 /// The line, and its points if they are few.
 fn strokes(line: &Series) -> impl Iterator<Item = Plot> {
-    let places = || thinned(line).map(|point| (point.x, point.y));
+    let places = || line.points.iter().map(|point| (point.x, point.y));
     let stroke = LinePlot::new()
         .with_data(places())
         .with_color(colour(line.colour))

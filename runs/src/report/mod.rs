@@ -1,6 +1,7 @@
 //! One HTML page that needs no network and runs no script.
 
 mod chart;
+mod curves;
 pub mod figures;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,6 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use crate::table::sheet::Sheet;
 use crate::{Table, printable};
 pub use chart::{Captions, Chart, MOST_SERIES, Point, Series};
+pub use curves::curves;
 
 /// The most charts under one heading.
 const MOST_CHARTS: usize = 48;

@@ -9,7 +9,7 @@ use super::{Project, Snapshot};
 use crate::{At, Store, StoreError, files, identity, read_json};
 
 /// What is known of one run in one project.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// Random, since the server never takes a deleted run's id again.
     pub id: String,
@@ -39,6 +39,8 @@ pub fn new_id() -> String {
 /// A record, and the sole right to change it and to send its run.
 pub struct Entry {
     pub record: Record,
+    /// What the file holds, if there is one.
+    saved: Option<Record>,
     file: PathBuf,
     _lock: File,
 }
@@ -58,22 +60,23 @@ impl Entry {
             return Ok(None);
         }
         let file = folder.join("run.json");
-        let known = read_json(&file)?;
-        let is_new = known.is_none();
-        let entry = Self {
-            record: known.unwrap_or_else(Record::fresh),
+        let saved: Option<Record> = read_json(&file)?;
+        Ok(Some(Self {
+            record: saved.clone().unwrap_or_else(Record::fresh),
+            saved,
             file,
             _lock: lock,
-        };
-        if is_new {
-            entry.save()?;
-            files::sync(&store.root().join("wandb"))?;
-        }
-        Ok(Some(entry))
+        }))
     }
 
     /// Call it before the server hears of a new id, or a crash could leave two runs there.
-    pub fn save(&self) -> Result<(), StoreError> {
-        files::save(&self.file, &files::json(&self.record, &self.file)?)
+    /// It waits for the disk only if the record has changed.
+    pub fn save(&mut self) -> Result<(), StoreError> {
+        if self.saved.as_ref() != Some(&self.record) {
+            files::save(&self.file, &files::json(&self.record, &self.file)?)?;
+        }
+        let is_new = self.saved.replace(self.record.clone()).is_none();
+        let ledger = self.file.ancestors().nth(2).filter(|_| is_new);
+        ledger.map_or(Ok(()), files::sync)
     }
 }

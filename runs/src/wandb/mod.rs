@@ -12,7 +12,7 @@ mod upload;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::Metrics;
+use crate::{Metrics, Reading};
 pub use account::{Account, Mode, Project};
 pub use client::{Client, Trouble};
 pub use offline::export;
@@ -34,7 +34,7 @@ pub struct Snapshot {
     /// See [`crate::now`].
     pub started: f64,
     /// What it has reported.
-    pub history: Vec<Metrics>,
+    pub history: Vec<Reading>,
     /// `None` while it may still go on.
     pub ending: Option<Ending>,
 }
@@ -55,37 +55,47 @@ pub struct Ending {
 /// Names with their values as JSON, but for a bare `NaN`, which W&B takes.
 type Items = IndexMap<String, String>;
 
-fn items(metrics: &Metrics) -> impl Iterator<Item = (String, String)> {
-    let text = |value: &Option<f64>| {
-        value.map_or("NaN".to_owned(), |value| Value::from(value).to_string())
-    };
-    metrics
-        .iter()
-        .map(move |(name, value)| (name.clone(), text(value)))
+fn item((name, value): (&str, Option<f64>)) -> (String, String) {
+    let text = value.map_or_else(|| "NaN".to_owned(), |value| Value::from(value).to_string());
+    (name.to_owned(), text)
 }
 
 impl Snapshot {
-    /// The history, with W&B's own three columns. Rows carry no time of day, so the clock is the
-    /// sum of their `train_time`.
-    fn rows(&self) -> impl Iterator<Item = Items> {
-        let mut runtime = 0.0;
-        self.history.iter().enumerate().map(move |(step, row)| {
-            runtime += row.get("train_time").copied().flatten().unwrap_or(0.0);
+    /// The history from line `first` on, with W&B's own three columns. Rows carry no time of day,
+    /// so the clock is the sum of their `train_time`.
+    fn rows(&self, first: usize) -> impl Iterator<Item = Items> {
+        let runtimes = self.history.iter().scan(0.0, |runtime, row| {
+            *runtime += row.get("train_time").flatten().unwrap_or(0.0);
+            Some(*runtime)
+        });
+        let rows = self.history.iter().zip(runtimes).enumerate().skip(first);
+        rows.map(|(step, (row, runtime))| {
             let clock = [
-                ("_runtime", runtime),
-                ("_timestamp", self.started + runtime),
+                ("_runtime", Some(runtime)),
+                ("_timestamp", Some(self.started + runtime)),
             ];
-            let clock = Metrics::from(clock.map(|(name, time)| (name.to_owned(), Some(time))));
             let step = ("_step".to_owned(), step.to_string());
-            items(&clock).chain(items(row)).chain([step]).collect()
+            clock
+                .into_iter()
+                .chain(row.iter())
+                .map(item)
+                .chain([step])
+                .collect()
         })
     }
 
     /// The last value of everything, and the results.
     fn summary(&self) -> Items {
-        let mut summary: Items = self.rows().flatten().collect();
+        let last: IndexMap<_, _> = self.history.iter().flat_map(Reading::iter).collect();
+        let mut summary: Items = last.into_iter().map(item).collect();
+        summary.extend(self.rows(self.history.len().saturating_sub(1)).flatten());
         if let Some(ending) = &self.ending {
-            summary.extend(items(&ending.metrics));
+            summary.extend(
+                ending
+                    .metrics
+                    .iter()
+                    .map(|(name, value)| item((name, *value))),
+            );
             summary.insert("_runtime".to_owned(), (ending.seconds as i32).to_string());
         }
         summary

@@ -78,7 +78,7 @@ fn records(
         }),
     }));
     let history = (0..)
-        .zip(run.rows())
+        .zip(run.rows(0))
         .map(|(step, row)| Body::History(values(row, Some(step))));
     let exit = Exit {
         code: ending.exit_code,

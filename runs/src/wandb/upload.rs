@@ -98,6 +98,7 @@ impl Uploader {
     }
 
     fn connect(&self, mut entry: Entry, run: &Snapshot) -> Result<Link, Trouble> {
+        entry.save()?;
         let bucket = match self.client.upsert(&entry.record.id, run) {
             Err(Trouble::Deleted(_)) => {
                 entry.record = Record::fresh();
@@ -117,11 +118,7 @@ impl Uploader {
 
     fn catch_up(&self, link: &mut Link, run: &Snapshot) -> Result<Sent, Trouble> {
         let is_news = link.bucket.lines < run.history.len() || run.ending.is_some();
-        let mut lines = run
-            .rows()
-            .skip(link.bucket.lines)
-            .map(|row| line(&row))
-            .peekable();
+        let mut lines = run.rows(link.bucket.lines).map(|row| line(&row)).peekable();
         while lines.peek().is_some() {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while let Some(line) = lines.next_if(|_| bytes < BATCH_BYTES) {

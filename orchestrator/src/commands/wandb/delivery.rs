@@ -1,24 +1,21 @@
 //! Passes over a sweep's runs, and what to do when the server does not take them.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
 use runs::wandb::{Account, Client, Project, Sent, Trouble, Uploader};
 use runs::{Store, SweepId};
 
-use super::snapshots;
+use super::snapshots::Snapshots;
 
 /// The longest wait of our own choosing between two tries.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// The upload of one sweep.
 pub struct Delivery {
-    store: Store,
-    sweep: SweepId,
+    /// A run is settled once it has succeeded and is on the server, or has been rejected.
+    snapshots: Snapshots,
     pub uploader: Uploader,
-    /// The runs that have succeeded and are on the server, and those that it has rejected.
-    settled: RefCell<HashSet<Vec<u8>>>,
     /// The runs of which the server has got something.
     pub sent: HashSet<Vec<u8>>,
     /// Each run that the server has rejected, and why.
@@ -39,10 +36,8 @@ impl Delivery {
     ) -> anyhow::Result<Self> {
         let account = Account::find(project).map_err(anyhow::Error::msg)?;
         Ok(Self {
-            store: store.clone(),
-            sweep,
+            snapshots: Snapshots::new(store, sweep),
             uploader: Uploader::new(store.clone(), Client::new(project.clone(), account), verify),
-            settled: RefCell::default(),
             sent: HashSet::new(),
             rejected: Vec::new(),
             busy: 0,
@@ -54,13 +49,12 @@ impl Delivery {
     /// each run that gets through.
     pub fn pass(&mut self, progress: &dyn Fn()) -> anyhow::Result<()> {
         self.busy = 0;
-        let settled = |key: &[u8]| self.settled.borrow().contains(key);
-        snapshots::each(&self.store, self.sweep, settled, |run| {
+        self.snapshots.pass(|run| {
             let is_final = run
                 .ending
                 .as_ref()
                 .is_some_and(|ending| ending.exit_code == 0);
-            let is_settled = match self.uploader.send(&run) {
+            Ok(match self.uploader.send(run) {
                 Ok(Sent::Busy) => {
                     self.busy += 1;
                     false
@@ -77,11 +71,7 @@ impl Delivery {
                     true
                 }
                 Err(other) => return Err(other.into()),
-            };
-            self.settled
-                .borrow_mut()
-                .extend(is_settled.then_some(run.key));
-            Ok(())
+            })
         })?;
         self.failures = 0;
         Ok(())

@@ -18,6 +18,7 @@ use crate::output::{counted, duration, say};
 use crate::settings::{Flags, Settings};
 pub use background::Wanted;
 use delivery::Delivery;
+use snapshots::Snapshots;
 
 /// `sync` gives up after so many failures in a row, or if it is asked to wait longer than this.
 const TRIES: u32 = 5;
@@ -128,16 +129,11 @@ fn export(
     progress: &dyn Fn(),
 ) -> anyhow::Result<String> {
     let mut outcomes = Vec::new();
-    snapshots::each(
-        store,
-        sweep,
-        |_| false,
-        |run| {
-            outcomes.push(runs::wandb::export(store, project, &run, out)?);
-            progress();
-            Ok(())
-        },
-    )?;
+    Snapshots::new(store, sweep).pass(|run| {
+        outcomes.push(runs::wandb::export(store, project, run, out)?);
+        progress();
+        Ok(true)
+    })?;
     let count = |kind| outcomes.iter().filter(|outcome| **outcome == kind).count();
     let mut text = format!(
         "{} written to {}",

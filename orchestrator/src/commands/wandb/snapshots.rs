@@ -1,12 +1,13 @@
 //! A sweep's runs, as W&B is to see them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use runs::wandb::{Ending, Snapshot};
-use runs::{Attempt, JobState, RunResult, Store, SweepId, identity, printable};
-use sweeps::{Plan, Run};
+use runs::{Attempt, JobState, Journal, RunResult, Store, SweepId, identity, printable};
+use sweeps::{JobId, Plan, Run};
 
-use crate::commands::{results, trials};
+use crate::commands::results;
+use crate::commands::trials::{self, run_key};
 use crate::history;
 use crate::names::positions;
 
@@ -16,82 +17,121 @@ const LONGEST_TAG: usize = 64;
 /// The digits that tell apart groups with the same title.
 const GROUP_DIGITS: usize = 6;
 
-/// Calls `take` with each run that has begun and is not `settled`.
-pub fn each(
-    store: &Store,
+/// A sweep's runs, for one pass after another.
+pub struct Snapshots {
+    store: Store,
     sweep: SweepId,
-    settled: impl Fn(&[u8]) -> bool,
-    mut take: impl FnMut(Snapshot) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    // Included recipes may have a row in common.
-    let mut seen = HashSet::new();
-    for table in store.plan(sweep)?.tables() {
-        let mut is_due = |key: &[u8]| !settled(key) && seen.insert(key.to_vec());
-        if let Some(trials) = trials::as_plan(table) {
-            of_table(store, &trials, true, &mut is_due, &mut take)?;
-        }
-        of_table(store, table, false, &mut is_due, &mut take)?;
-    }
-    Ok(())
+    /// The runs that later passes leave out.
+    settled: HashSet<Vec<u8>>,
+    /// What has been read of the trainings that go on.
+    journals: HashMap<JobId, Journal>,
 }
 
-fn of_table(
-    store: &Store,
-    plan: &Plan,
-    are_trials: bool,
-    mut is_due: impl FnMut(&[u8]) -> bool,
-    mut take: impl FnMut(Snapshot) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let (states, positions) = (store.index().states(plan)?, positions(plan));
-    let mut results = results::of_plan(store, plan, &states)?;
-    if are_trials {
-        trials::hide_test_scores(&mut results);
+/// A plan with the states of its jobs.
+struct Standing<'a> {
+    plan: &'a Plan,
+    states: Vec<JobState>,
+    positions: HashMap<JobId, usize>,
+}
+
+impl Snapshots {
+    pub fn new(store: &Store, sweep: SweepId) -> Self {
+        Self {
+            store: store.clone(),
+            sweep,
+            settled: HashSet::new(),
+            journals: HashMap::new(),
+        }
     }
-    for (run, result) in results {
-        let key = identity(&(&run.label, &run.jobs, &run.evaluation));
-        let Some(training) = history::training(run).filter(|_| is_due(&key)) else {
-            continue;
+
+    /// Calls `take` with each run that has begun. It answers whether that run is settled.
+    pub fn pass(
+        &mut self,
+        mut take: impl FnMut(&Snapshot) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        // Included recipes may have a row in common.
+        let mut seen = HashSet::new();
+        for plan in self.store.plan(self.sweep)?.tables() {
+            let mut index = self.store.index();
+            let standing = Standing {
+                plan,
+                states: index.states(plan)?,
+                positions: positions(plan),
+            };
+            let trials = trials::as_plan(plan);
+            let mut results = Vec::new();
+            if let Some(trials) = &trials {
+                results = results::of_plan(&mut index, trials, &standing.states)?;
+                trials::hide_test_scores(&mut results);
+            }
+            results.extend(results::of_plan(&mut index, plan, &standing.states)?);
+            drop(index);
+            for (run, result) in results {
+                let key = run_key(run);
+                if !self.settled.contains(&key)
+                    && seen.insert(key)
+                    && let Some(snapshot) = self.snapshot(&standing, run, result)?
+                    && take(&snapshot)?
+                {
+                    self.settled.insert(snapshot.key);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` for a run that has not begun.
+    fn snapshot(
+        &mut self,
+        standing: &Standing<'_>,
+        run: &Run,
+        result: RunResult,
+    ) -> anyhow::Result<Option<Snapshot>> {
+        let Standing {
+            plan,
+            states,
+            positions,
+        } = standing;
+        let Some(training) = history::training(run) else {
+            return Ok(None);
         };
-        let own = || run.jobs.values().map(|job| &states[positions[job]]);
-        let attempts = store.job(training).attempts()?;
-        let ending = ending(result, own(), &attempts);
+        let own = || run.jobs.values().map(|job| positions[job]);
+        let attempts = self.store.job(training).attempts()?;
+        let ending = ending(result, own().map(|job| &states[job]), &attempts);
         let first = attempts.first().map(|attempt| attempt.started);
         let Some(started) = first.or(ending.as_ref().map(|ending| ending.at)) else {
-            continue;
+            return Ok(None);
         };
-        let jobs = run.jobs.values().map(|job| &plan.jobs[positions[job]]);
-        let sources: Vec<_> = jobs
-            .map(|job| {
-                (
-                    job.version,
-                    Vec::from_iter(plan.inputs_of(job).map(|(_, input)| &input.content)),
-                )
-            })
-            .collect();
-        let snapshot = Snapshot {
-            key,
-            name: titled(
-                run,
-                &run.seed
-                    .iter()
-                    .map(|seed| format!(" seed={seed}"))
-                    .collect::<String>(),
-            ),
+        let history = if ending.is_some() {
+            // Read afresh, so that the end is right even if the program has rewritten its file.
+            self.journals.remove(&training);
+            history::of(&self.store, run, &mut Journal::default())?
+        } else {
+            history::of(&self.store, run, self.journals.entry(training).or_default())?
+        };
+        let source = |job: usize| {
+            let job = &plan.jobs[job];
+            let contents = plan.inputs_of(job).map(|(_, input)| &input.content);
+            (job.version, Vec::from_iter(contents))
+        };
+        let sources = Vec::from_iter(own().map(source));
+        let seed = run.seed.as_ref().map(|seed| format!(" seed={seed}"));
+        Ok(Some(Snapshot {
+            key: run_key(run),
+            name: titled(run, &seed.unwrap_or_default()),
             group: group(run, identity(&sources)),
             tag: printable(&plan.name).chars().take(LONGEST_TAG).collect(),
             config: config(run),
             started,
-            history: history::of(store, run)?,
+            history,
             ending,
-        };
-        take(snapshot)?;
+        }))
     }
-    Ok(())
 }
 
 fn ending<'a>(
     result: RunResult,
-    states: impl Iterator<Item = &'a JobState> + Clone,
+    states: impl Iterator<Item = &'a JobState>,
     attempts: &[Attempt],
 ) -> Option<Ending> {
     let (at, exit_code, metrics) = match result {
