@@ -251,9 +251,9 @@ def figures(values: list[float], decimals: int) -> str:
     return " → ".join(f"{value:.{decimals}f}" for value in values) + ratio
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in PARTS}
-    with session(__doc__, list(parts), repeats=3) as (scratch, chosen):
+def report(about: str, every: list[Callable[[Timer], None]]) -> None:
+    parts = {part.__name__: part for part in every}
+    with session(about, list(parts), repeats=3) as (scratch, chosen):
         for name in chosen:
             timers = [
                 Timer(scratch, f"{name}{n}", n) for n in ([1] if name == "fixed" else [1, 10])
@@ -270,4 +270,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    report(__doc__, PARTS)
