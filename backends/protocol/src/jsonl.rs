@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::read_to_string;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use flate2::read::MultiGzDecoder;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
@@ -13,12 +13,38 @@ use serde_json::Value;
 /// So much of a bad line is quoted.
 const QUOTED: usize = 120;
 
-/// Gives a file's rows, each with its line's number, to `take`. Any error names the file.
-/// A name that ends in `.gz` means gzip.
-pub fn read<T: DeserializeOwned, R>(
-    path: &Path,
-    take: impl FnOnce(Vec<(usize, T)>) -> Result<R>,
-) -> Result<R> {
+/// A line that is not blank.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    /// Counted from 1.
+    pub number: usize,
+    text: &'a str,
+}
+
+impl Line<'_> {
+    /// Its object. An error names and quotes the line.
+    pub fn parse<T: DeserializeOwned>(self) -> Result<T> {
+        let Self { number, text } = self;
+        let row = match text.trim_start().starts_with('{') {
+            true => sweeps::from_python_json(text)
+                // The parser has seen this line alone.
+                .map_err(|error| {
+                    anyhow!(
+                        error
+                            .to_string()
+                            .replace(" at line 1 column ", " at column ")
+                    )
+                }),
+            false => Err(anyhow!(
+                "each line must be one JSON object, with no list around them"
+            )),
+        };
+        row.with_context(|| format!("in the row on line {number}, `{text:.QUOTED$}`"))
+    }
+}
+
+/// Gives a file's lines to `take`. Any error names the file. A name that ends in `.gz` means gzip.
+pub fn read_lines<R>(path: &Path, take: impl FnOnce(Vec<Line>) -> Result<R>) -> Result<R> {
     let attempt = || {
         let file = File::open(path)?;
         let text = match path.extension().is_some_and(|extension| extension == "gz") {
@@ -26,27 +52,23 @@ pub fn read<T: DeserializeOwned, R>(
             false => read_to_string(file)?,
         };
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
-        let row = |(number, line): (usize, &str)| {
-            let row = parse(line).with_context(|| place(number, line))?;
-            Ok((number, row))
-        };
-        let rows = lines.filter(|(_, line)| !line.trim().is_empty()).map(row);
-        take(rows.collect::<Result<_>>()?)
+        let lines = lines.map(|(number, text)| Line { number, text });
+        take(lines.filter(|line| !line.text.trim().is_empty()).collect())
     };
     attempt().with_context(|| format!("cannot read `{}`", path.display()))
 }
 
-/// Says where a mistake is.
-pub fn place(number: usize, line: &str) -> String {
-    format!("in the row on line {number}, `{line:.QUOTED$}`")
-}
-
-fn parse<T: DeserializeOwned>(line: &str) -> Result<T> {
-    ensure!(
-        line.trim_start().starts_with('{'),
-        "each line must be one JSON object, with no list around them"
-    );
-    Ok(sweeps::from_python_json(line)?)
+/// As [`read_lines`], with each line's number and its row.
+pub fn read<T: DeserializeOwned, R>(
+    path: &Path,
+    take: impl FnOnce(Vec<(usize, T)>) -> Result<R>,
+) -> Result<R> {
+    read_lines(path, |lines| {
+        let rows = lines
+            .into_iter()
+            .map(|line| Ok((line.number, line.parse()?)));
+        take(rows.collect::<Result<_>>()?)
+    })
 }
 
 /// Reads an id. They are compared as text, and often written as numbers.

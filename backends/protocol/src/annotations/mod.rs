@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 pub use build::{from_experts, from_human_labels, from_supplied, training_judgments};
 pub use case::{Case, CaseCounts, CaseType};
@@ -87,26 +86,22 @@ fn read_rows<T: DeserializeOwned>(folder: &Path, corpus: &Corpus, split: &Split)
 
 /// The row of each of these samples. Rows of other samples are allowed.
 fn rows_of<T: DeserializeOwned>(path: &Path, ids: &[String]) -> Result<Vec<T>> {
-    jsonl::read(path, |rows: Vec<(usize, Value)>| {
-        let mut by_id = HashMap::with_capacity(rows.len());
-        for (number, row) in &rows {
-            let Named { id } = parse(*number, row)?;
+    jsonl::read_lines(path, |lines| {
+        let mut by_id = HashMap::with_capacity(lines.len());
+        for line in lines {
+            let Named { id } = line.parse()?;
             ensure!(
                 !by_id.contains_key(&id),
-                "line {number} repeats the id {id:?}"
+                "line {} repeats the id {id:?}",
+                line.number
             );
-            by_id.insert(id, (*number, row));
+            by_id.insert(id, line);
         }
         let row = |id| {
-            let &(number, row) = by_id
-                .get(id)
-                .with_context(|| format!("it has no row for the sample {id:?}"))?;
-            parse(number, row)
+            let line = by_id.get(id);
+            line.with_context(|| format!("it has no row for the sample {id:?}"))?
+                .parse()
         };
         ids.iter().map(row).collect()
     })
-}
-
-fn parse<T: DeserializeOwned>(number: usize, row: &Value) -> Result<T> {
-    T::deserialize(row).with_context(|| jsonl::place(number, &row.to_string()))
 }
