@@ -158,6 +158,9 @@ impl fmt::Display for Place {
     }
 }
 
+/// The bytes of the longest line in a source that is quoted.
+const LONGEST_SHOWN: usize = 2000;
+
 /// Why a recipe cannot be planned. `Display` gives the file, the line and the message, and `{:#}`
 /// adds the hint. As a [`Diagnostic`] it also has the text around the mistake.
 #[derive(Debug)]
@@ -199,7 +202,10 @@ impl Diagnostic for RecipeError {
     }
 
     fn source_code(&self) -> Option<&dyn SourceCode> {
-        Some(&self.place.as_ref()?.source.text)
+        // A generated recipe can have lines that would fill the screen many times.
+        let text = &self.place.as_ref()?.source.text;
+        let fits = text.inner().lines().all(|line| line.len() <= LONGEST_SHOWN);
+        fits.then_some(text as _)
     }
 
     fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {

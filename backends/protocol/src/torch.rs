@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
+use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::array::{Array, Layout, Number};
@@ -173,7 +174,11 @@ impl<'a> Contents<'a> {
 }
 
 fn members(file: &[u8]) -> Result<HashMap<String, Range<usize>>> {
-    let mut zip = ZipArchive::new(Cursor::new(file))?;
+    // Searching for an archive that starts later would scan the file once for each false ending.
+    let config = Config {
+        archive_offset: ArchiveOffset::Known(0),
+    };
+    let mut zip = ZipArchive::with_config(config, Cursor::new(file))?;
     let mut members = HashMap::new();
     for index in 0..zip.len() {
         let member = zip.by_index_raw(index)?;

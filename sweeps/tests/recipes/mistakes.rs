@@ -241,3 +241,16 @@ fn each_limit_is_named() {
         assert_refused(&Project::new(), &recipe, &[], expected);
     }
 }
+
+#[test]
+fn a_mistake_is_quoted_unless_its_file_has_a_huge_line() {
+    for (items, is_quoted) in [(1, true), (10_000, false)] {
+        let recipe = format!("[matrix]\nlr = [{}'fast']", "12345, ".repeat(items));
+        let error = Project::new().plan(&recipe, &[]).unwrap_err();
+        let mut shown = String::new();
+        let handler = miette::GraphicalReportHandler::new();
+        handler.render_report(&mut shown, &error).unwrap();
+        assert!(shown.contains("r.toml:2"), "{shown}");
+        assert_eq!(shown.contains("12345, "), is_quoted);
+    }
+}

@@ -174,6 +174,24 @@ fn a_failed_download_is_named_and_leaves_nothing() {
 }
 
 #[test]
+fn a_name_of_over_a_kilobyte_is_refused() {
+    let plain = fs::read(fixture("same/plain_numpy2_protocol3.pkl")).unwrap();
+    let dtype = b"X\x02\0\0\0f4";
+    let start = plain
+        .windows(dtype.len())
+        .position(|bytes| bytes == dtype)
+        .unwrap();
+    let long = [&b"X\x02\x04\0\0f"[..], &[b'0'; 1024], b"4"].concat();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(
+        &file,
+        [&plain[..start], &long, &plain[start + dtype.len()..]].concat(),
+    )
+    .unwrap();
+    assert_refused(from_pickle(file.path()), &["over 1024 bytes"]);
+}
+
+#[test]
 fn tensors_honour_their_strides_and_types() {
     let archive = Archive::open(&fixture("views.pt")).unwrap();
     let cases: [(&str, &[usize], &[i16]); 8] = [
