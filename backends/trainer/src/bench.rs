@@ -25,7 +25,8 @@ pub struct Work {
     /// Untimed steps before them.
     pub warmup: usize,
     pub valid_samples: usize,
-    /// Every sample has all three modalities: the worst case for memory.
+    /// The worst case for memory: every sample has all three modalities, and a checkpoint is
+    /// being written.
     pub complete: bool,
 }
 
@@ -135,6 +136,9 @@ pub fn run(model: &Fusion, work: Work) -> Result<Timings> {
     let (mut learner, mut costs, mut last_loss) =
         (Learner::new(model.initial_weights()), Vec::new(), f32::NAN);
     let mut least_free = u64::MAX;
+    // A training also holds its best weights and, while it writes a checkpoint, the old moments.
+    let copies = if work.complete { 5 } else { 0 };
+    let _held = Vec::from_iter((0..copies).map(|_| learner.moments.weights.zeros_like()));
     for index in 0..work.warmup + work.steps {
         let draws = Draws::new(0).nth("step", index);
         let batch = batch(
