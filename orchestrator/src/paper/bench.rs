@@ -28,8 +28,8 @@ pub struct Args {
     /// CPU threads [default: all cores]
     #[arg(long)]
     threads: Option<NonZeroUsize>,
-    /// `unshared` is `share_views = false`
-    #[arg(long, default_value = "packed", value_parser = ["packed", "unshared"])]
+    /// All but `packed` are `share_views = false`: every view has its own tokens, and none is padded
+    #[arg(long, default_value = "packed", value_parser = ["packed", "unshared", "tuned", "published"])]
     mode: String,
     /// Changes nothing: the kernels are always compiled
     #[arg(long)]
@@ -129,7 +129,7 @@ impl Args {
         let (model, free) = self.model(device).map_err(refusal)?;
         let timings = bench::run(&model, work)?;
         let settings = json!({
-            "mode": self.mode,
+            "mode": if model.settings.share_views { "packed" } else { "unshared" },
             "compile": self.compile,
             "backbone": self.backbone,
             "batch": model.settings.batch,
