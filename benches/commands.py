@@ -172,8 +172,8 @@ def corpora(timer: Timer) -> None:
 
 
 def stages(timer: Timer) -> None:
-    """One epoch on 128 and 1,280 samples of 10 frames, and predicting three quarters as many"""
-    sizes = timer.corpus("corpus.pkl", 128 * timer.scale, [64, 5, 20])
+    """One epoch on 64 and 640 samples of 10 frames, and predicting three quarters as many"""
+    sizes = timer.corpus("corpus.pkl", 64 * timer.scale, [64, 5, 20])
     timer.write_rows("items.jsonl", map(item, range(sizes["test"])))
     timer.paper_recipe("corpus.pkl")
     sweep = "sweep r --set epochs=1"
@@ -188,9 +188,10 @@ def stages(timer: Timer) -> None:
     for flags in ["", "--tau-test 0.2", "--steering", "--diagnose TAV", "--mrbench-h items.jsonl"]:
         timer.once(f"`{f'eval {flags}'.strip()}`", f"eval out/custom/cover_s42 {flags}")
     timer.once("hide, and train `cover`", f"{decoder} --set missing=permanent")
+    fitting = {"imder": "--set sampler_steps=2", "tfr_net": "--set temporal_heads=5"}
     for method in BASELINES:
-        quick = "--set sampler_steps=2" if method == "imder" else ""
-        timer.once(f"train `{method}`", f"{sweep} --set method={method} --set batch=8 {quick}")
+        flags = f"--set method={method} --set batch=8 {fitting.get(method, '')}"
+        timer.once(f"train `{method}`", f"{sweep} {flags}")
 
 
 def tables(timer: Timer) -> None:
