@@ -5,14 +5,15 @@ use std::env;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use figment::Figment;
+use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
 use figment::value::magic::RelativePathBuf;
+use figment::{Figment, Provider};
 use protocol::DataFolder;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sweeps::Fault;
 
 use crate::exit::refusal;
 
@@ -23,26 +24,12 @@ pub type Layer = serde_json::Map<String, serde_json::Value>;
 #[derive(Clone, Debug, clap::Args)]
 pub struct Folders {
     /// The folder of plans and results
-    #[arg(
-        long,
-        global = true,
-        env = "ORCH_STORE",
-        default_value = ".orch",
-        value_parser = folder(),
-        value_name = "DIR",
-        help_heading = "Folders"
-    )]
+    #[arg(long, global = true, env = "ORCH_STORE", default_value = ".orch")]
+    #[arg(value_name = "DIR", value_parser = folder(), help_heading = "Folders")]
     pub store: PathBuf,
     /// The folder of corpora; nothing is written there
-    #[arg(
-        long,
-        global = true,
-        env = "ORCH_DATA",
-        default_value = "data",
-        value_parser = folder(),
-        value_name = "DIR",
-        help_heading = "Folders"
-    )]
+    #[arg(long, global = true, env = "ORCH_DATA", default_value = "data")]
+    #[arg(value_name = "DIR", value_parser = folder(), help_heading = "Folders")]
     pub data: PathBuf,
 }
 
@@ -153,6 +140,32 @@ pub struct Settings {
     pub on: Place,
     pub slurm: launch::slurm::Settings,
     pub wandb: Option<Wandb>,
+    #[serde(skip)]
+    has_slurm_table: bool,
+}
+
+fn environment() -> Env {
+    Env::prefixed("ORCH_").only(&["devices", "jobs"])
+}
+
+/// A bad setting, with the file or the variable that holds it.
+fn describe(error: &figment::Error) -> Fault {
+    let key = error.path.join(".");
+    let origin = error.metadata.as_ref();
+    let place = match origin.and_then(|origin| origin.source.as_ref()?.file_path()) {
+        Some(file) => format!(" in {}", file.display()),
+        None if origin.is_some_and(|origin| origin.name == environment().metadata().name) => {
+            format!(" in ORCH_{}", key.to_uppercase())
+        }
+        None => String::new(),
+    };
+    match &error.kind {
+        Kind::UnknownField(name, known) => {
+            Fault::new(format!("unknown setting `{key}`{place}")).suggest(name, *known)
+        }
+        cause if key.is_empty() => Fault::new(format!("bad settings{place}: {cause}")),
+        cause => Fault::new(format!("bad setting `{key}`{place}: {cause}")),
+    }
 }
 
 impl Settings {
@@ -173,25 +186,20 @@ impl Settings {
         for layer in layers {
             figment = figment.merge(Serialized::defaults(layer));
         }
-        figment = figment.merge(Env::prefixed("ORCH_").only(&["devices", "jobs"]));
-        figment
-            .merge(Serialized::defaults(flags))
-            .extract_lossy()
-            .map_err(|error| {
-                let key = if error.path.is_empty() {
-                    String::new()
-                } else {
-                    format!(" `{}`", error.path.join("."))
-                };
-                let file = error
-                    .metadata
-                    .as_ref()
-                    .and_then(|origin| origin.source.as_ref()?.file_path());
-                let place = file
-                    .map(|file| format!(" in {}", file.display()))
-                    .unwrap_or_default();
-                refusal(anyhow!("bad setting{key}{place}: {}", error.kind))
-            })
+        figment = figment
+            .merge(environment())
+            .merge(Serialized::defaults(flags));
+        Ok(Self {
+            has_slurm_table: figment.contains("slurm"),
+            ..figment
+                .extract_lossy()
+                .map_err(|error| refusal(describe(&error)))?
+        })
+    }
+
+    /// Whether jobs go to Slurm, or could with `--on slurm` and the user's `[slurm]` table.
+    pub fn knows_slurm(&self) -> bool {
+        self.on == Place::Slurm || self.has_slurm_table
     }
 
     /// Where the corpora are. A path in a file is relative to that file.

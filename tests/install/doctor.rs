@@ -1,6 +1,7 @@
-//! What `orch doctor` says of CUDA and of the corpora.
+//! What `orch doctor` says of CUDA, Slurm and the corpora.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
@@ -96,4 +97,34 @@ fn a_corpus_is_compared_with_its_published_sum_and_a_broken_one_is_a_problem() {
         );
     }
     assert_eq!(of(&project.json("doctor demo"), "data"), "");
+}
+
+#[test]
+fn slurm_is_asked_only_by_those_who_use_it() {
+    let project = Project::with(1, "[resources]\ngpus = 1", "");
+    let script = r#"#!/bin/sh
+        case "$*" in
+            "show config") echo "GresTypes = gpu" ;;
+            *--partition=gone*) echo "invalid partition" >&2; exit 1 ;;
+        esac"#;
+    for program in ["sbatch", "squeue", "scancel", "scontrol"].map(|name| format!("bin/{name}")) {
+        project.write(&program, script);
+        fs::set_permissions(project.path(&program), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let slurm = |flags: &str, status| {
+        let mut command = project.command(&format!("doctor {flags} --format json"));
+        let output = project
+            .spawn(command.env("PATH", project.path("bin")))
+            .ends_with(status);
+        of(&output.stdout.parse().unwrap(), "Slurm")
+    };
+    // The recipe wants a GPU, which only the cluster has.
+    assert_eq!(slurm("r.toml", 1), "");
+    assert_has(&slurm("r.toml --on slurm", 0), &["\"ok\"", "has GPUs"]);
+    project.write("orch.toml", "slurm.partition = 'gone'");
+    assert_has(&slurm("", 0), &["\"note\"", "invalid partition"]);
+    assert_has(
+        &slurm("--on slurm", 1),
+        &["\"problem\"", "invalid partition"],
+    );
 }

@@ -1,4 +1,4 @@
-//! Pipes, colours and completions.
+//! What comes from the shell and goes to it: flags, settings, pipes, colours and completions.
 
 use std::fs::File;
 use std::io::Read;
@@ -147,4 +147,29 @@ fn a_folder_may_start_with_a_tilde_and_a_setting_may_be_in_quotes() {
     project.write("orch.toml", "jobs = '2'");
     project.run("sweep r.toml --store=~/store", 0);
     assert!(project.path("home/store/jobs").exists());
+}
+
+#[test]
+fn a_bad_setting_is_traced_to_its_file_or_variable() {
+    let project = Project::new(1, "");
+    let mut sweep = project.command("sweep r.toml");
+    let refusal = project.spawn(sweep.env("ORCH_JOBS", "many")).ends_with(2);
+    assert_has(&refusal.stderr, &["ORCH_JOBS", "many"]);
+    project.write("orch.toml", "slurm.partiton = 'gpu'");
+    let refusal = project.run("sweep r.toml", 2).stderr;
+    assert_has(
+        &refusal,
+        &["`slurm.partiton` in orch.toml", "mean `partition`"],
+    );
+}
+
+#[test]
+fn help_has_examples_and_no_hidden_command() {
+    let project = Project::empty();
+    assert_has(&project.run("", 2).stderr, &["orch sweep demo", "table1"]);
+    assert_has(
+        &project.run("help sweep", 0).stdout,
+        &["Examples:", "--store"],
+    );
+    assert!(!project.run("run demo", 2).stderr.contains("runner"));
 }

@@ -4,19 +4,21 @@ mod cancel;
 mod detach;
 mod devices;
 mod doctor;
-mod examples;
 mod execute;
 mod gc;
+mod help;
 mod init;
 mod logs;
 mod merge;
 mod overview;
+mod preview;
 mod provenance;
 mod query;
 mod report;
 mod results;
 mod resume;
 mod rounds;
+mod sessions;
 mod show;
 mod status;
 mod sweep;
@@ -24,19 +26,16 @@ mod trials;
 mod wandb;
 
 use std::path::PathBuf;
-use std::thread;
-use std::time::Duration;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use clap_complete::Shell;
-use runs::{SessionHandle, Store, SweepId};
-use sweeps::Plan;
+use runs::Store;
 
-use crate::built_in::LIBRARY;
 use crate::exit::Exit;
 use crate::output::emit;
 use crate::settings::Folders;
 use crate::{paper, runner, worker};
+use sessions::{included, sessions_of, wait_until};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
 #[derive(Debug, Parser)]
@@ -100,17 +99,13 @@ enum Command {
 }
 
 impl Cli {
-    /// The commands, with their examples.
-    fn described() -> clap::Command {
-        let recipes = Vec::from_iter(LIBRARY.names()).join(", ");
-        let start = format!("Start with: orch sweep demo\nBuilt-in recipes: {recipes}");
-        examples::add_to(Self::command().after_help(start), "")
-    }
-
     /// Reads this process's arguments, and exits if they are wrong or ask for help.
     pub fn read() -> Self {
-        Self::from_arg_matches(&Self::described().get_matches())
-            .unwrap_or_else(|error| error.exit())
+        // A message must not suggest a hidden command, so it comes from a second reading.
+        Self::try_parse().unwrap_or_else(|error| {
+            let shown = help::for_people().try_get_matches().err();
+            shown.unwrap_or(error).exit()
+        })
     }
 
     pub fn run(self) -> anyhow::Result<Exit> {
@@ -137,52 +132,10 @@ impl Cli {
             Command::Doctor(args) => doctor::run(&args, folders),
             Command::Init => init::run().map(done),
             Command::Schema => Ok(emit(init::schema()?).map(done)?),
-            Command::Completions { shell } => Ok(emit(completions(shell)).map(done)?),
+            Command::Completions { shell } => Ok(emit(help::completions(shell)).map(done)?),
             Command::Runner => runner::main().map(done),
             Command::Task { name, folder } => runner::task::main(&name, &folder),
             Command::Worker { assignment } => worker::main(&assignment),
         }
     }
-}
-
-/// It is made in memory, since the generator panics if it cannot write.
-fn completions(shell: Shell) -> Vec<u8> {
-    // The generator would offer the hidden commands too.
-    let all = Cli::command();
-    let mut public = clap::Command::new("orch")
-        .version(env!("CARGO_PKG_VERSION"))
-        .args(all.get_arguments())
-        .subcommands(
-            all.get_subcommands()
-                .filter(|command| !command.is_hide_set()),
-        );
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut public, "orch", &mut script);
-    script
-}
-
-/// The living coordinators of a sweep, and of any sweep that includes it.
-fn sessions_of(store: &Store, sweep: SweepId) -> anyhow::Result<Vec<SessionHandle>> {
-    let includes = |id| {
-        store
-            .plan(id)
-            .is_ok_and(|plan| included(&plan).contains(&sweep))
-    };
-    let mut sessions = store.sessions()?;
-    sessions.retain(|session| session.sweep == sweep || includes(session.sweep));
-    Ok(sessions)
-}
-
-/// The sweeps of the recipes that a plan includes.
-fn included(plan: &Plan) -> Vec<SweepId> {
-    let with_own = |part: &Plan| [vec![part.id()], included(part)].concat();
-    plan.parts.iter().flat_map(with_own).collect()
-}
-
-/// Waits for another process to bring something about.
-fn wait_until(mut reached: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
-    while !reached()? {
-        thread::sleep(Duration::from_millis(50));
-    }
-    Ok(())
 }

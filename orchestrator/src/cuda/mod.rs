@@ -89,7 +89,7 @@ fn toolkit() -> Option<PathBuf> {
 fn check_headers(nvrtc: Option<Version>) -> Result<String, Fault> {
     let fault = |message: String| {
         Fault::new(message)
-            .hint("set CUDA_PATH to a complete CUDA toolkit, the one that NVRTC is from")
+            .hint("set CUDA_PATH to a complete CUDA toolkit, and put its lib64 in LD_LIBRARY_PATH")
     };
     let toolkit = toolkit().ok_or_else(|| fault("no CUDA toolkit was found".into()))?;
     let folder = toolkit.join("include");

@@ -1,5 +1,7 @@
 //! The checks of what sweeps read: a recipe, the corpora and the backbone.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use protocol::corpus::known::{CORPORA, Known};
@@ -123,8 +125,7 @@ fn is_published(path: &Path, sha256: Option<&str>) -> anyhow::Result<Option<bool
 }
 
 fn sum(path: &Path) -> std::io::Result<String> {
-    use std::io::{BufRead, BufReader};
-    let mut file = BufReader::with_capacity(1 << 18, std::fs::File::open(path)?);
+    let mut file = BufReader::with_capacity(1 << 18, File::open(path)?);
     let mut hasher = Sha256::new();
     while let block @ [_, ..] = file.fill_buf()? {
         let length = block.len();

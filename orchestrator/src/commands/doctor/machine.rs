@@ -1,8 +1,8 @@
-//! The checks of this machine: CUDA, the cards and the store.
+//! The checks of this machine: CUDA, the cards, Slurm and the store.
 
 use std::path::Path;
 
-use launch::Share;
+use launch::{Share, slurm};
 use nix::unistd::{AccessFlags, access};
 use runs::Store;
 
@@ -11,7 +11,7 @@ use crate::coordinator::describe_load;
 use crate::cuda;
 use crate::machine::{self, Gpus};
 use crate::output::{counted, size};
-use crate::settings::Settings;
+use crate::settings::{Place, Settings};
 
 /// These are notes, since a user's own program brings its own CUDA.
 pub fn check_cuda(findings: &mut Findings) {
@@ -57,6 +57,24 @@ pub fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> 
         }
     }
     Some(gpus)
+}
+
+/// Gives what the cluster offers, if there is one that would take a job.
+pub fn check_slurm(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
+    if !settings.knows_slurm() {
+        return None;
+    }
+    let state = match slurm::check(&settings.slurm) {
+        // A `[slurm]` table may have come along to a workstation.
+        Err(error) if settings.on == Place::Local => {
+            findings.note("Slurm", error.to_string());
+            return None;
+        }
+        checked => findings.judge("Slurm", checked)?,
+    };
+    findings.ok("Slurm", state);
+    let limits = findings.judge("Slurm", slurm::limits())?;
+    Some(Gpus::of_cluster(&settings.devices, limits.has_gpus))
 }
 
 pub fn check_store(findings: &mut Findings, root: &Path) -> Option<Store> {

@@ -11,13 +11,15 @@ use sweeps::Recipe;
 use crate::built_in::LIBRARY;
 use crate::exit::Exit;
 use crate::output::{Format, emit, emit_json};
-use crate::settings::{Flags, Folders, Settings};
+use crate::settings::{Flags, Folders, Place, Settings};
 use findings::Findings;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Check what this recipe needs, in place of the paper's corpora and backbone
     recipe: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
     /// How to print the findings
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -29,10 +31,16 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
     let recipe = args.recipe.as_deref().map(load).transpose()?;
     let layers: Vec<_> = recipe.iter().map(Recipe::settings).collect();
     let settings = findings
-        .judge("settings", Settings::load(&layers, &Flags::default()))
+        .judge("settings", Settings::load(&layers, &args.flags))
         .unwrap_or_default();
     machine::check_cuda(&mut findings);
     let gpus = machine::check_gpus(&mut findings, &settings);
+    let cluster = machine::check_slurm(&mut findings, &settings);
+    let gpus = if settings.on == Place::Slurm {
+        cluster
+    } else {
+        gpus
+    };
     let store = machine::check_store(&mut findings, &folders.store);
     match (&recipe, &store) {
         (Some(recipe), Some(store)) => {

@@ -1,53 +1,15 @@
-//! What this host has to offer, and whether a plan's jobs can run on it.
+//! The cards of a sweep, and whether a job can run on them.
 
-use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, thread};
+use std::env;
 
-use launch::{Card, Ledger};
-use runs::Store;
-pub use runs::host;
-use sweeps::{Host, Job};
+use launch::Card;
+use sweeps::Job;
 
 use crate::exit::{refusal, refuse};
 use crate::output::{counted, size};
 use crate::paper;
 use crate::scheduler::Standing;
 use crate::settings::Devices;
-
-/// The cores that we may use.
-pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZeroUsize::get)
-}
-
-/// What planning and the checking of inputs need to know of this host.
-pub fn planning_host(store: &Store, dry_run: bool) -> Host {
-    Host {
-        store: store.root().to_owned(),
-        digests: store.digests(),
-        dry_run,
-    }
-}
-
-/// The reservations of all sweeps. It is not under `TMPDIR`, which differs from user to user.
-pub fn ledger() -> Ledger {
-    Ledger::new(
-        env::var_os("ORCH_GPU_LOCKS").map_or_else(|| "/tmp/orch-gpu-locks".into(), PathBuf::from),
-    )
-}
-
-/// The commit at which the repository around `recipe` stands, if there is one.
-pub fn git_commit(recipe: &Path) -> Option<String> {
-    let git = Command::new("git")
-        .args(["rev-parse", "HEAD"])
-        .current_dir(recipe.parent()?)
-        .output()
-        .ok()?;
-    git.status
-        .success()
-        .then(|| String::from_utf8_lossy(&git.stdout).trim().to_owned())
-}
 
 /// The cards that a sweep may be given, and those that it starts with.
 #[derive(Debug)]

@@ -1,7 +1,11 @@
-//! The examples that end each command's `--help`.
+//! The command line as people see it: help with examples, and completions.
 
-use clap::Command;
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
 use runs::grid;
+
+use super::Cli;
+use crate::built_in::LIBRARY;
 
 /// The arguments of `orch`, and what they do. Each is shown by the commands that it starts with.
 #[rustfmt::skip]
@@ -47,8 +51,35 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("completions fish > ~/.config/fish/completions/orch.fish", ""),
 ];
 
+/// The commands that are not hidden, each with its examples.
+pub fn for_people() -> Command {
+    let all = Cli::command();
+    let public = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set());
+    let recipes = Vec::from_iter(LIBRARY.names()).join(", ");
+    let orch = Command::new("orch")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(all.get_about().cloned().unwrap_or_default())
+        .after_help(format!(
+            "Start with: orch sweep demo\nBuilt-in recipes: {recipes}"
+        ))
+        .args(all.get_arguments())
+        .subcommands(public)
+        .subcommand_required(true)
+        .arg_required_else_help(true);
+    with_examples(orch, "")
+}
+
+/// A shell's script. It is made in memory, since the generator panics if it cannot write.
+pub fn completions(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut for_people(), "orch", &mut script);
+    script
+}
+
 /// Gives each subcommand of `command` its examples. `path` are the words that lead to it.
-pub fn add_to(command: Command, path: &str) -> Command {
+fn with_examples(command: Command, path: &str) -> Command {
     command.mut_subcommands(|command| {
         let path = format!("{path}{} ", command.get_name());
         let own = EXAMPLES
@@ -59,16 +90,15 @@ pub fn add_to(command: Command, path: &str) -> Command {
             vec![format!("  orch {line}"), comment.unwrap_or_default()]
         };
         let text = format!("Examples:\n{}", grid(own.map(row)));
-        add_to(command.after_help(text), &path)
+        with_examples(command.after_help(text), &path)
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::{CommandFactory, Parser};
+    use clap::Parser;
 
     use super::*;
-    use crate::commands::Cli;
 
     #[test]
     fn every_example_is_a_command_line() {
@@ -81,10 +111,8 @@ mod tests {
 
     #[test]
     fn every_command_shows_one() {
-        let orch = add_to(Cli::command(), "");
-        let public = orch
-            .get_subcommands()
-            .filter(|command| !command.is_hide_set());
+        let orch = for_people();
+        let public = orch.get_subcommands();
         for command in public.flat_map(|command| command.get_subcommands().chain([command])) {
             let help = command.get_after_help().unwrap().to_string();
             assert!(help.contains("  orch "), "{}", command.get_name());
