@@ -22,6 +22,7 @@ from harness import NO_OP, Cost, Scratch, session
 FORMATS = ["table", "md", "latex", "csv", "json"]
 PATTERNS = ["TAV", "TA", "TV", "AV", "T", "A", "V"]
 BASELINES = ["mult", "misa", "mmin", "tfr_net", "imder", "dicmor", "momke", "lnln", "mplmm"]
+REPLAY = ["sh", "-c", 'cat rows >> "$ORCH_METRICS"']
 # Twenty rows of history, and a result that differs from run to run.
 TRAINING = """for step in $(seq 20); do
 echo "{\\"step\\": $step, \\"loss\\": 0.$1$2$step, \\"accuracy\\": 0.$2$1}"; done >> "$ORCH_METRICS"
@@ -50,6 +51,11 @@ class Timer(Scratch):
     def formats(self, arguments: str, formats: list[str] = FORMATS) -> None:
         for form in formats:
             self.median(f"{arguments} --format {form}")
+
+    def show_job(self, sweep: str) -> None:
+        self.run(f"status {sweep} --format json")
+        job = json.loads((self.folder / "stdout").read_text())["jobs"][-1]["id"]
+        self.median(f"show {job}", "`show JOB`")
 
     def write(self, name: str, text: str) -> None:
         (self.folder / name).write_text(text)
@@ -110,17 +116,17 @@ def planning(timer: Timer) -> None:
 
 
 def store(timer: Timer) -> None:
-    """A program's sweep of 300 and 3,000 runs, with 20 rows of history each"""
+    """A program's sweep of 200 and 2,000 runs, with 20 rows of history each"""
     timer.write("train.sh", TRAINING)
-    timer.recipe("r", ["sh", "train.sh", "{{lr}}", "{{seed}}"], lr=60 * timer.scale, seed=5)
+    command = ["sh", "train.sh", "{{lr}}", "{{seed}}"]
+    timer.recipe("r", command, lr=20 * timer.scale, ema=2, seed=5)
     timer.once("`sweep`", "sweep r --devices cpu")
     timer.median("sweep r --devices cpu", "`sweep`, with nothing to run")
     for arguments in ["resume", "retry", "status", "status --jobs", "status --format json"]:
         timer.median(arguments)
-    job = json.loads((timer.folder / "stdout").read_text())["jobs"][-1]["id"]
-    timer.median(f"show {job}", "`show JOB`")
+    timer.show_job("r")
     timer.formats("results")
-    for flags in ["--against lr=0", "--by seed", "--where seed=1", "--all"]:
+    for flags in ["--against lr=0", "--against ema=0", "--by seed", "--where seed=1", "--all"]:
         timer.median(f"results {flags}")
     timer.median("report --out r.html")
     timer.once("`wandb export`", "wandb export --out offline")
@@ -128,6 +134,40 @@ def store(timer: Timer) -> None:
     timer.once("`results`, with the index deleted", "results")
     timer.median("gc")
     timer.once("`gc --forget`", "gc --forget r --yes")
+
+
+def reported(timer: Timer, rows: int, metrics: int) -> None:
+    """Ten runs that each report this many rows of this many metrics."""
+    names = [f"loss{metric}" for metric in range(metrics)]
+    timer.write_rows(
+        "rows", ({"step": n, **dict.fromkeys(names, 1 / (n + 1))} for n in range(rows))
+    )
+    timer.recipe("r", REPLAY, lr=2, seed=5)
+    timer.once("`sweep`", "sweep r --devices cpu")
+    for arguments in ["results", "results --against lr=0", "report --out r.html"]:
+        timer.median(arguments)
+    timer.once("`wandb export`", "wandb export --out offline")
+
+
+def histories(timer: Timer) -> None:
+    """Ten runs with 5,000 and 50,000 rows of ten metrics"""
+    reported(timer, 5000 * timer.scale, 10)
+
+
+def metrics(timer: Timer) -> None:
+    """Ten runs with 20 rows of 100 and 1,000 metrics"""
+    reported(timer, 20, 100 * timer.scale)
+
+
+def sweeps(timer: Timer) -> None:
+    """A store of 10 and 100 sweeps of five runs"""
+    timer.write_rows("rows", [{"loss": 0.5}])
+    for sweep in range(10 * timer.scale):
+        timer.recipe(f"r{sweep}", REPLAY, f"lr = {sweep}", seed=5)
+        timer.run(f"sweep r{sweep} --devices cpu")
+    for arguments in ["status", "results --all", "gc"]:
+        timer.median(arguments)
+    timer.show_job("r0")
 
 
 def control(timer: Timer) -> None:
@@ -242,8 +282,19 @@ def bench(timer: Timer) -> None:
 
 
 PARTS: list[Callable[[Timer], None]] = [
-    fixed, planning, store, control, corpora, stages, tables, scores, bench,
-]  # fmt: skip
+    fixed,
+    planning,
+    store,
+    histories,
+    metrics,
+    sweeps,
+    control,
+    corpora,
+    stages,
+    tables,
+    scores,
+    bench,
+]
 
 
 def figures(values: list[float], decimals: int) -> str:
