@@ -16,7 +16,7 @@ use crate::prepare::{Sequences, Source, write_preprocessed};
 use crate::settings::DEMO;
 
 /// Part of the id of the job that prepares the demo. Raise it after any change to this file.
-pub const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 /// The ends of the label scale.
 pub const LABEL_RANGE: LabelRange = LabelRange::symmetric(3.0);
 /// The sizes of the training, validation and test splits.

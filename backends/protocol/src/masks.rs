@@ -36,7 +36,7 @@ impl RandomState {
     }
 
     /// An integer from 0 to `most`, both included.
-    pub fn up_to(&mut self, most: u32) -> u32 {
+    fn up_to(&mut self, most: u32) -> u32 {
         if most == 0 {
             return 0;
         }
@@ -50,7 +50,7 @@ impl RandomState {
     }
 
     /// Shuffles in place.
-    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+    fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
             items.swap(last, self.up_to(last as u32) as usize);
         }

@@ -180,6 +180,6 @@ pub fn early_late(by_layer: &[f64]) -> [f64; 2] {
 }
 
 /// Rounds as the authors' files do. A float32 times 10⁴ is exact in float64, so this is Python's `round`.
-pub fn four_decimals(value: f64) -> f64 {
+pub(crate) fn four_decimals(value: f64) -> f64 {
     (value * 1e4).round_ties_even() / 1e4
 }

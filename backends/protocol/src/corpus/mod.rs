@@ -24,7 +24,7 @@ pub use write::{FeatureWriter, write};
 use crate::pattern::Modality;
 
 /// The most time steps that a sample can be resampled to.
-pub const MAX_FRAMES: usize = 10_000;
+pub(crate) const MAX_FRAMES: usize = 10_000;
 
 /// The version of the file's layout.
 const FORMAT: u32 = 1;
