@@ -226,3 +226,16 @@ fn a_closed_pipe_stops_nothing() {
     );
     assert_eq!(project.started(), [1, 2, 3]);
 }
+
+#[test]
+fn a_program_may_lie_in_the_home_folder() {
+    let project = Project::new(1, "");
+    project.write(
+        "r.toml",
+        &project.read("r.toml").replace("\"sh\"", "\"~/shell\""),
+    );
+    std::fs::create_dir(project.path("home")).unwrap();
+    std::os::unix::fs::symlink("/bin/sh", project.path("home/shell")).unwrap();
+    project.run("sweep r.toml", 0);
+    assert_eq!(project.started(), [1]);
+}

@@ -65,7 +65,11 @@ fn users_command(
         .get(COMMAND)
         .context("the plan gives a command no folder")?;
     let threads = order.threads.to_string();
-    let mut command = Command::new(program);
+    // Only now is `~` expanded, so that the job's id is the same for every user.
+    let mut command = match program.starts_with("~/") {
+        true => Command::new(sweeps::written_path(program, home)),
+        false => Command::new(program),
+    };
     command
         .current_dir(home)
         .env("PWD", home)
