@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::{Project, assert_has, fixture};
+use crate::project::{ORCH, Project, assert_has, fixture};
 
 /// Makes `data.txt` a declared input.
 fn with_data(project: Project) -> Project {
@@ -43,11 +43,11 @@ fn the_rest_carry_on_and_running_again_tries_the_failed_job_again() {
 #[test]
 fn a_failed_jobs_dependants_are_blocked() {
     let project = Project::empty();
-    project.write(
-        "data/raw/MOSI/aligned_50.pkl",
-        "<html>Sign in to download</html>",
-    );
-    let mut sweep = project.command("sweep --set dataset=mosi --set seed=42 --only LLM-Fusion");
+    // The prepared corpus is larger than a file may be.
+    let limit =
+        r#"trap '' XFSZ; ulimit -f 64; exec "$0" sweep --set seed=42 --only LLM-Fusion "$1""#;
+    let mut sweep = project.program("sh");
+    sweep.args(["-c", limit, ORCH]);
     let output = project
         .spawn(sweep.arg(fixture("../../recipes/demo.toml")))
         .ends_with(1);
