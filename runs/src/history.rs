@@ -13,7 +13,7 @@ use crate::files::if_present;
 use crate::{At, JobFolder, Metrics, StoreError, read_metrics};
 
 /// The metrics that say where in a training a report is.
-pub const COUNTERS: [&str; 5] = ["step", "global_step", "iteration", "iter", "epoch"];
+pub(crate) const COUNTERS: [&str; 5] = ["step", "global_step", "iteration", "iter", "epoch"];
 
 /// Each line's metrics. A line that is torn or has none is passed over.
 pub fn rows(lines: &[u8]) -> impl Iterator<Item = Metrics> {

@@ -86,11 +86,6 @@ impl Store {
 }
 
 impl Session {
-    /// This session, as others see it.
-    pub fn handle(&self) -> &SessionHandle {
-        &self.handle
-    }
-
     /// Replaces what others read with [`SessionHandle::report`], and renews the lease.
     pub fn publish(&self, report: &impl Serialize) -> Result<(), StoreError> {
         self.holder.renew(&self.handle.lease_file())?;

@@ -306,3 +306,21 @@ fn neither_a_variable_nor_a_flag_can_hide_a_task() {
     sweep.ends_with(130);
     assert!(site.alive().is_empty());
 }
+
+#[test]
+fn the_doctor_asks_the_cluster_and_submits_nothing() {
+    let Some(site) = Site::new(Project::new(1, ""), "partition = 'nowhere'") else {
+        return;
+    };
+    site.write("home/.config/orch/config.toml", "on = 'slurm'");
+    let findings = |status| site.orch("doctor r.toml").ends_with(status).stdout;
+    assert_has(&findings(1), &["invalid partition specified: nowhere"]);
+    site.configure("gpu_type = 'other'");
+    assert_has(&findings(1), &["Slurm refuses"]);
+    site.configure("gpu_type = 'fake'");
+    assert_has(
+        &findings(0),
+        &["would take a job; it has GPUs, and arrays of up to 4"],
+    );
+    assert!(site.tasks("all").is_empty());
+}

@@ -135,7 +135,7 @@ impl Chart {
     }
 
     /// A row for each name and colour, with a dot for each value and a bar at their mean.
-    pub fn dots(captions: &Captions, rows: &[(String, usize, Vec<f64>)]) -> Option<Self> {
+    pub(super) fn dots(captions: &Captions, rows: &[(String, usize, Vec<f64>)]) -> Option<Self> {
         let x = range(rows.iter().flat_map(|(.., values)| values.iter().copied()))?;
         let (x, mut plots) = (padded(x, 0.06), Vec::new());
         for (height, (_, number, values)) in (1..=rows.len()).rev().zip(rows) {

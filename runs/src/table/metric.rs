@@ -95,7 +95,7 @@ impl Metric {
     }
 
     /// Its name, with its scale.
-    pub fn caption(&self) -> String {
+    pub(crate) fn caption(&self) -> String {
         match self.scale == 1.0 {
             true => self.name.clone(),
             false => format!("{} × {}", self.name, self.scale),

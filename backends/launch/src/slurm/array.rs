@@ -88,7 +88,7 @@ impl Array<'_> {
         };
         let middle = format!(
             ")\norch_folder=${{orch_folders[{index}]}}\nexec >>\"$orch_folder/{log}\" 2>&1 || exit\n\
-             set -e\n{setup}\ncd \"$SLURM_SUBMIT_DIR\"\nexec"
+             set -e\n{setup}\ncd \"$SLURM_SUBMIT_DIR\"\nexec "
         );
         let command = words(self.command.iter().copied());
         let start = b"#!/bin/bash\norch_folders=(";
@@ -103,13 +103,9 @@ impl Array<'_> {
     }
 }
 
-/// Each word after a space, quoted so that a shell changes nothing.
+/// The words, quoted so that a shell changes nothing.
 fn words<'a>(words: impl Iterator<Item = &'a OsStr>) -> Vec<u8> {
-    let quoted = words.flat_map(|word| {
-        let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
-        [b" '", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
-    });
-    quoted.collect()
+    shlex::bytes::try_join(words.map(OsStr::as_bytes)).expect("no path holds a NUL")
 }
 
 #[cfg(test)]
