@@ -115,7 +115,9 @@ impl<const D: usize> Graph<D> {
             operands: [0, 1].map(|i| operands.get(i).copied().unwrap_or(0)),
             argument: match &term.0.argument {
                 Argument::None => 0,
-                Argument::Tensor(tensor) => append(&mut inputs, tensor.clone().without_autodiff()),
+                Argument::Tensor(tensor) => {
+                    append(&mut inputs, Tensor::clone(tensor).without_autodiff())
+                }
                 Argument::Number(number) => append(&mut numbers, *number),
                 Argument::Axis(_) => append(&mut sums, ()),
             },

@@ -53,7 +53,7 @@ struct Node<const D: usize> {
 
 enum Argument<const D: usize> {
     None,
-    Tensor(Tensor<D>),
+    Tensor(Box<Tensor<D>>),
     Number(f32),
     Axis(usize),
 }
@@ -70,7 +70,7 @@ fn broadcast<const D: usize>(a: [usize; D], b: [usize; D]) -> [usize; D] {
 impl<const D: usize> Term<D> {
     pub fn of(tensor: Tensor<D>) -> Self {
         let shape = tensor.dims();
-        Self::new(Operation::Read, &[], Argument::Tensor(tensor), shape)
+        Self::new(Operation::Read, &[], Argument::Tensor(tensor.into()), shape)
     }
 
     fn new(

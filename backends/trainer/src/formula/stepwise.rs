@@ -25,7 +25,7 @@ fn value<const D: usize>(
         x => pass.spread(x, node.shape),
     };
     match (node.operation, &node.argument) {
-        (Operation::Read, Argument::Tensor(tensor)) => tensor.clone(),
+        (Operation::Read, Argument::Tensor(tensor)) => Tensor::clone(tensor),
         (Operation::Scale, &Argument::Number(number)) => operand(0) * number,
         (Operation::Shift, &Argument::Number(number)) => operand(0) + number,
         (Operation::Above, &Argument::Number(limit)) => {
