@@ -38,6 +38,9 @@ use std::sync::Arc;
 /// The buffers that one launch copies.
 const MOST_PIECES: usize = 24;
 
+/// The bytes left for what the driver and cuBLAS allocate at the first step.
+const OUTSIDE_THE_POOL: u64 = 256 << 20;
+
 #[derive(Clone)]
 pub struct Gpu {
     client: Client,
@@ -471,6 +474,7 @@ impl Kernels for Gpu {
 
     /// The pool takes whole pages, and has some room in those that it holds.
     fn room(&self, free: u64) -> u64 {
+        let free = free.saturating_sub(OUTSIDE_THE_POOL);
         let report = self.client.memory_report(MemoryScope::Device);
         let mut pools = report
             .streams
