@@ -49,7 +49,7 @@ pub fn torch(bytes: &[u8]) -> bool {
     })
 }
 
-/// A recipe gives a sound plan, or an error that can be shown. Form feeds part the recipe from a
+/// A recipe gives a sound plan, or an error that can be shown. Lines of `---` part the recipe from a
 /// `table1.toml` beside it, and that from each `--set`.
 pub fn recipe(text: &str) -> bool {
     // A recipe may name any file of the machine, and this one is to read only its own folder.
@@ -57,7 +57,7 @@ pub fn recipe(text: &str) -> bool {
     if ways_out.iter().any(|way| text.contains(way)) {
         return false;
     }
-    let mut parts = text.split('\x0c');
+    let mut parts = text.split("\n---\n");
     with_file(parts.next().unwrap_or_default().as_bytes(), |input| {
         let beside = |name| input.with_file_name(name);
         fs::write(beside("table1.toml"), parts.next().unwrap_or_default()).unwrap();

@@ -21,7 +21,11 @@ const PICKLES: &[&str] = &[
     "same/strangers_protocol5.pkl",
 ];
 const TENSORS: &[&str] = &["views.pt", "processed.pt"];
-const RECIPE: &str = include_str!("../files/everything.toml");
+const RECIPES: &[&str] = &[
+    "recipes/everything.toml",
+    "recipes/extending.txt",
+    "recipes/including.txt",
+];
 
 fn seeded() -> Config {
     Config {
@@ -34,6 +38,10 @@ fn seeded() -> Config {
 fn fixture(name: &str) -> Vec<u8> {
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files");
     fs::read(files.join(name)).unwrap()
+}
+
+fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8_lossy(&bytes).into()
 }
 
 /// A place, how many bytes to remove there, and what to put in.
@@ -59,8 +67,8 @@ fn mutated(mut bytes: Vec<u8>, edits: Vec<Edit>) -> Vec<u8> {
 }
 
 /// A recipe stays TOML more often if it loses a line, or one line takes another's value.
-fn with_values_moved(moves: Vec<(Index, Index)>) -> String {
-    let mut lines: Vec<_> = RECIPE.lines().map(String::from).collect();
+fn with_values_moved(recipe: &str, moves: Vec<(Index, Index)>) -> String {
+    let mut lines: Vec<_> = recipe.lines().map(String::from).collect();
     for (to, from) in moves {
         let line = match [to, from].map(|line| line.get(&lines).split_once('=')) {
             [Some((key, _)), Some((_, value))] => format!("{key}={value}"),
@@ -75,7 +83,11 @@ fn with_values_moved(moves: Vec<(Index, Index)>) -> String {
 fn the_files_that_are_mutated_are_sound() {
     assert!(PICKLES.iter().all(|name| checks::pickle(&fixture(name))));
     assert!(TENSORS.iter().all(|name| checks::torch(&fixture(name))));
-    assert!(checks::recipe(RECIPE));
+    assert!(
+        RECIPES
+            .iter()
+            .all(|name| checks::recipe(&text(fixture(name))))
+    );
 }
 
 proptest! {
@@ -92,13 +104,13 @@ proptest! {
     }
 
     #[test]
-    fn a_mutated_recipe(edits in edits()) {
-        checks::recipe(&String::from_utf8_lossy(&mutated(RECIPE.into(), edits)));
+    fn a_mutated_recipe(name in select(RECIPES), edits in edits()) {
+        checks::recipe(&text(mutated(fixture(name), edits)));
     }
 
     #[test]
-    fn a_recipe_with_values_in_the_wrong_places(moves in prop::collection::vec(any::<(Index, Index)>(), 1..3)) {
-        checks::recipe(&with_values_moved(moves));
+    fn a_recipe_with_values_in_the_wrong_places(name in select(RECIPES), moves in prop::collection::vec(any::<(Index, Index)>(), 1..3)) {
+        checks::recipe(&with_values_moved(&text(fixture(name)), moves));
     }
 
     #[test]
