@@ -25,7 +25,7 @@ pub struct Work {
     /// Untimed steps before them.
     pub warmup: usize,
     pub valid_samples: usize,
-    /// The worst case for memory: every sample has all three modalities, and a checkpoint is
+    /// CoVeR's worst case for memory: every sample has all three modalities, and a checkpoint is
     /// being written.
     pub complete: bool,
 }

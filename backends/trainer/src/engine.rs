@@ -130,21 +130,31 @@ impl Engine {
     }
 }
 
-/// Puts a failed allocation in the words that the pool looks for.
+/// A failed allocation, in the words that the pool looks for.
+#[derive(Debug)]
+pub struct OutOfMemory;
+
+impl std::fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the device ran out of memory")
+    }
+}
+
+/// Tells a failed allocation from a device's other errors.
 pub(crate) fn device_error(text: &str) -> anyhow::Error {
-    let lower = text.to_lowercase();
-    let full = [
+    // CubeCL's words, the driver's and cuBLAS's.
+    let signs = [
+        "out of device memory",
+        "can't allocate",
         "out of memory",
         "out_of_memory",
         "alloc_failed",
-        "can't allocate",
-    ]
-    .iter()
-    .any(|sign| lower.contains(sign));
-    anyhow!(
-        "the device {}: {text}",
-        if full { "ran out of memory" } else { "failed" }
-    )
+    ];
+    let full = |line: &&str| signs.iter().any(|sign| line.to_lowercase().contains(sign));
+    match text.lines().find(full) {
+        Some(line) => anyhow!("{}", line.trim()).context(OutOfMemory),
+        None => anyhow!("the device failed: {text}"),
+    }
 }
 
 /// glibc hands large blocks back to the kernel, and every step would fault them in again.

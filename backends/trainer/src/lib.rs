@@ -1,5 +1,5 @@
-//! Everything that knows burn: the frozen decoder, the fusion model around it, the unimodal
-//! experts and the training loop. `docs/architecture.md` explains the design.
+//! Everything that knows burn: the frozen decoder, the fusion model around it, the baselines,
+//! the unimodal experts and the training loop. `docs/architecture.md` explains the design.
 
 pub mod backbone;
 pub mod baselines;

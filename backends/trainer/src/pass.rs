@@ -74,7 +74,7 @@ impl<'a> Pass<'a> {
         self
     }
 
-    /// Whether the tensors are in the host's memory, where the fused operations can reach them.
+    /// Whether the tensors are in the host's memory, where the operations on slices can reach them.
     pub fn on_cpu(&self) -> bool {
         self.engine.device == Device::flex()
     }

@@ -5,10 +5,12 @@ use std::path::Path;
 use anyhow::{Context as _, Result, bail, ensure};
 use protocol::annotations::{self, CaseType};
 use protocol::corpus::Corpus;
+use protocol::files;
 use protocol::settings::{Annotate, DEMO, Precision, Training, UnimodalLabels, input, stage};
 use sweeps::{Params, Value, from_params};
 use trainer::backbone::Backbone;
 use trainer::baselines::Model;
+use trainer::engine::OutOfMemory;
 use trainer::fusion::{Data, Fusion};
 use trainer::parameters::Named;
 use trainer::training::{Trained, Watcher};
@@ -27,6 +29,11 @@ pub const BEST: &str = "best.safetensors";
 pub const HISTORY: &str = "history.json";
 /// A training's state, among the job's checkpoints.
 const CHECKPOINT: &str = "training.safetensors";
+
+/// Among them too: the memory that the next attempt must do without.
+const SHORTAGE: &str = "withheld-bytes";
+/// What each attempt that runs out of memory adds to that.
+const MEMORY_STEP: u64 = 2 << 30;
 
 /// Runs one job.
 pub fn run(job: &Context) -> Result<Ended> {
@@ -181,7 +188,9 @@ fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
     let mut model = model(job.device, &settings, &corpus, || {
         job.input(input::BACKBONE)
     })?;
-    model.fit_into(model.engine.free_memory());
+    let shortage = job.checkpoints.join(SHORTAGE);
+    let withheld = withheld_memory(&shortage)?;
+    model.fit_into(model.engine.free_memory().saturating_sub(withheld));
     if model.recomputed > 0 {
         eprintln!(
             "{} of {} layers are recomputed to fit the memory",
@@ -193,10 +202,26 @@ fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
         unimodal,
         conflicts,
     };
-    let Some(trained) = model.train(&data, &job.checkpoints.join(CHECKPOINT), watcher)? else {
+    let trained = model.train(&data, &job.checkpoints.join(CHECKPOINT), watcher);
+    if trained
+        .as_ref()
+        .is_err_and(|error| error.is::<OutOfMemory>())
+    {
+        files::write(&shortage, (withheld + MEMORY_STEP).to_string().as_bytes())?;
+        eprintln!("the next attempt will recompute more layers, if there are any left");
+    }
+    let Some(trained) = trained? else {
         return Ok(None);
     };
     save(job, &model.export(&trained.best)?, &trained).map(Some)
+}
+
+/// The bytes that an attempt leaves out of its plan, because earlier ones ran out of memory.
+fn withheld_memory(note: &Path) -> Result<u64> {
+    Ok(match note.try_exists()? {
+        true => std::fs::read_to_string(note)?.parse()?,
+        false => 0,
+    })
 }
 
 pub(super) fn is_baseline(params: &Params) -> bool {

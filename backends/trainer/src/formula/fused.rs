@@ -50,14 +50,21 @@ impl<const D: usize> Graph<D> {
         shapes.fold([1; D], broadcast)
     }
 
-    fn summed_axis(&self) -> Option<usize> {
-        let mut axes = (self.terms.iter()).filter_map(|(term, _)| match term.0.argument {
-            Argument::Axis(axis) => Some(axis),
-            _ => None,
-        });
-        let first = axes.next()?;
-        assert!(axes.all(|axis| axis == first), "sums along two axes");
-        Some(first)
+    /// The tracked tensors that the first result has a gradient for.
+    fn parents(&self, tracked: &[bool]) -> Vec<&Tensor<D>> {
+        let mut reached = vec![false; self.terms.len()];
+        reached[self.results[0]] = tracked[self.results[0]];
+        for (place, (_, operands)) in self.terms.iter().enumerate().rev() {
+            for &operand in operands {
+                reached[operand] |= reached[place] && tracked[operand];
+            }
+        }
+        let terms = self
+            .terms
+            .iter()
+            .zip(reached)
+            .filter(|(_, reached)| *reached);
+        terms.filter_map(|((term, _), _)| term.tensor()).collect()
     }
 
     /// Whether each term depends on a tensor that wants a gradient.
@@ -73,7 +80,7 @@ impl<const D: usize> Graph<D> {
         flags
     }
 
-    /// The gradient of each tracked tensor, given that of the first result. Repeats are summed
+    /// The gradient of each of [`Self::parents`], given that of the first result. Repeats are summed
     /// along `axis` only.
     fn gradients(&self, tracked: &[bool], above: Term<D>, axis: Option<usize>) -> Vec<Term<D>> {
         let mut gradients = vec![None::<Term<D>>; self.terms.len()];
@@ -139,7 +146,7 @@ fn varies<const D: usize>(shape: [usize; D], axis: Option<usize>) -> bool {
 }
 
 pub(super) fn evaluate<const D: usize>(pass: &Pass, graph: &Graph<D>) -> Vec<Tensor<D>> {
-    let (domain, axis) = (graph.domain(), graph.summed_axis());
+    let (domain, axis) = (graph.domain(), graph.axis);
     let shapes = || (graph.results.iter()).map(|&place| graph.terms[place].0.dims());
     let (formula, inputs) = graph.lower(domain, axis, shapes().map(|shape| varies(shape, axis)));
     let mut values = formula.launch(inputs);
@@ -151,22 +158,22 @@ pub(super) fn evaluate<const D: usize>(pass: &Pass, graph: &Graph<D>) -> Vec<Ten
 /// Makes `output`, the value of the graph's first result, a node of burn's graph.
 fn with_gradients<const D: usize>(pass: &Pass, graph: &Graph<D>, output: Tensor<D>) -> Tensor<D> {
     let (domain, tracked) = (graph.domain(), graph.tracked());
-    if !tracked[graph.results[0]] {
+    let parents = graph.parents(&tracked);
+    if parents.is_empty() {
         return output;
     }
-    let terms = graph.terms.iter().zip(&tracked);
-    let parents: Vec<_> = terms
-        .filter_map(|((term, _), &tracked)| term.tensor().filter(|_| tracked))
-        .collect();
+    assert!(
+        parents.len() <= MOST_TRACKED,
+        "a term with too many tracked tensors"
+    );
     let shapes: Vec<_> = parents.iter().map(|parent| parent.dims()).collect();
     // A term without sums leaves the kernel free to sum a bias's gradient.
     let repeated = |&axis: &usize| shapes.iter().any(|shape| shape[axis] < domain[axis]);
-    let axis = graph.summed_axis().or_else(|| (0..D).find(repeated));
+    let axis = graph.axis.or_else(|| (0..D).find(repeated));
 
     // The output stands in for its gradient, which comes first so that it is the first input.
     let above = Term::of(output.clone());
     let gradients = graph.gradients(&tracked, above.clone(), axis);
-    assert!(gradients.len() == parents.len() && parents.len() <= MOST_TRACKED);
     let mut backward = Graph::of([above].into_iter().chain(gradients));
     backward.results.remove(0);
     let varying = shapes.iter().map(|&shape| varies(shape, axis));

@@ -195,7 +195,7 @@ impl<const D: usize> Term<D> {
         self.square().sum(D - 1).at_least(floor * floor).sqrt()
     }
 
-    /// Its values, with gradients for the tensors in it that have them.
+    /// Its values, with gradients for the tensors in it that have them, of which there may be six.
     pub fn evaluate(&self, pass: &Pass) -> Tensor<D> {
         self.evaluate_with(pass, []).0
     }
@@ -225,6 +225,8 @@ struct Graph<const D: usize> {
     /// Each with the places of its operands.
     terms: Vec<(Term<D>, Vec<usize>)>,
     results: Vec<usize>,
+    /// The axis of its sums.
+    axis: Option<usize>,
 }
 
 impl<const D: usize> Graph<D> {
@@ -240,6 +242,9 @@ impl<const D: usize> Graph<D> {
     fn add(&mut self, term: &Term<D>, places: &mut HashMap<*const Node<D>, usize>) -> usize {
         if let Some(&place) = places.get(&Rc::as_ptr(&term.0)) {
             return place;
+        }
+        if let Argument::Axis(axis) = term.0.argument {
+            assert_eq!(*self.axis.get_or_insert(axis), axis, "sums along two axes");
         }
         let operands = term.0.operands.iter().map(|term| self.add(term, places));
         let operands = operands.collect();

@@ -153,17 +153,23 @@ impl Fusion {
         let Training {
             batch, share_views, ..
         } = self.settings;
-        let complete = self.sequences.pack(
-            &self.training_views(&vec![Key::TAV; batch]),
-            batch,
-            share_views,
-        );
-        // A mixed batch has more prefixes, but loses about as many tokens of its own for each.
-        let rows = complete.rows.input.rows() + self.sequences.longest();
+        let rows = |keys: &[Key]| {
+            let views = self.training_views(keys);
+            self.sequences
+                .pack(&views, batch, share_views)
+                .rows
+                .input
+                .rows()
+        };
+        // Complete samples have the most tokens of their own, but each other pattern brings a prefix.
+        let mixed = Key::PATTERNS.into_iter().chain(std::iter::repeat(Key::TAV));
+        let rows = rows(&vec![Key::TAV; batch]).max(rows(&Vec::from_iter(mixed.take(batch))))
+            + self.sequences.longest();
         // The weights and three moments, twice while a checkpoint is written, the best weights and
-        // a gradient; and the projections' graph.
+        // a gradient; the projections' graph; and the triplet loss's.
         let floats = 10 * self.layout.length()
-            + 24 * batch * self.sequences.frames * self.decoder.config.hidden_size;
+            + 24 * batch * self.sequences.frames * self.decoder.config.hidden_size
+            + 4 * (batch * self.sequences.fusion_tokens).pow(2);
         let room = self.engine.room(free).saturating_sub(4 * floats as u64);
         self.recomputed = self.decoder.recomputation(&self.engine, rows, room);
     }

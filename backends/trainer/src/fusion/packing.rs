@@ -11,7 +11,7 @@ use std::ops::Range;
 
 /// The rows of `special.weight` before the fusion tokens: a pair of boundaries for each modality,
 /// then a placeholder for each.
-pub const BOUNDARIES: usize = 6;
+const BOUNDARIES: usize = 6;
 pub const SPECIAL: usize = BOUNDARIES + 3;
 
 /// One sample as the decoder is shown it.

@@ -1,6 +1,7 @@
 //! Convolution along time, as one product and a sum or copy of rows.
 
 use super::{affine, rows};
+use crate::formula::Term;
 use crate::kernels::{Matrix, RowMix};
 use crate::parameters::{Init, Layout, Slot};
 use crate::pass::Pass;
@@ -147,7 +148,10 @@ impl Taps {
             mix.weights.fill(1.0);
             let shape = [rows * kernel, weight.dims()[0] / kernel];
             let sum = rows::mix(pass, pass.linear(x, weight).reshape(shape), mix);
-            return self.bias.iter().cloned().fold(sum, Matrix::add);
+            return match self.bias.clone() {
+                Some(bias) => (Term::of(sum) + bias).evaluate(pass),
+                None => sum,
+            };
         }
         sources.flatten().for_each(|row| mix.push_mean(row));
         let shape = [mix.rows() / kernel, kernel * inputs];

@@ -1,4 +1,4 @@
-//! The differentiable operations that the baselines share. Sequences are matrices with a row for
+//! The differentiable operations that the models share. Sequences are matrices with a row for
 //! each step, sample after sample.
 //!
 //! Where burn's CPU form is slow, an operation has one of its own on slices. A GPU runs the plain

@@ -198,7 +198,7 @@ pub fn train_stages<C: Course>(
 ) -> Result<Option<Outcome>> {
     let (engine, initial) = (stages[0].engine(), stages[0].initial());
     let mut state = if checkpoint.try_exists()? {
-        State::read(engine, checkpoint, &initial).with_context(|| {
+        State::read(engine, checkpoint, &{ initial }).with_context(|| {
             format!(
                 "cannot continue from {}; delete it to start afresh",
                 checkpoint.display()

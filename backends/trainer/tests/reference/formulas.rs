@@ -35,12 +35,12 @@ fn value_and_gradient(
     form: Form,
     shape: [usize; 3],
     axis: usize,
-) -> [Vec<f32>; 2] {
+) -> [Vec<f32>; 3] {
     let only = |kept: bool| [0, 1, 2].map(|i| if (i == axis) == kept { shape[i] } else { 1 });
     let [a, b, c] = shape;
     let (mut layout, draws) = (Layout::default(), Draws::new(3));
     let slots = [
-        ("x", [c, b, a]),
+        ("x", [c, b, a + 3]),
         ("line", only(false)),
         ("across", only(true)),
     ]
@@ -49,13 +49,27 @@ fn value_and_gradient(
     let pass = Pass::training(engine, &layout, &flat, draws);
     let [x, line, across]: [Tensor<3>; 3] =
         slots.map(|(slot, shape)| pass.get(slot).reshape(shape));
-    let terms = [x.swap_dims(0, 2), line, across].map(Term::of);
-    let output = form(terms, axis).evaluate(&pass).reshape([1, -1]);
+    // The kernel meets padded rows, as on CUDA, axes out of order, and strides of 0.
+    let terms = [x.narrow(2, 0, a).swap_dims(0, 2), line, across].map(Term::of);
+    let aside = Term::of(pass.get(slots[2].0).reshape(only(true)).expand(shape)).exp();
+    let (output, [aside]) = form(terms, axis).evaluate_with(&pass, [aside]);
+    let output = output.reshape([1, -1]);
     let loss = (output.clone() * random(engine, "above", output.dims(), 1.0)).sum_dim(1);
-    [output, pass.gradient(loss)].map(|x| engine.read(x).unwrap())
+    [output, aside.reshape([1, -1]), pass.gradient(loss)].map(|x| engine.read(x).unwrap())
+}
+
+/// A training must stop at a NaN, so no step may turn one into a number.
+fn keep_a_nan(engine: &Engine) {
+    let (layout, flat) = (Layout::default(), engine.row(vec![0.0]));
+    let pass = Pass::evaluation(engine, &layout, &flat);
+    let x = Term::of(engine.row(vec![1.0, f32::NAN, -1.0]));
+    for term in [x.relu().sum(1), x.at_least(0.5).sum(1), x.max(1)] {
+        assert!(engine.read(term.evaluate(&pass)).unwrap()[0].is_nan());
+    }
 }
 
 pub fn agree_with_the_cpus(engine: &Engine) {
+    keep_a_nan(engine);
     // One for each way in which threads share a line, and one with nothing to sum.
     let cases = [
         ([5, 3, 200], 1),

@@ -2,6 +2,7 @@
 
 use crate::baselines::Batch;
 use crate::baselines::views::{NAMES, Source, Views, once_each};
+use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::layers::Linear;
 use crate::operations::lstm::{Lstm, by_frame};
@@ -98,9 +99,10 @@ impl Encoders {
         );
         if modality == Modality::Text {
             let peaks = self.convolutions.map(|Linear { weight, bias }| {
-                peak(pass, x.clone(), pass.get(weight), samples) + pass.get(bias)
+                let peak = Term::of(peak(pass, x.clone(), pass.get(weight), samples));
+                (peak + pass.get(bias)).relu().evaluate(pass)
             });
-            return relu(pass, Matrix::cat(peaks.into(), 1));
+            return Matrix::cat(peaks.into(), 1);
         }
         let outputs =
             self.lstms[modality.index() - 1].forward(pass, by_frame(pass, x, samples), samples);

@@ -99,7 +99,7 @@ impl TfrNet {
             memories: LETTERS
                 .map(|m| Encoder::new(layout, &format!("{ALIGNMENT}trans_{m}_mem"), memory)),
             summaries: [0, 1, 2].map(|m| {
-                let name = format!("{FUSION}{}_encoder", ["text", "audio", "vision"][m]);
+                let name = format!("{FUSION}{}_encoder", super::views::NAMES[m]);
                 Summary::new(
                     layout,
                     name,

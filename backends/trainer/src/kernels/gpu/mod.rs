@@ -363,11 +363,9 @@ impl Kernels for Gpu {
         let out = exclusive(out);
         let length = |matrix: &Matrix| matrix.shape().num_elements();
         for pieces in pieces.chunks(MOST_PIECES) {
-            assert!(
-                pieces
-                    .iter()
-                    .all(|(offset, piece)| offset + length(piece) <= length(&out))
-            );
+            for (offset, piece) in pieces {
+                assert!(piece.dtype() == DType::F32 && offset + length(piece) <= length(&out));
+            }
             let longest = pieces.iter().map(|(_, piece)| length(piece)).max();
             let (count, dim) = self.grid(longest.expect("a piece"));
             unsafe {

@@ -3,6 +3,7 @@
 mod cpu;
 
 use super::batched_product;
+use crate::custom::with_gradient;
 use crate::formula::Term;
 use crate::kernels::Matrix;
 use crate::pass::Pass;
@@ -65,7 +66,8 @@ impl Attention {
         };
         let q = swap(q, [queries, heads]);
         let [k, v] = [k, v].map(|x| swap(x, [keys, heads]));
-        let scores = batched_product(pass, q, k, samples * heads, true);
+        let products = batched_product(pass, q, k, samples * heads, true);
+        let scores = products.clone().without_autodiff();
         let mut scores = Term::of(scores.reshape([samples * heads, queries, keys])) * sizes.scale();
         if ahead + 1 < keys {
             let hidden = |at: usize| f32::from(at % keys > at / keys + ahead) * -1e30;
@@ -73,7 +75,12 @@ impl Attention {
             scores = scores + bias.reshape([1, queries, keys]);
         }
         let shares = scores.softmax(2).evaluate(pass);
-        let shares = shares.reshape([samples * heads * queries, keys]);
+        let (engine, shares) = (pass.engine.clone(), shares.reshape(products.dims()));
+        // As a node of its own the softmax keeps only its result, which is most of a model's memory.
+        let shares = with_gradient([products], shares.clone(), move |gradient| {
+            let along = engine.sum_axis(gradient.clone() * shares.clone(), 1);
+            [Some((gradient - along) * shares * sizes.scale())]
+        });
         let shares = pass.dropout(shares, self.dropout, purpose);
         let attended = batched_product(pass, shares, v, samples * heads, false);
         swap(attended, [heads, queries]).reshape([samples * queries, heads * own])
