@@ -7,6 +7,7 @@ use std::path::Path;
 use runs::{Store, Sweep, printable};
 use sweeps::{Job, JobId, Plan, Run};
 
+use crate::built_in::LIBRARY;
 use crate::exit::refuse;
 
 /// The digits of an id that are shown.
@@ -93,9 +94,15 @@ fn pick<'a>(sweeps: &'a [Sweep], name: &str) -> anyhow::Result<Option<&'a Sweep>
         .or_else(|_| std::path::absolute(path))
         .ok();
     let by_path = |sweep: &Sweep| Some(&sweep.recipe) == real.as_ref();
-    // After a project has moved, its recipes' old paths say nothing.
+    // After a project has moved, its recipes' old paths say nothing. A built-in recipe has no file
+    // either, but it has not moved, and is not the user's file of the same name.
+    let has_moved = |recipe: &Path| {
+        let is_another = path.exists() && LIBRARY.text(recipe).is_some();
+        !recipe.exists() && !is_another
+    };
     let by_name = |sweep: &Sweep| {
-        sweep.name == name || sweep.recipe.file_name() == path.file_name() && !sweep.recipe.exists()
+        sweep.name == name
+            || sweep.recipe.file_name() == path.file_name() && has_moved(&sweep.recipe)
     };
     for matches in [&by_path as &dyn Fn(&Sweep) -> bool, &by_name] {
         let mut found = sweeps.iter().filter(|sweep| matches(sweep));

@@ -43,6 +43,12 @@ fn a_built_in_sweep_is_found_by_name_and_is_the_written_recipes_too() {
     assert_eq!(project.json("resume demo"), cells);
     assert_eq!(project.json("status demo")["state"], "done");
 
+    project.write("demo.toml", "extends = 'demo'\nparams.lr = 0.1");
+    for command in ["results", "gc --yes --forget"] {
+        let refusal = project.run(&format!("{command} demo.toml"), 2).stderr;
+        assert_has(&refusal, &["no sweep is called `demo.toml`"]);
+    }
+
     project.run("init", 0);
     let again = project.run(&format!("sweep recipes/demo.toml {flags}"), 0);
     assert_has(&again.stderr, &["nothing to run"]);
