@@ -11,6 +11,7 @@ const SOUND: &[&str] = &[
     "when = [{ match.seed = [42], set = { epochs = 1, resources.gpus = 0 } }]",
     "select = [{ search.tau = [0.2, 0.3], seeds = 42, metric = 'valid.Corr' }]",
     "devices = [0, 2]\nslurm = { time = 90, flags = ['--qos=high'] }\ndata.mosi = 'a.pkl'",
+    "slurm = { cpus = 8.0, max_queued = 1e3, setup = 'module load cuda', flags = '--qos=high' }",
     "command = { run = ['true'], inputs = [] }\nparams = { epochs = 0, opt.beta = 1 }\nreport.metrics = 'loss'",
     "variant = [{ label = 'a', own = 1, command = { run = 'true', inputs = [] } }]",
     "extends = 'program.toml'\nparams.own = 1",
@@ -39,6 +40,8 @@ const MISTAKEN: &[&str] = &[
     "resources.gpus = -1",
     "command = { run = ['true'], input = [] }",
     "slurm.partiton = 'gpu'",
+    "slurm.cpus = 0",
+    "slurm.setup = 1",
     "wandb.key = 'k'",
     "jobs = 2",
 ];

@@ -1,10 +1,10 @@
 //! The user's `[slurm]` table.
 
-use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 /// How jobs are submitted. None of it is part of a job's id.
@@ -18,27 +18,71 @@ pub struct Settings {
     pub(super) time: Option<Minutes>,
     pub(super) gpu_type: Option<String>,
     pub(super) memory: Option<String>,
+    #[serde(deserialize_with = "list")]
+    #[schemars(with = "Texts")]
     pub(super) setup: Vec<String>,
+    #[serde(deserialize_with = "list")]
+    #[schemars(with = "Texts")]
     pub(super) flags: Vec<Flag>,
-    cpus: Option<NonZeroUsize>,
-    max_queued: Option<NonZeroUsize>,
-    poll_seconds: Option<NonZeroU32>,
+    cpus: Option<Count>,
+    max_queued: Option<Count>,
+    poll_seconds: Option<Count>,
 }
 
 impl Settings {
     /// The cores of each job.
     pub fn cpus(&self) -> usize {
-        self.cpus.map_or(4, NonZeroUsize::get)
+        self.cpus.map_or(4, |count| count.0 as usize)
     }
 
     /// The most jobs that a sweep has in Slurm at once, running or not.
     pub fn max_queued(&self) -> usize {
-        self.max_queued.map_or(100, NonZeroUsize::get)
+        self.max_queued.map_or(100, |count| count.0 as usize)
     }
 
     /// The time between two looks at the queue.
     pub fn poll(&self) -> Duration {
-        Duration::from_secs(self.poll_seconds.map_or(30, NonZeroU32::get).into())
+        Duration::from_secs(self.poll_seconds.map_or(30, |count| count.0).into())
+    }
+}
+
+/// A list of texts, for which a single one can stand.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a text in quotes, or a list of them")]
+enum Texts {
+    One(String),
+    Many(Vec<String>),
+}
+
+fn list<'de, D: Deserializer<'de>, T>(from: D) -> Result<Vec<T>, D::Error>
+where
+    T: TryFrom<String, Error: std::fmt::Display>,
+{
+    let texts = match Texts::deserialize(from)? {
+        Texts::One(text) => vec![text],
+        Texts::Many(texts) => texts,
+    };
+    let read = |text| T::try_from(text).map_err(D::Error::custom);
+    texts.into_iter().map(read).collect()
+}
+
+/// As elsewhere in a recipe, `30.0` and `1e3` are whole numbers.
+fn whole(number: f64) -> Option<u32> {
+    Some(number as u32).filter(|&whole| f64::from(whole) == number)
+}
+
+/// A whole number from 1 on.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(extend("type" = "integer", "minimum" = 1))]
+struct Count(u32);
+
+impl TryFrom<f64> for Count {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Self, Self::Error> {
+        let count = whole(number).filter(|&count| count > 0);
+        count.map(Self).ok_or("expected a whole number from 1 on")
     }
 }
 
@@ -74,17 +118,15 @@ impl TryFrom<Value> for Minutes {
     type Error = &'static str;
 
     fn try_from(json: Value) -> Result<Self, Self::Error> {
-        let minutes = json
-            .as_u64()
-            .map(Self)
+        let minutes = (json.as_f64().and_then(whole))
+            .map(|minutes| Self(minutes.into()))
             .or_else(|| Self::parse(json.as_str()?));
         minutes.ok_or(r#"expected minutes, or a time in quotes such as "12:00:00" or "2-00:00:00""#)
     }
 }
 
 /// One more argument of `sbatch`.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug)]
 pub(super) struct Flag(pub String);
 
 impl TryFrom<String> for Flag {
@@ -141,6 +183,22 @@ mod tests {
         }
         for text in ["", "12h", "1:2:3:4", "-5"] {
             assert_eq!(Minutes::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_table_may_be_written_as_the_rest_of_a_recipe_is() {
+        let read = |json| serde_json::from_str::<Settings>(json).map(|read| format!("{read:?}"));
+        assert_eq!(
+            read(r#"{"cpus": 8.0, "max_queued": 1e3, "time": 90.0, "setup": "a", "flags": "--qos=b"}"#).unwrap(),
+            read(r#"{"cpus": 8, "max_queued": 1000, "time": 90, "setup": ["a"], "flags": ["--qos=b"]}"#).unwrap(),
+        );
+        for json in [
+            r#"{"cpus": 1.5}"#,
+            r#"{"cpus": 0}"#,
+            r#"{"flags": "--wait"}"#,
+        ] {
+            assert!(read(json).is_err(), "{json}");
         }
     }
 
