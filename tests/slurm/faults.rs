@@ -32,6 +32,7 @@ fn a_refusal_comes_with_slurms_reason_and_leaves_nothing_behind() {
         &site.sweep().ends_with(1).stderr,
         &["its batch script failed", "no such module"],
     );
+    assert_has(&site.run("logs", 0).stdout, &["no such module"]);
     site.configure("");
     site.sweep().ends_with(0);
     assert_eq!(site.started(), [1, 2]);

@@ -10,7 +10,7 @@ use runs::{JobFolder, JobState, Store};
 use super::sessions_of;
 use crate::exit::refuse;
 use crate::names::{Found, Titles, find_sweep_or_job};
-use crate::output::{say, unless_closed};
+use crate::output::{emit, say, unless_closed};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
@@ -51,10 +51,20 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         let latest = reader.folder.latest_number()?;
         let copied = reader.copy_up_to(latest);
         if copied.is_err() || !goes_on {
-            return Ok(unless_closed(copied)?);
+            unless_closed(copied)?;
+            break;
         }
         thread::sleep(INTERVAL);
     }
+    // A job that fails before its process starts, as in Slurm's `setup`, has no log of its own.
+    if reader.log.is_none()
+        && let JobState::Failed(attempt) = reader.folder.state()?
+        && let Some(failure) = attempt.failure()
+    {
+        say(&failure.message);
+        emit(&failure.tail)?;
+    }
+    Ok(())
 }
 
 /// The named job once it has started, or else the sweep's job that is of most interest.
