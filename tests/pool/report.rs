@@ -98,3 +98,14 @@ fn a_search_shows_its_trials() {
     assert_eq!(headings(&page), ["Each seed", "Each seed", "τ × λ_uni"]);
     assert_has(&page, &["Results: the search", "r (trial)"]);
 }
+
+#[test]
+fn a_page_replaces_a_page_but_not_a_recipe() {
+    let project = Project::new(1, "metric loss 1");
+    project.run("sweep r.toml", 0);
+    project.write("pages/r.html", "old");
+    assert_has(&page(&project), &["loss"]);
+    let recipe = project.read("r.toml");
+    assert_has(&project.run("report --out r.toml", 2).stderr, &["r.toml"]);
+    assert_eq!(project.read("r.toml"), recipe);
+}

@@ -1,5 +1,6 @@
 //! `orch report`.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use runs::report::{Part, Report, curves, figures};
@@ -9,6 +10,7 @@ use sweeps::{COMMAND, Plan, Run};
 use super::overview::{Overview, Phase};
 use super::query::Query;
 use super::{provenance, results, sessions_of, trials};
+use crate::exit::refuse;
 use crate::names::{Found, find_sweep};
 use crate::output::{date, last_lines, say};
 use crate::{history, paper};
@@ -29,6 +31,15 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
+    // A completion may have put the recipe's name after `--out`.
+    let is_page =
+        |kind: &OsStr| kind.eq_ignore_ascii_case("html") || kind.eq_ignore_ascii_case("htm");
+    if !args.out.extension().is_none_or(is_page) && args.out.is_file() {
+        refuse!(
+            "{} would be overwritten, and is not a page\n(hint: name a file that ends in .html)",
+            args.out.display()
+        );
+    }
     let Found { sweep, plan, .. } = find_sweep(store, args.sweep.as_deref())?;
     let live = !sessions_of(store, sweep.id)?.is_empty();
     let states = store.index().states(&plan)?;
