@@ -7,7 +7,7 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use sweeps::Fault;
 
-use crate::summary::{identity, moments};
+use crate::summary::{SEVERAL, identity, moments};
 use crate::{Cell, Condition, LABEL};
 
 /// A cell's metric less its reference's, with a two-sided paired t-test.
@@ -103,8 +103,13 @@ fn condition(cells: &[Cell], against: &str) -> Result<Condition, Fault> {
         true => format!("{LABEL}={}", serde_json::Value::from(against)),
         false => against.to_owned(),
     };
-    let unknown =
-        |_| Fault::new(format!("no row has the label `{against}`")).suggest(against, &labels);
+    let unknown = |_| {
+        let fault = Fault::new(format!("no row has the label `{against}`"));
+        match labels.contains(SEVERAL) {
+            true => fault.hint("add `label` to --by, to keep the labels apart"),
+            false => fault.suggest(against, &labels),
+        }
+    };
     text.parse().map_err(unknown)
 }
 

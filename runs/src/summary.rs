@@ -1,6 +1,6 @@
 //! Means over seeds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
@@ -12,7 +12,7 @@ use crate::{Difference, Metrics};
 pub const LABEL: &str = "label";
 const SEED: &str = "seed";
 /// The label of a cell that pools several.
-const SEVERAL: &str = "(several)";
+pub(crate) const SEVERAL: &str = "(several)";
 
 /// What one run has come to.
 #[derive(Clone, Debug, PartialEq)]
@@ -179,14 +179,21 @@ impl Cell {
             metrics: IndexMap::new(),
             members: Vec::new(),
         };
+        let mut names = HashSet::new();
         for &position in positions {
-            cell.add(position, &runs[position]);
+            let (run, result) = &runs[position];
+            let mut member = cell.member(position, run);
+            // `1` and `"1"` read alike, and the second run's values must not replace the first's.
+            while !names.insert(member.name.clone()) {
+                member.name.push('\'');
+            }
+            cell.add(member, result);
         }
         cell.metrics.values_mut().for_each(Statistic::conclude);
         cell
     }
 
-    fn add(&mut self, position: usize, (run, result): &(&Run, RunResult)) {
+    fn member(&self, position: usize, run: &Run) -> Member {
         let seed = (run.seed.as_ref()).map_or_else(|| "none".to_owned(), ToString::to_string);
         let own = |key: &Key| Some(format!(" {key}={}", value_of(run, key)?));
         let name = seed.clone()
@@ -195,6 +202,14 @@ impl Cell {
                 .iter()
                 .filter_map(own)
                 .collect::<String>();
+        Member {
+            run: position,
+            seed,
+            name,
+        }
+    }
+
+    fn add(&mut self, member: Member, result: &RunResult) {
         match result {
             RunResult::Missing => {}
             RunResult::Failed => self.failed += 1,
@@ -203,15 +218,11 @@ impl Cell {
                 for (metric, value) in metrics {
                     let statistic = self.metrics.entry(metric.clone()).or_default();
                     let value = value.filter(|value| value.is_finite());
-                    statistic.values.insert(name.clone(), value);
+                    statistic.values.insert(member.name.clone(), value);
                 }
             }
         }
-        self.members.push(Member {
-            run: position,
-            seed,
-            name,
-        });
+        self.members.push(member);
     }
 }
 

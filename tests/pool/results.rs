@@ -44,7 +44,11 @@ fn runs_are_picked_and_pooled_only_as_asked() {
     );
     assert_has(
         &project.run("results --by size", 0).stdout,
-        &["Averaged over label, gain"],
+        &["Averaged over label, gain, as well as over seeds"],
+    );
+    assert_has(
+        &project.run("results --by label,seed", 0).stdout,
+        &["Averaged over size: "],
     );
     let best = project
         .run("results --format md --minimize t --where size=1", 0)
@@ -60,6 +64,7 @@ fn runs_are_picked_and_pooled_only_as_asked() {
         ("--against bsae", "did you mean `base`?"),
         ("--against size=7", "no row has `size=7`"),
         ("--paper", "a program of your own"),
+        ("--by size --against base", "add `label` to --by"),
     ] {
         assert_has(
             &project.run(&format!("results {flags}"), 2).stderr,
@@ -242,4 +247,12 @@ fn a_mistyped_metric_of_the_recipe_is_named() {
         &project.run("sweep r.toml", 0).stdout,
         &["No finished run reports `acuracy` (hint: did you mean `accuracy`?)."],
     );
+}
+
+#[test]
+fn runs_whose_values_read_alike_all_count() {
+    let project = Project::with(1, "size = [1, '1']", "metric acc $(wc -l < events)");
+    project.run("sweep r.toml --jobs 1", 0);
+    let acc = &project.json("results --by label")[0]["metrics"]["acc"];
+    assert_eq!((&acc["n"], &acc["mean"]), (&json!(2), &json!(1.5)));
 }

@@ -68,7 +68,14 @@ impl Table {
             .collect();
         let pooled = (!pooled.is_empty()).then(|| {
             let keys = Vec::from_iter(pooled).join(", ");
-            format!("Averaged over {keys}, as well as over seeds: n counts runs, and ± is the spread of all of them.")
+            let has_one_seed = |cell: &Cell| cell.place.contains_key("seed");
+            let seeds = match self.cells.iter().all(has_one_seed) {
+                true => "",
+                false => ", as well as over seeds",
+            };
+            format!(
+                "Averaged over {keys}{seeds}: n counts runs, and ± is the spread of all of them."
+            )
         });
         pooled.into_iter().chain(self.notes.clone()).collect()
     }
