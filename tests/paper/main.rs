@@ -6,6 +6,7 @@ mod eval;
 mod export;
 mod own;
 mod permanent;
+mod published;
 mod recipes;
 // Public, so that the parts that only the pool's tests use are not dead code here.
 #[path = "../pool/project.rs"]
