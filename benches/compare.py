@@ -1,7 +1,7 @@
 """Runs orch and the PyTorch peer in turn on this machine, and prints their ratios.
 
     python benches/compare.py cuda    # about 8 minutes
-    python benches/compare.py cpu     # about 8 minutes on 2 cores
+    python benches/compare.py cpu     # about 4 minutes on 2 cores
 
 Name parts after the device to run only those. Both sides do the same work: dropout, the optimiser
 and weight averaging are on, and the precision is the same unless a line says otherwise.
@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
@@ -180,24 +181,33 @@ def cpu_experts(bench: Bench) -> Iterator[str]:
         yield ratio(f"the {modality} expert's epoch on one thread", ours, theirs, "target 1x")
 
 
-def cpu_prepare(bench: Bench) -> Iterator[str]:
+def prepare_seconds(bench: Bench, recipe: Path) -> float:
     """From the start of a sweep, which also digests the pickle, until its `prepare` is done."""
-    corpus = bench.scratch / "mosei.pkl"
+    with tempfile.TemporaryDirectory(dir=bench.scratch) as store:
+        # The limit counts all memory but mapped files.
+        command: list[str | Path] = ["prlimit", f"--data={2**30}", bench.binary, "sweep", recipe]
+        command += ["--devices", "cpu", "--store", store]
+        start = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
+            if not any("] done " in line and " prepare" in line for line in sweep.stderr or []):
+                sys.exit("prepare failed")
+            seconds = time.perf_counter() - start
+            sweep.terminate()
+            sweep.communicate()
+    return seconds
+
+
+def cpu_prepare(bench: Bench) -> Iterator[str]:
+    """The medians of five turns each, since the page cache makes single times differ twofold."""
+    corpus, recipe = bench.scratch / "mosei.pkl", bench.scratch / "prepare.toml"
     bench.script("prepare_peer.py", "make", corpus)
-    theirs = json.loads(bench.script("prepare_peer.py", "time", corpus, bench.scratch / "peer.pt"))
-    recipe = bench.scratch / "prepare.toml"
     recipe.write_text(f'[params]\nmethod = "misa"\ndataset = "{corpus}"\nlabel_range = [-3, 3]\n')
-    # The limit counts all memory but mapped files.
-    command: list[str | Path] = ["prlimit", f"--data={2**30}", bench.binary, "sweep", recipe]
-    command += ["--devices", "cpu", "--store", bench.scratch / "store"]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
-        if not any("] done " in line and " prepare" in line for line in sweep.stderr or []):
-            sys.exit("prepare failed")
-        ours = time.perf_counter() - start
-        sweep.terminate()
-        sweep.communicate()
-    yield ratio("planning and prepare, within 1 GiB", ours, theirs["seconds"], "target 3x")
+    ours, theirs = [], []
+    for _ in range(5):
+        peer = bench.script("prepare_peer.py", "time", corpus, bench.scratch / "peer.pt")
+        theirs.append(json.loads(peer)["seconds"])
+        ours.append(prepare_seconds(bench, recipe))
+    yield ratio("planning and prepare, within 1 GiB", median(ours), median(theirs), "target 3x")
 
 
 PARTS: dict[str, dict[str, Callable[[Bench], Iterator[str]]]] = {

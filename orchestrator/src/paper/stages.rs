@@ -16,6 +16,7 @@ use trainer::parameters::Named;
 use trainer::training::{Trained, Watcher};
 use trainer::{Engine, expert, tensor_file};
 
+use crate::machine;
 use crate::output::say;
 use crate::worker::{Context, Device, Ended};
 
@@ -86,6 +87,7 @@ fn annotate(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
                 &corpus,
                 expert_epochs,
                 expert_seeds,
+                spare_cores(job),
                 &job.checkpoints,
                 watcher,
             )?;
@@ -95,6 +97,15 @@ fn annotate(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
             };
             judgments.map(write).transpose()
         }
+    }
+}
+
+/// The cores beyond a job's share, which was fixed when it started. Trainings wait for the experts,
+/// who so take what falls idle, unless Slurm has given the other cores to someone else.
+fn spare_cores(job: &Context) -> usize {
+    match std::env::var_os("SLURM_JOB_ID") {
+        Some(_) => 0,
+        None => machine::cores().saturating_sub(job.threads),
     }
 }
 

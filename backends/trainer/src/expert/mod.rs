@@ -104,6 +104,7 @@ impl Task {
 
 /// Trains all experts side by side and averages their judgments over the seeds. Training samples
 /// are judged out of fold. `folder` keeps unfinished work; `None` means it was interrupted.
+/// Besides rayon's threads it uses `spare_cores` more, as far as nothing else wants them.
 ///
 /// Under permanent missingness an expert sees and judges only the training samples that have its
 /// modality. Every other judgment is 0.
@@ -111,6 +112,7 @@ pub fn judge(
     corpus: &Corpus,
     epochs: usize,
     seeds: u32,
+    spare_cores: usize,
     folder: &Path,
     watcher: &Watcher,
 ) -> Result<Option<Judgments>> {
@@ -166,7 +168,7 @@ pub fn judge(
         }
         Ok(results)
     };
-    let mut results = side_by_side(work)?.concat();
+    let mut results = side_by_side(spare_cores, work)?.concat();
     if results.len() < tasks.len() {
         return Ok(None);
     }
@@ -184,18 +186,23 @@ pub fn judge(
     Ok(Some(judgments))
 }
 
-/// Runs `work` once on each of the job's threads. Each gets a pool of its own, so that a fit's
-/// kernels stay on its core instead of waiting for the others'.
-fn side_by_side<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
+/// Runs `work` once on each of the job's threads, and on `spare` more of the lowest priority. Each
+/// gets a pool of its own, so that a fit's kernels stay on its core instead of waiting for the others'.
+fn side_by_side<T: Send>(spare: usize, work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
     std::thread::scope(|scope| {
-        let alone = || {
+        let (own, work) = (rayon::current_num_threads(), &work);
+        let alone = move |index| {
+            if index >= own {
+                // SAFETY: on Linux this changes only the calling thread and those that it starts.
+                unsafe { libc::nice(19) };
+            }
             rayon::ThreadPoolBuilder::new()
                 .num_threads(1)
                 .build()?
-                .install(&work)
+                .install(work)
         };
-        let threads: Vec<_> = (0..rayon::current_num_threads())
-            .map(|_| scope.spawn(alone))
+        let threads: Vec<_> = (0..own + spare)
+            .map(|index| scope.spawn(move || alone(index)))
             .collect();
         threads
             .into_iter()

@@ -52,7 +52,7 @@ fn experts_learn_out_of_fold_and_continue_where_they_stopped() {
     let path = |name: &str| scratch.path().join(name);
     protocol::demo::write(4, &path("corpus")).unwrap();
     let corpus = Corpus::open(&path("corpus")).unwrap();
-    let judgments = judge(&corpus, 5, 1, &path("unbroken"), &Watcher::NONE)
+    let judgments = judge(&corpus, 5, 1, 0, &path("unbroken"), &Watcher::NONE)
         .unwrap()
         .unwrap();
     for (split, judged) in corpus.required().iter().zip(&judgments) {
@@ -68,11 +68,11 @@ fn experts_learn_out_of_fold_and_continue_where_they_stopped() {
         history: None,
     };
     assert_eq!(
-        judge(&corpus, 5, 1, &path("broken"), &watcher).unwrap(),
+        judge(&corpus, 5, 1, 0, &path("broken"), &watcher).unwrap(),
         None
     );
     assert_eq!(
-        judge(&corpus, 5, 1, &path("broken"), &Watcher::NONE).unwrap(),
+        judge(&corpus, 5, 1, 3, &path("broken"), &Watcher::NONE).unwrap(),
         Some(judgments)
     );
 }
