@@ -110,9 +110,18 @@ pub fn under_recomputation(engine: &Engine) {
     case.0.fit_into(u64::MAX);
     assert_eq!(case.0.recomputed, 0);
     let kept = loss_and_gradient(&case, 1);
-    case.0.fit_into(0);
-    assert_eq!(case.0.recomputed, 3);
-    assert_eq!(loss_and_gradient(&case, 1), kept);
+    for recomputed in 1..=3 {
+        case.0.recomputed = recomputed;
+        assert_eq!(loss_and_gradient(&case, 1), kept);
+    }
+}
+
+/// A GPU's pool has room for this model in the pages that it holds; `tests/dummy-cuda` tests that.
+#[test]
+fn without_free_memory_every_layer_is_recomputed() {
+    let (mut model, ..) = with_dropout(&Engine::cpu(), "cover");
+    model.fit_into(0);
+    assert_eq!(model.recomputed, 3);
 }
 
 #[test]
