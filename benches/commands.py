@@ -64,6 +64,16 @@ class Timer(Scratch):
         with (self.folder / name).open("w") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
+    def write_predictions(self, sizes: dict[str, int]) -> None:
+        """Writes what a scored program hands in for a corpus of these sizes."""
+        rows: Iterable[dict[str, object]] = (
+            {"split": split, "id": f"{split}-{index}", "pattern": pattern, "pred": index % 5 - 2}
+            for split in ["valid", "test"]
+            for index in range(sizes[split])
+            for pattern in PATTERNS
+        )
+        self.write_rows("predictions", rows)
+
     def corpus(self, name: str, train: int, widths: list[int], **options: Any) -> dict[str, int]:
         """Writes a pickle, in another process so that this one stays small. Gives its sizes."""
         sizes = {"train": train, "valid": train // 4, "test": train // 2}
@@ -197,13 +207,7 @@ def corpora(timer: Timer) -> None:
     for name, options in kinds.items():
         widths = [72, 3, 4] if name == "lists" else [768, 5, 20]
         sizes = timer.corpus(file, 120 * timer.scale, widths, **options)
-        rows: Iterable[dict[str, object]] = (
-            {"split": split, "id": f"{split}-{index}", "pattern": pattern, "pred": index % 5 - 2}
-            for split in ["valid", "test"]
-            for index in range(sizes[split])
-            for pattern in PATTERNS
-        )
-        timer.write_rows("predictions", rows)
+        timer.write_predictions(sizes)
         timer.once(f"prepare, annotate and a scored program: {name}", "sweep r --set frames=50")
     timer.once("a scored program alone", "sweep r --set frames=50 --set seed=1")
     timer.median("doctor", "`doctor`, with the checksum")

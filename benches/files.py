@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from commands import PATTERNS, Timer, report
+from commands import Timer, report
 from harness import NO_OP
 
 DEMO = "[params]\ndataset = 'demo'\nbackbone = 'demo'\n"
@@ -96,13 +96,7 @@ def sweep_scored(timer: Timer, name: str, file: str, sizes: dict[str, int], seed
     for split, size in sizes.items():
         cases = ({"id": f"{split}-{n}", **case} for n in range(size))
         timer.write_rows(f"data/mrbench_a/mosi_{split}.jsonl", cases)
-    rows: Iterable[dict[str, object]] = (
-        {"split": split, "id": f"{split}-{n}", "pattern": pattern, "pred": n % 5 - 2}
-        for split in ["valid", "test"]
-        for n in range(sizes[split])
-        for pattern in PATTERNS
-    )
-    timer.write_rows("predictions", rows)
+    timer.write_predictions(sizes)
     run = ["sh", "-c", "cp predictions $ORCH_PREDICTIONS"]
     command = f"[command]\nrun = {run}\ninputs = []\nscored = true\n"
     corpus = f"data.mosi = '{file}'\nparams.dataset = 'mosi'\n"

@@ -1,10 +1,11 @@
 //! The shipped recipes, which are part of the binary.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use runs::{At, StoreError};
 use sweeps::{Host, Library, Missing, Overrides, Plan, Recipe, Workload};
 
 use crate::output::say;
@@ -57,16 +58,10 @@ pub fn plan(
 
 /// Writes a file whole unless there is one, and says whether it did.
 pub fn write_new(path: &Path, text: &str) -> Result<bool> {
-    let write = || {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        let mut draft =
-            tempfile::Builder::new().make_in(folder, |draft| fs::File::create_new(draft))?;
-        draft.write_all(text.as_bytes())?;
-        match draft.persist_noclobber(path) {
-            Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
-            placed => Ok(placed.is_ok()),
-        }
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).at("write", path)?;
+    match runs::save_new(path, text.as_bytes()) {
+        Ok(()) => Ok(true),
+        Err(StoreError::Io { cause, .. }) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(error) => Err(error.into()),
+    }
 }

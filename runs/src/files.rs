@@ -52,8 +52,8 @@ pub(crate) fn save(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
     durably(path, bytes, |file| Ok(file.persist(path)?))
 }
 
-/// Like [`save`], but fails if the file exists.
-pub(crate) fn save_new(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
+/// Writes a file in one step, and returns once the disk has it. It fails if the file exists.
+pub fn save_new(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
     durably(path, bytes, |file| Ok(file.persist_noclobber(path)?))
 }
 

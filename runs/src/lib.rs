@@ -27,7 +27,7 @@ pub use attempt::{Attempt, Cause, End, Failure, Outcome, Success, UsedCard, now}
 pub use compare::{Difference, compare};
 pub use condition::Condition;
 pub use error::{At, StoreError};
-pub use files::{read_json, replace_json};
+pub use files::{read_json, replace_json, save_new};
 pub use garbage::{Garbage, Wanted};
 pub use history::{Journal, Reading, rows};
 pub use index::Index;
