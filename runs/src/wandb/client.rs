@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use http_client::InvalidProxy;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{Account, Project, Snapshot};
 use crate::StoreError;
@@ -61,19 +61,16 @@ pub struct Client {
 
 impl Client {
     /// Sends nothing yet.
-    pub fn new(project: Project, account: Account) -> Self {
-        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
+    pub fn new(project: Project, account: Account) -> Result<Self, InvalidProxy> {
+        let config = http_client::config(&project.server)?
             .timeout_global(Some(TIMEOUT))
-            .http_status_as_error(false)
             // Runs go only to the server that the user has named.
             .max_redirects(0);
-        Self {
+        Ok(Self {
             agent: config.build().into(),
             account,
             project,
-        }
+        })
     }
 
     /// The name of the key's owner.

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Method, Request, Response, StatusCode};
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::names::{ModelName, is_commit};
@@ -114,10 +113,7 @@ impl Client {
     /// `None` if there is no such file. Only a GET follows redirects, and the token never leaves
     /// the hub's host.
     fn request(&self, method: Method, url: &str, from: u64) -> Result<Option<Response<Body>>> {
-        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-        let agent: Agent = Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
+        let agent: Agent = http_client::config(url)?
             .max_redirects(if method == Method::GET { 10 } else { 0 })
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             // A range would count compressed bytes.

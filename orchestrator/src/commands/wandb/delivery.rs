@@ -37,7 +37,11 @@ impl Delivery {
         let account = Account::find(project).map_err(anyhow::Error::msg)?;
         Ok(Self {
             snapshots: Snapshots::new(store, sweep),
-            uploader: Uploader::new(store.clone(), Client::new(project.clone(), account), verify),
+            uploader: Uploader::new(
+                store.clone(),
+                Client::new(project.clone(), account)?,
+                verify,
+            ),
             sent: HashSet::new(),
             rejected: Vec::new(),
             busy: 0,

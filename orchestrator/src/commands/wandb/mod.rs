@@ -172,6 +172,6 @@ pub fn check(settings: &Settings) -> anyhow::Result<Result<String, &'static str>
             "{trouble}\n(hint: check WANDB_BASE_URL, the network and the key; sweeps run regardless)"
         )
     };
-    let user = Client::new(project, account).viewer().map_err(hint)?;
+    let user = Client::new(project, account)?.viewer().map_err(hint)?;
     Ok(Ok(format!("{words}, as {user}")))
 }
