@@ -1,0 +1,39 @@
+//! The `pip install` line for a driver and a GPU.
+
+use crate::Version;
+
+/// The releases that have wheels, newest first. Drivers report a 12.7, but no toolkit does.
+const RELEASES: [Version; 10] = [
+    Version::new(13, 0),
+    Version::new(12, 9),
+    Version::new(12, 8),
+    Version::new(12, 6),
+    Version::new(12, 5),
+    Version::new(12, 4),
+    Version::new(12, 3),
+    Version::new(12, 2),
+    Version::new(12, 1),
+    Version::new(12, 0),
+];
+
+/// What to do when no installed set fits.
+pub fn hint(driver: Version, capability: Option<Version>) -> String {
+    let fits = |release: &Version| {
+        *release <= driver && capability.is_none_or(|gpu| release.supports(gpu))
+    };
+    // A GPU newer than all listed releases gets its driver's own release.
+    match RELEASES.into_iter().chain([driver]).find(fits) {
+        Some(release) => format!("run `{}`", install_line(release)),
+        None => format!(
+            "no CUDA release that a driver for CUDA {driver} runs supports this GPU; update the driver"
+        ),
+    }
+}
+
+fn install_line(release: Version) -> String {
+    // From CUDA 13 on, the wheels' names have no suffix.
+    let suffix = if release.major == 12 { "-cu12" } else { "" };
+    let packages = ["cuda-nvrtc", "cuda-runtime", "cublas"]
+        .map(|package| format!("'nvidia-{package}{suffix}=={release}.*'"));
+    format!("pip install {}", packages.join(" "))
+}
