@@ -73,9 +73,15 @@ pub fn read<T: DeserializeOwned, R>(
 
 /// Reads an id. They are compared as text, and often written as numbers.
 pub fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    optional_id(deserializer)?.ok_or_else(|| D::Error::custom("null is not an id"))
+}
+
+/// Reads an id or none.
+pub fn optional_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     match Value::deserialize(deserializer)? {
-        Value::String(id) => Ok(id),
-        Value::Number(id) => Ok(id.to_string().trim_end_matches(".0").into()),
+        Value::Null => Ok(None),
+        Value::String(id) => Ok(Some(id)),
+        Value::Number(id) => Ok(Some(id.to_string().trim_end_matches(".0").into())),
         other => Err(D::Error::custom(format!("{other} is not an id"))),
     }
 }

@@ -1,4 +1,5 @@
 //! MMIN's settings: its authors' for IEMOCAP, and CIF-MMIN's MOSI recipe for the other corpora.
+//! The head is MMIN's own, 128 and 128 wide, on every corpus. CIF-MMIN's student has 128 and 64.
 
 use super::declare::*;
 use anyhow::{Result, ensure};

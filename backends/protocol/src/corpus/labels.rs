@@ -6,7 +6,17 @@ use std::fmt;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::{Description, known};
 use crate::pattern::{Key, Modality};
+
+/// Labels are often means, so one may pass an end of its range by a rounding error.
+const ROUNDING: f32 = 1e-6;
+/// How far a published corpus's label may lie outside its range, as a share of the range's width.
+/// Four of IEMOCAP's are 2.5 on a scale from −2 to 2, and the authors keep them unclipped.
+const OUTLIER_MARGIN: f32 = 0.15;
+/// A split may have this many such labels, or one in [`SAMPLES_PER_OUTLIER`] if that is more.
+const MIN_OUTLIERS_ALLOWED: usize = 4;
+const SAMPLES_PER_OUTLIER: usize = 100;
 
 /// The ends of a corpus's label scale. It is stated, never taken from the data.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,9 +52,9 @@ impl LabelRange {
         }
     }
 
-    /// Labels are often means, so one may pass an end by a rounding error.
-    fn holds(self, label: f32) -> bool {
-        (-1e-6..=1.0 + 1e-6).contains(&self.to_unit(label))
+    /// Whether a label is in the range, widened at both ends by `margin` times its width.
+    fn holds(self, label: f32, margin: f32) -> bool {
+        (-margin..=1.0 + margin).contains(&self.to_unit(label))
     }
 }
 
@@ -68,12 +78,12 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// Refuses an empty split, repeated ids, and labels that are too few or outside `range`.
-    pub fn check(&self, range: LabelRange) -> Result<()> {
+    /// Refuses an empty split, repeated ids, and labels that are too few or not on the corpus's scale.
+    pub fn check(&self, corpus: &Description) -> Result<()> {
         ensure!(!self.ids.is_empty(), "it has no samples");
-        self.check_labels(&self.labels, "label", range)?;
+        self.check_labels(&self.labels, "label", corpus)?;
         for (modality, labels) in Modality::ALL.iter().zip(self.unimodal.iter().flatten()) {
-            self.check_labels(labels, &format!("{} label", modality.name()), range)?;
+            self.check_labels(labels, &format!("{} label", modality.name()), corpus)?;
         }
         let mut seen = HashSet::new();
         match self.ids.iter().find(|&id| !seen.insert(id)) {
@@ -84,19 +94,29 @@ impl Samples {
         }
     }
 
-    fn check_labels(&self, labels: &[f32], kind: &str, range: LabelRange) -> Result<()> {
+    fn check_labels(&self, labels: &[f32], kind: &str, corpus: &Description) -> Result<()> {
         ensure!(
             labels.len() == self.ids.len(),
             "it has {} ids but {} {kind}s",
             self.ids.len(),
             labels.len()
         );
+        let range = corpus.label_range;
+        // The range of a user's own corpus is the user's to state, so it has no outliers.
+        let margin = known::find(&corpus.name).map_or(ROUNDING, |_| OUTLIER_MARGIN);
         for (id, &label) in self.ids.iter().zip(labels) {
             ensure!(
-                range.holds(label),
+                range.holds(label, margin),
                 "the {kind} of {id:?} is {label}, outside the label range {range}"
             );
         }
+        let is_outlier = |label: &&f32| !range.holds(**label, ROUNDING);
+        let outliers = labels.iter().filter(is_outlier).count();
+        ensure!(
+            outliers <= MIN_OUTLIERS_ALLOWED.max(labels.len() / SAMPLES_PER_OUTLIER),
+            "{outliers} of its {} {kind}s are outside the label range {range}, so they are on another scale",
+            labels.len()
+        );
         Ok(())
     }
 }

@@ -105,7 +105,7 @@ fn check(description: &Description, splits: &BTreeMap<SplitName, Samples>) -> Re
     }
     splits.iter().try_for_each(|(name, samples)| {
         samples
-            .check(description.label_range)
+            .check(description)
             .with_context(|| format!("in the split `{name}`"))
     })
 }

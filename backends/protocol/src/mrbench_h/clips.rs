@@ -143,16 +143,16 @@ impl Clips {
     /// What the run adds to the benchmark's figures, which [`pool`] gives.
     pub fn metrics(&self, tau: Option<f64>) -> Result<Vec<(String, f64)>> {
         let scores = self.scores(Key::TAV, tau)?;
-        let giving = |category, answer: fn(&Item) -> i8| {
+        let giving = |category, answer: fn(&Item) -> Option<i8>| {
             let gives = |&&(item, score): &&(&Item, f32)| {
-                item.category == category && score != 0.0 && polarity(score) == answer(item)
+                item.category == category && score != 0.0 && Some(polarity(score)) == answer(item)
             };
             scores.iter().filter(gives).count()
         };
         let counts = [
-            giving(Category::Language, |item| item.label_polarity),
+            giving(Category::Language, |item| Some(item.label_polarity)),
             giving(Category::Language, |item| item.distractor_polarity),
-            giving(Category::NonVerbal, |item| item.label_polarity),
+            giving(Category::NonVerbal, |item| Some(item.label_polarity)),
             scores.len(),
         ];
         let sizes = Category::ALL.map(|category| category.of(&self.items).count());

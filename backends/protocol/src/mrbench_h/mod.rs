@@ -56,12 +56,14 @@ pub struct Item {
     source: String,
     #[serde(deserialize_with = "jsonl::id")]
     source_id: String,
-    source_split: String,
+    #[serde(default, deserialize_with = "jsonl::optional_id")]
+    source_split: Option<String>,
     category: Category,
     #[serde(deserialize_with = "jsonl::polarity")]
     label_polarity: i8,
-    #[serde(deserialize_with = "jsonl::polarity")]
-    distractor_polarity: i8,
+    /// The misleading answer. Without one, no answer to the item is a shortcut error.
+    #[serde(deserialize_with = "jsonl::any_polarity")]
+    distractor_polarity: Option<i8>,
 }
 
 impl Item {
@@ -79,14 +81,18 @@ impl Item {
 
     /// The split of its corpus that holds its features.
     pub fn split(&self) -> Result<SplitName> {
-        let named = self.source_split.to_lowercase().replace(' ', "");
+        let written = self.source_split.as_deref().unwrap_or("null");
+        let named = written.to_lowercase().replace(' ', "");
         match (&*self.source, &*named) {
             ("iemocap", "session5" | "test") | ("meld", "test") => Ok(SplitName::Test),
             ("iemocap" | "meld" | "mustardpp", _) => Ok(SplitName::Pool),
             _ => (SplitName::ALL
                 .into_iter()
                 .find(|split| split.as_str() == named))
-            .with_context(|| format!("the item {:?} names no split: {named:?}", self.uid)),
+            .with_context(|| {
+                let Self { uid, source, .. } = self;
+                format!("the `source_split` of the item {uid:?} is `{written}`, which is no split of `{source}`")
+            }),
         }
     }
 }

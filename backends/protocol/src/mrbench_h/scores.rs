@@ -104,7 +104,7 @@ impl<'a> Scores<'a> {
         let items: Vec<_> = category.of(self.items).collect();
         let (acc, std) = spread(&percentages(seeds, &items, is_right));
         let misled = percentages(seeds, &items, |sheet, item| {
-            gives(sheet, item, item.distractor_polarity)
+            (item.distractor_polarity).is_some_and(|polarity| gives(sheet, item, polarity))
         });
         let mut entry = json!({"n": items.len(), "acc": acc, "std": std, "ShortErr": mean(misled)});
         if category == Category::Language {

@@ -38,6 +38,8 @@ pub(super) struct Dataset {
     pub label_range: Option<LabelRange>,
     pub judges: Judges,
     pub train_samples: Option<usize>,
+    /// See [`Survey::transposed_text_bert`].
+    pub transposed_text_bert: bool,
     pub file: Option<InputId>,
     /// The annotations that take the experts' place.
     pub supplied: Option<InputId>,
@@ -59,6 +61,7 @@ impl DataFolder {
                 label_range: Some(demo::LABEL_RANGE),
                 judges: Judges::Human,
                 train_samples: Some(demo::SAMPLES[0]),
+                transposed_text_bert: false,
                 file: None,
                 supplied: None,
             });
@@ -76,6 +79,7 @@ impl DataFolder {
             train_samples: survey
                 .map(|survey| survey.train_samples)
                 .or(known.train_samples),
+            transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),
             file: Some(file),
             supplied: match known.judges {
                 Judges::Human => None,
@@ -234,6 +238,7 @@ fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Fault> {
             Judges::Experts
         },
         train_samples: survey.map(|survey| survey.train_samples),
+        transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),
         file: Some(file),
         supplied: None,
     })

@@ -174,6 +174,11 @@ impl Run<'_> {
         if self.dataset.source == CorpusSource::Demo {
             params.insert("demo_version".into(), Value::Int(demo::VERSION.into()));
         }
+        // A store may hold a corpus that was prepared from this file with the axes mistaken. This
+        // key gives the job another id, and leaves those of all other files as they are.
+        if self.dataset.transposed_text_bert {
+            params.insert("transposed_text_bert".into(), Value::Bool(true));
+        }
         Ok(JobSpec {
             stage: stage::PREPARE.into(),
             version: PREPARE_VERSION,
@@ -239,6 +244,10 @@ impl Run<'_> {
         params.insert("backbone".into(), self.backbone.name.as_str().into());
         if self.layers() == self.backbone.layers {
             params.remove("backbone_layers");
+        }
+        // Stating the default must not give a training another id.
+        if text(&params, "valid_mode") == "robust" {
+            params.remove("valid_mode");
         }
         if let Some(judges) = self.unimodal_labels() {
             let source = if judges == Judges::Human {

@@ -2,18 +2,21 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
+use super::text_bert::{self, AxisOrder};
 use super::{
-    Sequences, Source, Survey, convert_mapped, per_sample, read_samples, write_preprocessed,
+    Sequences, Source, Survey, convert_mapped, is_empty, per_sample, read_samples,
+    write_preprocessed,
 };
-use crate::corpus::{LabelRange, Samples};
+use crate::corpus::{LabelRange, Samples, SplitName};
 use crate::files;
 use crate::pattern::Modality;
 use crate::pickle::{self, Object, Pickle};
 
 const FEATURE_KEYS: [&str; 3] = ["text", "audio", "vision"];
-const LENGTH_KEYS: [&str; 3] = ["text_bert", "audio_lengths", "vision_lengths"];
+const TEXT_BERT: &str = "text_bert";
+const LENGTH_KEYS: [&str; 3] = [TEXT_BERT, "audio_lengths", "vision_lengths"];
 const LABEL_KEY: &str = "regression_labels";
 const UNIMODAL_KEYS: [&str; 3] = [
     "regression_labels_T",
@@ -39,8 +42,21 @@ pub fn from_pickle(
 /// Looks at a pickle's structure without reading its features.
 pub fn survey(input: &Path) -> Result<Survey> {
     files::read_mapped(input, |map| {
-        Survey::of(Pickle::parse(&map)?.root(), UNIMODAL_KEYS)
+        let pickle = Pickle::parse(&map)?;
+        let mut survey = Survey::of(pickle.root(), UNIMODAL_KEYS)?;
+        for name in SplitName::ALL {
+            let order = pickle.root().optional(name.as_str(), text_bert_order)?;
+            survey.transposed_text_bert |= order.flatten() == Some(AxisOrder::StepsFirst);
+        }
+        Ok(survey)
     })
+}
+
+fn text_bert_order(split: Object) -> Result<Option<AxisOrder>> {
+    if is_empty(split)? {
+        return Ok(None);
+    }
+    split.optional(TEXT_BERT, |field| AxisOrder::of(&pickle::numbers(field)?))
 }
 
 fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
@@ -50,28 +66,14 @@ fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
             Sequences::new(pickle::numbers(features)?, samples.ids.len())
         })?;
         split.optional(LENGTH_KEYS[modality.index()], |field| {
-            sequences.shorten(&lengths(modality, field)?)
+            let array = pickle::numbers(field)?;
+            let lengths = match modality {
+                Modality::Text => text_bert::lengths(&array, sequences.steps())?,
+                Modality::Audio | Modality::Visual => per_sample(&array)?,
+            };
+            sequences.shorten(&lengths)
         })?;
         Ok(sequences)
     })?;
     Ok((samples, features))
-}
-
-/// The text's lengths are the sums of BERT's attention masks; the others are stated.
-fn lengths(modality: Modality, field: Object) -> Result<Vec<f32>> {
-    let array = pickle::numbers(field)?;
-    if modality != Modality::Text {
-        return per_sample(&array);
-    }
-    let shape = array.shape();
-    ensure!(
-        matches!(shape, [_, (2..), (1..)]),
-        "expected samples × 3 × steps, found the shape {shape:?}"
-    );
-    let (rows, steps) = (shape[1], shape[2]);
-    Ok(array
-        .to_vec()
-        .chunks(rows * steps)
-        .map(|inputs| inputs[steps..][..steps].iter().sum())
-        .collect())
 }

@@ -3,6 +3,7 @@
 mod features;
 mod mmsa;
 mod processed;
+mod text_bert;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -46,6 +47,8 @@ pub struct Survey {
     pub train_samples: usize,
     /// Whether the training, validation and test splits all have human unimodal labels.
     pub has_unimodal_labels: bool,
+    /// Whether a split's `text_bert` is samples × steps × 3.
+    pub transposed_text_bert: bool,
 }
 
 impl Survey {
@@ -63,6 +66,7 @@ impl Survey {
         Ok(Self {
             train_samples: root.required(SplitName::Train.as_str(), count_samples)?,
             has_unimodal_labels,
+            transposed_text_bert: false,
         })
     }
 }
@@ -184,7 +188,7 @@ fn count_samples(split: Object) -> Result<usize> {
 fn per_sample(array: &Array) -> Result<Vec<f32>> {
     let shape = array.shape();
     ensure!(
-        shape.iter().skip(1).all(|&size| size == 1),
+        !shape.is_empty() && shape[1..].iter().all(|&size| size == 1),
         "expected one number for each sample, found the shape {shape:?}"
     );
     Ok(array.to_vec())

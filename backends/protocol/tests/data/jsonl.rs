@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use protocol::corpus::SplitName;
 use protocol::mrbench_h::{Answer, Item, Scores};
 use protocol::{annotations, submission};
 use serde_json::{Value, json};
@@ -31,6 +32,7 @@ const RESPELLINGS: &[(&str, &str)] = &[
     ("\"seed\": 1", "\"seed\": \"1\""),
     ("\"full\"", "\" Full\""),
     ("\"mosi\"", "\"CMU-MOSI\""),
+    ("\"test\"", "null"),
     ("}", ", \"loss\": NaN}"),
 ];
 
@@ -110,6 +112,32 @@ fn an_answer_without_a_polarity_is_wrong() {
         let results = mrbench_h(("\"polarity\": 1", written)).unwrap();
         assert_eq!(results["m|full"]["LS"]["acc"], 0.0);
     }
+}
+
+#[test]
+fn an_item_without_a_distractor_counts_but_is_no_shortcut_error() {
+    let edit = (
+        "\"distractor_polarity\": 1",
+        "\"distractor_polarity\": null",
+    );
+    for (edit, shortcut_errors) in [(("", ""), 50.0), (edit, 0.0)] {
+        let scores = &mrbench_h(edit).unwrap()["m|full"]["LS"];
+        assert_eq!(scores["acc"], 50.0);
+        assert_eq!(scores["ShortErr"], shortcut_errors);
+    }
+}
+
+#[test]
+fn an_item_without_a_split_is_in_the_pool_of_a_corpus_that_has_one() {
+    let split = |source: &str| {
+        let items = ITEMS.replace("mosi", source);
+        let (_folder, [items, _]) = edited([&items, ""], ("\"test\"", "null"));
+        Item::read_all(&items).unwrap()[0].split()
+    };
+    for source in ["iemocap", "meld", "mustardpp"] {
+        assert_eq!(split(source).unwrap(), SplitName::Pool);
+    }
+    assert_refused(split("mosi"), &["`source_split`", "null", "mosi"]);
 }
 
 #[test]

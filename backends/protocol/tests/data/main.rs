@@ -5,6 +5,7 @@ mod demo;
 mod functions;
 mod jsonl;
 mod prepare;
+mod real_corpora;
 mod results;
 
 use std::path::{Path, PathBuf};

@@ -34,6 +34,7 @@ fn pickles_are_preprocessed_as_the_authors_do() {
         let survey = Survey {
             train_samples: theirs.train().len(),
             has_unimodal_labels: name == "sims",
+            transposed_text_bert: false,
         };
         assert_eq!(prepare::survey(&input).unwrap(), survey);
         for theirs in SplitName::ALL
