@@ -1,6 +1,7 @@
 //! The paper's workload, tested through the real binary.
 
 mod benchmarks;
+mod best_epoch;
 mod demo;
 mod eval;
 mod export;

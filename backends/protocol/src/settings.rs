@@ -149,6 +149,26 @@ pub enum NormOver {
     Observed,
 }
 
+/// The mode in which a training with a τ is validated, and so chooses its epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ValidMode {
+    /// With the gate, as in the authors' code.
+    #[default]
+    Robust,
+    Accuracy,
+}
+
+impl ValidMode {
+    /// The gate's threshold in validation, given the training's.
+    pub fn tau(self, training_tau: Option<f64>) -> Option<f64> {
+        match self {
+            Self::Robust => training_tau,
+            Self::Accuracy => None,
+        }
+    }
+}
+
 /// The error that the loss measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -222,6 +242,8 @@ pub struct Training {
     pub lambda_uni: f64,
     /// The disagreement gate's threshold; `None` for no gate.
     pub tau: Option<f64>,
+    #[serde(default)]
+    pub valid_mode: ValidMode,
     pub regression: Regression,
     pub batch: usize,
     pub epochs: usize,

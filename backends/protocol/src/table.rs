@@ -12,7 +12,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use crate::pattern::{Key, Modality};
-use crate::settings::Steering;
+use crate::settings::{Steering, ValidMode};
 use crate::{files, gate};
 
 /// The version of the file's layout.
@@ -176,8 +176,10 @@ pub struct PredictionTable {
     pub valid: Predictions,
     /// The test split.
     pub test: Predictions,
-    /// The training's τ: that of the validation score, and the default at test time.
+    /// The training's τ: the default at test time.
     pub tau: Option<f64>,
+    /// Whether the validation score that chose the epoch used that τ.
+    pub valid_mode: ValidMode,
     /// Under permanent missingness, the one pattern of each validation sample.
     pub valid_keys: Option<Vec<Key>>,
     /// Set if the predictions are steered.
@@ -188,6 +190,8 @@ pub struct PredictionTable {
 struct Header {
     format: u32,
     tau: Option<f64>,
+    #[serde(default)]
+    valid_mode: ValidMode,
     valid_keys: Option<Vec<usize>>,
     steering: Option<Steering>,
 }
@@ -210,6 +214,7 @@ impl PredictionTable {
         let header = Header {
             format: FORMAT,
             tau: self.tau,
+            valid_mode: self.valid_mode,
             valid_keys: self
                 .valid_keys
                 .as_ref()
@@ -238,6 +243,7 @@ impl PredictionTable {
                 valid: Predictions::load(&file, "valid")?,
                 test: Predictions::load(&file, "test")?,
                 tau: header.tau,
+                valid_mode: header.valid_mode,
                 valid_keys: header.valid_keys.map(keys).transpose()?,
                 steering: header.steering,
             })

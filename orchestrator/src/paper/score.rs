@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::Context as _;
 use protocol::diagnosis::Diagnosis;
-use protocol::evaluate;
+use protocol::evaluate::{self, BEST_EPOCH, HistoryEntry};
 use protocol::mrbench_h::{self, Clips};
 use protocol::settings::{role, stage};
-use runs::{Index, Metrics, RunResult, Store, Success};
+use runs::{Index, Metrics, RunResult, Store, Success, read_json};
 use sweeps::{COMMAND, Run, from_params};
 
-use super::stages::{CORPUS, PREDICTIONS};
+use super::stages::{CORPUS, HISTORY, PREDICTIONS};
 
 /// What a table shows if its recipe does not say.
 pub const HEADLINE: [&str; 4] = ["Avg.Acc2", "Avg.F1", "Avg.MAE", "Avg.Corr"];
@@ -44,6 +44,12 @@ pub fn compute(
     let table = table.context("it has no training")?.join(PREDICTIONS);
     let (annotations, evaluation) = (output(stage::ANNOTATE), from_params(&run.evaluation)?);
     let mut metrics = evaluate::run_metrics(&corpus, &table, annotations.as_deref(), &evaluation)?;
+    if let Some(folder) = output(stage::TRAIN) {
+        let history: Vec<HistoryEntry> = read_json(&folder.join(HISTORY))?.unwrap_or_default();
+        if let Some(epoch) = evaluate::best_epoch(&history) {
+            metrics.push((BEST_EPOCH.to_owned(), epoch as f64));
+        }
+    }
     if let Some(folder) = output(role::DIAGNOSIS) {
         metrics.extend(Diagnosis::load(&folder)?.metrics());
     }

@@ -1,9 +1,10 @@
 //! What tables know of the paper: its metrics' styles, its cases and its caveats.
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
+use protocol::settings::stage;
 use protocol::{evaluate, mrbench_h};
-use runs::{Cell, Metric, Table};
-use sweeps::{Plan, Value};
+use runs::{Cell, Metric, RunResult, Table};
+use sweeps::{Plan, Run, Value};
 
 /// The metrics that count the consensus and the conflict cases.
 const COUNTS: [&str; 2] = ["n_consensus", "n_conflict"];
@@ -50,6 +51,50 @@ pub fn qualify(cell: &mut Cell) {
     if cell.params.get("hidden_features").and_then(Value::as_str) == Some("targets") {
         cell.caveat = Some("Reads the features of hidden modalities in training.");
     }
+}
+
+/// A note that names the rows in which a training kept an epoch of its warm-up.
+pub fn warmup_note(results: &[(&Run, RunResult)]) -> Option<String> {
+    #[derive(Default)]
+    struct Counts {
+        in_warmup: usize,
+        trained: usize,
+    }
+
+    let mut rows: IndexMap<&str, Counts> = IndexMap::new();
+    let mut validated_with_gate = false;
+    for (run, result) in results {
+        // A user's program may report a `best_epoch` that means something else.
+        if let RunResult::Done(metrics) = result
+            && run.jobs.contains_key(stage::TRAIN)
+            && let Some(&Some(epoch)) = metrics.get(evaluate::BEST_EPOCH)
+        {
+            let counts = rows.entry(&run.label).or_default();
+            counts.trained += 1;
+            if epoch <= evaluate::warmup_epochs(&run.params) {
+                counts.in_warmup += 1;
+                let valid_mode = run.params.get("valid_mode").and_then(Value::as_str);
+                validated_with_gate |=
+                    run.params.contains_key("tau") && valid_mode != Some("accuracy");
+            }
+        }
+    }
+    rows.retain(|_, counts| counts.in_warmup > 0);
+    if rows.is_empty() {
+        return None;
+    }
+    let rows =
+        Vec::from_iter(rows.iter().map(|(label, counts)| {
+            format!("{label} ({} of {})", counts.in_warmup, counts.trained)
+        }));
+    let mut note = format!(
+        "The kept epoch (best_epoch) lies in the warm-up in runs of {}.",
+        rows.join("; ")
+    );
+    if validated_with_gate {
+        note += " Runs with a gate are validated in robust mode, unless valid_mode is accuracy.";
+    }
+    Some(note)
 }
 
 /// Says so if the table shows MR-Bench-H's figures, which are the same in each corpus's cell. With

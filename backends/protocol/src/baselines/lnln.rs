@@ -29,6 +29,13 @@ settings! {
     }
 }
 
+impl Lnln {
+    /// The epochs over which the learning rate rises.
+    pub fn warmup_epochs(&self) -> usize {
+        (self.epochs as f64 * self.warmup_share).round() as usize
+    }
+}
+
 impl Settings for Lnln {
     const NAME: &str = "lnln";
     const TITLE: &str = "LNLN";

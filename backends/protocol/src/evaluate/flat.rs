@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::scores::{PATTERN_AVERAGE, RATE_AVERAGE, rate_name};
-use super::{CaseScores, Scorer, text_gate_rate};
+use super::{BEST_EPOCH, CaseScores, Scorer, text_gate_rate};
 use crate::annotations::{self, Case};
 use crate::corpus::Corpus;
 use crate::masks::RATES;
@@ -24,12 +24,12 @@ const CASE_METRICS: [&str; 7] = [
     "n_consensus",
     "n_conflict",
 ];
-/// The one metric that has not seen the test split.
+/// The one score that has not seen the test split.
 pub const VALIDATION_SCORE: &str = "valid.Corr";
 const TEXT_GATE_RATE: &str = "text_gate_rate";
 
-/// Every metric that a run can have: those of [`run_metrics`] in its order, and then those of a
-/// diagnosis and of MR-Bench-H.
+/// Every metric that a run can have: those of [`run_metrics`] in its order, then [`BEST_EPOCH`],
+/// and then those of a diagnosis and of MR-Bench-H.
 pub fn metric_names() -> Vec<String> {
     let patterns = Key::PATTERNS
         .map(Key::name)
@@ -41,7 +41,7 @@ pub fn metric_names() -> Vec<String> {
         .chain([RATE_AVERAGE.to_owned()]);
     let others = CASE_METRICS
         .into_iter()
-        .chain([TEXT_GATE_RATE, VALIDATION_SCORE])
+        .chain([TEXT_GATE_RATE, VALIDATION_SCORE, BEST_EPOCH])
         .map(String::from);
     groups
         .flat_map(|group| grouped_names(&group))
@@ -78,8 +78,8 @@ pub fn run_metrics(
 
 /// A run's metrics on the test split, given that split's `cases`. An undefined one is NaN.
 ///
-/// `valid.Corr` is the score that chose the training's epoch, so it is in robust mode whenever the
-/// training has a τ. A run in robust mode puts its own `tau_test` in that τ's place.
+/// `valid.Corr` is the score that chose the training's epoch, in the training's `valid_mode`. A run
+/// in robust mode is validated with its own `tau_test` instead.
 pub fn table_metrics(
     corpus: &Corpus,
     table: &PredictionTable,
@@ -124,7 +124,7 @@ pub fn table_metrics(
     metrics.extend(text_gate_rate(&table.test).map(|rate| (TEXT_GATE_RATE.to_owned(), rate)));
 
     let valid = Scorer::new(corpus.label_range(), corpus.valid().labels());
-    let valid_tau = tau.or(table.tau.filter(|_| !steered));
+    let valid_tau = tau.or(table.valid_mode.tau(table.tau).filter(|_| !steered));
     let validation = valid.validation(&table.valid, valid_tau, table.valid_keys.as_deref())?;
     metrics.push((VALIDATION_SCORE.to_owned(), validation.average.corr));
     Ok(metrics)
@@ -188,6 +188,7 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
             styled(Some(true), 100.0, 1)
         }
         "ShortErr" => styled(Some(false), 100.0, 1),
+        BEST_EPOCH => styled(None, 1.0, 1),
         TEXT_GATE_RATE => styled(None, 100.0, 1),
         "n_consensus" | "n_conflict" => styled(None, 1.0, 0),
         _ => None,

@@ -1,11 +1,13 @@
 //! Evaluation: every figure of the protocol, looked up in a prediction table.
 
+mod best_epoch;
 mod flat;
 mod scores;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+pub use best_epoch::{BEST_EPOCH, HistoryEntry, best_epoch, warmup_epochs};
 pub use flat::{
     Style, VALIDATION_SCORE, metric_names, run_metrics, style, table_metrics, with_companions,
 };

@@ -10,7 +10,7 @@ use super::backbones::Backbone;
 use super::data_folder::{DataFolder, Dataset};
 use super::jobs::Run;
 use super::{baselines, fault, number, parameters, presets, text};
-use crate::evaluate::{self, VALIDATION_SCORE};
+use crate::evaluate::{self, BEST_EPOCH, VALIDATION_SCORE};
 use crate::hub::{Hub, ModelName};
 
 /// The paper's workload.
@@ -83,6 +83,7 @@ impl Workload for Paper {
     fn check_selection(&self, metric: &str) -> Result<(), Fault> {
         let message = match self.check_metric(metric) {
             _ if metric == VALIDATION_SCORE => return Ok(()),
+            _ if metric == BEST_EPOCH => format!("`{metric}` does not say how good a run is"),
             Ok(()) => {
                 format!("`{metric}` is measured on the test split, and a search must not see that")
             }

@@ -71,6 +71,7 @@ const fn row(name: &'static str, kind: Kind, stage: Stage, readers: Readers) -> 
 const HIDDEN: Kind = Choice(&["targets", "never"]);
 const MISSING: Kind = Choice(&["dynamic", "permanent", "permanent_incomplete"]);
 const MODE: Kind = Choice(&["accuracy", "robust", "steering"]);
+const VALID_MODE: Kind = Choice(&["robust", "accuracy"]);
 const TARGETS: Kind = Choice(&["unimodal", "views"]);
 const AGREEMENT: Kind = Choice(&["polarity", "close"]);
 const STEERING: Kind = Choice(&["fixed", "calibrated"]);
@@ -112,6 +113,7 @@ const SHARED: &[Parameter] = &[
     row("lambda_reg", NonNegative, Train, LanguageModel),
     row("lambda_uni", NonNegative, Train, Cover),
     row("tau", Share, Train, GatedCover),
+    row("valid_mode", VALID_MODE, Train, GatedCover),
     row("gate_warmup", NonNegative, Train, EitherGate),
     row("gate_alpha", NonNegative, Train, LearnedGate),
     row("gate_targets", TARGETS, Train, LearnedGate),

@@ -199,6 +199,7 @@ fn differences(ours: &Params, theirs: &Params) -> Vec<String> {
     let shown = |params: &Params, key: &str| match params.get(key).map(ToString::to_string) {
         // The paper names no revision of its backbone.
         Some(name) if key == "backbone" => name.split('@').next().unwrap_or_default().to_owned(),
+        None if key == "valid_mode" => "robust".to_owned(),
         value => value.unwrap_or_else(|| "not set".to_owned()),
     };
     let keys: BTreeSet<&str> = ours.keys().chain(theirs.keys()).map(|key| &**key).collect();

@@ -79,6 +79,7 @@ impl Fusion {
             valid,
             test,
             tau: self.settings.tau.filter(|_| steering.is_none()),
+            valid_mode: self.settings.valid_mode,
             valid_keys: corpus.valid().keys().map(Vec::from),
             steering,
         }))
@@ -223,9 +224,10 @@ impl Course for FusionCourse<'_> {
         model.step(weights, &batch, gate_scale, detail.draws)
     }
 
-    /// In robust mode whenever there is a τ, though the headline test figures are not.
+    /// By default in robust mode whenever there is a τ, though the headline test figures are not.
     fn validate(&self, weights: &Weights, watcher: &Watcher) -> Result<Option<(f64, Value)>> {
         let corpus = self.data.corpus;
+        let settings = &self.model.settings;
         let Some(predictions) = self
             .model
             .predict_split(weights, corpus.valid(), None, watcher)?
@@ -234,7 +236,7 @@ impl Course for FusionCourse<'_> {
         };
         let scores = Scorer::new(corpus.label_range(), corpus.valid().labels()).validation(
             &predictions,
-            self.model.settings.tau,
+            settings.valid_mode.tau(settings.tau),
             corpus.valid().keys(),
         )?;
         Ok(Some((scores.average.corr, serde_json::to_value(scores)?)))

@@ -218,7 +218,7 @@ impl Baseline for Lnln {
         let lnln::Lnln {
             epochs, batch, lr, ..
         } = self.settings;
-        let rising = (epochs as f64 * self.settings.warmup_share).round() as usize;
+        let rising = self.settings.warmup_epochs();
         let factor = move |epoch: usize| match epoch < rising {
             true => epoch as f64 / rising as f64,
             false => {
