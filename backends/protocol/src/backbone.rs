@@ -146,10 +146,23 @@ fn refuse_extensions(json: &Value, qkv_bias: bool) -> Result<()> {
     Ok(())
 }
 
+fn has_entries(json: &Value) -> bool {
+    json.as_object().is_some_and(|object| !object.is_empty())
+}
+
+/// Whether a model's `rope_scaling` takes the place of different `rope_parameters`.
+pub(crate) fn overrides_rope_parameters(folder: &Path) -> Result<bool> {
+    let text = fs::read_to_string(folder.join(CONFIG))?;
+    let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    let (scaling, parameters) = (&json["rope_scaling"], &json["rope_parameters"]);
+    Ok(has_entries(scaling) && !parameters.is_null() && scaling != parameters)
+}
+
 fn rope_frequencies(json: &Value, head_dim: usize) -> Result<Vec<f64>> {
-    let rope = match &json["rope_parameters"] {
-        Value::Null => &json["rope_scaling"],
-        newer => newer,
+    // As in transformers, the older key wins unless it is empty.
+    let rope = match &json["rope_scaling"] {
+        scaling if has_entries(scaling) => scaling,
+        _ => &json["rope_parameters"],
     };
     let number = |key: &str| rope[key].as_f64().or(json[key].as_f64());
     ensure!(

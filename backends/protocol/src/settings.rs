@@ -110,6 +110,16 @@ pub enum Annotate {
     },
 }
 
+/// The version of the arithmetic that all methods and the experts share: the kernels, the layers,
+/// the decoder, the random draws, the optimiser and the training loop. Raise it whenever one of them
+/// changes by more than rounding. `tests/paper/versions.rs` fails until it has been raised.
+pub const TRAINER_VERSION: u32 = 1;
+
+/// The version in the id of a job that runs a network, given the version of its method or stage.
+pub fn with_trainer_version(own_version: u32) -> u32 {
+    (TRAINER_VERSION - 1) * 1000 + own_version
+}
+
 /// What is trained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

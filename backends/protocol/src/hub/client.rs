@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use iri_string::types::{UriReferenceStr, UriStr};
 use ureq::config::RedirectAuthHeaders;
-use ureq::http::{Method, Request, Response, StatusCode};
+use ureq::http::{Method, Request, Response, StatusCode, Uri};
 use ureq::{Agent, Body};
 
 use super::names::{ModelName, is_commit};
+use super::retry;
 
 /// How long the hub may stay silent.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -46,7 +48,10 @@ impl Client {
         let endpoint = endpoint.unwrap_or("https://huggingface.co");
         Self {
             endpoint: endpoint.trim_end_matches('/').into(),
-            token: token.map(|token| token.trim().into()),
+            token: token
+                .map(str::trim)
+                .filter(|token| !token.is_empty())
+                .map(String::from),
         }
     }
 
@@ -56,16 +61,20 @@ impl Client {
         // A redirect to the file's storage has the commit, which its target lacks. One for a
         // renamed model does not.
         for _ in 0..5 {
-            let response = self
-                .request(Method::HEAD, &url, 0)?
-                .context("the hub has no such model or revision, and there is no such folder")?;
+            let response = self.request(Method::HEAD, &url, 0)?;
+            ensure!(
+                response.status() != StatusCode::NOT_FOUND,
+                "the hub has no such model or revision{}, and there is no such folder",
+                explanation(&response)
+            );
             match (
                 header(&response, "x-repo-commit"),
                 header(&response, "location"),
             ) {
                 (Some(commit), _) if is_commit(commit) => return Ok(commit.into()),
-                (_, Some(path)) if path.starts_with('/') => {
-                    url = format!("{}{path}", self.endpoint)
+                (_, Some(location)) => {
+                    url = resolve(&url, location)
+                        .with_context(|| format!("the hub redirected to `{location}`"))?;
                 }
                 _ => break,
             }
@@ -82,11 +91,9 @@ impl Client {
         name: &str,
         from: u64,
     ) -> Result<Option<Transfer>> {
-        let Some(response) = self.request(Method::GET, &self.url(model, commit, name), from)?
-        else {
-            return Ok(None);
-        };
+        let response = self.request(Method::GET, &self.url(model, commit, name), from)?;
         let start = match response.status() {
+            StatusCode::NOT_FOUND => return Ok(None),
             StatusCode::RANGE_NOT_SATISFIABLE => return self.get(model, commit, name, 0),
             StatusCode::PARTIAL_CONTENT => {
                 let range = header(&response, "content-range").unwrap_or_default();
@@ -110,9 +117,33 @@ impl Client {
         )
     }
 
-    /// `None` if there is no such file. Only a GET follows redirects, and the token never leaves
-    /// the hub's host.
-    fn request(&self, method: Method, url: &str, from: u64) -> Result<Option<Response<Body>>> {
+    /// Repeats the request while the hub is busy. Any error status but 404 is an error.
+    fn request(&self, method: Method, url: &str, from: u64) -> Result<Response<Body>> {
+        let mut retries = 0;
+        let response = loop {
+            let response = self.send(method.clone(), url, from)?;
+            let status = response.status();
+            let Some(delay) = retry::delay(status, response.headers(), retries) else {
+                break response;
+            };
+            tracing::warn!("the hub answered {status}; trying again in {delay:?}");
+            std::thread::sleep(delay);
+            retries += 1;
+        };
+        let why = explanation(&response);
+        match response.status() {
+            StatusCode::NOT_FOUND => Ok(response),
+            StatusCode::RANGE_NOT_SATISFIABLE if from > 0 => Ok(response),
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
+                "the hub answered {status}{why}: check the name, and set HF_TOKEN if the model is private or gated"
+            ),
+            status if status.as_u16() >= 400 => bail!("the hub answered {status}{why} for {url}"),
+            _ => Ok(response),
+        }
+    }
+
+    /// Only a GET follows redirects, and the token never leaves the hub's host.
+    fn send(&self, method: Method, url: &str, from: u64) -> Result<Response<Body>> {
         let agent: Agent = http_client::config(url)?
             .max_redirects(if method == Method::GET { 10 } else { 0 })
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
@@ -123,27 +154,40 @@ impl Client {
             .build()
             .into();
         let mut request = Request::builder().method(method).uri(url);
-        if let Some(token) = &self.token {
+        if let Some(token) = &self.token
+            && is_same_origin(url, &self.endpoint)
+        {
             request = request.header("authorization", format!("Bearer {token}"));
         }
         if from > 0 {
             request = request.header("range", format!("bytes={from}-"));
         }
-        let response = agent
+        agent
             .run(request.body(())?)
-            .with_context(|| format!("cannot reach {}", self.endpoint))?;
-        match response.status() {
-            StatusCode::NOT_FOUND => Ok(None),
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                bail!(
-                    "the hub answered {status}: check the name, and set HF_TOKEN if the model is private or gated"
-                )
-            }
-            StatusCode::RANGE_NOT_SATISFIABLE if from > 0 => Ok(Some(response)),
-            status if status.as_u16() >= 400 => bail!("the hub answered {status} for {url}"),
-            _ => Ok(Some(response)),
-        }
+            .with_context(|| format!("cannot reach {}", self.endpoint))
     }
+}
+
+/// The URL that a `Location` header names in the response to `url`.
+fn resolve(url: &str, location: &str) -> Result<String> {
+    let base = UriStr::new(url)?.to_absolute();
+    Ok(UriReferenceStr::new(location)?
+        .resolve_against(base)
+        .to_string())
+}
+
+fn is_same_origin(first: &str, second: &str) -> bool {
+    match (first.parse::<Uri>(), second.parse::<Uri>()) {
+        (Ok(first), Ok(second)) => {
+            first.scheme() == second.scheme() && first.authority() == second.authority()
+        }
+        _ => false,
+    }
+}
+
+/// The hub's own account of an error, in brackets, or nothing.
+fn explanation(response: &Response<Body>) -> String {
+    header(response, "x-error-message").map_or_else(String::new, |message| format!(" ({message})"))
 }
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

@@ -3,6 +3,7 @@
 mod client;
 mod names;
 mod partial;
+mod retry;
 
 use std::env;
 use std::fs::{self, File};
@@ -28,11 +29,12 @@ pub const RUN_WEIGHTS: [&str; 2] = ["best.pt", "best.safetensors"];
 pub struct Hub {
     cache: PathBuf,
     client: Client,
-    offline: bool,
+    /// The variable that has turned the hub off, if one has.
+    offline: Option<&'static str>,
 }
 
 impl Hub {
-    /// Follows `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_HUB_OFFLINE` and `HF_TOKEN`.
+    /// Follows the variables of `huggingface_hub` for its cache, endpoint, token and offline mode.
     pub fn from_env() -> Self {
         Self::from_variables(|name| env::var(name).ok())
     }
@@ -40,15 +42,29 @@ impl Hub {
     /// As [`Self::from_env`], with the variables that `lookup` gives.
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         let variable = |name: &str| lookup(name).filter(|value| !value.is_empty());
-        let path = |text: String| sweeps::written_path(&text, Path::new("."));
+        let path = |text: String| {
+            let expanded = shellexpand::env_with_context_no_errors(&text, &lookup);
+            sweeps::written_path(&expanded, Path::new("."))
+        };
+        let is_on = |name: &&str| {
+            let value = variable(name).unwrap_or_default().to_lowercase();
+            ["1", "true", "yes", "on"].contains(&&*value)
+        };
         let caches = variable("XDG_CACHE_HOME").unwrap_or("~/.cache".into());
         let home = path(variable("HF_HOME").unwrap_or(format!("{caches}/huggingface")));
-        let is_on = |value: String| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase());
-        let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(home.join("token")).ok());
+        let cache = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE"));
+        let token_file = variable("HF_TOKEN_PATH").map_or(home.join("token"), path);
+        let token = variable("HF_TOKEN")
+            .or_else(|| variable("HUGGING_FACE_HUB_TOKEN"))
+            .or_else(|| fs::read_to_string(token_file).ok())
+            .filter(|_| !is_on(&"HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+        let offline_variable = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
+            .into_iter()
+            .find(|name| variable(name).is_some());
         Self {
-            cache: variable("HF_HUB_CACHE").map_or(home.join("hub"), path),
+            cache: cache.map_or(home.join("hub"), path),
             client: Client::new(variable("HF_ENDPOINT").as_deref(), token.as_deref()),
-            offline: variable("HF_HUB_OFFLINE").is_some_and(is_on),
+            offline: offline_variable.filter(is_on),
         }
     }
 
@@ -83,8 +99,8 @@ impl Hub {
         (is_commit(&commit) && self.snapshot(model, &commit).join(file).is_file()).then_some(commit)
     }
 
-    /// The revision's commit. The hub is asked only if the cache does not know, so a branch that
-    /// moves never renames finished jobs. Of the files, only `config.json` is downloaded.
+    /// The revision's commit. The hub is asked only if the cache does not know, and other clients
+    /// of the cache may move a branch. Of the files, only `config.json` is downloaded.
     pub fn pin(&self, model: &ModelName) -> Result<String> {
         self.pin_by(model, CONFIG)
             .with_context(|| format!("cannot get the backbone `{model}`"))
@@ -160,9 +176,9 @@ impl Hub {
     }
 
     fn online(&self) -> Result<&Client> {
-        if self.offline {
+        if let Some(variable) = self.offline {
             let cache = self.cache.display();
-            bail!("it is not whole in the cache {cache}, and HF_HUB_OFFLINE is set");
+            bail!("it is not whole in the cache {cache}, and {variable} is set");
         }
         Ok(&self.client)
     }

@@ -27,6 +27,19 @@ impl ModelName {
         })
     }
 
+    /// The same repository at another revision.
+    pub fn at(&self, revision: &str) -> Self {
+        Self {
+            repository: self.repository.clone(),
+            revision: revision.into(),
+        }
+    }
+
+    /// Whether its revision is a commit, which cannot move as a branch or a tag can.
+    pub fn is_pinned(&self) -> bool {
+        is_commit(&self.revision)
+    }
+
     pub(super) fn folder_name(&self) -> String {
         format!("models--{}", self.repository.replace('/', "--"))
     }

@@ -5,7 +5,7 @@ use sweeps::{Fault, JobSpec, Params, Resources};
 use super::parameters::{Stage, of_stage};
 use super::{fault, number, text};
 use crate::baselines::{self, Baseline};
-use crate::settings::stage;
+use crate::settings::{stage, with_trainer_version};
 
 const STAGE_EPOCHS: [&str; 2] = ["stage1_epochs", "stage2_epochs"];
 /// Lets several trainings share a card. One that needs more is run again with a card to itself.
@@ -86,7 +86,7 @@ impl Baseline {
         let epochs: f64 = lengths.map(|key| number(&params, key).min(most)).sum();
         JobSpec {
             stage: stage::TRAIN.into(),
-            version: self.version,
+            version: with_trainer_version(self.version),
             cost: STEP_COST * epochs * samples / number(&params, "batch"),
             params,
             gpu: true,

@@ -8,10 +8,12 @@ use sweeps::{Fault, Graph, InputId, JobId, JobSpec, Key, Params, Reads, Scoring,
 use super::backbones::Backbone;
 use super::data_folder::Dataset;
 use super::parameters::{Readers, Stage, of_stage};
-use super::{baselines, fault, number, text};
+use super::{baselines, fault, number, presets, text};
 use crate::corpus::known::Judges;
 use crate::demo;
-use crate::settings::{Annotate, CorpusSource, Hide, Method, Prepare, input, role, stage};
+use crate::settings::{
+    Annotate, CorpusSource, Hide, Method, Prepare, input, role, stage, with_trainer_version,
+};
 
 /// Raise one whenever that stage's arithmetic changes. Trainings have [`Method::version`].
 const PREPARE_VERSION: u32 = 1;
@@ -83,7 +85,35 @@ impl Run<'_> {
         })
     }
 
+    /// Notes under the table the parameters that the run was given and that none of its jobs reads.
+    fn note_unused(&self, graph: &mut Graph) {
+        if self.params.contains_key("eval_batch") {
+            graph.note("eval_batch has no effect: samples do not interact in evaluation.");
+        }
+        if Readers::Permanent.include(self.params) && self.params.contains_key("hidden_features") {
+            graph.note("Under permanent missingness hidden_features is always never, so the baselines are not trained as published.");
+        }
+        let judged_by = match (self.dataset.judges, self.dataset.supplied) {
+            (Judges::Human, _) => "human unimodal labels",
+            (Judges::Experts, Some(_)) if !self.trains_own_experts() => "supplied annotations",
+            (Judges::Experts, _) => return,
+        };
+        for key in ["expert_epochs", "expert_seeds"] {
+            if presets::is_changed(self.params, key) {
+                graph.note(&format!(
+                    "{key} has no effect on runs that read {judged_by}."
+                ));
+            }
+        }
+    }
+
+    /// Whether its unimodal labels come from experts that see only what it may see itself.
+    fn trains_own_experts(&self) -> bool {
+        Readers::Permanent.include(self.params) && self.unimodal_labels() == Some(Judges::Experts)
+    }
+
     fn data(&self, graph: &mut Graph) -> Result<Data, Fault> {
+        self.note_unused(graph);
         let complete = graph.job(self.prepare()?);
         Ok(Data {
             complete,
@@ -97,7 +127,7 @@ impl Run<'_> {
 
     /// The annotations that a training may read. Supplied ones have seen every modality.
     fn judgments(&self, data: Data, graph: &mut Graph) -> Result<JobId, Fault> {
-        match data.visible != data.complete && self.unimodal_labels() == Some(Judges::Experts) {
+        match self.trains_own_experts() {
             true => Ok(graph.job(self.annotate(data.visible, None)?)),
             false => Ok(data.annotate),
         }
@@ -223,7 +253,10 @@ impl Run<'_> {
         };
         Ok(JobSpec {
             stage: stage::ANNOTATE.into(),
-            version: ANNOTATE_VERSION,
+            version: match settings {
+                Annotate::Experts { .. } => with_trainer_version(ANNOTATE_VERSION),
+                Annotate::Human | Annotate::Supplied { .. } => ANNOTATE_VERSION,
+            },
             params: to_params(&settings)?,
             needs: by_role([(stage::PREPARE, Some(prepare))]),
             inputs: by_role([(input::ANNOTATIONS, supplied)]),
@@ -244,6 +277,10 @@ impl Run<'_> {
         params.insert("backbone".into(), self.backbone.name.as_str().into());
         if self.layers() == self.backbone.layers {
             params.remove("backbone_layers");
+        }
+        // A store may hold trainings of such a backbone that left its `rope_scaling` out.
+        if self.backbone.overrides_rope_parameters {
+            params.insert("rope_scaling".into(), Value::Bool(true));
         }
         // Stating the default must not give a training another id.
         if text(&params, "valid_mode") == "robust" {
@@ -289,7 +326,7 @@ impl Run<'_> {
         };
         Ok(JobSpec {
             stage: stage::TRAIN.into(),
-            version: method.version(),
+            version: with_trainer_version(method.version()),
             params: self.training_params(),
             needs: by_role([
                 (stage::PREPARE, Some(prepare)),
@@ -339,7 +376,7 @@ impl Run<'_> {
         job.params.insert("output".into(), output.into());
         JobSpec {
             stage: stage::PREDICT.into(),
-            version: PREDICT_VERSION,
+            version: with_trainer_version(PREDICT_VERSION),
             needs: by_role([(stage::PREPARE, Some(prepare)), (stage::TRAIN, Some(train))]),
             inputs: self.backbone_input(),
             cost: 8.0 * self.pass_cost(),

@@ -13,11 +13,17 @@ use super::{baselines, fault, number, parameters, presets, text};
 use crate::evaluate::{self, BEST_EPOCH, VALIDATION_SCORE};
 use crate::hub::{Hub, ModelName};
 
+/// Gives the commit at which earlier sweeps took a hub model's branch or tag, if any did.
+type CommitLookup = Box<dyn Fn(&ModelName) -> Option<String> + Send + Sync>;
+
 /// The paper's workload.
 pub struct Paper {
     data: DataFolder,
     cpu: bool,
     hub: Hub,
+    find_stored_commit: CommitLookup,
+    /// What `find_stored_commit` has answered, by backbone.
+    stored_commits: HashMap<String, Option<String>>,
     datasets: HashMap<(String, usize), Dataset>,
     backbones: HashMap<String, Backbone>,
     items: HashMap<String, InputId>,
@@ -36,10 +42,22 @@ impl Paper {
             data,
             cpu,
             hub,
+            find_stored_commit: Box::new(|_| None),
+            stored_commits: HashMap::new(),
             datasets: HashMap::new(),
             backbones: HashMap::new(),
             items: HashMap::new(),
         }
+    }
+
+    /// Keeps each hub model at the commit that `find` gives. The cache cannot do that: any Python
+    /// program moves its branches, which would give every finished training another id.
+    pub fn with_stored_commits(
+        mut self,
+        find: impl Fn(&ModelName) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.find_stored_commit = Box::new(find);
+        self
     }
 
     /// MR-Bench-H's file, if the run predicts its clips.
@@ -104,7 +122,7 @@ impl Workload for Paper {
         Run {
             params: &shared,
             dataset,
-            backbone: &Backbone::pin("", &self.hub, graph)?,
+            backbone: &Backbone::pin("", None, &self.hub, graph)?,
             items: None,
         }
         .add_scoring(params, graph)
@@ -138,7 +156,15 @@ impl Workload for Paper {
         let backbone = match self.backbones.entry(text(params, "backbone").into()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let backbone = Backbone::pin(new.key(), &self.hub, graph)
+                let commit = self
+                    .stored_commits
+                    .entry(new.key().clone())
+                    .or_insert_with(|| {
+                        let model =
+                            ModelName::parse(new.key()).filter(|model| !model.is_pinned())?;
+                        (self.find_stored_commit)(&model)
+                    });
+                let backbone = Backbone::pin(new.key(), commit.as_deref(), &self.hub, graph)
                     .map_err(|fault| fault.about(&["backbone"]))?;
                 new.insert(backbone)
             }

@@ -54,6 +54,13 @@ static COMMON: LazyLock<Params> = LazyLock::new(|| {
     names.into_iter().chain(numbers).chain(flags).collect()
 });
 
+/// Whether the run has another value for this key than every run's default.
+pub(super) fn is_changed(params: &Params, key: &str) -> bool {
+    params
+        .get(key)
+        .is_some_and(|value| Some(value) != COMMON.get(key))
+}
+
 type Numbers = &'static [(&'static str, f64)];
 
 /// The demo and a user's own corpus take MOSI's settings, which are the common ones.

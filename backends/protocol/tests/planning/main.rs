@@ -4,6 +4,7 @@ mod backbones;
 mod baselines;
 mod data_files;
 mod hub;
+mod hub_client;
 mod parameters;
 mod published;
 mod run_config;
