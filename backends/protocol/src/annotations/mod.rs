@@ -5,7 +5,7 @@
 mod build;
 mod case;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -65,13 +65,27 @@ pub fn score(annotations: &Path, predictions: &Path) -> Result<CaseScores> {
     struct Prediction {
         pred: jsonl::Number,
     }
-    let ids = jsonl::read(annotations, |rows: Vec<(_, Named)>| {
-        ensure!(!rows.is_empty(), "it has no rows");
-        Ok(Vec::from_iter(rows.into_iter().map(|(_, row)| row.id)))
-    })?;
+    let ids = ids(annotations)?;
     let rows: Vec<Prediction> = rows_of(predictions, &ids)?;
     let values: Vec<_> = rows.iter().map(|row| row.pred.0).collect();
     Ok(CaseScores::of(&rows_of(annotations, &ids)?, &values))
+}
+
+/// The number of rows of `predictions` that [`score`] leaves out, because no annotation has their id.
+pub fn count_unannotated(annotations: &Path, predictions: &Path) -> Result<usize> {
+    let annotated: HashSet<_> = ids(annotations)?.into_iter().collect();
+    let predicted = ids(predictions)?;
+    Ok(predicted
+        .iter()
+        .filter(|id| !annotated.contains(*id))
+        .count())
+}
+
+fn ids(path: &Path) -> Result<Vec<String>> {
+    jsonl::read(path, |rows: Vec<(_, Named)>| {
+        ensure!(!rows.is_empty(), "it has no rows");
+        Ok(rows.into_iter().map(|(_, row)| row.id).collect())
+    })
 }
 
 #[derive(Deserialize)]

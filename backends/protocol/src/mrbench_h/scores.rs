@@ -29,6 +29,8 @@ pub struct Scores<'a> {
     sheets: BTreeMap<(&'a str, &'a str), Seeds<'a>>,
     /// The answers that were dropped, because no item has their uid.
     pub unknown: usize,
+    /// The answers that were dropped for a later one with the same model, view, seed and uid.
+    pub replaced: usize,
 }
 
 fn gives(sheet: &Sheet, item: &Item, polarity: i8) -> bool {
@@ -62,6 +64,7 @@ impl<'a> Scores<'a> {
             items,
             sheets: BTreeMap::new(),
             unknown: 0,
+            replaced: 0,
         };
         for answer in answers {
             if known.contains(&answer.uid) {
@@ -70,7 +73,9 @@ impl<'a> Scores<'a> {
                     .entry((&answer.model, &answer.view))
                     .or_default();
                 let sheet = seeds.entry(answer.seed.unwrap_or(0)).or_default();
-                sheet.insert(&answer.uid, answer.polarity);
+                if sheet.insert(&answer.uid, answer.polarity).is_some() {
+                    scores.replaced += 1;
+                }
             } else {
                 scores.unknown += 1;
             }

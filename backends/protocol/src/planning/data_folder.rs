@@ -200,6 +200,16 @@ impl DataFolder {
             .iter()
             .filter(|name| !folder.join(name).is_file())
             .collect();
+        for name in &absent {
+            let packed = folder.join(format!("{name}.gz"));
+            if packed.is_file() {
+                let message = format!(
+                    "{} is compressed, and supplied annotations are not read so",
+                    packed.display()
+                );
+                return Err(Fault::new(message).hint("unpack it with `gunzip`"));
+            }
+        }
         if absent.len() == names.len() {
             return Ok(None);
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sweeps::{Params, Value, from_params};
+use sweeps::{Digest, JobId, Params, Value, from_params};
 
 use super::parameters::{self, RENAMED, Readers};
 use super::{DataFolder, Paper, kinds, number, presets, text};
@@ -12,7 +12,9 @@ use crate::hub::ModelName;
 use crate::settings::{Evaluation, Steer, Training};
 
 /// Keys of the file that no recipe has. They are kept as text.
-const NAMES_AND_FOLDERS: [&str; 7] = [
+const NAMES_AND_FOLDERS: [&str; 9] = [
+    RunConfig::JOB,
+    "corpus_digest",
     "corpus_file",
     "llm_revision",
     "dataset",
@@ -51,8 +53,16 @@ pub struct RunConfig {
     pub data_dir: PathBuf,
     /// The folder of the annotations, likewise.
     pub mrbench_dir: PathBuf,
-    /// Where the corpus of a run that orch exported was, unless the data was set.
+    /// The corpus's file: the one that was set, or else where an exported run's was.
     pub corpus_file: Option<PathBuf>,
+    /// The digest of the file that an exported run was trained on, unless another corpus was set.
+    pub corpus_digest: Option<Digest>,
+    /// An exported run's training in the store that it came from.
+    pub job: Option<JobId>,
+    /// The keys that were set, in our names.
+    pub overridden: Vec<String>,
+    /// The keys of the file that mean nothing to orch.
+    pub unknown_keys: Vec<String>,
     /// Only if it was set: the authors keep T in the processed file.
     pub frames: Option<usize>,
 }
@@ -60,43 +70,71 @@ pub struct RunConfig {
 impl RunConfig {
     /// The folder in an exported run's that has the annotations which it was scored with.
     pub const ANNOTATIONS: &str = "mrbench_a";
+    /// The key of an exported `config.json` that names the training in the store.
+    pub const JOB: &str = "orch_job";
 
-    /// Reads a run's `config.json`, in which unknown keys are passed over, and applies each
+    /// Reads a run's `config.json`, which may have unknown keys, and applies each
     /// `KEY=VALUE` of `set`, in the authors' names or in ours. `cpu` means f32.
     pub fn read(run_dir: &Path, set: &[String], cpu: bool) -> Result<Self> {
         let path = run_dir.join("config.json");
         let (mut params, mut names) = read_overrides(set, cpu)?;
-        let (own_backbone, own_data) = (
-            !params.contains_key("backbone"),
-            !["dataset", "data_dir"]
-                .iter()
-                .any(|&key| names.contains_key(key)),
+        let overridden =
+            Vec::from_iter(params.keys().chain(names.keys()).map(|key| key.to_string()));
+        let is_set = |key: &str| overridden.iter().any(|set| set == key);
+        ensure!(
+            !cpu || text(&params, "precision") != "bf16",
+            "this device runs f32 only, and `precision` is set to bf16"
         );
-        let own_annotations = !names.contains_key("mrbench_dir");
-        read_file(&path, &mut params, &mut names)
+        let unknown_keys = read_file(&path, &mut params, &mut names)
             .with_context(|| format!("cannot read {}", path.display()))?;
-        if let Some(commit) = names.get("llm_revision").filter(|_| own_backbone)
-            && let Some(model) = ModelName::parse(text(&params, "backbone"))
-        {
-            let pinned = format!("{}@{commit}", model.repository);
-            params.insert("backbone".into(), pinned.as_str().into());
-        }
-        if !own_data {
-            names.remove("corpus_file");
-        }
-        let beside = run_dir.join(Self::ANNOTATIONS);
-        if own_annotations && beside.is_dir() {
-            names.insert("mrbench_dir".into(), (*beside.to_string_lossy()).into());
-        }
-        if cpu {
-            params.remove("precision");
-        }
         ensure!(
             names.contains_key("dataset"),
             "{} has no `dataset`",
             path.display()
         );
-        Self::complete(params, &names, cpu)
+
+        // What the file says of its own corpus and backbone does not hold for others.
+        for (key, replaced_by) in [
+            ("corpus_file", "dataset"),
+            ("corpus_digest", "dataset"),
+            ("llm_revision", "backbone"),
+        ] {
+            if is_set(replaced_by) && !is_set(key) {
+                names.remove(key);
+            }
+        }
+        let beside = run_dir.join(Self::ANNOTATIONS);
+        if !is_set("mrbench_dir") && beside.is_dir() {
+            names.insert("mrbench_dir".into(), (*beside.to_string_lossy()).into());
+        }
+        if cpu {
+            params.remove("precision");
+        }
+        let mut config = Self::complete(params, &names, cpu)?;
+        if let Some(revision) = names.get("llm_revision") {
+            match ModelName::parse(text(&config.params, "backbone")) {
+                Some(model) => {
+                    let pinned = model.at(&revision.to_string()).to_string();
+                    config
+                        .params
+                        .insert("backbone".into(), pinned.as_str().into());
+                }
+                None => ensure!(
+                    !is_set("llm_revision"),
+                    "`llm_revision` is set, but the run has no backbone from the hub"
+                ),
+            }
+        }
+        Ok(Self {
+            overridden,
+            unknown_keys,
+            ..config
+        })
+    }
+
+    /// Whether this key, in our name for it, was set and does not come from the file.
+    pub fn is_overridden(&self, key: &str) -> bool {
+        self.overridden.iter().any(|set| set == key)
     }
 
     /// The preset of a run that is given by `set` alone.
@@ -140,7 +178,13 @@ impl RunConfig {
     fn complete(mut params: Params, names: &Params, cpu: bool) -> Result<Self> {
         let name = |key: &str| names.get(key).map(Value::to_string);
         let dataset = name("dataset").context("there is no `dataset`")?;
-        let dataset = kinds::corpus(&dataset).map_or(dataset, |known| known.name.into());
+        let dataset = if dataset.contains(['/', '.']) {
+            in_working_directory(&dataset)
+                .to_string_lossy()
+                .into_owned()
+        } else {
+            kinds::corpus(&dataset).map_or(dataset, |known| known.name.into())
+        };
         params.insert("dataset".into(), dataset.as_str().into());
         let frames = params
             .get("frames")
@@ -149,12 +193,18 @@ impl RunConfig {
         presets::fill(&mut params, cpu);
         let (evaluation, steering) = (from_params(&params)?, from_params(&params)?);
         parameters::keep_read(&mut params);
-        let folder = |key, default: &str| {
-            sweeps::written_path(&name(key).unwrap_or(default.into()), Path::new("."))
-        };
+        let folder =
+            |key, default: &str| in_working_directory(&name(key).unwrap_or(default.into()));
+        let digest = name("corpus_digest").map(|digest| digest.parse::<Digest>());
         Ok(Self {
             seed: number(&params, "seed") as u64,
-            corpus_file: name("corpus_file").map(PathBuf::from),
+            corpus_file: name("corpus_file").map(|file| in_working_directory(&file)),
+            corpus_digest: digest
+                .transpose()
+                .map_err(|cause| anyhow!("`corpus_digest`: {cause}"))?,
+            job: name(Self::JOB).and_then(|job| job.parse().ok()),
+            overridden: Vec::new(),
+            unknown_keys: Vec::new(),
             evaluation,
             steering,
             method: text(&params, "method").into(),
@@ -165,6 +215,10 @@ impl RunConfig {
             params,
         })
     }
+}
+
+fn in_working_directory(path: &str) -> PathBuf {
+    sweeps::written_path(path, Path::new("."))
 }
 
 fn our_name(key: &str) -> &str {
@@ -195,8 +249,8 @@ fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
     Ok((params, names))
 }
 
-/// Adds what the file says and no override does.
-fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<()> {
+/// Adds what the file says and no override does, and returns its unknown keys.
+fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<Vec<String>> {
     let json = fs::read_to_string(path)?;
     let file: serde_json::Map<_, _> = serde_json::from_str(json.trim_start_matches('\u{feff}'))?;
     ensure!(
@@ -206,19 +260,20 @@ fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<()>
     if file.get("tau").is_some_and(|tau| tau.is_null()) && !params.contains_key("tau") {
         params.entry("gate".into()).or_insert(Value::Bool(false));
     }
+    let mut unknown_keys = Vec::new();
     for (key, json) in file.into_iter().filter(|(_, json)| !json.is_null()) {
         let key = our_name(&key);
         let value = || Value::try_from(json).map_err(|cause| anyhow!("`{key}`: {cause}"));
         if NAMES_AND_FOLDERS.contains(&key) {
             names.entry(key.into()).or_insert(value()?);
-        } else if let Ok(parameter) = parameters::find(key)
-            && !params.contains_key(key)
-        {
-            params.insert(
-                key.into(),
-                parameter.kind.read(key, &value()?, Path::new("."))?,
-            );
+        } else if let Ok(parameter) = parameters::find(key) {
+            if !params.contains_key(key) {
+                let value = parameter.kind.read(key, &value()?, Path::new("."))?;
+                params.insert(key.into(), value);
+            }
+        } else {
+            unknown_keys.push(key.to_owned());
         }
     }
-    Ok(())
+    Ok(unknown_keys)
 }
