@@ -18,6 +18,18 @@ pub enum StoreError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The file system has no `flock`.
+    #[error(
+        "cannot lock {}: {cause}; the store needs a file system with flock\n\
+         (hint: choose a --store on another file system, or ask for Lustre's `flock` mount option or NFS's lock service)",
+        path.display()
+    )]
+    NoFlock {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// A file does not hold what we wrote.
     #[error("{} is damaged: {cause}\n(hint: delete it, and run the sweep again)", path.display())]
     Damaged {
@@ -78,10 +90,18 @@ pub trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T, StoreError> {
-        self.map_err(|cause| StoreError::Io {
-            action,
-            path: path.into(),
-            cause,
+        self.map_err(|cause| {
+            let path = path.into();
+            let is_unsupported = cause.kind() == io::ErrorKind::Unsupported
+                || cause.raw_os_error() == Some(nix::libc::ENOLCK);
+            if is_unsupported && matches!(action, "lock" | "claim") {
+                return StoreError::NoFlock { path, cause };
+            }
+            StoreError::Io {
+                action,
+                path,
+                cause,
+            }
         })
     }
 }

@@ -38,6 +38,14 @@ impl Store {
         self.root().join("live")
     }
 
+    /// Fails if the store's file system cannot lock files. This leaves nothing behind.
+    pub fn check_locks(&self) -> Result<(), StoreError> {
+        let nearest = self.root().ancestors().find(|folder| folder.exists());
+        let folder = nearest.unwrap_or(self.root());
+        let file = tempfile::tempfile_in(folder).at("write into", folder)?;
+        file.lock().at("lock", self.root())
+    }
+
     /// Announces that this process runs `sweep`, until the session is dropped.
     pub fn begin_session(&self, sweep: SweepId) -> Result<Session, StoreError> {
         let folder = self.live_folder();
@@ -49,10 +57,11 @@ impl Store {
         let path = folder.join(name);
         let open = || {
             fs::create_dir_all(&folder)?;
-            let file = File::create_new(&path)?;
-            file.lock().map(|()| file)
+            File::create_new(&path)
         };
+        self.check_locks()?;
         let requests = open().at("create", &path)?;
+        requests.lock().at("lock", &path)?;
         let handle = SessionHandle {
             sweep,
             requests: path,
