@@ -16,6 +16,9 @@ use crate::exit::Exit;
 /// The hidden command that starts a worker.
 pub const SUBCOMMAND: &str = "worker";
 
+/// A worker on a GPU has two busy threads: one builds each step, and one launches its kernels.
+pub const GPU_THREADS: usize = 2;
+
 /// Progress is written at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -166,13 +169,18 @@ extern "C" fn note_interrupt(_: i32) {
 
 /// Runs the job that the file describes.
 pub fn main(assignment: &Path) -> anyhow::Result<Exit> {
+    let context: Context =
+        runs::read_json(assignment)?.context("the worker's assignment is missing")?;
+    // This restarts the process, so it comes before the handlers, whose flag would be lost.
+    if context.device == Device::Gpu {
+        crate::cuda::activate()?;
+    }
     let handler = SigHandler::Handler(note_interrupt);
     let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty());
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         // SAFETY: the handler does nothing but store to an atomic.
         unsafe { sigaction(signal, &action) }?;
     }
-    let context = runs::read_json(assignment)?.context("the worker's assignment is missing")?;
     Ok(match crate::paper::stages::run(&context)? {
         Ended::Finished => Exit::Done,
         Ended::Interrupted => Exit::Suspended,

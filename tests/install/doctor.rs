@@ -1,4 +1,4 @@
-//! What `orch doctor` says of CUDA, Slurm and the corpora.
+//! What `orch doctor` says of the store, Slurm and the corpora.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::project::{Project, assert_has, fixture};
 
 /// The verdict and the message of each finding of this check.
-fn of(findings: &Value, check: &str) -> String {
+pub fn of(findings: &Value, check: &str) -> String {
     let own = findings
         .as_array()
         .unwrap()
@@ -18,59 +18,38 @@ fn of(findings: &Value, check: &str) -> String {
         .collect()
 }
 
-#[test]
-fn each_part_of_cuda_that_does_not_fit_is_named() {
-    let project = Project::empty();
-    project.write(
-        "cuda/include/cuda_runtime_api.h",
-        "#define CUDART_VERSION  13000\n",
-    );
-    project.write(
-        "old/include/cuda_runtime_api.h",
-        "#define CUDART_VERSION  12040\n",
-    );
+/// Builds a C file beside these tests as a shared library in the project.
+pub fn compile(project: &Project, source: &str, library: &str) {
+    project.write(library, "");
     let mut compiler = project.program("cc");
     compiler
-        .args(["-shared", "-fPIC", "-o", "libcuda.so"])
-        .arg(fixture("../install/fake_cuda.c"));
+        .args(["-shared", "-fPIC", "-o", library])
+        .arg(fixture("../install").join(source))
+        .arg("-ldl");
     project.spawn(&mut compiler).ends_with(0);
-    for name in ["libnvrtc.so", "libcublas.so"] {
-        fs::copy(project.path("libcuda.so"), project.path(name)).unwrap();
+}
+
+#[test]
+fn a_store_without_flock_is_a_problem_and_a_sweep_says_what_it_needs() {
+    let project = Project::new(1, "");
+    compile(&project, "fake_mounts.c", "mounts.so");
+    for errno in [nix::libc::ENOSYS, nix::libc::ENOLCK] {
+        let run = |arguments| {
+            let mut command = project.command(arguments);
+            command.env("LD_PRELOAD", "./mounts.so");
+            command.env("FAKE_NO_FLOCK", errno.to_string());
+            project.spawn(&mut command).ends_with(1)
+        };
+        let advice = ["needs a file system with flock", "--store"];
+        let store = of(
+            &run("doctor --format json").stdout.parse().unwrap(),
+            "store",
+        );
+        assert_has(&store, &["\"problem\""]);
+        assert_has(&store, &advice);
+        assert_has(&run("sweep r.toml").stderr, &advice);
     }
-    let doctor = |(variable, value)| -> Value {
-        let mut command = project.command("doctor --format json");
-        command.env("ORCH_DEVICES", "cpu");
-        command
-            .env("LD_LIBRARY_PATH", project.path(""))
-            .env("CUDA_PATH", "cuda")
-            .env(variable, value);
-        project
-            .spawn(&mut command)
-            .ends_with(0)
-            .stdout
-            .parse()
-            .unwrap()
-    };
-    let sound = doctor(("FAKE_INIT", "0"));
-    for part in ["driver", "NVRTC", "cuBLAS", "headers"] {
-        assert_has(&of(&sound, part), &["\"ok\"", "13.0"]);
-    }
-    for (setting, part, cause) in [
-        (
-            ("FAKE_DRIVER", "12040"),
-            "driver",
-            "12.4, and orch needs 12.8",
-        ),
-        (("FAKE_INIT", "803"), "driver", "CUDA error 803"),
-        (("FAKE_INIT", "100"), "driver", "no visible GPU"),
-        (("FAKE_NVRTC", "13020"), "NVRTC", "13.2 is too new"),
-        (("FAKE_DRIVER", "12080"), "cuBLAS", "13.0 is too new"),
-        (("CUDA_PATH", "old"), "headers", "of CUDA 12.4"),
-        (("CUDA_PATH", "gone"), "headers", "gone/include"),
-        (("FAKE_LOG", "error: no crt/mma.h"), "headers", "crt/mma.h"),
-    ] {
-        assert_has(&of(&doctor(setting), part), &["\"note\"", cause, "hint"]);
-    }
+    assert!(project.started().is_empty());
 }
 
 #[test]

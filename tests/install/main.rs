@@ -1,6 +1,7 @@
 //! What a new user meets first, tested through the real binary.
 
 mod built_in;
+mod cuda;
 mod doctor;
 // Public, so that the parts that only the pool's tests use are not dead code here.
 #[path = "../pool/project.rs"]

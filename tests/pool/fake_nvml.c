@@ -1,5 +1,8 @@
 /* Stands in for libnvidia-ml.so.1. The folder $FAKE_NVML holds its state:
  *   count                 the number of cards, each of 24 GiB
+ *   capability-N          card N's compute capability, such as 89; without it, NVML does not tell
+ *   mode-N                its compute mode: 2 is prohibited, and 3 exclusive-process
+ *   bus-N                 its PCI bus; without it, NVML does not tell
  *   GPU-fake-N.PID        the MiB that a process holds on card N, for as long as it lives
  *   GPU-fake-N.0          the MiB that a process out of our sight holds
  */
@@ -9,11 +12,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SUCCESS = 0, INSUFFICIENT_SIZE = 7, MOST_HOLDERS = 64 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, MOST_HOLDERS = 64 };
 static const uint64_t MIB = 1 << 20, TOTAL = 24ull << 30;
 
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } Memory;
 typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Holder;
+typedef struct { char legacy_id[16]; unsigned domain, bus, device, device_id, subsystem; char id[32]; } Pci;
 
 static uint64_t number_in(const char *name) {
     char path[4096];
@@ -28,6 +32,12 @@ static uint64_t number_in(const char *name) {
 }
 
 static unsigned index_of(void *device) { return (uintptr_t)device - 1; }
+
+static unsigned setting_of(void *device, const char *setting) {
+    char name[64];
+    snprintf(name, sizeof name, "%s-%u", setting, index_of(device));
+    return number_in(name);
+}
 
 static unsigned holders_of(void *device, Holder *holders) {
     unsigned count = 0, card, pid;
@@ -62,6 +72,22 @@ int nvmlDeviceGetUUID(void *device, char *text, unsigned size) {
 int nvmlDeviceGetName(void *device, char *text, unsigned size) {
     snprintf(text, size, "Fake card %u", index_of(device));
     return SUCCESS;
+}
+
+int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor) {
+    unsigned capability = setting_of(device, "capability");
+    *major = capability / 10, *minor = capability % 10;
+    return capability ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetComputeMode(void *device, unsigned *mode) {
+    *mode = setting_of(device, "mode");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetPciInfo_v3(void *device, Pci *pci) {
+    *pci = (Pci){.bus = setting_of(device, "bus")};
+    return pci->bus ? SUCCESS : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(void *device, Memory *memory) {

@@ -85,6 +85,24 @@ fn a_card_that_a_stranger_fills_is_waited_for() {
 }
 
 #[test]
+fn a_card_in_exclusive_process_mode_takes_one_job_and_a_prohibited_one_none() {
+    let resources = "[resources]\ngpu_memory = \"1GiB\"";
+    let project = Project::with(3, resources, "sleep 0.1; note end").cards(2);
+    project.write("nvml/mode-0", "3");
+    project.write("nvml/mode-1", "2");
+    project.write("nvml/GPU-fake-0.0", "300");
+    let sweep = project.start("sweep r.toml");
+    project.await_status("another process has it in exclusive-process mode");
+    assert!(project.started().is_empty());
+    std::fs::remove_file(project.path("nvml/GPU-fake-0.0")).unwrap();
+    assert_has(&sweep.ends_with(0).stderr, &["GPU 1 is left out"]);
+    assert_eq!(
+        (cards_used(&project), project.most_at_once()),
+        (set(&["0"]), 1)
+    );
+}
+
+#[test]
 fn two_sweeps_in_one_store_run_each_job_once() {
     for cards in [0, 3] {
         let project = Project::new(12, "gate go; sleep 0.02; metric x $seed").cards(cards);

@@ -3,13 +3,15 @@
 use std::sync::LazyLock;
 use std::{env, fmt};
 
+use cuda_toolkit::Version;
 use nix::unistd::Pid;
+use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 
-use crate::Mark;
+use crate::{Exclusive, Mark};
 
 static NVML: LazyLock<Result<Nvml, NvmlError>> = LazyLock::new(Nvml::init);
 static DEVICES: LazyLock<Result<Vec<(Card, Device<'static>)>, CardError>> = LazyLock::new(discover);
@@ -38,12 +40,15 @@ pub enum CardError {
 pub struct Card {
     /// The number that `nvidia-smi` shows. Only for people: it can change at a reboot.
     pub index: u32,
-    /// What identifies the card, in locks, records and `CUDA_VISIBLE_DEVICES`.
+    /// What identifies the card, in locks and records.
     pub uuid: String,
     /// The model.
     pub name: String,
     /// The bytes that programs can have, where the driver tells.
     pub memory: Option<u64>,
+    /// The compute capability, where the driver tells.
+    #[serde(default)]
+    pub capability: Option<Version>,
 }
 
 impl fmt::Display for Card {
@@ -77,6 +82,25 @@ impl Card {
             Some((Mark::of(Pid::from_raw(process.pid.cast_signed()))?, bytes))
         });
         holders.collect()
+    }
+
+    /// Whether the card takes one process at a time and, if so, whether one has it now. Under the
+    /// Multi-Process Service that process is a server, through which any number of jobs share it.
+    pub(crate) fn exclusive(&self) -> Option<Exclusive> {
+        let device = self.device().ok()?;
+        if device.compute_mode().ok()? != ComputeMode::ExclusiveProcess {
+            return None;
+        }
+        let processes = device.running_compute_processes().unwrap_or_default();
+        let is_mps_server = |pid| {
+            let name = device.nvml().sys_process_name(pid, 256);
+            name.is_ok_and(|name| name.contains("nvidia-cuda-mps"))
+        };
+        match processes.first() {
+            None => Some(Exclusive::Free),
+            Some(process) if is_mps_server(process.pid) => None,
+            Some(_) => Some(Exclusive::Taken),
+        }
     }
 
     /// The bytes that the processes of one job hold now.
@@ -115,7 +139,13 @@ fn discover() -> Result<Vec<(Card, Device<'static>)>, CardError> {
 
 /// The card itself or, if it is divided, its slices.
 fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Card, Device<'_>)>, NvmlError> {
-    let devices = if device.mig_mode().is_ok_and(|mode| mode.current != 0) {
+    if matches!(device.compute_mode(), Ok(ComputeMode::Prohibited)) {
+        tracing::warn!("GPU {index} is left out: its compute mode is Prohibited");
+        return Ok(Vec::new());
+    }
+    let capability = device.cuda_compute_capability().ok();
+    let capability = capability.map(|found| Version::new(found.major, found.minor));
+    let devices = if is_divided(&device) {
         (0..device.mig_device_count()?)
             .flat_map(|i| device.mig_device_by_index(i))
             .collect()
@@ -132,10 +162,40 @@ fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Card, Device<'_>)>, Nv
                 .memory_info()
                 .ok()
                 .map(|memory| memory.free + memory.used),
+            capability,
         };
         Ok((card, device))
     });
     cards.collect()
+}
+
+fn is_divided(device: &Device<'_>) -> bool {
+    device.mig_mode().is_ok_and(|mode| mode.current != 0)
+}
+
+/// The cards' numbers for `CUDA_VISIBLE_DEVICES`, under `CUDA_DEVICE_ORDER=PCI_BUS_ID`. `None` if
+/// CUDA might number the machine's cards otherwise than NVML: where one is divided or does not
+/// answer, or where NVML's order is not that of the bus.
+pub fn cuda_ordinals(cards: &[Card]) -> Option<Vec<u32>> {
+    let nvml = NVML.as_ref().ok()?;
+    let mut addresses = Vec::new();
+    for index in 0..nvml.device_count().ok()? {
+        let device = nvml.device_by_index(index).ok()?;
+        if is_divided(&device) || matches!(device.memory_info(), Err(NvmlError::GpuLost)) {
+            return None;
+        }
+        if let Ok(pci) = device.pci_info() {
+            addresses.push((pci.domain, pci.bus, pci.device));
+        }
+    }
+    if !addresses.is_sorted() {
+        return None;
+    }
+    let ordinal = |card: &Card| {
+        let uuid = nvml.device_by_index(card.index).ok()?.uuid().ok()?;
+        (uuid == card.uuid).then_some(card.index)
+    };
+    cards.iter().map(ordinal).collect()
 }
 
 /// Every card of this machine, hidden ones included.
@@ -222,6 +282,7 @@ mod tests {
                 uuid: uuid.into(),
                 name: "card".into(),
                 memory: None,
+                capability: None,
             })
             .collect();
         for (list, expected) in [

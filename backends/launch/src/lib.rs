@@ -13,8 +13,8 @@ mod runners;
 pub mod slurm;
 mod supervisor;
 
-pub use cards::{Card, CardError, find_cards, visible_cards};
+pub use cards::{Card, CardError, cuda_ordinals, find_cards, visible_cards};
 pub use mark::{Mark, PATIENCE};
-pub use reservation::{Ledger, Load, Reservation, Share};
+pub use reservation::{Exclusive, Ledger, Load, Reservation, Share};
 pub use runners::{Heard, RunnerId, Runners, own_program, restore_name};
 pub use supervisor::{Supervised, Supervisor, Wake};

@@ -31,6 +31,15 @@ pub enum Share {
     Bytes(u64),
 }
 
+/// The state of a card in exclusive-process mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exclusive {
+    /// No process has a context on the card.
+    Free,
+    /// One process has, and any other would fail to start CUDA.
+    Taken,
+}
+
 /// What a card carries at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
@@ -44,13 +53,17 @@ pub struct Load {
     pub promised: u64,
     /// The bytes that other processes use.
     pub foreign: u64,
+    /// `None` unless the card takes one process at a time.
+    #[serde(default)]
+    pub exclusive: Option<Exclusive>,
 }
 
 impl Load {
     /// Whether one more job can start without overfilling the card.
     pub fn admits(&self, share: Share) -> bool {
         match (share, self.memory) {
-            _ if self.whole => false,
+            _ if self.whole || self.exclusive == Some(Exclusive::Taken) => false,
+            _ if self.exclusive.is_some() && self.jobs > 0 => false,
             (_, None) => self.jobs == 0,
             (Share::Whole, Some(memory)) => {
                 self.jobs == 0 && self.foreign <= memory / TOLERATED_PART
@@ -245,6 +258,7 @@ fn load(card: &Card, standing: &[Entry]) -> Option<Load> {
     let foreign = card.used().ok()?;
     let mut load = Load {
         memory: card.memory,
+        exclusive: card.exclusive(),
         foreign,
         ..Load::default()
     };
@@ -302,6 +316,7 @@ mod tests {
             index: 0,
             uuid: "MIG-GPU-a/1/0".into(),
             name: "card".into(),
+            capability: None,
             memory: None,
         }];
         let reserve = || {

@@ -16,6 +16,7 @@ use crate::runner::Order;
 use crate::runner::task::OnNode;
 use crate::scheduler::{Before, Launch, Limits, Measure, Memory, Task};
 use crate::settings::{Place, Settings};
+use crate::worker;
 
 /// The Slurm cluster that a mission's jobs go to.
 pub struct Cluster {
@@ -223,6 +224,12 @@ impl<'a> Mission<'a> {
                 cost: job.cost,
                 // On a cluster a job takes a place in the queue, and Slurm finds its cards.
                 gpus: if self.cluster.is_some() { 0 } else { gpus },
+                excluded_cards: self.gpus.excluded_for(job),
+                min_threads: if job.command.is_empty() {
+                    worker::GPU_THREADS
+                } else {
+                    1
+                },
                 memory,
                 retries,
                 before,

@@ -1,6 +1,6 @@
 //! What a running sweep knows beyond its jobs' files, and the words for it.
 
-use launch::{Card, Load};
+use launch::{Card, Exclusive, Load};
 use runs::JobFolder;
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +71,17 @@ pub fn describe_load(load: Load) -> String {
         .memory
         .map(|memory| format!(" of {}", size(memory)))
         .unwrap_or_default();
-    format!("{ours}; other processes use {}{of}", size(load.foreign))
+    let mode = match load.exclusive {
+        None => "",
+        Some(Exclusive::Taken) if load.jobs == 0 => {
+            "; another process has it in exclusive-process mode"
+        }
+        Some(_) => "; exclusive-process mode",
+    };
+    format!(
+        "{ours}; other processes use {}{of}{mode}",
+        size(load.foreign)
+    )
 }
 
 /// Completes "3 waiting …".

@@ -1,11 +1,12 @@
 //! A coordinator's time with a sweep, over all its rounds.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use runs::{Session, Store, SweepId};
 use tokio::runtime::Runtime;
 
 use super::{Coordinator, Mission, Signals};
+use crate::output::say;
 use crate::scheduler::{Halt, Standing};
 
 /// What lasts from one round of a sweep to the next, so that no signal, no request and no change
@@ -17,6 +18,8 @@ pub struct Shift {
     alone: bool,
     /// By UUID.
     standings: HashMap<String, Standing>,
+    /// The reasons, already printed, why some jobs cannot run on some cards.
+    exclusions: HashSet<String>,
     runtime: Runtime,
 }
 
@@ -33,6 +36,7 @@ impl Shift {
                 .all(|session| session.sweep != sweep),
             session: store.begin_session(sweep)?,
             standings: HashMap::new(),
+            exclusions: HashSet::new(),
             runtime,
         })
     }
@@ -41,6 +45,13 @@ impl Shift {
     pub fn run(&mut self, mission: &mut Mission<'_>) -> anyhow::Result<Option<Halt>> {
         for (card, standing) in mission.gpus.cards.iter().zip(&mut mission.gpus.standings) {
             *standing = self.standings.get(&card.uuid).copied().unwrap_or(*standing);
+        }
+        for job in mission.wanted() {
+            for exclusion in mission.gpus.exclusions(&mission.plan.jobs[job]) {
+                if self.exclusions.insert(exclusion.clone()) {
+                    say(&format!("note: for some jobs, {exclusion}"));
+                }
+            }
         }
         let scheduler = self.runtime.block_on(async {
             // A signal from between two rounds is heard only once the runtime has had a turn.

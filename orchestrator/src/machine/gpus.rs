@@ -1,15 +1,17 @@
 //! The cards of a sweep, and whether a job can run on them.
 
 use std::env;
+use std::sync::OnceLock;
 
+use indexmap::IndexMap;
 use launch::Card;
 use sweeps::Job;
 
 use crate::exit::{refusal, refuse};
 use crate::output::{counted, size};
-use crate::paper;
 use crate::scheduler::Standing;
 use crate::settings::Devices;
+use crate::{cuda, paper};
 
 /// The cards that a sweep may be given, and those that it starts with.
 #[derive(Debug)]
@@ -21,6 +23,9 @@ pub struct Gpus {
     from_slurm: bool,
     /// Why there is no card, if there is none.
     pub absence: String,
+    /// For each card, why a worker cannot use it: in f32, and in bf16. Searching for CUDA takes a
+    /// moment, so these are filled only when a job wants them.
+    worker_faults: [OnceLock<Vec<Option<String>>>; 2],
 }
 
 impl Gpus {
@@ -58,6 +63,7 @@ impl Gpus {
             cpu_chosen,
             from_slurm: false,
             absence,
+            worker_faults: Default::default(),
         })
     }
 
@@ -75,26 +81,62 @@ impl Gpus {
             cpu_chosen,
             from_slurm: has_gpus && !cpu_chosen,
             absence: absence.to_owned(),
+            worker_faults: Default::default(),
         }
     }
 
-    fn in_use(&self) -> impl Iterator<Item = &Card> {
-        let cards = self.cards.iter().zip(&self.standings);
-        cards
-            .filter(|(_, standing)| **standing == Standing::InUse)
-            .map(|(card, _)| card)
+    /// The positions of the cards that the sweep uses.
+    fn in_use(&self) -> impl Iterator<Item = usize> {
+        (0..self.cards.len()).filter(|&card| self.standings[card] == Standing::InUse)
+    }
+
+    /// Why the job cannot run on this card, if it cannot. A user's program brings its own CUDA.
+    fn fault(&self, job: &Job, card: usize) -> Option<&str> {
+        if !job.gpu || !job.command.is_empty() {
+            return None;
+        }
+        let bf16 = paper::needs_gpu(job);
+        let fault = |card: &Card| {
+            let error = cuda::check_gpu(card.capability, bf16).err()?;
+            Some(error.to_string())
+        };
+        let faults = self.worker_faults[usize::from(bf16)]
+            .get_or_init(|| self.cards.iter().map(fault).collect());
+        faults[card].as_deref()
+    }
+
+    /// The positions of the cards that the job cannot run on.
+    pub fn excluded_for(&self, job: &Job) -> Vec<usize> {
+        let all = 0..self.cards.len();
+        all.filter(|&card| self.fault(job, card).is_some())
+            .collect()
+    }
+
+    /// Why the job cannot run on some of the cards in use, with one message for each reason.
+    pub fn exclusions(&self, job: &Job) -> Vec<String> {
+        let mut by_reason: IndexMap<&str, Vec<String>> = IndexMap::new();
+        for card in self.in_use() {
+            if let Some(reason) = self.fault(job, card) {
+                let names = by_reason.entry(reason).or_default();
+                names.push(self.cards[card].to_string());
+            }
+        }
+        let describe = |(reason, names): (&str, Vec<String>)| {
+            format!("{} cannot be used: {reason}", names.join(", "))
+        };
+        by_reason.into_iter().map(describe).collect()
     }
 
     /// Why this job cannot have a card, if it cannot.
-    fn obstacle(&self, job: &Job) -> Option<&str> {
+    fn obstacle(&self, job: &Job) -> Option<String> {
         if self.from_slurm {
             // A login node need not have the driver that the nodes have.
             let lacks_cuda = job.command.is_empty() && !cfg!(feature = "cuda");
-            lacks_cuda.then_some("this orch was built without the `cuda` feature")
+            lacks_cuda.then(|| cuda::NOT_BUILT.to_owned())
         } else if self.cards.is_empty() {
-            Some(&self.absence)
-        } else if job.command.is_empty() {
-            paper::cuda_fault()
+            Some(self.absence.clone())
+        } else if self.in_use().all(|card| self.fault(job, card).is_some()) {
+            Some(self.exclusions(job).join("\n"))
         } else {
             None
         }
@@ -115,7 +157,8 @@ impl Gpus {
     pub fn check(&self, job: &Job) -> anyhow::Result<()> {
         let count = self.count_for(job) as usize;
         if count == 0 {
-            let why = self.obstacle(job).unwrap_or("the recipe sets `gpus = 0`");
+            let why = self.obstacle(job);
+            let why = why.as_deref().unwrap_or("the recipe sets `gpus = 0`");
             if paper::needs_gpu(job) {
                 refuse!(
                     "the plan trains in bf16, which needs a GPU, and {why}\n\
@@ -132,6 +175,8 @@ impl Gpus {
         let bytes = job.resources.gpu_memory;
         let fitting = self
             .in_use()
+            .filter(|&card| self.fault(job, card).is_none())
+            .map(|card| &self.cards[card])
             .filter(|card| card.memory.is_none() || card.memory >= bytes)
             .count();
         if fitting < count && !self.from_slurm {

@@ -110,7 +110,8 @@ impl Args {
 
     /// The model, and the memory that the device had free before it.
     fn model(&self, device: Device) -> Result<(Fusion, u64)> {
-        let settings = RunConfig::preset(&self.settings(), device == Device::Cpu)?.training()?;
+        let settings =
+            RunConfig::preset(&self.settings(), stages::defaults_to_f32(device)?)?.training()?;
         let engine = stages::engine(device, settings.precision)?;
         let backbone = match Backbone::shape(&self.backbone) {
             Some(backbone) => backbone,
@@ -202,7 +203,7 @@ pub fn run(args: &Args) -> Result<()> {
         )?);
     }
     let device = match args.device.as_deref() {
-        Some("cuda") => Device::Gpu,
+        Some("cuda") => crate::cuda::activate().map(|_| Device::Gpu)?,
         Some(_) => Device::Cpu,
         None => stages::best_device(),
     };

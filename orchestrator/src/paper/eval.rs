@@ -186,10 +186,18 @@ impl Args {
     }
 }
 
-fn load(args: &Args, data: &DataFolder, scratch: &Path) -> Result<(RunConfig, Trained)> {
-    let device = stages::best_device();
+fn load(
+    args: &Args,
+    device: Device,
+    data: &DataFolder,
+    scratch: &Path,
+) -> Result<(RunConfig, Trained)> {
     let run_dir = run_folder(&args.run_dir)?;
-    let config = RunConfig::read(&run_dir, &args.overrides(), device == Device::Cpu)?;
+    let config = RunConfig::read(
+        &run_dir,
+        &args.overrides(),
+        stages::defaults_to_f32(device)?,
+    )?;
     let corpus = corpus(&config, data, scratch)?;
     let folder = || {
         backbone_folder(&config.training()?.backbone, &mut say)
@@ -229,8 +237,9 @@ fn print_clips(
 
 pub fn run(args: &Args, folders: &Folders) -> Result<()> {
     let data = &Settings::load(&[], &Flags::default())?.data_folder(folders);
+    let device = stages::best_device();
     let scratch = tempfile::tempdir()?;
-    let (config, trained) = load(args, data, scratch.path()).map_err(refusal)?;
+    let (config, trained) = load(args, device, data, scratch.path()).map_err(refusal)?;
     let (corpus, watcher) = (&trained.corpus, &Watcher::NONE);
     let steering = args
         .steering

@@ -16,9 +16,9 @@ use trainer::parameters::Named;
 use trainer::training::{Trained, Watcher};
 use trainer::{Engine, expert, tensor_file};
 
-use crate::machine;
 use crate::output::say;
 use crate::worker::{Context, Device, Ended};
+use crate::{cuda, machine};
 
 /// The prepared corpus, in the output of `prepare`.
 pub const CORPUS: &str = "corpus.safetensors";
@@ -141,20 +141,33 @@ pub(super) fn model<P: AsRef<Path>>(
     )
 }
 
-/// A card if the trainer can use one. A build that could have says why it does not.
+/// A GPU if the trainer can use one. A build that could have says why it does not. This may restart
+/// the process: see [`cuda::activate`].
 pub(super) fn best_device() -> Device {
-    let Some(fault) = super::cuda_fault() else {
+    let Err(error) = cuda::activate() else {
         return Device::Gpu;
     };
     if cfg!(feature = "cuda") {
-        say(&format!("using the CPU: {fault}\n"));
+        say(&format!("using the CPU: {error:#}\n"));
     }
     Device::Cpu
 }
 
+/// Whether the default precision is f32, as it is on the CPU and on a GPU without bf16.
+pub(super) fn defaults_to_f32(device: Device) -> Result<bool> {
+    Ok(device == Device::Cpu || cuda::check_bf16(cuda::activate()?.capability).is_err())
+}
+
 pub(super) fn engine(device: Device, precision: Precision) -> Result<Engine> {
     match device {
-        Device::Gpu => Engine::cuda(precision),
+        Device::Gpu => {
+            let capability = cuda::activate()?.capability;
+            if precision == Precision::Bf16 {
+                cuda::check_bf16(capability)?;
+            }
+            cuda_toolkit::load_cublas()?;
+            Engine::cuda(precision)
+        }
         Device::Cpu => {
             ensure!(
                 precision == Precision::F32,
@@ -214,6 +227,7 @@ fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
         conflicts,
     };
     let trained = model.train(&data, &job.checkpoints.join(CHECKPOINT), watcher);
+    let trained = trained.map_err(cuda::recognise_out_of_memory);
     if trained
         .as_ref()
         .is_err_and(|error| error.is::<OutOfMemory>())
@@ -254,7 +268,8 @@ pub(super) fn baseline(device: Device, params: &Params, corpus: &Corpus) -> Resu
 fn train_baseline(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
     let corpus = corpus(job)?;
     let model = baseline(job.device, &job.job.params, &corpus)?;
-    let trained = model.train(&corpus, &job.checkpoints.join(CHECKPOINT), watcher)?;
+    let trained = model.train(&corpus, &job.checkpoints.join(CHECKPOINT), watcher);
+    let trained = trained.map_err(cuda::recognise_out_of_memory)?;
     trained
         .map(|trained| save(job, &model.export(&trained.best)?, &trained))
         .transpose()

@@ -35,14 +35,45 @@ impl Scheduler {
             );
             launched.push((job, cards, share));
         }
-        let threads = (self.limits.cores / self.running.len().max(1)).max(1);
-        let launches = launched.into_iter().map(|(job, cards, share)| Launch {
-            job,
-            cards,
-            share,
-            threads,
-        });
-        self.actions.extend(launches.map(Action::Launch));
+        for (job, cards, share) in launched {
+            let threads = self.threads(job);
+            self.actions.push(Action::Launch(Launch {
+                job,
+                cards,
+                share,
+                threads,
+            }));
+        }
+    }
+
+    /// A running job's share of the cores.
+    fn threads(&self, job: usize) -> usize {
+        let (task, cores) = (&self.tasks[job], self.limits.cores);
+        let even_share = cores / self.running.len();
+        let threads = if task.gpus > 0 {
+            even_share.max(task.min_threads).min(cores)
+        } else {
+            even_share.min(self.cores_for_cpu_jobs() / self.running_on_cpu())
+        };
+        threads.max(1)
+    }
+
+    fn running_on_cpu(&self) -> usize {
+        let running = self.running.keys();
+        running.filter(|&&job| self.tasks[job].gpus == 0).count()
+    }
+
+    /// The cores that GPU jobs leave, and at least one. A GPU job that waits only for the first
+    /// reading of a card counts too, or CPU jobs would take every core before it starts.
+    fn cores_for_cpu_jobs(&self) -> usize {
+        let gpu_threads = |job: usize| {
+            let task = &self.tasks[job];
+            (task.gpus > 0).then_some(task.min_threads)
+        };
+        let running: usize = self.running.keys().copied().filter_map(gpu_threads).sum();
+        let next = self.queue.candidates().find_map(gpu_threads).unwrap_or(0);
+        let reserved = running + next * self.pool.unread();
+        self.limits.cores.saturating_sub(reserved).max(1)
     }
 
     /// The best job that can start now, and where.
@@ -54,12 +85,8 @@ impl Scheduler {
         {
             return None;
         }
-        let on_cpu = self
-            .running
-            .keys()
-            .filter(|&&job| self.tasks[job].gpus == 0)
-            .count();
-        let core_is_free = self.limits.jobs.is_some() || on_cpu < self.limits.cores;
+        let core_is_free =
+            self.limits.jobs.is_some() || self.running_on_cpu() < self.cores_for_cpu_jobs();
         self.queue.candidates().find_map(|job| {
             let (gpus, moved) = (self.tasks[job].gpus, self.jobs[job].moved_from.is_some());
             if gpus == 0 {
@@ -68,7 +95,7 @@ impl Scheduler {
             let share = self.share(job);
             Some((
                 job,
-                self.pool.find(self.tasks[job].demand(), share, moved)?,
+                self.pool.find(&self.tasks[job].demand(), share, moved)?,
                 share,
             ))
         })

@@ -34,6 +34,10 @@ pub struct Task {
     /// A guess at its running time, relative to the others.
     pub cost: f64,
     pub gpus: u32,
+    /// The cards that it cannot run on, such as those without bf16.
+    pub excluded_cards: Vec<usize>,
+    /// The cores that it keeps busy while it computes on a card.
+    pub min_threads: usize,
     pub memory: Memory,
     pub retries: u32,
     pub before: Before,
@@ -49,6 +53,7 @@ impl Task {
         Demand {
             cards: self.gpus as usize,
             memory,
+            excluded: self.excluded_cards.clone(),
         }
     }
 }

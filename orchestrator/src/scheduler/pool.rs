@@ -22,15 +22,19 @@ pub enum Standing {
 }
 
 /// What a job needs of the pool, however empty that is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Demand {
     pub cards: usize,
     /// The declared bytes on each, or 0.
     pub memory: u64,
+    /// The cards that the job cannot run on.
+    pub excluded: Vec<usize>,
 }
 
 #[derive(Debug)]
 struct Slot {
+    /// The card's position in the pool.
+    card: usize,
     standing: Standing,
     /// Its bytes, once a reading has told.
     memory: Option<u64>,
@@ -46,8 +50,9 @@ struct Slot {
 }
 
 impl Slot {
-    fn new(standing: Standing) -> Self {
+    fn new(card: usize, standing: Standing) -> Self {
         Self {
+            card,
             standing,
             memory: None,
             load: None,
@@ -62,8 +67,10 @@ impl Slot {
         self.standing == Standing::InUse && self.successes > 0
     }
 
-    fn could_serve(&self, demand: Demand) -> bool {
-        self.standing == Standing::InUse && self.memory.is_none_or(|memory| memory >= demand.memory)
+    fn could_serve(&self, demand: &Demand) -> bool {
+        self.standing == Standing::InUse
+            && !demand.excluded.contains(&self.card)
+            && self.memory.is_none_or(|memory| memory >= demand.memory)
     }
 
     fn admits(&self, share: Share) -> bool {
@@ -71,6 +78,7 @@ impl Slot {
             let mut own = Load {
                 memory: load.memory,
                 foreign: load.foreign,
+                exclusive: load.exclusive,
                 ..Load::default()
             };
             self.ours.iter().for_each(|&(_, share)| own.add(share));
@@ -90,7 +98,10 @@ pub(super) struct Pool {
 impl Pool {
     pub fn new(standings: &[Standing], demands: BTreeSet<Demand>, jobs_per_card: usize) -> Self {
         Self {
-            slots: standings.iter().copied().map(Slot::new).collect(),
+            slots: (0..)
+                .zip(standings)
+                .map(|(card, &standing)| Slot::new(card, standing))
+                .collect(),
             demands,
             jobs_per_card,
         }
@@ -132,8 +143,16 @@ impl Pool {
         in_use.filter_map(|slot| slot.memory).min()
     }
 
+    /// How many cards in use have neither a job nor a reading, as all have when a sweep starts.
+    pub fn unread(&self) -> usize {
+        let is_unread = |slot: &&Slot| {
+            slot.standing == Standing::InUse && slot.load.is_none() && slot.ours.is_empty()
+        };
+        self.slots.iter().filter(is_unread).count()
+    }
+
     /// Cards with room. A job that died on a suspect card takes only proven ones.
-    pub fn find(&self, demand: Demand, share: Share, moved: bool) -> Option<Vec<usize>> {
+    pub fn find(&self, demand: &Demand, share: Share, moved: bool) -> Option<Vec<usize>> {
         let proven_only = moved
             && self
                 .slots
@@ -208,7 +227,7 @@ impl Pool {
                 .map(|(_, slot)| slot)
         };
         let is_met = |demand: &Demand| {
-            others().filter(|slot| slot.could_serve(*demand)).count() >= demand.cards
+            others().filter(|slot| slot.could_serve(demand)).count() >= demand.cards
         };
         let is_ours = |slot: &Slot| {
             slot.is_proven() || slot.standing == Standing::InUse && !slot.ours.is_empty()

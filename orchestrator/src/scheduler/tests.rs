@@ -19,6 +19,8 @@ fn tasks(count: usize, gpus: u32) -> Vec<Task> {
         kind,
         cost: 1.0,
         gpus,
+        excluded_cards: Vec::new(),
+        min_threads: 1,
         memory: Memory::Measured,
         retries: 0,
         before: Before::Untried,
@@ -114,6 +116,50 @@ fn a_lone_job_gets_every_core_and_several_split_them() {
     bench.run_out(|_| WORKED);
     let threads: Vec<_> = bench.launched.iter().map(|launch| launch.threads).collect();
     assert_eq!(threads, [4, 2, 2]);
+}
+
+#[test]
+fn cpu_jobs_leave_cores_to_a_gpu_worker() {
+    let mut tasks = tasks(7, 0);
+    tasks[6].gpus = 1;
+    tasks[6].min_threads = 2;
+    let mut bench = Bench::start(tasks, 1, None);
+    let threads = |launch: &Launch| (launch.cards.len(), launch.threads);
+    let launched: Vec<_> = bench.launched.iter().map(threads).collect();
+    assert_eq!(launched, [(0, 1), (0, 1), (1, 2)]);
+    bench.run_out(|_| WORKED);
+    assert_eq!(bench.outlook().done, 7);
+}
+
+#[test]
+fn gpu_workers_on_every_core_leave_room_for_one_cpu_job() {
+    let mut tasks = tasks(6, 0);
+    for task in &mut tasks[..4] {
+        (task.gpus, task.min_threads) = (1, 2);
+    }
+    let bench = Bench::start(tasks, 4, None);
+    let on_cpu = bench
+        .launched
+        .iter()
+        .filter(|launch| launch.cards.is_empty());
+    assert_eq!((bench.launched.len(), on_cpu.count()), (5, 1));
+}
+
+#[test]
+fn a_job_never_gets_a_card_that_it_excludes() {
+    let mut tasks = tasks(6, 1);
+    for task in &mut tasks[..3] {
+        task.excluded_cards = vec![0];
+    }
+    let mut bench = Bench::start(tasks, 2, None);
+    bench.run_out(|_| WORKED);
+    assert_eq!(bench.outlook().done, 6);
+    let on_old_card = bench.launched.iter().filter(|launch| launch.cards == [0]);
+    let jobs: Vec<usize> = on_old_card.map(|launch| launch.job).collect();
+    assert!(
+        !jobs.is_empty() && jobs.iter().all(|&job| job >= 3),
+        "{jobs:?}"
+    );
 }
 
 #[test]

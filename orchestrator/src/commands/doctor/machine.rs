@@ -1,4 +1,4 @@
-//! The checks of this machine: CUDA, the cards, Slurm and the store.
+//! The checks of this machine: the cards, Slurm and the store.
 
 use std::path::Path;
 
@@ -8,28 +8,9 @@ use runs::Store;
 
 use super::Findings;
 use crate::coordinator::describe_load;
-use crate::cuda;
 use crate::machine::{self, Gpus};
 use crate::output::{counted, size};
 use crate::settings::{Place, Settings};
-
-/// These are notes, since a user's own program brings its own CUDA.
-pub fn check_cuda(findings: &mut Findings) {
-    match cfg!(feature = "cuda") {
-        true => findings.ok("build", "with the `cuda` feature"),
-        false => findings.note(
-            "build",
-            "without the `cuda` feature, so the paper's methods train on the CPU only\n\
-             (hint: build with `--features cuda`; your own programs get GPUs without it)",
-        ),
-    }
-    for (part, state) in cuda::survey() {
-        match state {
-            Ok(found) => findings.ok(part, found),
-            Err(fault) => findings.note(part, fault.to_string()),
-        }
-    }
-}
 
 pub fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
     let gpus = findings.judge("GPU", Gpus::find(&settings.devices))?;
@@ -86,7 +67,9 @@ pub fn check_store(findings: &mut Findings, root: &Path) -> Option<Store> {
             "store",
             format!("cannot write into {folder}\n(hint: {hint})"),
         );
-    } else if let Some(sweeps) = findings.judge("store", store.sweeps()) {
+    } else if findings.judge("store", store.check_locks()).is_some()
+        && let Some(sweeps) = findings.judge("store", store.sweeps())
+    {
         let sweeps = counted(sweeps.len(), "sweep");
         findings.ok(
             "store",

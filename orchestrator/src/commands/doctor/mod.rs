@@ -1,5 +1,6 @@
 //! `orch doctor`.
 
+mod cuda;
 mod findings;
 mod inputs;
 mod machine;
@@ -33,7 +34,7 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
     let settings = findings
         .judge("settings", Settings::load(&layers, &args.flags))
         .unwrap_or_default();
-    machine::check_cuda(&mut findings);
+    cuda::check(&mut findings);
     let gpus = machine::check_gpus(&mut findings, &settings);
     let cluster = machine::check_slurm(&mut findings, &settings);
     let gpus = if settings.on == Place::Slurm {

@@ -1,4 +1,4 @@
-//! CUDA: finding a usable card, the kernel cache, and cuBLAS on CubeCL's own stream.
+//! CUDA: opening a card, the kernel cache, and cuBLAS on CubeCL's own stream.
 
 use super::Gpu;
 use super::product::{Library, Product};
@@ -17,46 +17,29 @@ use std::sync::{Arc, Once, OnceLock};
 
 type Server = <CudaRuntime as cubecl_runtime::runtime::Runtime>::Server;
 
-/// Says what is missing if this machine cannot compile and run the kernels.
+/// Fails if the driver sees no GPU. The `cuda-toolkit` crate finds NVRTC, cuBLAS and the headers,
+/// and this process must have been started under the environment that it gives.
 pub fn check_installation() -> Result<()> {
     configure();
     ensure!(
         !Device::enumerate(DeviceType::Cuda).is_empty(),
         "no CUDA driver with a visible GPU was found"
     );
-    // SAFETY: these only try to load a library.
-    let libraries = unsafe {
-        [
-            ("libnvrtc", cudarc::nvrtc::sys::is_culib_present()),
-            ("libcublas", sys::is_culib_present()),
-        ]
-    };
-    for (name, present) in libraries {
-        ensure!(
-            present,
-            "{name} was not found: install the CUDA toolkit, or add its lib64 folder to LD_LIBRARY_PATH"
-        );
-    }
-    let toolkit = cubecl::cuda::install::cuda_path()
-        .context("the CUDA toolkit was not found: set CUDA_PATH to its folder")?;
-    for header in ["cuda_bf16.h", "crt/mma.h"] {
-        let path = toolkit.join("include").join(header);
-        ensure!(
-            path.exists(),
-            "{} is missing: set CUDA_PATH to a complete CUDA toolkit",
-            path.display()
-        );
-    }
     Ok(())
 }
 
-/// Compiled kernels are kept in the user's cache folder, and all threads share one stream.
+/// All threads share one stream. Compiled kernels are kept in `ORCH_KERNEL_CACHE`, which
+/// `cuda-toolkit` sets to a local folder for this release of NVRTC.
 fn configure() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let mut config = CubeClRuntimeConfig::default();
-        config.compilation.cache = true;
-        config.environment.path = CacheConfig::Global;
+        let cache = std::env::var_os("ORCH_KERNEL_CACHE").filter(|folder| !folder.is_empty());
+        config.compilation.cache = cache.is_some();
+        config.environment.path = match cache {
+            Some(folder) => CacheConfig::Directory(folder.into()),
+            None => CacheConfig::Global,
+        };
         config.environment.name = "orch".into();
         config.streaming.policy = StreamPolicy::Single;
         CubeClRuntimeConfig::set(config.override_from_env());
@@ -64,14 +47,10 @@ fn configure() {
 }
 
 /// The first visible card. With `bf16`, attention and the f32 products around the decoder use its
-/// tensor cores.
+/// tensor cores, so the caller must have checked that it is sm_80 or newer.
 pub fn open(bf16: bool) -> Result<(Device, Gpu)> {
     check_installation()?;
     let device = Device::cuda(0);
-    ensure!(
-        !bf16 || device.supports_dtype(DType::BF16),
-        "this GPU has no bf16: set `precision = \"f32\"`"
-    );
     let mut gpu = Gpu::new(&device, Arc::new(super::Portable), bf16);
     let server = DeviceHandle::<Server>::new(gpu.client.service_id().device);
     let handle = server
