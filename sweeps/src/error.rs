@@ -136,6 +136,11 @@ impl Place {
         }
     }
 
+    /// The text that was written here.
+    pub fn text(&self) -> &str {
+        &self.source.text.inner()[self.bytes.clone()]
+    }
+
     pub fn is_flag(&self) -> bool {
         self.source.text.name() == SET_FLAG
     }

@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::digest::Encoder;
 use crate::patterns::{Matches, matching};
+use crate::value::normalize;
 use crate::{
     Content, Digest, Fault, Host, Input, InputId, Job, JobId, Key, Missing, Params, Resources,
     paths,
@@ -54,7 +55,10 @@ impl<'a> Graph<'a> {
     }
 
     /// Adds a job, unless one that computes the same is there already.
-    pub fn job(&mut self, spec: JobSpec) -> JobId {
+    pub fn job(&mut self, mut spec: JobSpec) -> JobId {
+        if spec.command.is_empty() {
+            normalize(&mut spec.params);
+        }
         let id = self.name(&spec);
         let resources = spec.resources.overridden_by(self.resources);
         let job = self.jobs.entry(id).or_insert_with(|| Job {
@@ -65,11 +69,17 @@ impl<'a> Graph<'a> {
             needs: spec.needs,
             inputs: spec.inputs,
             command: spec.command,
+            required: Vec::new(),
+            unpassed: Vec::new(),
             resources,
             cost: spec.cost,
             gpu: spec.gpu,
         });
+        let gpus_differ = !job.command.is_empty() && job.resources.gpus != resources.gpus;
         job.resources = job.resources.largest(resources);
+        if gpus_differ {
+            self.note("Runs that differ only in `gpus` share one job, which gets the most that any of them asks for.");
+        }
         id
     }
 

@@ -1,6 +1,6 @@
 //! From a recipe and its `--set`s to each run's parameters.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use indexmap::IndexMap;
 
@@ -16,6 +16,9 @@ use crate::{Fault, Key, Params, Recipe, Resources, Workload, limits};
 
 /// The key that results are averaged over.
 pub(crate) const SEED: &str = "seed";
+
+/// The most rules that are named for matching no run.
+const MAX_WARNINGS: usize = 10;
 
 /// A recipe's rows and rules, with every value checked.
 pub(crate) struct Grid<'a> {
@@ -49,10 +52,18 @@ impl<'a> Grid<'a> {
         programs: &'a Programs,
         workload: &dyn Workload,
     ) -> Result<Self> {
+        // The workload's own parameters have declared types, whatever the recipe writes.
+        let examples = |key: &str| {
+            if programs.owns(None, key, workload) {
+                recipe.values_of(key)
+            } else {
+                Vec::new()
+            }
+        };
         let mut recipe = canonical(recipe, programs, workload)?;
         let mut set = Layer::default();
         for assignment in assignments {
-            let mut binding = assignment.binding.clone();
+            let mut binding = assignment.binding(&examples)?;
             binding.canonicalise(workload, &|key| programs.owns(None, key, workload))?;
             match assignment.extends {
                 true => extend_axis(&mut recipe, &mut set, &binding)?,
@@ -103,8 +114,29 @@ impl<'a> Grid<'a> {
             let place = |key: &Key| (key.clone(), binding.key_place.clone());
             unread.extend(binding.keys.iter().map(place));
         }
-        unread.retain(|key, _| !drafts.iter().any(|draft| draft.params.contains_key(key)));
+        let mut keys = drafts.iter().flat_map(|draft| draft.params.keys());
+        let mut remaining: HashSet<Key> = unread.keys().cloned().collect();
+        while !remaining.is_empty()
+            && let Some(key) = keys.next()
+        {
+            remaining.remove(key);
+        }
+        unread.retain(|key, _| remaining.contains(key));
         Expansion { drafts, unread }
+    }
+
+    /// A warning for each rule about a program's parameters that has matched no run so far. Unlike
+    /// the workload's, those values cannot be checked for a mistyped name.
+    pub fn unmatched_rules(&self, workload: &dyn Workload) -> Vec<String> {
+        let is_programs =
+            |condition: &&Binding| self.programs.owns(None, &condition.keys[0], workload);
+        let conditions = self
+            .rules
+            .unmatched()
+            .filter_map(|rule| rule.conditions.0.iter().find(is_programs));
+        let warning =
+            |condition: &Binding| format!("{}: this `when` matches no run", condition.key_place);
+        conditions.take(MAX_WARNINGS).map(warning).collect()
     }
 
     /// One element of a row's product, with the values that a search gives, unless a rule skips it.

@@ -170,10 +170,26 @@ impl Host {
     ) -> Result<BTreeMap<String, Digest>, InputError> {
         let entry = |path: &PathBuf| {
             let name = path.strip_prefix(folder).unwrap_or(path);
-            Ok((name.to_string_lossy().into_owned(), self.digest(path)?))
+            Ok((name_as_text(name), self.digest(path)?))
         };
         files.iter().map(entry).collect()
     }
+}
+
+/// A file's name as text. Each byte that is not UTF-8 becomes U+FFFD and its two hexadecimal digits,
+/// so that names in another encoding stay distinct.
+fn name_as_text(name: &Path) -> String {
+    let mut text = String::new();
+    for chunk in name.as_os_str().as_encoded_bytes().utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(
+            chunk
+                .invalid()
+                .iter()
+                .map(|byte| format!("\u{fffd}{byte:02x}")),
+        );
+    }
+    text
 }
 
 /// What changes when a file is written. The change time catches a copy that keeps the old

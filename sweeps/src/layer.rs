@@ -92,9 +92,20 @@ impl Binding {
     /// The first choice that gives `key` this value.
     pub fn choice_of(&self, key: &str, value: &Value) -> Option<&Choice> {
         let column = self.column(key)?;
+        let value = value.normalized();
         self.choices
             .iter()
-            .find(|choice| choice.values[column] == *value)
+            .find(|choice| choice.values[column].normalized() == value)
+    }
+
+    /// The values that it gives `key`.
+    pub fn values_of(&self, key: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        let columns = self.column(key).into_iter();
+        columns.flat_map(|column| {
+            self.choices
+                .iter()
+                .map(move |choice| &choice.values[column])
+        })
     }
 
     /// Checks the keys and values, and respells each value in its one form. Keys that are `raw`
@@ -126,8 +137,12 @@ impl Binding {
         }
         for Choice { values, place } in &mut self.choices {
             for (key, value) in self.keys.iter().zip(values).filter(|(key, _)| !raw(key)) {
-                *value = (workload.canonical(key, value, &place.source.folder))
+                let canonical = (workload.canonical(key, value, &place.source.folder))
                     .map_err(|fault| place.blame(fault))?;
+                // A float stays one here, since a row with a user's program may get this key too.
+                if canonical != value.normalized() {
+                    *value = canonical;
+                }
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 //! The walk is ours because it must not enter the store or a virtual environment, which can hold
 //! more files than everything else, and `glob`'s own panics on a name that is not UTF-8.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,9 @@ use glob::{MatchOptions, Pattern};
 use crate::{InputError, paths};
 
 const ANY_DEPTH: &str = "**";
+/// How often one walk follows the same link to a folder. Folders that link to each other can be
+/// reached by exponentially many paths, and one path is enough to pin their content.
+const MAX_FOLLOWS: usize = 8;
 
 /// What some patterns name.
 #[derive(Default)]
@@ -33,6 +36,8 @@ pub(crate) fn matching<'a>(
         let mut walk = Walk {
             store: &store,
             files: Vec::new(),
+            open: Vec::new(),
+            follows: HashMap::new(),
         };
         let (start, parts) = parse(folder, pattern)?;
         walk.visit(start, &parts)?;
@@ -68,6 +73,11 @@ pub(crate) fn parse(folder: &Path, pattern: &str) -> Result<(PathBuf, Vec<Patter
 struct Walk<'a> {
     store: &'a Path,
     files: Vec<PathBuf>,
+    /// The real path of each folder that is being listed, with the number of the pattern's parts
+    /// that its entries have yet to match.
+    open: Vec<(PathBuf, usize)>,
+    /// How often each link has been followed with that many parts left.
+    follows: HashMap<(PathBuf, usize), usize>,
 }
 
 impl Walk<'_> {
@@ -109,18 +119,40 @@ impl Walk<'_> {
             cause,
         };
         let real_folder = folder.canonicalize().map_err(unreadable)?;
-        for entry in fs::read_dir(folder).map_err(unreadable)? {
-            let entry = entry.map_err(unreadable)?;
+        let entries = fs::read_dir(folder).and_then(Iterator::collect);
+        let mut entries: Vec<fs::DirEntry> = entries.map_err(unreadable)?;
+        // Which paths lead through links must not depend on the file system's order.
+        entries.sort_by_cached_key(fs::DirEntry::file_name);
+        self.open.push((real_folder.clone(), rest.len()));
+        for entry in entries {
             let (name, path) = (entry.file_name(), entry.path());
             if name == "__pycache__" || !wanted(&name.to_string_lossy()) {
                 continue;
             }
-            // A link to a folder above this one would never end.
-            let is_barred = |real: PathBuf| real == self.store || real_folder.starts_with(real);
-            if !(path.is_dir() && path.canonicalize().is_ok_and(is_barred)) {
+            if !path.is_dir() || self.may_enter(&real_folder, real_folder.join(name), rest) {
                 self.visit(path, rest)?;
             }
         }
+        self.open.pop();
         Ok(())
+    }
+
+    /// Whether to enter `child`, which is a folder in the real folder `parent` or a link to one.
+    fn may_enter(&mut self, parent: &Path, child: PathBuf, rest: &[Pattern]) -> bool {
+        let Ok(target) = child.canonicalize() else {
+            return true;
+        };
+        if target == self.store || parent.starts_with(&target) {
+            return false;
+        }
+        if target == child {
+            return true;
+        }
+        if self.open.contains(&(target, rest.len())) {
+            return false;
+        }
+        let follows = self.follows.entry((child, rest.len())).or_default();
+        *follows += 1;
+        *follows <= MAX_FOLLOWS
     }
 }

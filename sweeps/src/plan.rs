@@ -29,6 +29,9 @@ pub struct Plan {
     pub report: Report,
     /// What a reader of the table must be told, such as that its data is synthetic.
     pub notes: Vec<String>,
+    /// What the recipe's author should hear before anything runs. It is not stored.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
     /// Files that the user must supply. A plan with any has stand-in ids: never store or run it.
     pub missing: Vec<Missing>,
     /// What a real run would download. Empty unless this is a dry run or files are missing.
@@ -179,6 +182,14 @@ pub struct Job {
     /// A user's program and its arguments; empty for a workload's own stages.
     /// It runs in the folder that its input [`crate::COMMAND`] resolves to.
     pub command: Vec<String>,
+    /// The parameters that must reach a user's program although no argument passes them: those of
+    /// `--set`, and those that alone tell this job from another. The job fails unless the program
+    /// opens `ORCH_PARAMS`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub required: Vec<Key>,
+    /// The other parameters that only `ORCH_PARAMS` carries.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unpassed: Vec<Key>,
     pub resources: Resources,
     /// A guess at its running time, good only for comparing jobs of one plan.
     pub cost: f64,
@@ -222,13 +233,18 @@ impl Resources {
         }
     }
 
-    /// The larger of each stated figure, for a job that two runs share.
+    /// What a job that two runs share may use, so that neither run's figures limit the other.
     pub(crate) fn largest(self, other: Self) -> Self {
         Self {
-            gpus: self.gpus.max(other.gpus),
+            gpus: match (self.gpus, other.gpus) {
+                // A run that states nothing gets a GPU if the pool has one.
+                (Some(0), None) | (None, Some(0)) => None,
+                (own, others) => own.max(others),
+            },
             gpu_memory: self.gpu_memory.max(other.gpu_memory),
             retries: self.retries.max(other.retries),
-            timeout: self.timeout.max(other.timeout),
+            // A run without a timeout has no limit.
+            timeout: self.timeout.zip(other.timeout).map(|(a, b)| a.max(b)),
         }
     }
 }
@@ -239,6 +255,9 @@ pub struct Report {
     /// The parameters whose values become groups of columns.
     pub columns: Vec<String>,
     pub metrics: Vec<String>,
+    /// The directions that the recipe's searches state with `minimize`, by metric.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub higher_is_better: BTreeMap<String, bool>,
 }
 
 /// A file that the user must supply.

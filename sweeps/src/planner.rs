@@ -1,5 +1,7 @@
 //! From a recipe to a plan.
 
+use std::collections::HashSet;
+
 use indexmap::IndexSet;
 
 use crate::overrides::Assignment;
@@ -8,7 +10,7 @@ use crate::programs::Programs;
 use crate::sections::unknown_label;
 use crate::syntax::Result;
 use crate::table::{Planner, Unread, check_read};
-use crate::{Graph, Host, Key, Overrides, Plan, Recipe, Workload};
+use crate::{Graph, Host, Input, InputId, Job, Key, Overrides, Plan, Recipe, Workload, unpassed};
 
 /// Plans a recipe: each row with its `command` if it has one, and otherwise with `workload`.
 ///
@@ -80,6 +82,38 @@ fn planners<'a>(
     Ok(planners)
 }
 
+/// The inputs that these jobs read. The jobs are changed to index the returned list.
+fn take_own_inputs(jobs: &mut [Job], inputs: &[Input]) -> Vec<Input> {
+    let mut own = IndexSet::new();
+    for id in jobs.iter_mut().flat_map(|job| job.inputs.values_mut()) {
+        *id = InputId(own.insert_full(id.0).0);
+    }
+    own.into_iter().map(|index| inputs[index].clone()).collect()
+}
+
+fn mark_unpassed(
+    jobs: &mut [Job],
+    inputs: &[Input],
+    planners: &[Planner],
+    workload: &dyn Workload,
+) {
+    let assignments = planners.iter().flat_map(|planner| &planner.assignments);
+    let set = assignments
+        .flat_map(|assignment| &assignment.keys)
+        .collect();
+    let matched: HashSet<&str> = planners
+        .iter()
+        .flat_map(Planner::matched_keys)
+        .map(AsRef::as_ref)
+        .collect();
+    unpassed::mark(jobs, inputs, &set, |key| {
+        matched.contains(key)
+            || planners
+                .iter()
+                .any(|planner| planner.programs.uses(key, workload))
+    });
+}
+
 /// Plans the tables into one graph, so that they share their jobs.
 fn combine(
     recipe: &Recipe,
@@ -95,19 +129,25 @@ fn combine(
     }
     let by_none = |key: &Key| unread.iter().all(|idle: &Unread| idle.contains_key(key));
     check_read(unread[0].iter().filter(|(key, _)| by_none(key)), workload)?;
-    let jobs: Vec<_> = graph.jobs.into_values().collect();
+    let mut jobs: Vec<_> = graph.jobs.into_values().collect();
     let inputs: Vec<_> = graph.inputs.into_values().map(|(input, _)| input).collect();
+    mark_unpassed(&mut jobs, &inputs, planners, workload);
     let plan = if recipe.parts.is_empty() {
         tables.swap_remove(0)
     } else {
         let index = JobIndex::of(&jobs);
         for table in &mut tables {
-            (table.jobs, table.inputs) = (index.behind(table.all_runs()), inputs.clone());
+            table.jobs = index.behind(table.all_runs());
+            table.inputs = take_own_inputs(&mut table.jobs, &inputs);
         }
         Plan {
             name: recipe.name.clone(),
             recipe: recipe.path.clone(),
             own: tables.iter().all(|table| table.own),
+            warnings: tables
+                .iter()
+                .flat_map(|table| table.warnings.clone())
+                .collect(),
             parts: tables,
             ..Plan::default()
         }

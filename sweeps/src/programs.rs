@@ -7,6 +7,7 @@ use crate::command::Command;
 use crate::overrides::Assignment;
 use crate::sections::Variant;
 use crate::syntax::{Node, Result};
+use crate::value::normalize;
 use crate::{COMMAND, Fault, Graph, Host, Key, Params, Reads, Recipe, Scoring, Workload};
 
 /// A recipe's commands, and the parameters that are theirs.
@@ -17,6 +18,12 @@ pub(crate) struct Programs {
     given: BTreeSet<Key>,
     /// The keys that a command's variant or its arguments name, and that the workload lacks.
     foreign: BTreeSet<Key>,
+    /// The keys that a placeholder of any command names.
+    placeholders: BTreeSet<Key>,
+    /// Whether any row is the workload's own.
+    has_workload_row: bool,
+    /// Whether any command is scored.
+    has_scored_command: bool,
 }
 
 impl Programs {
@@ -30,6 +37,9 @@ impl Programs {
             rows: Vec::new(),
             given: given_keys(recipe, assignments),
             foreign: BTreeSet::new(),
+            placeholders: BTreeSet::new(),
+            has_workload_row: false,
+            has_scored_command: false,
         };
         let mut common = None;
         let rows = recipe.variants.iter().map(Some);
@@ -51,7 +61,12 @@ impl Programs {
                 let named = named.chain(command.placeholders());
                 let unknown = named.filter(|key| workload.check_key(key).is_err());
                 programs.foreign.extend(unknown.map(Key::from));
+                programs
+                    .placeholders
+                    .extend(command.placeholders().map(Key::from));
+                programs.has_scored_command |= command.scored;
             }
+            programs.has_workload_row |= command.is_none();
             programs.rows.push(command);
         }
         Ok(programs)
@@ -76,7 +91,7 @@ impl Programs {
 
     /// Whether any row has the workload's metrics.
     pub fn any_scored(&self) -> bool {
-        self.rows.iter().any(is_scored)
+        self.has_workload_row || self.has_scored_command
     }
 
     /// Whether every row has them.
@@ -86,9 +101,18 @@ impl Programs {
 
     /// Whether a key's values go to a program as they are written: in one row, or else in all.
     pub fn owns(&self, row: Option<usize>, key: &str, workload: &dyn Workload) -> bool {
-        let rows = row.map_or(&self.rows[..], |row| &self.rows[row..=row]);
-        let takes = |command: &Rc<Command>| !(command.scored && workload.shares(key));
-        self.foreign.contains(key) || rows.iter().all(|row| row.as_ref().is_some_and(takes))
+        let (is_workload, is_scored) = match row.map(|row| &self.rows[row]) {
+            Some(Some(command)) => (false, command.scored),
+            Some(None) => (true, false),
+            None => (self.has_workload_row, self.has_scored_command),
+        };
+        self.foreign.contains(key) || !(is_workload || is_scored && workload.shares(key))
+    }
+
+    /// Whether a placeholder passes this key, or the workload reads it.
+    pub fn uses(&self, key: &str, workload: &dyn Workload) -> bool {
+        self.placeholders.contains(key)
+            || !self.owns(None, key, workload) && workload.check_key(key).is_ok()
     }
 
     /// Checks that runs can have this parameter.
@@ -100,12 +124,15 @@ impl Programs {
     }
 
     /// Adds the default of each key that was not given. A program has only those that it shares.
+    /// The workload's parameters have declared types, so `30.0` becomes 30 for them.
     pub fn fill_defaults(&self, row: usize, params: &mut Params, workload: &dyn Workload) {
+        let fill = |params: &mut Params| {
+            normalize(params);
+            workload.fill_defaults(params);
+        };
         match &self.rows[row] {
-            None => workload.fill_defaults(params),
-            Some(command) if command.scored => {
-                on_shared(params, workload, |shared| workload.fill_defaults(shared));
-            }
+            None => fill(params),
+            Some(command) if command.scored => on_shared(params, workload, fill),
             Some(_) => {}
         }
     }
@@ -114,7 +141,7 @@ impl Programs {
     pub fn keep_read(&self, row: usize, params: &mut Params, workload: &dyn Workload) {
         match &self.rows[row] {
             None => {
-                self.foreign.iter().for_each(|key| drop(params.remove(key)));
+                params.retain(|key, _| !self.foreign.contains(key));
                 workload.keep_read(params);
             }
             Some(command) if command.scored => {
@@ -160,22 +187,7 @@ fn on_shared(params: &mut Params, workload: &dyn Workload, change: impl FnOnce(&
 }
 
 fn given_keys(recipe: &Recipe, assignments: &[Assignment]) -> BTreeSet<Key> {
-    let layers = [&recipe.params, &recipe.matrix].into_iter();
-    let layers = layers.chain(recipe.rules.iter().map(|rule| &rule.set));
-    let layers = layers.chain(
-        recipe
-            .rounds
-            .iter()
-            .flat_map(|round| [&round.search, &round.seeds]),
-    );
-    let set = assignments
-        .iter()
-        .flat_map(|assignment| &assignment.binding.keys);
-    let of_variants = recipe.variants.iter().flat_map(Variant::keys);
-    layers
-        .flat_map(|layer| layer.keys())
-        .chain(of_variants)
-        .chain(set)
-        .cloned()
-        .collect()
+    let set = assignments.iter().flat_map(|assignment| &assignment.keys);
+    let written = recipe.layers().flat_map(|layer| layer.keys());
+    written.chain(set).cloned().collect()
 }

@@ -9,7 +9,7 @@ use crate::layer::{Binding, Layer};
 use crate::loader::Loader;
 use crate::sections::{Round, Rule, Variant, unknown_label};
 use crate::syntax::{Node, Result};
-use crate::{Fault, Key, Library, paths, schema};
+use crate::{Fault, Key, Library, Value, paths, schema};
 
 /// Tables in which a child's key replaces its parent's, and nothing more happens.
 const TABLES: [&str; 6] = ["report", "command", "resources", "data", "slurm", "wandb"];
@@ -101,6 +101,26 @@ impl Recipe {
                 .map(|variant| variant.label.clone())
                 .collect(),
         }
+    }
+
+    /// Every table that gives keys their values.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = &Layer> {
+        let variants = self.variants.iter();
+        let rounds = self.rounds.iter();
+        [&self.params, &self.matrix]
+            .into_iter()
+            .chain(variants.flat_map(|variant| [&variant.params, &variant.matrix]))
+            .chain(self.rules.iter().map(|rule| &rule.set))
+            .chain(rounds.flat_map(|round| [&round.search, &round.seeds]))
+    }
+
+    /// All the values that it gives a key, as they were written.
+    pub(crate) fn values_of(&self, key: &str) -> Vec<Value> {
+        let bindings = self.layers().flat_map(|layer| &layer.0);
+        let values: IndexSet<_> = bindings
+            .flat_map(|binding| binding.values_of(key))
+            .collect();
+        values.into_iter().cloned().collect()
     }
 
     /// Lays a file over what its parents gave.

@@ -1,5 +1,6 @@
 //! Finding the `when` rules that match a run, without trying each.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use crate::sections::{LABEL, Rule};
@@ -8,33 +9,79 @@ use crate::{Key, Params, Value};
 /// A recipe's rules, each filed under the values that it accepts for one of its keys.
 pub(crate) struct Rules {
     pub all: Vec<Rule>,
+    /// One for each rule.
+    matchers: Vec<Matcher>,
     by_value: HashMap<Key, HashMap<Value, Vec<usize>>>,
     /// Those that match every run.
     unconditional: Vec<usize>,
 }
 
+/// A rule's `match`, as sets of normalized values: `1` matches `1.0`.
+struct Matcher {
+    /// The keys of each condition, and the combinations of their values that pass.
+    conditions: Vec<(Vec<Key>, HashSet<Vec<Value>>)>,
+    has_matched: Cell<bool>,
+}
+
+impl Matcher {
+    fn new(rule: &Rule) -> Self {
+        let mut conditions = Vec::new();
+        for binding in &rule.conditions.0 {
+            let choices = binding.choices.iter();
+            let accepted =
+                choices.map(|choice| choice.values.iter().map(Value::normalized).collect());
+            conditions.push((binding.keys.clone(), accepted.collect()));
+        }
+        if !rule.labels.is_empty() {
+            let labels = rule.labels.iter();
+            let accepted = labels.map(|(label, _)| vec![Value::Text(label.clone())]);
+            conditions.push((vec![LABEL.into()], accepted.collect()));
+        }
+        Self {
+            conditions,
+            has_matched: Cell::new(false),
+        }
+    }
+
+    /// The first key of each condition, with the values that can pass.
+    fn accepted(&self) -> impl Iterator<Item = (&Key, HashSet<&Value>)> {
+        let conditions = self.conditions.iter();
+        conditions
+            .map(|(keys, accepted)| (&keys[0], accepted.iter().map(|values| &values[0]).collect()))
+    }
+
+    fn matches(&self, value_of: impl Fn(&Key) -> Option<Value>) -> bool {
+        self.conditions.iter().all(|(keys, accepted)| {
+            let values: Option<Vec<_>> = keys.iter().map(&value_of).collect();
+            values.is_some_and(|values| accepted.contains(&values))
+        })
+    }
+}
+
 impl Rules {
     pub fn new(all: Vec<Rule>) -> Self {
-        let mut spread: HashMap<Key, HashSet<Value>> = HashMap::new();
-        for (key, values) in all.iter().flat_map(accepted) {
+        let matchers: Vec<_> = all.iter().map(Matcher::new).collect();
+        let mut spread: HashMap<&Key, HashSet<&Value>> = HashMap::new();
+        for (key, values) in matchers.iter().flat_map(Matcher::accepted) {
             spread.entry(key).or_default().extend(values);
         }
         let mut by_value: HashMap<_, HashMap<_, Vec<_>>> = HashMap::new();
         let mut unconditional = Vec::new();
-        for (index, rule) in all.iter().enumerate() {
+        for (index, matcher) in matchers.iter().enumerate() {
             // The key on which the rules differ most tells them apart best.
-            let Some((key, values)) = accepted(rule).max_by_key(|(key, _)| spread[key].len())
+            let Some((key, values)) = matcher.accepted().max_by_key(|(key, _)| spread[key].len())
             else {
                 unconditional.push(index);
                 continue;
             };
-            let filed = by_value.entry(key).or_default();
+            let filed = by_value.entry(key.clone()).or_default();
             for value in values {
-                filed.entry(value).or_default().push(index);
+                filed.entry(value.clone()).or_default().push(index);
             }
         }
         Self {
             all,
+            matchers,
             by_value,
             unconditional,
         }
@@ -42,36 +89,31 @@ impl Rules {
 
     /// The places of the rules that match, in the recipe's order.
     pub fn matching(&self, label: &Key, params: &Params) -> Vec<usize> {
-        let row = Value::Text(label.clone());
-        let filed = self.by_value.iter().filter_map(|(key, rules)| {
-            rules.get(if **key == *LABEL {
-                &row
+        let value_of = |key: &Key| {
+            if **key == *LABEL {
+                Some(Value::Text(label.clone()))
             } else {
-                params.get(key)?
-            })
-        });
+                params.get(key).map(Value::normalized)
+            }
+        };
+        let filed = self
+            .by_value
+            .iter()
+            .filter_map(|(key, rules)| rules.get(&value_of(key)?));
         let candidates = filed.flatten().chain(&self.unconditional).copied();
         let mut found: Vec<_> = candidates
-            .filter(|&index| self.all[index].matches(label, params))
+            .filter(|&index| self.matchers[index].matches(value_of))
             .collect();
         found.sort_unstable();
+        for &index in &found {
+            self.matchers[index].has_matched.set(true);
+        }
         found
     }
-}
 
-/// Each key that a rule looks at, with the values that can pass.
-fn accepted(rule: &Rule) -> impl Iterator<Item = (Key, HashSet<Value>)> {
-    let labels = rule
-        .labels
-        .iter()
-        .map(|(label, _)| Value::Text(label.clone()));
-    let labels = (!rule.labels.is_empty()).then(|| (LABEL.into(), labels.collect()));
-    let conditions = rule.conditions.0.iter().map(|binding| {
-        let values = binding
-            .choices
-            .iter()
-            .map(|choice| choice.values[0].clone());
-        (binding.keys[0].clone(), values.collect())
-    });
-    conditions.chain(labels)
+    /// The rules that [`Self::matching`] has never found.
+    pub fn unmatched(&self) -> impl Iterator<Item = &Rule> {
+        let rules = self.all.iter().zip(&self.matchers);
+        rules.filter_map(|(rule, matcher)| (!matcher.has_matched.get()).then_some(rule))
+    }
 }

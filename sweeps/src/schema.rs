@@ -67,8 +67,8 @@ pub(crate) const RULE: &[Field] = &[
 pub(crate) const ROUND: &[Field] = &[
     Field("search", Defined("matrix"), "Lists of values, whose product gives the candidates"),
     Field("seeds", Many(&Count), "The score is the mean over these; by default the matrix's"),
-    Field("metric", Defined("selection"), "What the winner has most of"),
-    Field("minimize", Flag, "The lowest score wins"),
+    Field("metric", Defined("selection"), "What the candidates are compared by"),
+    Field("minimize", Flag, "Whether the lowest score wins; by default the metric's name says"),
 ];
 
 #[rustfmt::skip]

@@ -257,6 +257,7 @@ impl Plan {
             inputs: self.inputs.clone(),
             report: self.report.clone(),
             notes: self.notes.clone(),
+            warnings: self.warnings.clone(),
             missing: self.missing.clone(),
             downloads: self.downloads.clone(),
             decided_from: Some(self.id()),

@@ -4,7 +4,7 @@ use crate::error::Place;
 use crate::grid::SEED;
 use crate::layer::{Binding, Layer};
 use crate::syntax::{Node, Result};
-use crate::{COMMAND, Fault, Key, Params, Resources, schema};
+use crate::{COMMAND, Fault, Key, Resources, higher_is_better, schema};
 
 const RESOURCES: &str = "resources";
 pub(crate) const LABEL: &str = "label";
@@ -36,7 +36,7 @@ impl Variant {
             return Err(label.place.error("`label` is empty"));
         }
         Ok(Self {
-            label: label.text()?.into(),
+            label: label.label()?,
             place: label.place.clone(),
             params: Layer::read(params, Binding::single)?,
             matrix: Layer::under(node, "matrix", Binding::axis)?,
@@ -60,7 +60,8 @@ pub(crate) struct Round {
     pub seeds: Layer,
     pub metric: String,
     pub metric_place: Place,
-    pub minimize: bool,
+    /// The recipe's `minimize`, if it has one.
+    pub minimize: Option<bool>,
 }
 
 impl Round {
@@ -88,8 +89,17 @@ impl Round {
             seeds,
             metric: metric.text()?,
             metric_place: metric.place.clone(),
-            minimize: node.flag("minimize")?,
+            minimize: node
+                .get("minimize")
+                .map(|_| node.flag("minimize"))
+                .transpose()?,
         })
+    }
+
+    /// Whether the highest score wins, if the recipe or the metric's name says.
+    pub fn higher_is_better(&self) -> Option<bool> {
+        let stated = self.minimize.map(|minimize| !minimize);
+        stated.or_else(|| higher_is_better(&self.metric))
     }
 }
 
@@ -118,7 +128,7 @@ impl Rule {
         }
         let mut conditions = Layer::read(matching.fields()?, Binding::axis)?;
         conditions.remove(LABEL);
-        let label = |label: &Node| Ok((label.text()?.into(), label.place.clone()));
+        let label = |label: &Node| Ok((label.label()?, label.place.clone()));
         let mut rule = Self {
             labels: matching
                 .list(LABEL)
@@ -142,17 +152,6 @@ impl Rule {
             rule.resources = rule.resources.overridden_by(resources(set)?);
         }
         Ok(rule)
-    }
-
-    pub fn matches(&self, label: &Key, params: &Params) -> bool {
-        let holds = |binding: &Binding| {
-            binding.choices.iter().any(|choice| {
-                (binding.keys.iter().zip(&choice.values))
-                    .all(|(key, value)| params.get(key) == Some(value))
-            })
-        };
-        (self.labels.is_empty() || self.labels.iter().any(|(own, _)| own == label))
-            && self.conditions.0.iter().all(holds)
     }
 }
 
@@ -197,8 +196,9 @@ fn field<T>(
     what: &str,
     parse: impl Fn(&str) -> Option<T>,
 ) -> Result<Option<T>> {
-    let read =
-        |node: &Node| parse(node.value()?.to_string().trim()).ok_or_else(|| node.expected(what));
+    let read = |node: &Node| {
+        parse(node.value()?.normalized().to_string().trim()).ok_or_else(|| node.expected(what))
+    };
     table.get(key).map(read).transpose()
 }
 

@@ -30,8 +30,6 @@ pub(crate) enum Body {
 /// What lies around a value that is being read.
 #[derive(Clone, Copy, Default)]
 struct Within {
-    /// The bytes of the source that come before those that were parsed.
-    offset: usize,
     depth: usize,
     /// The length of the enclosing tables' keys.
     key_bytes: usize,
@@ -42,7 +40,6 @@ impl Within {
         Self {
             depth: self.depth + 1,
             key_bytes: self.key_bytes + table.len(),
-            ..self
         }
     }
 
@@ -69,6 +66,29 @@ fn look_alike(place: &Place) -> Option<String> {
     ))
 }
 
+/// Converts a TOML value that is no list or table. A date stays the text that was `written`.
+pub(crate) fn scalar(
+    key: &str,
+    value: &DeValue,
+    written: &str,
+) -> std::result::Result<Value, String> {
+    match value {
+        DeValue::String(text) => Ok((&**text).into()),
+        DeValue::Boolean(flag) => Ok(Value::Bool(*flag)),
+        DeValue::Datetime(_) => Ok(written.into()),
+        DeValue::Integer(whole) => i64::from_str_radix(whole.as_str(), whole.radix())
+            .map(Value::Int)
+            .map_err(|_| format!("`{key}` is too large for a 64-bit integer")),
+        DeValue::Float(number) => match number.as_str().parse::<f64>() {
+            Ok(number) if number.is_finite() => Ok(Value::Float(number)),
+            _ => Err(format!("`{key}` must be a finite number")),
+        },
+        DeValue::Array(_) | DeValue::Table(_) => Err(format!(
+            "`{key}` must be a number, a string, a boolean or a list of them"
+        )),
+    }
+}
+
 impl Node {
     /// Parses a whole file.
     pub fn document(source: Arc<Source>) -> Result<Self> {
@@ -87,23 +107,17 @@ impl Node {
         Self::convert(&Key::default(), &start, &root, Within::default())
     }
 
-    /// Reads the bytes of a flag at `place` as a TOML value, or else as a string.
-    pub fn flag_value(key: &str, key_place: Place, place: Place) -> Result<Self> {
-        let text = &place.source.text.inner()[place.bytes.clone()];
-        match DeValue::parse(text) {
-            Ok(value) => {
-                let within = Within {
-                    offset: place.bytes.start,
-                    ..Within::default()
-                };
-                Self::convert(&key.into(), &key_place, &value, within)
-            }
-            Err(_) => Ok(Self {
-                key: key.into(),
-                body: Body::Scalar(text.into()),
-                key_place,
-                place,
-            }),
+    /// A value that was given on the command line.
+    pub fn from_value(key: &Key, key_place: &Place, place: &Place, value: Value) -> Self {
+        let item = |item: &Value| Self::from_value(key, key_place, place, item.clone());
+        Self {
+            key: key.clone(),
+            key_place: key_place.clone(),
+            place: place.clone(),
+            body: match value {
+                Value::List(items) => Body::List(items.iter().map(item).collect()),
+                scalar => Body::Scalar(scalar),
+            },
         }
     }
 
@@ -113,26 +127,10 @@ impl Node {
         value: &Spanned<DeValue>,
         within: Within,
     ) -> Result<Self> {
-        let offset = within.offset;
-        let at = |span: Range<usize>| key_place.moved_to(span.start + offset..span.end + offset);
+        let at = |span: Range<usize>| key_place.moved_to(span);
         let place = at(value.span());
         within.check(key, key_place, &place)?;
         let body = match value.get_ref() {
-            DeValue::String(text) => Body::Scalar((&**text).into()),
-            DeValue::Boolean(flag) => Body::Scalar(Value::Bool(*flag)),
-            DeValue::Datetime(_) => {
-                Body::Scalar(place.source.text.inner()[place.bytes.clone()].into())
-            }
-            DeValue::Integer(whole) => match i64::from_str_radix(whole.as_str(), whole.radix()) {
-                Ok(whole) => Body::Scalar(Value::Int(whole)),
-                Err(_) => {
-                    return Err(place.error(format!("`{key}` is too large for a 64-bit integer")));
-                }
-            },
-            DeValue::Float(number) => match number.as_str().parse::<f64>() {
-                Ok(number) if number.is_finite() => Body::Scalar(number.into()),
-                _ => return Err(place.error(format!("`{key}` must be a finite number"))),
-            },
             DeValue::Array(items) => {
                 let items = items
                     .iter()
@@ -148,6 +146,9 @@ impl Node {
                     Self::convert(&own, &at(name.span()), field, within.deeper(key))
                 });
                 Body::Table(fields.collect::<Result<_>>()?)
+            }
+            other => {
+                Body::Scalar(scalar(key, other, place.text()).map_err(|why| place.error(why))?)
             }
         };
         Ok(Self {
@@ -257,11 +258,19 @@ impl Node {
         }
     }
 
-    /// A single value as text, so that a label or an argument may be written as a number.
+    /// A single value as text, so that an argument may be written as a number.
     pub fn text(&self) -> Result<String> {
         match &self.body {
             Body::Scalar(value) => Ok(value.to_string()),
             _ => Err(self.expected("a string")),
+        }
+    }
+
+    /// A row's label. One that is written as a number keeps its spelling, so `1.10` is not `1.1`.
+    pub fn label(&self) -> Result<Key> {
+        match &self.body {
+            Body::Scalar(Value::Int(_) | Value::Float(_)) => Ok(self.place.text().into()),
+            _ => Ok(self.text()?.into()),
         }
     }
 
@@ -276,9 +285,10 @@ impl Node {
         self.get(key).map_or(Ok(false), parse)
     }
 
+    /// A setting as JSON. Settings have declared types, so `4.0` may stand for 4.
     pub fn json(&self) -> serde_json::Value {
         match &self.body {
-            Body::Scalar(value) => serde_json::json!(value),
+            Body::Scalar(value) => serde_json::json!(value.normalized()),
             Body::List(items) => items.iter().map(Node::json).collect(),
             Body::Table(fields) => fields
                 .iter()

@@ -9,6 +9,7 @@ use crate::grid::{Expansion, Grid};
 use crate::overrides::Assignment;
 use crate::programs::Programs;
 use crate::rounds::Builder;
+use crate::sections::Round;
 use crate::syntax::{Node, Result};
 use crate::twins::Twins;
 use crate::{Fault, Graph, Key, Plan, Recipe, Report, Workload, schema};
@@ -83,6 +84,21 @@ impl Planner<'_> {
             check(&unread, builder.workload)?;
             self.check_searched(&builder.searched)?;
         }
+        for round in grid
+            .rounds
+            .iter()
+            .filter(|round| round.higher_is_better().is_none())
+        {
+            let note = format!(
+                "The name `{}` does not say which way is better, so the search takes the highest. Set `minimize` to true or false in `select`.",
+                round.metric
+            );
+            builder.graph.note(&note);
+            plan.warnings.push(note);
+        }
+        if self.is_own() {
+            plan.warnings.extend(grid.unmatched_rules(builder.workload));
+        }
         let kept = grid.rows.iter().filter(|row| self.keeps(&row.label));
         let axes: IndexSet<_> = kept.flat_map(|row| row.axes.iter().cloned()).collect();
         let plan = Plan {
@@ -98,8 +114,16 @@ impl Planner<'_> {
     }
 
     pub fn takes(&self, assignment: &Assignment, workload: &dyn Workload) -> bool {
-        let mut keys = assignment.binding.keys.iter();
+        let mut keys = assignment.keys.iter();
         keys.all(|key| self.programs.check_key(key, workload).is_ok())
+    }
+
+    /// The keys that a `when` rule looks at. Such a key has an effect even if no program gets it.
+    pub fn matched_keys(&self) -> impl Iterator<Item = &Key> {
+        self.recipe
+            .rules
+            .iter()
+            .flat_map(|rule| rule.conditions.keys())
     }
 
     fn is_own(&self) -> bool {
@@ -182,8 +206,13 @@ impl Planner<'_> {
     }
 
     fn report(&self, workload: &dyn Workload) -> Result<Report> {
+        let stated = |round: &Round| Some((round.metric.clone(), !round.minimize?));
+        let higher_is_better = self.recipe.rounds.iter().filter_map(stated).collect();
         let Some(table) = self.recipe.rest.get("report") else {
-            return Ok(Report::default());
+            return Ok(Report {
+                higher_is_better,
+                ..Report::default()
+            });
         };
         table.allow_only(&schema::names(schema::REPORT))?;
         let names = |key, check: &dyn Fn(&str) -> std::result::Result<(), Fault>| {
@@ -195,6 +224,7 @@ impl Planner<'_> {
             table.list(key).iter().map(name).collect::<Result<_>>()
         };
         Ok(Report {
+            higher_is_better,
             columns: names("columns", &|key| self.programs.check_key(key, workload))?,
             // Until a program has run, nobody knows what it reports.
             metrics: names("metrics", &|metric| match self.programs.all_scored() {

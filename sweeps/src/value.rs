@@ -14,13 +14,14 @@ pub type Key = Arc<str>;
 /// Parameters by name, sorted so that the order in a file changes nothing.
 pub type Params = BTreeMap<Key, Value>;
 
-/// A parameter's value. A whole number is always an `Int`, so `1` and `1.0` are equal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A parameter's value. `1` and `1.0` are different values, since a user's program can tell them
+/// apart. Compare [`Value::normalized`] forms where only the number matters.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged, try_from = "serde_json::Value")]
 pub enum Value {
     Bool(bool),
     Int(i64),
-    /// Finite and not whole. Build it with `Value::from`.
+    /// Always finite.
     Float(f64),
     Text(Arc<str>),
     List(Arc<[Value]>),
@@ -33,6 +34,16 @@ impl Value {
             Self::Int(whole) => Some(whole as f64),
             Self::Float(number) => Some(number),
             _ => None,
+        }
+    }
+
+    /// The value with each whole float as an integer. This is the form of a workload's own
+    /// parameters, whose types are declared.
+    pub fn normalized(&self) -> Self {
+        match self {
+            Self::Float(number) => Self::from(*number),
+            Self::List(items) => Self::List(items.iter().map(Self::normalized).collect()),
+            other => other.clone(),
         }
     }
 
@@ -53,7 +64,20 @@ impl Value {
     }
 }
 
-/// A `Float` is never NaN or zero, so equal values have equal bits.
+/// Floats are compared by their bits, as they are in a job's id, so `-0.0` is not `0.0`.
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::Text(a), Self::Text(b)) => a == b,
+            (Self::List(a), Self::List(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
 impl Eq for Value {}
 
 impl Hash for Value {
@@ -68,6 +92,7 @@ impl Hash for Value {
     }
 }
 
+/// Gives the [normalized](Value::normalized) form: a whole number becomes an `Int`.
 impl From<f64> for Value {
     fn from(number: f64) -> Self {
         if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
@@ -92,7 +117,7 @@ impl TryFrom<serde_json::Value> for Value {
         match json {
             Json::Bool(flag) => Ok(Self::Bool(flag)),
             Json::Number(number) => (number.as_i64().map(Self::Int))
-                .or_else(|| number.as_f64().map(Self::from))
+                .or_else(|| number.as_f64().map(Self::Float))
                 .ok_or_else(|| format!("{number} is out of range")),
             Json::String(text) => Ok(Self::Text(text.into())),
             Json::Array(items) => {
@@ -104,17 +129,34 @@ impl TryFrom<serde_json::Value> for Value {
     }
 }
 
-/// The value as a command receives it: text unquoted, whole numbers without a point, lists as JSON.
+/// The value as a command receives it: text unquoted, floats with a point, lists as JSON.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bool(flag) => flag.fmt(f),
             Self::Int(whole) => whole.fmt(f),
+            Self::Float(number) if number.fract() == 0.0 => write!(f, "{number}.0"),
             Self::Float(number) => number.fmt(f),
             Self::Text(text) => text.fmt(f),
             Self::List(_) => serde_json::to_string(self).map_err(|_| fmt::Error)?.fmt(f),
         }
     }
+}
+
+/// Replaces each value by its [normalized](Value::normalized) form.
+pub(crate) fn normalize(params: &mut Params) {
+    for value in params.values_mut() {
+        if matches!(value, Value::Float(_) | Value::List(_)) {
+            *value = value.normalized();
+        }
+    }
+}
+
+/// The keys that only one of `a` and `b` has, or to which they give different values.
+pub fn differing_keys<'a>(a: &'a Params, b: &'a Params) -> impl Iterator<Item = &'a Key> {
+    let changed = a.iter().filter(|(key, value)| b.get(*key) != Some(value));
+    let added = b.keys().filter(|key| !a.contains_key(*key));
+    changed.map(|(key, _)| key).chain(added)
 }
 
 /// Reads parameters into a struct whose fields have their names.

@@ -6,6 +6,7 @@ mod language;
 mod mistakes;
 mod properties;
 mod searches;
+mod values;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -67,8 +67,8 @@ proptest! {
 
     #[test]
     fn order_spelling_and_labels_are_in_no_id(axes in axes()) {
-        let respelled = recipe(axes.iter().rev(), |value| format!("{value}.0e0")) + "[[variant]]\nlabel = '甲'";
-        prop_assert_eq!(ids(&plan(&respelled, &[])), ids(&plan(&recipe(&axes, i32::to_string), &[])));
+        let respelled = recipe(axes.iter().rev(), |value| format!("{value}e0")) + "[[variant]]\nlabel = '甲'";
+        prop_assert_eq!(ids(&plan(&respelled, &[])), ids(&plan(&recipe(&axes, |value| format!("{value}.0")), &[])));
     }
 
     #[test]

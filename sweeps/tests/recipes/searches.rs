@@ -70,7 +70,7 @@ fn each_cell_has_its_own_winners_and_the_last_runs_on_all_seeds() {
     // Of each cell's second round one trial is the first's winner, and so is one of its final runs.
     assert_eq!((done.jobs.len(), done.pending.len()), (18 + 4 * (3 + 2), 0));
     assert_eq!(
-        done.notes[0],
+        done.choices[0].to_string(),
         "Deep corpus=a, round 1: chose depth=5 lr=3 (score 8, the highest of 6)"
     );
 }
@@ -96,7 +96,11 @@ fn the_first_of_equals_wins_and_nothing_that_is_not_finite() {
     }
     let none = decide(&whole, |_, _| Some(f64::NAN));
     assert!(none.runs.iter().all(|run| run.jobs.is_empty()));
-    assert!(none.notes[0].contains("none of the 6 candidates"));
+    assert!(
+        none.choices[0]
+            .to_string()
+            .contains("none of the 6 candidates")
+    );
 }
 
 #[test]

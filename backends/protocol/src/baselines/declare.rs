@@ -107,7 +107,10 @@ impl Baseline {
         };
         let entry = |parameter: &Parameter| {
             let value = Value::try_from((parameter.preset)(column));
-            (parameter.name.into(), value.expect("a preset is a scalar"))
+            (
+                parameter.name.into(),
+                value.expect("a preset is a scalar").normalized(),
+            )
         };
         self.parameters.iter().map(entry).collect()
     }

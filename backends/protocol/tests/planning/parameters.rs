@@ -35,8 +35,11 @@ fn presets_are_the_authors() {
                 _ => training[key].clone().try_into().ok(),
             };
             assert_eq!(
-                found,
-                Value::try_from(expected.clone()).ok(),
+                found.as_ref().map(Value::normalized),
+                Value::try_from(expected.clone())
+                    .ok()
+                    .as_ref()
+                    .map(Value::normalized),
                 "{key} of {params}"
             );
         }
