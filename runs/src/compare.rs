@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
-use sweeps::Fault;
+use sweeps::{Fault, Key, Value};
 
 use crate::summary::{SEVERAL, identity, moments};
 use crate::{Cell, Condition, LABEL};
@@ -53,7 +53,15 @@ impl Difference {
 /// label or `KEY=VALUE`. Returns why, for each cell that has no reference.
 pub fn compare(cells: &mut [Cell], against: &str) -> Result<IndexSet<String>, Fault> {
     let condition = condition(cells, against)?;
-    let is_reference = |cell: &Cell| condition.holds(cell.value(&condition.key).as_ref());
+    // Where the table has both `1` and `1.0`, the one that is spelled as typed is the reference.
+    let is_exact = |cell: &Cell| {
+        let value = cell.value(&condition.key);
+        value.is_some_and(|value| value.to_string() == condition.written())
+    };
+    let has_exact = cells.iter().any(is_exact);
+    let is_reference = |cell: &Cell| {
+        condition.holds(cell.value(&condition.key).as_ref()) && (!has_exact || is_exact(cell))
+    };
     // A reference must agree on the axes that every cell has, so only those that do are searched.
     let mut common = Vec::from_iter(
         cells
@@ -64,20 +72,27 @@ pub fn compare(cells: &mut [Cell], against: &str) -> Result<IndexSet<String>, Fa
     common.retain(|key| {
         **key != condition.key && cells.iter().all(|cell| cell.place.contains_key(key))
     });
-    let corner = |cell: &Cell| identity(&Vec::from_iter(common.iter().map(|key| &cell.place[key])));
-    let mut references: HashMap<_, Vec<Cell>> = HashMap::new();
+    let corner = |cell: &Cell| {
+        identity(&Vec::from_iter(
+            common.iter().map(|key| cell.place[key].normalized()),
+        ))
+    };
+    let mut references: HashMap<_, IndexMap<Key, Vec<Cell>>> = HashMap::new();
     for cell in cells.iter().filter(|cell| is_reference(cell)) {
         references
             .entry(corner(cell))
+            .or_default()
+            .entry(cell.label.clone())
             .or_default()
             .push(cell.clone());
     }
     if references.is_empty() {
         return Err(Fault::new(format!("no row has `{against}`")));
     }
+    let no_references = IndexMap::new();
     let (mut left_out, mut compared) = (IndexSet::new(), false);
     for cell in cells.iter_mut() {
-        let near = references.get(&corner(cell)).map_or(&[][..], Vec::as_slice);
+        let near = references.get(&corner(cell)).unwrap_or(&no_references);
         let reference = (!is_reference(cell)).then(|| reference_of(cell, near, &condition.key));
         let reference = reference.and_then(|found| found.map_err(|why| left_out.insert(why)).ok());
         compared |= reference.is_some();
@@ -114,14 +129,32 @@ fn condition(cells: &[Cell], against: &str) -> Result<Condition, Fault> {
 }
 
 /// The reference with the same values on the axes that both have, of the same label if there is one.
-fn reference_of<'a>(cell: &Cell, references: &'a [Cell], key: &str) -> Result<&'a Cell, String> {
-    let agrees = |reference: &&Cell| {
-        let mut axes = cell.place.iter().filter(|(axis, _)| &***axis != key);
-        axes.all(|(axis, value)| reference.place.get(axis).is_none_or(|other| other == value))
+/// A reference with `1.0` stands in for one with `1` only if there is no such one.
+fn reference_of<'a>(
+    cell: &Cell,
+    by_label: &'a IndexMap<Key, Vec<Cell>>,
+    key: &str,
+) -> Result<&'a Cell, String> {
+    let agrees = |reference: &Cell, form: fn(&Value) -> Value| {
+        let mut axes = cell.place.iter().filter(|(axis, _)| axis.as_ref() != key);
+        axes.all(|(axis, value)| {
+            reference
+                .place
+                .get(axis)
+                .is_none_or(|other| form(other) == form(value))
+        })
     };
-    let mut found: Vec<&Cell> = references.iter().filter(agrees).collect();
-    if found.iter().any(|reference| reference.label == cell.label) {
-        found.retain(|reference| reference.label == cell.label);
+    let is_near = |reference: &&Cell| agrees(reference, Value::normalized);
+    let of_own_label = by_label.get(&cell.label).into_iter().flatten();
+    let mut found: Vec<&Cell> = of_own_label.filter(is_near).collect();
+    if found.is_empty() {
+        found = by_label.values().flatten().filter(is_near).collect();
+    }
+    if found
+        .iter()
+        .any(|reference| agrees(reference, Value::clone))
+    {
+        found.retain(|reference| agrees(reference, Value::clone));
     }
     match found[..] {
         [only] => Ok(only),

@@ -2,16 +2,14 @@
 
 use std::str::FromStr;
 
-use sweeps::Value;
+use sweeps::{Literal, Value};
 
 /// A key, and the value or the values that it should have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     /// A parameter, or [`crate::LABEL`].
     pub key: String,
-    written: String,
-    /// What was written, read as a number, a quoted text or a list.
-    read: Option<Value>,
+    wanted: Literal,
 }
 
 impl FromStr for Condition {
@@ -19,12 +17,9 @@ impl FromStr for Condition {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (key, written) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-        let written = written.trim();
-        let number = || written.parse::<f64>().ok().map(Value::from);
         Ok(Self {
             key: key.trim().to_owned(),
-            read: serde_json::from_str(written).ok().or_else(number),
-            written: written.to_owned(),
+            wanted: Literal::parse(written.trim()),
         })
     }
 }
@@ -32,15 +27,15 @@ impl FromStr for Condition {
 impl Condition {
     /// Whether the key's value is what was written, or one of a list that was.
     pub fn holds(&self, value: Option<&Value>) -> bool {
+        let items = self.wanted.items().unwrap_or_default();
         value.is_some_and(|value| {
-            let is_read = |read: &Value| read == value || read.items().contains(value);
-            self.read.as_ref().is_some_and(is_read) || value.to_string() == self.written
+            self.wanted.matches(value) || items.iter().any(|item| item.matches(value))
         })
     }
 
     /// The value as it was typed.
     pub fn written(&self) -> &str {
-        &self.written
+        self.wanted.text()
     }
 }
 
@@ -60,6 +55,15 @@ mod tests {
             ("name=a=b, c", "a=b, c".into(), true),
             ("name=007", "007".into(), true),
             ("name=007", "7".into(), false),
+            ("share=1", Value::Float(1.0), true),
+            ("name=[flip,1.10]", "1.10".into(), true),
+            ("name=1.10", "1.1".into(), false),
+            (
+                "sizes=[1, 2]",
+                Value::List([Value::Float(1.0), Value::Int(2)].into()),
+                true,
+            ),
+            ("gate=False", Value::Bool(false), true),
             ("gate=false", Value::Bool(false), true),
         ] {
             let condition: Condition = text.parse().unwrap();

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
-use sweeps::{Key, Params, Run, Value};
+use sweeps::{Key, Params, Run, Value, differing_keys};
 
 use crate::{Difference, Metrics};
 
@@ -233,12 +233,7 @@ fn differing<'a>(mut all: impl Iterator<Item = &'a Params>) -> BTreeSet<Key> {
         return keys;
     };
     for other in all {
-        for (one, another) in [(first, other), (other, first)] {
-            let differs = one
-                .iter()
-                .filter(|(key, value)| another.get(*key) != Some(value));
-            keys.extend(differs.map(|(key, _)| key.clone()));
-        }
+        keys.extend(differing_keys(first, other).cloned());
     }
     keys
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexMap;
 use runs::RunResult;
-use sweeps::{Job, JobId, Key, Plan, Run};
+use sweeps::{Digest, Input, Job, JobId, Key, Params, Plan, Run, Value};
 
 use crate::names::short;
 
@@ -13,52 +13,96 @@ const SWEEP: &str = "sweep_id";
 
 /// Runs that differ in nothing but the seed.
 struct Family<'a> {
-    plan: &'a Plan,
-    runs: Vec<(&'a Run, RunResult)>,
+    /// The position of the first sweep that has one of them.
+    sweep: usize,
+    by_seed: IndexMap<&'a Option<Value>, (&'a Run, RunResult)>,
 }
+
+/// The families whose runs have the same label and parameters.
+#[derive(Default)]
+struct Setting<'a> {
+    families: Vec<Family<'a>>,
+    /// The families' positions, by what their jobs have in common.
+    by_origin: HashMap<Vec<Origin<'a>>, Vec<usize>>,
+}
+
+/// A job's version, and the digests of its inputs by role. Every seed has the same.
+type Origin<'a> = (u32, Vec<(&'a Key, Digest)>);
+
+type Jobs<'a> = HashMap<JobId, (&'a Job, Origin<'a>)>;
 
 /// Each run once. Parameters do not say everything: after a script has been edited, its new runs
 /// are kept apart from the old ones by the id of the first sweep that has them.
 pub fn merge<'a>(sweeps: Vec<(&'a Plan, Vec<(&'a Run, RunResult)>)>) -> Vec<(Run, RunResult)> {
-    let jobs = sweeps
-        .iter()
-        .flat_map(|(plan, _)| plan.jobs.iter().map(move |job| (job.id, (*plan, job))));
-    let jobs: Jobs<'a> = jobs.collect();
-    let mut settings: IndexMap<Vec<u8>, Vec<Family<'a>>> = IndexMap::new();
-    for (plan, runs) in sweeps {
+    let plans: Vec<&Plan> = sweeps.iter().map(|(plan, _)| *plan).collect();
+    let jobs = index_jobs(&plans);
+    let mut settings: IndexMap<Vec<u8>, Setting<'a>> = IndexMap::new();
+    for (sweep, (_, runs)) in sweeps.into_iter().enumerate() {
         // A run that waits for a search has no settings yet.
         for (run, result) in runs.into_iter().filter(|(run, _)| !run.jobs.is_empty()) {
-            let families = settings.entry(runs::settings(run)).or_default();
-            match families.iter_mut().find(|family| family.admits(run, &jobs)) {
-                Some(family) if family.runs.iter().any(|(known, _)| known.seed == run.seed) => {}
-                Some(family) => family.runs.push((run, result)),
-                None => families.push(Family {
-                    plan,
-                    runs: vec![(run, result)],
-                }),
+            let Setting {
+                families,
+                by_origin,
+            } = settings.entry(runs::settings(run)).or_default();
+            let origins = run.jobs.values().map(|id| jobs[id].1.clone());
+            let candidates = by_origin.entry(origins.collect()).or_default();
+            let found = candidates
+                .iter()
+                .find(|&&family| families[family].admits(run, &jobs));
+            let family = found.copied().unwrap_or(families.len());
+            if family == families.len() {
+                candidates.push(family);
+                families.push(Family {
+                    sweep,
+                    by_seed: IndexMap::new(),
+                });
             }
+            families[family]
+                .by_seed
+                .entry(&run.seed)
+                .or_insert((run, result));
         }
     }
-    place(settings.into_values().collect())
+    let settings: Vec<_> = settings
+        .into_values()
+        .map(|setting| setting.families)
+        .collect();
+    place(&settings, &plans)
+}
+
+fn index_jobs<'a>(plans: &[&'a Plan]) -> Jobs<'a> {
+    let mut jobs = HashMap::new();
+    for plan in plans {
+        let digests: Vec<_> = plan.inputs.iter().map(Input::digest).collect();
+        for job in &plan.jobs {
+            let inputs = job.inputs.iter().map(|(role, id)| (role, digests[id.0]));
+            jobs.insert(job.id, (job, (job.version, inputs.collect())));
+        }
+    }
+    jobs
 }
 
 /// Gives every run its values on the axes of all the sweeps: what one pins, another may vary.
-fn place(settings: Vec<Vec<Family<'_>>>) -> Vec<(Run, RunResult)> {
-    let all = settings.iter().flatten().flat_map(|family| &family.runs);
-    let axes: BTreeSet<_> = all.flat_map(|(run, _)| run.cell.keys()).collect();
+fn place(settings: &[Vec<Family<'_>>], plans: &[&Plan]) -> Vec<(Run, RunResult)> {
+    let all = settings
+        .iter()
+        .flatten()
+        .flat_map(|family| family.by_seed.values());
+    let axes: BTreeSet<_> = all.clone().flat_map(|(run, _)| run.cell.keys()).collect();
+    let sweep_key = unused_key(SWEEP, all.map(|(run, _)| &run.params));
     let mut merged = Vec::new();
     let mut ids = HashMap::new();
-    for families in &settings {
+    for families in settings {
         for family in families {
-            for (run, result) in &family.runs {
+            for (run, result) in family.by_seed.values() {
                 let mut run = (*run).clone();
-                let own = |key: &&Key| Some(((*key).clone(), run.params.get(*key)?.clone()));
-                run.cell = axes.iter().filter_map(own).collect();
+                run.cell = run.params.clone();
+                run.cell.retain(|key, _| axes.contains(key));
                 if families.len() > 1 {
                     let id = ids
-                        .entry(std::ptr::from_ref(family.plan))
-                        .or_insert_with(|| short(family.plan.id()));
-                    run.params.insert(SWEEP.into(), id.as_str().into());
+                        .entry(family.sweep)
+                        .or_insert_with(|| short(plans[family.sweep].id()));
+                    run.params.insert(sweep_key.clone(), id.as_str().into());
                 }
                 merged.push((run, result.clone()));
             }
@@ -67,51 +111,55 @@ fn place(settings: Vec<Vec<Family<'_>>>) -> Vec<(Run, RunResult)> {
     merged
 }
 
-type Jobs<'a> = HashMap<JobId, (&'a Plan, &'a Job)>;
+/// The key for a parameter that orch adds: `name`, with underscores after it if a user's parameter
+/// has that name.
+pub fn unused_key<'a>(name: &str, params: impl Iterator<Item = &'a Params> + Clone) -> Key {
+    let mut key = name.to_owned();
+    while params
+        .clone()
+        .any(|params| params.contains_key(key.as_str()))
+    {
+        key.push('_');
+    }
+    key.into()
+}
 
 impl Family<'_> {
+    /// Whether a run whose jobs have this family's origins belongs to it.
     fn admits(&self, run: &Run, jobs: &Jobs<'_>) -> bool {
-        if let Some((same, _)) = self.runs.iter().find(|(known, _)| known.seed == run.seed) {
+        if let Some((same, _)) = self.by_seed.get(&run.seed) {
             return same.jobs == run.jobs;
         }
-        let first = self.runs[0].0;
+        let first = self.by_seed[0].0;
         let seeds = [first, run].map(|run| {
             run.seed
                 .as_ref()
                 .map(ToString::to_string)
                 .unwrap_or_default()
         });
-        let alike = |(a, b): (&JobId, &JobId)| a == b || differ_by_seed(jobs[a], jobs[b], &seeds);
+        let alike =
+            |(a, b): (&JobId, &JobId)| a == b || differ_by_seed(jobs[a].0, jobs[b].0, &seeds);
         first.jobs.keys().eq(run.jobs.keys())
             && first.jobs.values().zip(run.jobs.values()).all(alike)
     }
 }
 
-fn differ_by_seed(
-    (plan, job): (&Plan, &Job),
-    (other_plan, other): (&Plan, &Job),
-    [from, to]: &[String; 2],
-) -> bool {
+fn differ_by_seed(job: &Job, other: &Job, [from, to]: &[String; 2]) -> bool {
     let alike = |(a, b): (&String, &String)| same_but_for(a, b, from, to);
     job.params.get("seed") != other.params.get("seed")
-        && job.version == other.version
-        && plan.inputs_of(job).eq(other_plan.inputs_of(other))
         && job.command.len() == other.command.len()
         && job.command.iter().zip(&other.command).all(alike)
 }
 
 /// Whether `b` is `a` with `to` in some of the places of `from`.
 fn same_but_for(a: &str, b: &str, from: &str, to: &str) -> bool {
-    let mut places = a
-        .char_indices()
-        .map(|(at, _)| at)
-        .take_while(|&at| b.starts_with(&a[..at]));
-    a == b
-        || !from.is_empty()
-            && places.any(|at| {
-                let rests = a[at..].strip_prefix(from).zip(b[at..].strip_prefix(to));
-                rests.is_some_and(|(a, b)| same_but_for(a, b, from, to))
-            })
+    let shared = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+    let is_replaced_at = |at: usize| {
+        let a = a.get(at..).and_then(|rest| rest.strip_prefix(from));
+        let b = b.get(at..).and_then(|rest| rest.strip_prefix(to));
+        a.zip(b).is_some_and(|(a, b)| same_but_for(a, b, from, to))
+    };
+    a == b || !from.is_empty() && (0..=shared).any(is_replaced_at)
 }
 
 #[cfg(test)]

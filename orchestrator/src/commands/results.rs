@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use runs::{Index, JobState, RunResult, Store, Table};
 use sweeps::{JobId, Plan, Run};
 
-use super::merge::merge;
+use super::merge::{merge, unused_key};
 use super::query::Query;
 use crate::exit::is_refusal;
 use crate::names::{all_sweeps, find_sweep, positions};
@@ -98,20 +98,22 @@ fn answer_parts(
 
 /// One table of all the cells, each with its recipe's name as a parameter.
 fn join(tables: Vec<(&String, Table)>) -> Table {
-    const RECIPE: &str = "recipe_name";
+    let cells = tables.iter().flat_map(|(_, table)| &table.cells);
+    let recipe_key = unused_key("recipe_name", cells.map(|cell| &cell.params));
+    let mut metric_names = HashSet::new();
     let mut joined = Table {
-        axes: vec![RECIPE.into()],
+        axes: vec![recipe_key.clone()],
         ..Table::default()
     };
     for (name, mut table) in tables {
         for cell in &mut table.cells {
             for params in [&mut cell.params, &mut cell.place] {
-                params.insert(RECIPE.into(), name.as_str().into());
+                params.insert(recipe_key.clone(), name.as_str().into());
             }
         }
         table
             .metrics
-            .retain(|metric| joined.metrics.iter().all(|known| known.name != metric.name));
+            .retain(|metric| metric_names.insert(metric.name.clone()));
         joined.metrics.extend(table.metrics);
         joined.cells.extend(table.cells);
         joined.axes.extend(table.axes);

@@ -1,8 +1,10 @@
 //! A table as CSV: a row for each cell.
 
+use std::collections::HashSet;
+
 use sweeps::Value;
 
-use super::Table;
+use super::{PARAMETER_PREFIX, Table};
 use crate::{Cell, Difference, LABEL, Statistic, printable};
 
 /// A column's name, and its field in each row.
@@ -20,16 +22,12 @@ pub fn render(table: &Table) -> String {
         .filter(|key| !keys.iter().any(|axis| **axis == ***key));
     keys.extend(Vec::from_iter(pinned.map(|key| key.as_str().into())));
 
-    let mut columns: Vec<Column> = vec![column(LABEL, &|cell| text(&cell.label))];
-    columns.extend(
-        keys.iter()
-            .map(|key| column(key, &|cell| value(cell.value(key)))),
-    );
-    columns.extend([
+    let mut columns: Vec<Column> = vec![
+        column(LABEL, &|cell| text(&cell.label)),
         column("n", &|cell| cell.n.to_string()),
         column("expected", &|cell| cell.expected.to_string()),
         column("failed", &|cell| cell.failed.to_string()),
-    ]);
+    ];
     let remarks = [
         column("averaged_over", &|cell| text(&cell.averaged_over.join(" "))),
         column("caveat", &|cell| text(cell.caveat.unwrap_or_default())),
@@ -38,6 +36,17 @@ pub fn render(table: &Table) -> String {
     for metric in &table.metrics {
         columns.extend(metric_columns(table, &metric.name));
     }
+    let mut taken: HashSet<String> = columns.iter().map(|(name, _)| name.clone()).collect();
+    let parameters = keys.iter().map(|key| {
+        let mut name = key.to_string();
+        while !taken.insert(text(&name)) {
+            name.insert_str(0, PARAMETER_PREFIX);
+        }
+        column(&name, &|cell| {
+            value(cell.place.get(key).cloned().or_else(|| cell.value(key)))
+        })
+    });
+    columns.splice(1..1, parameters);
     write(&columns)
 }
 

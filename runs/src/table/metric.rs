@@ -1,37 +1,5 @@
 //! How a metric is shown, and which way is better.
 
-const LOWER: [&str; 13] = [
-    "loss",
-    "error",
-    "err",
-    "mae",
-    "mse",
-    "rmse",
-    "mape",
-    "nll",
-    "perplexity",
-    "ppl",
-    "wer",
-    "cer",
-    "fid",
-];
-const HIGHER: [&str; 14] = [
-    "accuracy",
-    "acc",
-    "f1",
-    "auc",
-    "auroc",
-    "corr",
-    "correlation",
-    "precision",
-    "recall",
-    "bleu",
-    "rouge",
-    "iou",
-    "psnr",
-    "reward",
-];
-
 /// One of a table's metrics.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metric {
@@ -46,20 +14,13 @@ pub struct Metric {
 }
 
 impl Metric {
-    /// A metric of a user's program. It has a direction only if its name ends in a word that
-    /// leaves no doubt: `val_loss` has one, and `loss_scale` has none.
+    /// A metric of a user's program, with the direction that its name gives.
     pub fn named(name: &str) -> Self {
-        let lower = name.to_lowercase();
-        let is_split =
-            |word: &&str| ["train", "val", "valid", "validation", "test", "eval"].contains(word);
-        let mut words = lower.rsplit(|c: char| !c.is_alphanumeric());
-        let last = words.find(|word| !is_split(word)).unwrap_or_default();
         Self {
             name: name.to_owned(),
             scale: 1.0,
             decimals: None,
-            higher_is_better: (HIGHER.contains(&last).then_some(true))
-                .or(LOWER.contains(&last).then_some(false)),
+            higher_is_better: sweeps::higher_is_better(name),
         }
     }
 

@@ -22,6 +22,9 @@ use sheet::{Column, Sheet};
 /// Figures on different corpora do not compete, and are not drawn on one scale.
 const DATASET: &str = "dataset";
 
+/// Starts the heading of a parameter that has the name of one of the table's own columns.
+const PARAMETER_PREFIX: &str = "params.";
+
 /// What a table shows, and where.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
@@ -146,7 +149,11 @@ fn key_columns(cells: &[&Cell], axes: &[Key]) -> Vec<Column> {
         let values = cells
             .iter()
             .map(|cell| Some(cell.place.get(key)?.to_string()));
-        Column::new(key, values)
+        if ["n", crate::LABEL].contains(&key.as_ref()) {
+            Column::new(&format!("{PARAMETER_PREFIX}{key}"), values)
+        } else {
+            Column::new(key, values)
+        }
     };
     let labels = Column::new(crate::LABEL, cells.iter().map(label));
     [labels].into_iter().chain(axes.iter().map(axis)).collect()
