@@ -22,7 +22,7 @@ from harness import NO_OP, Cost, Scratch, session
 FORMATS = ["table", "md", "latex", "csv", "json"]
 PATTERNS = ["TAV", "TA", "TV", "AV", "T", "A", "V"]
 BASELINES = ["mult", "misa", "mmin", "tfr_net", "imder", "dicmor", "momke", "lnln", "mplmm"]
-REPLAY = ["sh", "-c", 'cat rows >> "$ORCH_METRICS"']
+REPLAY = ["sh", "-c", 'cat rows >> "$ORCH_METRICS"', "{{lr}}"]
 # Twenty rows of history, and a result that differs from run to run.
 TRAINING = """for step in $(seq 20); do
 echo "{\\"step\\": $step, \\"loss\\": 0.$1$2$step, \\"accuracy\\": 0.$2$1}"; done >> "$ORCH_METRICS"
@@ -128,7 +128,7 @@ def planning(timer: Timer) -> None:
 def store(timer: Timer) -> None:
     """A program's sweep of 200 and 2,000 runs, with 20 rows of history each"""
     timer.write("train.sh", TRAINING)
-    command = ["sh", "train.sh", "{{lr}}", "{{seed}}"]
+    command = ["sh", "train.sh", "{{lr}}", "{{seed}}", "{{ema}}"]
     timer.recipe("r", command, lr=20 * timer.scale, ema=2, seed=5)
     timer.once("`sweep`", "sweep r --devices cpu")
     timer.median("sweep r --devices cpu", "`sweep`, with nothing to run")

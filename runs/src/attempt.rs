@@ -115,6 +115,8 @@ pub enum Cause {
     Timeout,
     /// One of its inputs is no longer what the plan pinned.
     InputChanged,
+    /// It ended without having opened `ORCH_PARAMS`, which alone carries one of its parameters.
+    UnusedParameter,
 }
 
 /// What queries need to know of a finished job.

@@ -14,6 +14,8 @@ mod index;
 mod job;
 mod lease;
 mod metrics;
+mod params;
+mod quoted_number;
 pub mod report;
 mod session;
 mod store;
@@ -34,6 +36,7 @@ pub use index::Index;
 pub use job::{AttemptFolder, Claim, JobFolder, JobState};
 pub use lease::{Holder, host};
 pub use metrics::{Metrics, read_metrics};
+pub use params::{ParamsWatch, has_opened_params};
 pub use session::{Session, SessionHandle};
 pub use store::{FORMAT, Store, Sweep, SweepId};
 pub use submission::{SLURM_LOG, Submission};
@@ -42,4 +45,4 @@ pub use summary::{
     value_of,
 };
 pub use table::{Entry, Metric, Plain, Table};
-pub use text::{grid, printable};
+pub use text::{grid, printable, quoted_list};

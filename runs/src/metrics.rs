@@ -41,7 +41,7 @@ fn collect(prefix: &str, object: Map<String, Value>, metrics: &mut Metrics) {
             Value::Number(_) | Value::Null => drop(metrics.insert(name, value.as_f64())),
             Value::Bool(flag) => drop(metrics.insert(name, Some(f64::from(flag)))),
             Value::Object(inner) => collect(&format!("{name}."), inner, metrics),
-            Value::String(text) if let Ok(number) = text.trim().parse::<f64>() => {
+            Value::String(text) if let Some(number) = crate::quoted_number::parse(&text) => {
                 metrics.insert(name, number.is_finite().then_some(number));
             }
             // An earlier number is not this metric's last value.

@@ -73,12 +73,21 @@ impl Store {
             None if [store.index_folder(), store.live_folder()]
                 .iter()
                 .any(|ours| ours.exists())
-                && !store.format_file().exists() =>
+                && !store.format_file().exists()
+                && !store.has_sweep()? =>
             {
                 Err(StoreError::Foreign { path: root.into() })
             }
             _ => Ok(store),
         }
+    }
+
+    /// Whether it holds a sweep's folder, which shows it to be a store even without its format file.
+    fn has_sweep(&self) -> Result<bool, StoreError> {
+        let folders = entries(&self.root.join("sweeps"))?;
+        Ok(folders
+            .iter()
+            .any(|folder| name_of(folder).parse::<SweepId>().is_ok()))
     }
 
     /// The folder itself.

@@ -18,6 +18,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Names in backquotes, separated by commas.
+pub fn quoted_list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let quoted: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
+    quoted.join(", ")
+}
+
 /// Rows of text in aligned columns, with no control character left in them.
 pub fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let clean = |row: Vec<String>| row.iter().map(|text| printable(text)).collect();

@@ -12,5 +12,6 @@ mod searches;
 mod storage;
 mod sweeping;
 mod truth;
+mod values;
 mod wandb;
 mod wandb_server;

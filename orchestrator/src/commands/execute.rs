@@ -8,7 +8,7 @@ use sweeps::{Fault, JobId, Plan, Workload};
 
 use super::overview::{Overview, awaits_choice, choices};
 use super::wandb::Wanted;
-use super::{detach, results, rounds};
+use super::{detach, lost_trials, results, rounds, unused};
 use crate::cluster;
 use crate::coordinator::{Mission, Shift};
 use crate::exit::Exit;
@@ -32,6 +32,24 @@ pub struct Options {
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     pub format: TableFormat,
+}
+
+impl Options {
+    /// The first of these flags that was given, if any was.
+    pub fn first_given(&self) -> Option<&'static str> {
+        let flags = [
+            ("--devices", self.flags.devices.is_some()),
+            ("--jobs", self.flags.jobs.is_some()),
+            ("--on", self.flags.on.is_some()),
+            ("--wandb", self.flags.wandb.is_some()),
+            ("--fail-fast", self.fail_fast),
+            ("--format", self.format != TableFormat::Table),
+        ];
+        flags
+            .into_iter()
+            .find(|(_, given)| *given)
+            .map(|(flag, _)| flag)
+    }
 }
 
 /// A plan that is about to run.
@@ -59,6 +77,7 @@ impl Execution<'_> {
         let mut upload = || wandb.take()?.start(store, self.sweep.id);
         let (mut uploads, mut shift, mut halt) = (Vec::new(), None, None);
         let (mut tried, mut told) = (HashSet::new(), HashSet::new());
+        let mut kills_seen = HashSet::new();
         loop {
             let plan = &*rounds::decide(store, self.plan)?;
             let (states, is_first) = (store.index().states(plan)?, shift.is_none());
@@ -67,6 +86,16 @@ impl Execution<'_> {
                 jobs.filter_map(|(job, state)| state.success().is_none().then_some(job.id))
             };
             let ends_early = halt.is_some() || self.only_job.is_some() && !is_first;
+            if !ends_early {
+                for (job, attempt) in lost_trials::killed(store, plan, &states)? {
+                    if kills_seen.insert((job, attempt)) && tried.remove(&job) {
+                        say(&format!(
+                            "job {} of a trial was killed, and runs again",
+                            short(job)
+                        ));
+                    }
+                }
+            }
             if ends_early || undone().all(|job| tried.contains(&job)) {
                 self.save(plan, is_first)?;
                 uploads.extend(upload());
@@ -88,6 +117,9 @@ impl Execution<'_> {
             }
             mission.tried = tried.clone();
             tried.extend(mission.wanted().map(|job| plan.jobs[job].id));
+            for &job in tried.difference(&mission.tried) {
+                lost_trials::clear_cancellation(&store.job(job))?;
+            }
             self.announce(&mission, tried.len() - mission.tried.len(), &mut told);
             mission
                 .wanted()
@@ -171,6 +203,9 @@ impl Execution<'_> {
                     "{fault}\nMending the recipe's `metric` runs no trial again."
                 ));
             }
+        }
+        if let Some(warning) = unused::warning(self.store, plan) {
+            say(&format!("warning: {warning}"));
         }
         results::print(self.store, plan, self.options.format)?;
         Ok(if complete && !undecided {

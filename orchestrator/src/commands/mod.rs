@@ -9,6 +9,7 @@ mod gc;
 mod help;
 mod init;
 mod logs;
+mod lost_trials;
 mod merge;
 mod overview;
 mod preview;
@@ -23,6 +24,7 @@ mod show;
 mod status;
 mod sweep;
 mod trials;
+mod unused;
 mod wandb;
 
 use std::path::PathBuf;

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 use sweeps::Plan;
 
+use super::unused;
 use crate::output::{Format, clean, counted, emit, emit_json};
 
 /// Each missing file, and where to get it.
@@ -97,6 +98,9 @@ fn as_text(plan: &Plan, stages: &Stages) -> String {
     if let pending @ 1.. = plan.pending.values().sum() {
         let jobs = counted(pending, "job");
         text += &format!("pending: about {jobs} will follow a search\n");
+    }
+    if let Some(note) = unused::required_keys(plan) {
+        text += &format!("{note}\n");
     }
     if !plan.missing.is_empty() {
         text += &format!("missing:\n{}", list_missing(plan));

@@ -1,9 +1,12 @@
 //! From runs and their results to the table that the user asked for.
 
+use std::collections::HashMap;
+
 use indexmap::IndexSet;
 use runs::{Cell, Condition, LABEL, Metric, RunResult, Store, Table, value_of};
 use sweeps::{Fault, Key, Plan, Run};
 
+use super::unused;
 use crate::exit::{refusal, refuse};
 use crate::paper::{published, score, tables};
 
@@ -65,6 +68,22 @@ impl Query {
         if !is_paper {
             notes.extend(unreported(&shown, &cells));
         }
+        notes.extend(unused::table_note(store, plans));
+        notes.extend(wrong_way_searches(plans));
+        let columns = columns(plans, &cells);
+        if self.by.is_empty()
+            && let [plan] = plans
+            && runs.iter().any(|run| !run.jobs.is_empty())
+        {
+            let dropped = plan
+                .report
+                .columns
+                .iter()
+                .filter(|key| !columns.contains(key));
+            notes.extend(dropped.map(|key| {
+                format!("`{key}` makes no columns, since no row has a single value of it.")
+            }));
+        }
         if let Some(against) = &self.against {
             let left_out = runs::compare(&mut cells, against.trim()).map_err(refusal)?;
             notes.extend(left_out.iter().map(|why| format!("Not compared: {why}.")));
@@ -72,14 +91,18 @@ impl Query {
         if self.paper {
             notes.extend(published::add(&mut cells, &runs, &shown, store)?);
         }
+        let stated = plans
+            .iter()
+            .flat_map(|plan| &plan.report.higher_is_better)
+            .collect();
         Ok(Table {
             axes: (by.iter().chain(plans.iter().flat_map(|plan| &plan.axes)))
                 .cloned()
                 .collect(),
-            columns: columns(plans, &cells),
+            columns,
             metrics: shown
                 .iter()
-                .map(|name| self.metric(name, &shown, is_paper))
+                .map(|name| self.metric(name, &shown, is_paper, &stated))
                 .collect(),
             against: self.against.clone(),
             notes,
@@ -145,31 +168,24 @@ impl Query {
                 refuse!("`{name}` is given to both --maximize and --minimize");
             }
         }
-        let usual = |plan: &&Plan| match &plan.report.metrics[..] {
-            [] if tables::is_paper(plan) => score::HEADLINE.map(str::to_owned).to_vec(),
-            [] => {
-                // Beside a sweep of the paper, its dozens of metrics are not this program's.
-                let labels: IndexSet<_> = plan.runs.iter().map(|run| &run.label).collect();
-                let is_own = |cell: &&Cell| {
-                    plans.len() == 1
-                        || labels.contains(&cell.label)
-                        || !cell.averaged_over.is_empty()
-                };
-                let own = cells.iter().filter(is_own);
-                own.flat_map(|cell| cell.metrics.keys()).cloned().collect()
-            }
-            named => named.to_vec(),
-        };
-        let shown: IndexSet<String> = match self.metrics.is_empty() {
-            true => plans.iter().flat_map(usual).collect(),
-            false => self.metrics.iter().cloned().collect(),
+        let shown = if self.metrics.is_empty() {
+            default_metrics(plans, cells)
+        } else {
+            self.metrics.iter().cloned().collect()
         };
         Ok(protocol::evaluate::with_companions(
             shown.into_iter().collect(),
         ))
     }
 
-    fn metric(&self, name: &String, shown: &[String], is_paper: bool) -> Metric {
+    /// `stated` has the directions that the recipes' searches give with `minimize`.
+    fn metric(
+        &self,
+        name: &String,
+        shown: &[String],
+        is_paper: bool,
+        stated: &HashMap<&String, &bool>,
+    ) -> Metric {
         let mut metric = if is_paper {
             tables::metric(name, shown)
         } else {
@@ -177,9 +193,43 @@ impl Query {
         };
         if self.maximize.contains(name) || self.minimize.contains(name) {
             metric.higher_is_better = Some(self.maximize.contains(name));
+        } else if let Some(&&higher) = stated.get(name) {
+            metric.higher_is_better = Some(higher);
         }
         metric
     }
+}
+
+/// The metrics that the plans name. A program's plan that names none shows all that it reports.
+fn default_metrics(plans: &[&Plan], cells: &[Cell]) -> IndexSet<String> {
+    // Beside a sweep of the paper, its dozens of metrics are not this program's. `None` stands for
+    // the cells that may belong to any plan.
+    let mut by_label: HashMap<Option<&Key>, IndexSet<&String>> = HashMap::new();
+    for cell in cells {
+        let is_shared = plans.len() == 1 || !cell.averaged_over.is_empty();
+        let label = (!is_shared).then_some(&cell.label);
+        by_label
+            .entry(label)
+            .or_default()
+            .extend(cell.metrics.keys());
+    }
+    let mut shown = IndexSet::new();
+    for plan in plans {
+        if !plan.report.metrics.is_empty() {
+            shown.extend(plan.report.metrics.iter().cloned());
+        } else if tables::is_paper(plan) {
+            shown.extend(score::HEADLINE.map(str::to_owned));
+        } else {
+            let labels = plan.runs.iter().map(|run| Some(&run.label)).chain([None]);
+            shown.extend(
+                labels
+                    .filter_map(|label| by_label.remove(&label))
+                    .flatten()
+                    .cloned(),
+            );
+        }
+    }
+    shown
 }
 
 fn check_key(key: &str, runs: &[(&Run, RunResult)]) -> anyhow::Result<()> {
@@ -207,6 +257,24 @@ fn unreported(shown: &[String], cells: &[Cell]) -> Vec<String> {
         fault.suggest(name, &known).to_string().replace('\n', " ") + "."
     };
     absent.map(note).collect()
+}
+
+/// A note for each metric by which a stored plan has chosen against its known direction, without
+/// a record that the recipe asked for that.
+fn wrong_way_searches(plans: &[&Plan]) -> IndexSet<String> {
+    let mut notes = IndexSet::new();
+    for plan in plans {
+        for choice in &plan.choices {
+            let metric = &choice.metric;
+            let is_stated = choice.minimize || plan.report.higher_is_better.contains_key(metric);
+            if !is_stated && sweeps::higher_is_better(metric) == Some(false) {
+                notes.insert(format!(
+                    "This search took the highest `{metric}`, though lower is better. `orch sweep` chooses again from the stored trials."
+                ));
+            }
+        }
+    }
+    notes
 }
 
 fn known_metrics(cells: &[Cell]) -> IndexSet<&String> {

@@ -34,7 +34,11 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     // A completion may have put the recipe's name after `--out`.
     let is_page =
         |kind: &OsStr| kind.eq_ignore_ascii_case("html") || kind.eq_ignore_ascii_case("htm");
-    if !args.out.extension().is_none_or(is_page) && args.out.is_file() {
+    let has_content = args
+        .out
+        .metadata()
+        .is_ok_and(|file| file.is_file() && file.len() > 0);
+    if has_content && !args.out.extension().is_some_and(is_page) {
         refuse!(
             "{} would be overwritten, and is not a page\n(hint: name a file that ends in .html)",
             args.out.display()

@@ -49,6 +49,11 @@ pub fn retry(args: &RetryArgs, store: &Store, folders: &Folders) -> anyhow::Resu
     if sessions.is_empty() {
         return resume(found, &args.options, store, folders);
     }
+    if let Some(flag) = args.options.first_given() {
+        say(&format!(
+            "warning: {flag} has no effect, since the sweep is running already"
+        ));
+    }
     for session in &sessions {
         if job.is_some() || session.sweep == found.sweep.id {
             session.send(&Request::Retry(job))?;

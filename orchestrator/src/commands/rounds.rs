@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use runs::{JobState, Store, Sweep};
+use runs::{Store, Sweep};
 use sweeps::{Job, JobId, Plan, Run};
 
+use super::lost_trials::is_lost;
 use crate::paper::score;
 
 /// The plan as far as the store's results decide its searches. Nothing is written.
@@ -45,16 +46,6 @@ fn value(
         None => score::compute(run, &results, store)?.get(metric).copied(),
     };
     Ok(Some(value.flatten().unwrap_or(f64::NAN)))
-}
-
-/// Whether a job has failed, or waits for one that has.
-fn is_lost(store: &Store, jobs: &HashMap<JobId, &Job>, id: JobId) -> anyhow::Result<bool> {
-    match store.job(id).state()? {
-        JobState::Failed(_) => Ok(true),
-        JobState::Done(_) | JobState::Running(_) => Ok(false),
-        JobState::Pending => (jobs[&id].needs.values())
-            .try_fold(false, |lost, &need| Ok(lost || is_lost(store, jobs, need)?)),
-    }
 }
 
 /// Keeps what `resume` needs to go on from one round to the next. It comes before [`save`].

@@ -9,6 +9,7 @@ use super::execute::{Execution, Options};
 use super::{preview, rounds};
 use crate::built_in::{self, LIBRARY};
 use crate::exit::{Exit, refuse};
+use crate::output::{TableFormat, say};
 use crate::settings::{Folders, Layer, Settings};
 use crate::{machine, paper};
 
@@ -42,6 +43,13 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
     let mut workload = paper::workload(&settings, folders);
     let host = machine::planning_host(store, dry_run);
     let plan = built_in::plan(&recipe, &Overrides { set, only }, &mut workload, &host)?;
+    for warning in &plan.warnings {
+        say(&format!("warning: {warning}"));
+    }
+    let prints_table = !dry_run && !options.detach;
+    if !prints_table && !matches!(options.format, TableFormat::Table | TableFormat::Json) {
+        say("warning: with --dry-run or --detach, the only --format with an effect is json");
+    }
     if dry_run {
         let format = options.format.into();
         preview::print(&*rounds::decide(store, &plan)?, store, format)?;

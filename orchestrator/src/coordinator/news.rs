@@ -1,6 +1,6 @@
 //! How the end of a job, wherever it ran, becomes an event.
 
-use runs::{Attempt, Outcome};
+use runs::{Attempt, Cause, Outcome};
 
 use super::Coordinator;
 use super::board::tell;
@@ -50,6 +50,9 @@ impl Coordinator<'_> {
 
     fn account(&mut self, job: usize, attempt: &Attempt) -> End {
         self.known_attempts[job] = attempt.number;
+        if self.is_timeout_of_another_sweep(job, attempt) {
+            return End::Suspended;
+        }
         self.view.outcome(job, attempt);
         match attempt
             .end
@@ -63,6 +66,16 @@ impl Coordinator<'_> {
             Some((Outcome::Failed(failure), _)) => End::Failed(failure.cause),
             Some((Outcome::Stopped, _)) | None => End::Stopped,
         }
+    }
+
+    /// Whether another sweep has ended this attempt for a time limit that ours would have allowed.
+    fn is_timeout_of_another_sweep(&self, job: usize, attempt: &Attempt) -> bool {
+        let own_limit = self.mission.plan.jobs[job].resources.timeout;
+        attempt.sweep != self.mission.sweep
+            && attempt
+                .failure()
+                .is_some_and(|failure| failure.cause == Cause::Timeout)
+            && own_limit.is_none_or(|limit| limit.as_secs_f64() > attempt.seconds())
     }
 
     /// Takes in what has become of a job that was meant for Slurm.

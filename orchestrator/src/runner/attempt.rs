@@ -116,6 +116,7 @@ fn execute(
         return Ok((failed(Cause::InputChanged, changed.to_string()), None));
     }
     let mut command = program::prepare(order, claim, attempt.number)?;
+    let params = runs::ParamsWatch::start(&order.job, &files.params());
     let job = match line.supervisor.spawn(&mut command, order.mark) {
         Ok(job) => job,
         Err(error) => {
@@ -131,6 +132,7 @@ fn execute(
         stop,
         gpu_memory,
     } = watch(job, order, &files, &mut inputs, line)?;
+    let unused_parameter = params.finish(&order.job, &folder)?;
     let changed = match &stop {
         Some(Stop::InputChanged(message)) => Some(message.clone()),
         _ => inputs.check().err().map(|changed| changed.to_string()),
@@ -149,6 +151,11 @@ fn execute(
         // A program that saves and exits with 0 when it is told to stop has still not finished.
         (_, Some(_)) => Outcome::Stopped,
         _ if is_worker && status.code() == Some(Exit::Suspended as i32) => Outcome::Stopped,
+        _ if status.success()
+            && let Some(message) = unused_parameter =>
+        {
+            failed(Cause::UnusedParameter, message)
+        }
         _ if status.success() => {
             // On a full disk, its last lines or files may have been lost without its noticing.
             order.store.check_not_full()?;

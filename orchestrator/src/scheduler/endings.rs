@@ -66,8 +66,8 @@ impl Scheduler {
             self.jobs[job].alone = true;
             return self.queue_again(job, Some(Notice::RetryingAlone(job)));
         }
-        // Neither another try nor another card would help against a changed input.
-        if cause != Cause::InputChanged {
+        // Neither another try nor another card would help against a changed input or a wrong recipe.
+        if !matches!(cause, Cause::InputChanged | Cause::UnusedParameter) {
             self.jobs[job].failures += 1;
             if self.jobs[job].failures <= self.tasks[job].retries {
                 return self.queue_again(job, Some(Notice::Retrying(job)));

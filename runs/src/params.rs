@@ -1,0 +1,73 @@
+//! Checks that a program has opened `ORCH_PARAMS`, where a parameter reaches it in no other way.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use sweeps::Job;
+
+use crate::{JobFolder, StoreError, quoted_list, read_json, replace_json};
+
+/// Closing an inotify instance takes milliseconds, so a runner keeps one for all its jobs.
+static INOTIFY: LazyLock<nix::Result<Inotify>> =
+    LazyLock::new(|| Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC));
+
+/// A watch on one attempt's `ORCH_PARAMS`. It is empty if the job needs none, or if the user's
+/// inotify limits are used up; the job is then not checked.
+pub struct ParamsWatch(Option<(&'static Inotify, WatchDescriptor)>);
+
+impl ParamsWatch {
+    /// Call this after `file` has been written, and before the program starts.
+    pub fn start(job: &Job, file: &Path) -> Self {
+        if job.required.is_empty() && job.unpassed.is_empty() {
+            return Self(None);
+        }
+        let watch = |inotify: &'static Inotify| {
+            let flags = AddWatchFlags::IN_OPEN | AddWatchFlags::IN_ONESHOT;
+            Some((inotify, inotify.add_watch(file, flags).ok()?))
+        };
+        Self(INOTIFY.as_ref().ok().and_then(watch))
+    }
+
+    /// Records whether the program has opened the file. Returns why the job must fail, if it has
+    /// required parameters and has not.
+    pub fn finish(self, job: &Job, folder: &JobFolder) -> Result<Option<String>, StoreError> {
+        let Some((inotify, watch)) = self.0 else {
+            return Ok(None);
+        };
+        // Reading fails with EAGAIN if there is no event.
+        let events = inotify.read_events().unwrap_or_default();
+        let opened_now = events
+            .iter()
+            .any(|event| event.wd == watch && event.mask.contains(AddWatchFlags::IN_OPEN));
+        // A program that continues may take its parameters from its checkpoint.
+        let opened = opened_now || has_opened_params(folder) == Some(true);
+        replace_json(&record(folder), &opened)?;
+        if opened || job.required.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "{} never reached the program: add `{{{{{}}}}}` to `run`, or read the file ORCH_PARAMS",
+            quoted_list(&job.required),
+            job.required[0]
+        )))
+    }
+}
+
+impl Drop for ParamsWatch {
+    fn drop(&mut self) {
+        if let Some((inotify, watch)) = self.0 {
+            // This fails if the watch has fired, and so has removed itself.
+            let _ = inotify.rm_watch(watch);
+        }
+    }
+}
+
+/// Whether any attempt of a job has opened `ORCH_PARAMS`. `None` if none was watched.
+pub fn has_opened_params(folder: &JobFolder) -> Option<bool> {
+    read_json(&record(folder)).ok().flatten()
+}
+
+fn record(folder: &JobFolder) -> PathBuf {
+    folder.path().join("params-opened.json")
+}
