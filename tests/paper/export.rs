@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use crate::eval::authors;
-use crate::project::{Project, assert_has};
+use crate::project::{Project, assert_has, snapshot};
 use crate::support::{assert_same, mean, python_json, with_corpora};
 
 const RECIPE: &str = r#"
@@ -145,7 +145,7 @@ fn a_released_run_is_evaluated_by_its_hub_name_and_then_offline() {
 }
 
 #[test]
-fn an_export_keeps_its_backbones_commit_when_the_branch_moves() {
+fn a_store_and_an_export_keep_their_backbones_commit_when_the_branch_moves() {
     let project = with_corpora(
         "params = { dataset = 'mosi', backbone = 'org/tiny', epochs = 1, batch = 8, frames = 8 }",
     );
@@ -161,6 +161,11 @@ fn an_export_keeps_its_backbones_commit_when_the_branch_moves() {
     project.run("sweep r.toml --devices cpu", 0);
     project.run("export --out out", 0);
     publish("b", "llama");
+    let again = project.run("sweep r.toml --devices cpu", 0).stderr;
+    assert_has(
+        &again,
+        &["nothing to run", &format!("org/tiny@{}", "b".repeat(40))],
+    );
     let wanted = python_json(&project.path("out/mosi/cover_s42/results.json"));
     assert_same(
         "results",
@@ -168,4 +173,53 @@ fn an_export_keeps_its_backbones_commit_when_the_branch_moves() {
         &wanted,
         1e-9,
     );
+}
+
+#[test]
+fn an_export_has_no_private_path_and_is_still_evaluated_on_its_own_corpus() {
+    let elsewhere = tempfile::Builder::new()
+        .prefix("ada-lab")
+        .tempdir()
+        .unwrap();
+    let (corpus, model) = (
+        elsewhere.path().join("mine.pkl"),
+        elsewhere.path().join("model"),
+    );
+    std::fs::copy(authors("data/raw/SIMS/unaligned_39.pkl"), &corpus).unwrap();
+    std::os::unix::fs::symlink(authors("../backbones/qwen2"), &model).unwrap();
+    let project = with_corpora(&format!(
+        r#"
+params = {{ backbone = {model:?}, epochs = 1, batch = 8, frames = 4 }}
+variant = [
+    {{ label = "Own", dataset = {corpus:?}, label_range = [-1, 1] }},
+    {{ label = "Known", dataset = "mosi" }},
+]
+"#
+    ));
+    project.run("sweep r.toml --devices cpu", 0);
+    project.run("export --out out", 0);
+    for (file, bytes) in snapshot(&project.path("out")) {
+        let text = String::from_utf8_lossy(&bytes);
+        for private in ["ada-lab", "orch test", "tests/golden"] {
+            assert!(!text.contains(private), "{private} in {}", file.display());
+        }
+    }
+    let config = python_json(&project.path("out/mosi/cover_s42/config.json"));
+    assert_eq!(config["corpus_file"], "./data/raw/MOSI/aligned_50.pkl");
+
+    // The store knows where the files are, even with another corpus under the exported name.
+    std::fs::copy(
+        authors("data/raw/MOSI/aligned_50.pkl"),
+        project.path("mine.pkl"),
+    )
+    .unwrap();
+    let wanted = python_json(&project.path("out/custom/cover_s42/results.json"));
+    let eval = "eval out/custom/cover_s42";
+    assert_same("with the store", &project.json(eval), &wanted, 1e-9);
+
+    let eval = format!("{eval} --store none");
+    assert_has(&project.run(&eval, 2).stderr, &["mine.pkl is not the file"]);
+    std::fs::rename(corpus, project.path("mine.pkl")).unwrap();
+    std::fs::rename(model, project.path("model")).unwrap();
+    assert_same("without it", &project.json(&eval), &wanted, 1e-9);
 }

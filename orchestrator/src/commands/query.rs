@@ -56,7 +56,7 @@ impl Query {
             true => runs::summarise(&results),
             false => runs::pool(&results, &by),
         };
-        let warmup_note = tables::warmup_note(&results);
+        let paper_notes = tables::notes(&results);
         let runs: Vec<&Run> = results.into_iter().map(|(run, _)| run).collect();
         let is_paper = plans.iter().all(|plan| tables::is_paper(plan));
         if plans.iter().any(|plan| tables::is_paper(plan)) {
@@ -64,7 +64,7 @@ impl Query {
         }
         let shown = self.shown(plans, &cells)?;
         let mut notes = notes(plans);
-        notes.extend(warmup_note);
+        notes.extend(paper_notes);
         if !is_paper {
             notes.extend(unreported(&shown, &cells));
         }

@@ -16,7 +16,7 @@ use trainer::bench::{self, Work};
 use trainer::fusion::Fusion;
 
 use super::stages;
-use crate::exit::refusal;
+use crate::exit::{refusal, refuse};
 use crate::output::{emit_json, say};
 use crate::worker::Device;
 
@@ -28,18 +28,18 @@ pub struct Args {
     /// CPU threads [default: all cores]
     #[arg(long)]
     threads: Option<NonZeroUsize>,
-    /// All but `packed` are `share_views = false`: every view has its own tokens, and none is padded
-    #[arg(long, default_value = "packed", value_parser = ["packed", "unshared", "tuned", "published"])]
-    mode: String,
+    /// All but `packed` are `share_views = false`: every view has its own tokens, and none is padded [default: packed]
+    #[arg(long, value_parser = ["packed", "unshared", "tuned", "published"])]
+    mode: Option<String>,
     /// Changes nothing: the kernels are always compiled
     #[arg(long)]
     compile: bool,
     /// Its `selected` preset for MOSI is timed
     #[arg(long, default_value = "cover", value_parser = methods())]
     method: String,
-    /// A folder, a hub name, or the shape qwen3-0.6b, qwen3-1.7b or smollm2-135m with random weights
-    #[arg(long, default_value = "qwen3-0.6b")]
-    backbone: String,
+    /// A folder, a hub name, or the shape qwen3-0.6b, qwen3-1.7b or smollm2-135m with random weights [default: qwen3-0.6b]
+    #[arg(long)]
+    backbone: Option<String>,
     /// Keep only the first N layers
     #[arg(long, value_name = "N")]
     layers: Option<NonZeroUsize>,
@@ -68,7 +68,11 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
     /// Time this modality's expert on the CPU instead; --steps and --warmup then count epochs
-    #[arg(long, value_parser = Modality::ALL.map(Modality::name), conflicts_with = "method")]
+    #[arg(long, value_parser = Modality::ALL.map(Modality::name))]
+    #[arg(conflicts_with_all = [
+        "method", "mode", "compile", "backbone", "layers", "dtype", "batch", "rank", "valid_samples",
+        "complete", "memory",
+    ])]
     expert: Option<String>,
 }
 
@@ -81,6 +85,24 @@ fn methods() -> Vec<&'static str> {
 }
 
 impl Args {
+    fn mode(&self) -> &str {
+        self.mode.as_deref().unwrap_or("packed")
+    }
+
+    fn backbone(&self) -> &str {
+        self.backbone.as_deref().unwrap_or("qwen3-0.6b")
+    }
+
+    /// Names the flags that are accepted only because the PyTorch peer has them.
+    fn name_flags_without_effect(&self) {
+        if self.compile {
+            say("--compile has no effect: the kernels are always compiled");
+        }
+        if let mode @ ("tuned" | "published") = self.mode() {
+            say(&format!("--mode {mode} is timed as --mode unshared"));
+        }
+    }
+
     fn settings(&self) -> Vec<String> {
         let method = if self.method == "no_gate" {
             "cover"
@@ -90,7 +112,7 @@ impl Args {
         let always = [
             "dataset=mosi".into(),
             format!("method={method}"),
-            format!("share_views={}", self.mode == "packed"),
+            format!("share_views={}", self.mode() == "packed"),
         ];
         let optional = [
             (self.method == "no_gate").then(|| "gate=false".into()),
@@ -113,9 +135,9 @@ impl Args {
         let settings =
             RunConfig::preset(&self.settings(), stages::defaults_to_f32(device)?)?.training()?;
         let engine = stages::engine(device, settings.precision)?;
-        let backbone = match Backbone::shape(&self.backbone) {
+        let backbone = match Backbone::shape(self.backbone()) {
             Some(backbone) => backbone,
-            None => Backbone::open(&backbone_folder(&self.backbone, &mut say)?)?,
+            None => Backbone::open(&backbone_folder(self.backbone(), &mut say)?)?,
         };
         let free = engine.free_memory();
         let mut model = Fusion::new(&engine, backbone, &settings, bench::FRAMES, bench::DIMS)?;
@@ -132,7 +154,7 @@ impl Args {
         let settings = json!({
             "mode": if model.settings.share_views { "packed" } else { "unshared" },
             "compile": self.compile,
-            "backbone": self.backbone,
+            "backbone": self.backbone(),
             "batch": model.settings.batch,
             "layers": model.decoder.config.layers,
             "recomputed_layers": model.recomputed,
@@ -148,11 +170,13 @@ impl Args {
 
     fn baseline(&self, baseline: &Baseline, device: Device) -> Result<Model> {
         ensure!(
-            self.layers.is_none()
+            self.backbone.is_none()
+                && self.mode.is_none()
+                && self.layers.is_none()
                 && self.rank.is_none()
                 && self.memory.is_none()
                 && self.dtype.as_deref() != Some("bf16"),
-            "{} has no decoder and runs in f32: leave out --layers, --rank, --memory and --dtype",
+            "{} has no decoder and runs in f32: leave out --backbone, --mode, --layers, --rank, --memory and --dtype",
             baseline.title
         );
         let mut settings = json!(baseline.preset("mosi"));
@@ -191,6 +215,9 @@ pub fn run(args: &Args) -> Result<()> {
     threads.build_global()?;
     let named = |modality: &Modality| args.expert.as_deref() == Some(modality.name());
     if let Some(modality) = Modality::ALL.into_iter().find(named) {
+        if args.device.as_deref() == Some("cuda") {
+            refuse!("experts run on the CPU: leave out --device cuda");
+        }
         let scratch = tempfile::tempdir()?;
         let seconds = trainer::expert::bench::epoch_seconds(
             modality,
@@ -202,6 +229,7 @@ pub fn run(args: &Args) -> Result<()> {
             &json!({ "expert": args.expert, "epoch_s": seconds }),
         )?);
     }
+    args.name_flags_without_effect();
     let device = match args.device.as_deref() {
         Some("cuda") => crate::cuda::activate().map(|_| Device::Gpu)?,
         Some(_) => Device::Cpu,

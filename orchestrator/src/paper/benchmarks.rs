@@ -100,6 +100,13 @@ fn count(count: usize) -> Entry {
 
 fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<(Value, Plain)> {
     let scores = annotations::score(annotations, predictions)?;
+    let unannotated = annotations::count_unannotated(annotations, predictions)?;
+    if unannotated > 0 {
+        let rows = counted(unannotated, "row");
+        say(&format!(
+            "left out, for an id that has no annotation: {rows}"
+        ));
+    }
     let rows = [
         ("Cons", scores.cons, scores.n_consensus),
         ("Conf", scores.conf, scores.n_conflict),
@@ -133,6 +140,12 @@ fn mrbench_h(items: &Path, files: &[PathBuf], format: TableFormat) -> Result<(Va
     if scores.unknown > 0 {
         let rows = counted(scores.unknown, "row");
         say(&format!("left out, for a uid that no item has: {rows}"));
+    }
+    if scores.replaced > 0 {
+        let rows = counted(scores.replaced, "row");
+        say(&format!(
+            "left out, for a later row with the same model, view, seed and uid: {rows}"
+        ));
     }
     let [ls, ns] = Category::ALL.map(|category| 100.0 * category.always_negative(&items));
     if format == TableFormat::Json {

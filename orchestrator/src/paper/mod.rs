@@ -10,6 +10,7 @@ mod predict;
 pub mod published;
 pub mod score;
 pub mod stages;
+mod stored_inputs;
 pub mod tables;
 
 use protocol::Paper;
@@ -19,10 +20,12 @@ use crate::settings::{Devices, Folders, Settings};
 
 /// What plans the paper's recipes and finds their inputs.
 pub fn workload(settings: &Settings, folders: &Folders) -> Paper {
+    let store = folders.store.clone();
     Paper::new(
         settings.data_folder(folders),
         settings.devices == Devices::Cpu,
     )
+    .with_stored_commits(move |model| stored_inputs::commit(&store, model))
 }
 
 /// Whether the job was planned in a precision that the CPU does not run.

@@ -1,5 +1,7 @@
 //! What tables know of the paper: its metrics' styles, its cases and its caveats.
 
+use std::collections::HashMap;
+
 use indexmap::{IndexMap, IndexSet};
 use protocol::settings::stage;
 use protocol::{evaluate, mrbench_h};
@@ -53,8 +55,41 @@ pub fn qualify(cell: &mut Cell) {
     }
 }
 
+/// What a reader must know of how the paper's runs in a table came about.
+pub fn notes(results: &[(&Run, RunResult)]) -> Vec<String> {
+    let mut notes = repeated_run_notes(results);
+    notes.extend(warmup_note(results));
+    notes
+}
+
+/// A note for each row in which different values of an axis give the very same run.
+fn repeated_run_notes(results: &[(&Run, RunResult)]) -> Vec<String> {
+    let mut first_cells = HashMap::new();
+    let mut notes = IndexSet::new();
+    for (run, _) in results {
+        if !run.jobs.contains_key(stage::TRAIN) {
+            continue;
+        }
+        let identity = runs::identity(&(&run.label, &run.jobs, &run.evaluation));
+        let first = *first_cells.entry(identity).or_insert(&run.cell);
+        let differing = run
+            .cell
+            .iter()
+            .filter(|(key, value)| first.get(*key) != Some(value));
+        let keys = Vec::from_iter(differing.map(|(key, _)| key.to_string()));
+        if !keys.is_empty() {
+            notes.insert(format!(
+                "Cells of {} that differ only in {} show the same runs.",
+                run.label,
+                keys.join(", ")
+            ));
+        }
+    }
+    notes.into_iter().collect()
+}
+
 /// A note that names the rows in which a training kept an epoch of its warm-up.
-pub fn warmup_note(results: &[(&Run, RunResult)]) -> Option<String> {
+fn warmup_note(results: &[(&Run, RunResult)]) -> Option<String> {
     #[derive(Default)]
     struct Counts {
         in_warmup: usize,

@@ -2,6 +2,7 @@
 
 mod files;
 mod names;
+mod paths;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -20,18 +21,18 @@ use protocol::settings::{Evaluation, input, role, stage};
 use protocol::table::PredictionTable;
 use runs::Store;
 use serde_json::Value;
-use sweeps::{Content, Input, JobId, Plan, Run, from_params};
+use sweeps::{Content, JobId, Plan, Run, from_params};
 
 use super::stages::{BEST, CORPUS, HISTORY, PREDICTIONS};
+use super::stored_inputs;
 use crate::exit::refuse;
 use crate::names::{find_sweep, positions};
 use crate::output::{clean, counted, emit, say};
 use files::Files;
 use names::Names;
+use paths::PublicPaths;
 
 const CONFIG: &str = "config.json";
-/// The key of `config.json` that names the training in the store.
-const JOB: &str = "orch_job";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -50,6 +51,7 @@ pub fn run(args: &Args, store: &Store) -> Result<()> {
         out: &args.out,
         folders: HashMap::new(),
         names: Names::default(),
+        paths: PublicPaths::new()?,
         files: Files::default(),
     };
     let (mut corpora, mut left_out) = (HashMap::new(), 0);
@@ -203,6 +205,7 @@ struct Export<'a> {
     /// Each training's folder, and its name without the seed.
     folders: HashMap<JobId, (PathBuf, String)>,
     names: Names,
+    paths: PublicPaths,
     files: Files,
 }
 
@@ -239,15 +242,8 @@ impl Export<'_> {
             .join(corpus)
             .join(format!("{name}_s{}", finished.seed()));
         config.insert("name".into(), name.as_str().into());
-        config.insert(JOB.into(), job.to_string().into());
-        if let Some(file) = self.source(job, input::CORPUS) {
-            config.insert("corpus_file".into(), file.path.to_string_lossy().into());
-        }
-        if let Some(backbone) = self.source(job, input::BACKBONE)
-            && let Content::Revision(commit) = &backbone.content
-        {
-            config.insert("llm_revision".into(), commit.as_str().into());
-        }
+        config.insert(RunConfig::JOB.into(), job.to_string().into());
+        self.describe_inputs(job, &mut config);
         let files = &mut self.files;
         files.add(folder.join(CONFIG), json(&config)?);
         files.add(
@@ -267,12 +263,29 @@ impl Export<'_> {
         Ok(())
     }
 
-    /// The input of this role of a job, or of those that it was made from.
-    fn source(&self, job: JobId, role: &str) -> Option<&Input> {
-        let job = &self.plan.jobs[*self.positions.get(&job)?];
-        match job.inputs.get(role) {
-            Some(id) => Some(&self.plan.inputs[id.0]),
-            None => self.source(*job.needs.get(stage::PREPARE)?, role),
+    /// Says in a training's `config.json` which corpus and backbone it read, with no absolute path.
+    fn describe_inputs(&self, job: JobId, config: &mut serde_json::Map<String, Value>) {
+        for key in ["dataset", "llm_path"] {
+            if let Some(Value::String(written)) = config.get_mut(key)
+                && Path::new(written).is_absolute()
+            {
+                *written = self.paths.relative(Path::new(written));
+            }
+        }
+        let input = |role| stored_inputs::in_plan(self.plan, &self.positions, job, role);
+        if let Some(corpus) = input(input::CORPUS)
+            && let Content::File(digest) = corpus.content
+        {
+            config.insert(
+                "corpus_file".into(),
+                self.paths.relative(&corpus.path).into(),
+            );
+            config.insert("corpus_digest".into(), digest.to_string().into());
+        }
+        if let Some(backbone) = input(input::BACKBONE)
+            && let Content::Revision(commit) = &backbone.content
+        {
+            config.insert("llm_revision".into(), commit.as_str().into());
         }
     }
 
@@ -280,7 +293,7 @@ impl Export<'_> {
     fn check_folders(&self) -> Result<()> {
         for (job, (folder, _)) in &self.folders {
             if let Ok(config) = fs::read(folder.join(CONFIG))
-                && serde_json::from_slice::<Value>(&config).unwrap_or_default()[JOB]
+                && serde_json::from_slice::<Value>(&config).unwrap_or_default()[RunConfig::JOB]
                     != job.to_string()
             {
                 let folder = folder.display();

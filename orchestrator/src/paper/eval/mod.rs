@@ -1,18 +1,19 @@
 //! `orch eval`: the authors' result files, from a run folder in their layout.
 
+mod inputs;
+mod overrides;
+
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use protocol::annotations::{self, Case};
-use protocol::corpus::known::{self, Known};
-use protocol::corpus::{Corpus, LabelRange, SplitName};
+use anyhow::{Context, Result};
+use protocol::RunConfig;
+use protocol::corpus::Corpus;
 use protocol::evaluate::Scorer;
 use protocol::hub::{Hub, RUN_WEIGHTS, RunName};
 use protocol::mrbench_h::{Answer, Item};
 use protocol::pattern::Key;
-use protocol::settings::{CUSTOM, CorpusSource, DEMO, Prepare, Steering};
-use protocol::{DataFolder, RunConfig, backbone_folder, demo, prepare};
-use serde_json::json;
+use protocol::settings::Steering;
+use runs::Store;
 use trainer::tensor_file;
 use trainer::training::Watcher;
 
@@ -22,9 +23,7 @@ use crate::exit::{refusal, refuse};
 use crate::output::{emit, emit_json, say};
 use crate::settings::{Flags, Folders, Settings};
 use crate::worker::Device;
-
-/// The authors' T, for a corpus that has no processed file to say it.
-const FRAMES: usize = 50;
+use inputs::Inputs;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -49,98 +48,6 @@ pub struct Args {
     /// The result is JSON in any case
     #[arg(long, hide = true, value_parser = ["json"])]
     format: Option<String>,
-}
-
-/// The file of one of the paper's corpora: the one that the run names, or else the data folder's.
-fn corpus_file(known: &Known, config: &RunConfig, data: &DataFolder) -> Result<PathBuf> {
-    let named = config.data_dir.join(format!("{}.pt", known.name));
-    let others = data
-        .places(known)
-        .map_err(|fault| anyhow::anyhow!(fault.message))?;
-    for file in config.corpus_file.iter().chain([&named]).chain(&others) {
-        let fits = match config.frames {
-            _ if !file.exists() => false,
-            Some(frames) if CorpusSource::of(file) == CorpusSource::Processed => {
-                prepare::processed_frames(file)? == frames
-            }
-            _ => true,
-        };
-        if fits {
-            return Ok(file.clone());
-        }
-    }
-    bail!(
-        "{}{} is neither at {} nor in {}\n(hint: use --data DIR or --set data_dir=DIR; get it from {})",
-        known.title,
-        config
-            .frames
-            .map(|frames| format!(" with {frames} frames"))
-            .unwrap_or_default(),
-        named.display(),
-        data.root.display(),
-        known.source
-    )
-}
-
-/// Prepares the run's corpus in the folder `scratch`.
-fn corpus(config: &RunConfig, data: &DataFolder, scratch: &Path) -> Result<Corpus> {
-    let ends = |range: LabelRange| [range.lo, range.hi];
-    let (dataset, label_range, file) = match (
-        known::find(&config.dataset),
-        config.params.get("label_range"),
-    ) {
-        (Some(known), _) => (
-            known.name,
-            ends(known.label_range),
-            Some(corpus_file(known, config, data)?),
-        ),
-        (None, _) if config.dataset == DEMO => (DEMO, ends(demo::LABEL_RANGE), None),
-        (None, Some(range)) => (
-            CUSTOM,
-            serde_json::from_value(json!(range))?,
-            Some(config.dataset.clone().into()),
-        ),
-        (None, None) => bail!(
-            "`{}` is neither one of the paper's corpora nor the absolute path of a pickle with a `label_range`",
-            config.dataset
-        ),
-    };
-    let source = file.as_deref().map_or(CorpusSource::Demo, CorpusSource::of);
-    let frames = match (config.frames, source, &file) {
-        (Some(frames), ..) => frames,
-        (None, CorpusSource::Processed, Some(file)) => prepare::processed_frames(file)?,
-        (None, ..) => FRAMES,
-    };
-    let (out, dataset) = (scratch.join(stages::CORPUS), dataset.into());
-    prepare::run(
-        &Prepare {
-            dataset,
-            source,
-            frames,
-            label_range,
-        },
-        file.as_deref(),
-        &out,
-    )?;
-    Corpus::open(&out)
-}
-
-/// The test split's cases, if the run's folder of annotations or the data folder's has them.
-fn cases(config: &RunConfig, data: &DataFolder, corpus: &Corpus) -> Result<Option<Vec<Case>>> {
-    let folders = [config.mrbench_dir.clone(), data.annotations()];
-    let folder = folders
-        .iter()
-        .find(|folder| annotations::file(folder, corpus.name(), SplitName::Test).exists());
-    if folder.is_none() {
-        say(&format!(
-            "{} has no test annotations of {}, so MR-Bench-A is left out",
-            folders[0].display(),
-            corpus.name()
-        ));
-    }
-    folder
-        .map(|folder| annotations::cases(folder, corpus, corpus.test()))
-        .transpose()
 }
 
 /// The folder itself or, if there is none and it reads like one, that of a run on the hub.
@@ -186,25 +93,10 @@ impl Args {
     }
 }
 
-fn load(
-    args: &Args,
-    device: Device,
-    data: &DataFolder,
-    scratch: &Path,
-) -> Result<(RunConfig, Trained)> {
-    let run_dir = run_folder(&args.run_dir)?;
-    let config = RunConfig::read(
-        &run_dir,
-        &args.overrides(),
-        stages::defaults_to_f32(device)?,
-    )?;
-    let corpus = corpus(&config, data, scratch)?;
-    let folder = || {
-        backbone_folder(&config.training()?.backbone, &mut say)
-            .context("cannot get the backbone (another can be named with --set llm_path=FOLDER)")
-    };
-    let model = Model::new(device, &config.params, &corpus, folder)?;
-    Ok((config, with_weights(model, &run_dir, corpus)?))
+fn load(inputs: &Inputs, device: Device, run_dir: &Path, scratch: &Path) -> Result<Trained> {
+    let corpus = inputs.corpus(scratch)?;
+    let model = Model::new(device, &inputs.config.params, &corpus, || inputs.backbone())?;
+    with_weights(model, run_dir, corpus)
 }
 
 /// Nothing interrupts an evaluation but a signal, which ends the process.
@@ -239,7 +131,21 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
     let data = &Settings::load(&[], &Flags::default())?.data_folder(folders);
     let device = stages::best_device();
     let scratch = tempfile::tempdir()?;
-    let (config, trained) = load(args, device, data, scratch.path()).map_err(refusal)?;
+    let run_dir = run_folder(&args.run_dir).map_err(refusal)?;
+    let config = RunConfig::read(
+        &run_dir,
+        &args.overrides(),
+        stages::defaults_to_f32(device)?,
+    )
+    .map_err(refusal)?;
+    overrides::check(args, &config).map_err(refusal)?;
+    let inputs = Inputs {
+        config: &config,
+        data,
+        // An evaluation needs no store, so one that cannot be opened is no obstacle.
+        store: Store::open(&folders.store).ok(),
+    };
+    let trained = load(&inputs, device, &run_dir, scratch.path()).map_err(refusal)?;
     let (corpus, watcher) = (&trained.corpus, &Watcher::NONE);
     let steering = args
         .steering
@@ -248,7 +154,7 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
     if let Some(items) = &args.mrbench_h {
         return print_clips(&trained, &config, items, steering);
     }
-    let cases = cases(&config, data, corpus).map_err(refusal)?;
+    let cases = inputs.cases(corpus).map_err(refusal)?;
     if let Some(pattern) = args.diagnose {
         let Some(cases) = cases else {
             refuse!(

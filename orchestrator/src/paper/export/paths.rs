@@ -1,0 +1,73 @@
+//! Paths for files that may be published, which must not say who wrote them or where.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use nix::unistd::{Uid, User};
+
+use crate::machine;
+
+/// Writes absolute paths so that they reveal nothing outside the working directory.
+pub struct PublicPaths {
+    working_directory: PathBuf,
+    /// The names of the user, the user's home folder and the host.
+    private_names: Vec<OsString>,
+}
+
+impl PublicPaths {
+    pub fn new() -> std::io::Result<Self> {
+        let user = User::from_uid(Uid::current()).ok().flatten();
+        let names = [
+            user.map(|user| user.name.into()),
+            env::var_os("USER"),
+            env::home_dir().and_then(|home| Some(home.file_name()?.into())),
+            Some(machine::host().into()),
+        ];
+        Ok(Self {
+            working_directory: env::current_dir()?,
+            private_names: names.into_iter().flatten().collect(),
+        })
+    }
+
+    /// The path from the working directory if it stays within it, and otherwise the last name
+    /// alone. It starts with `./`, so that no reader takes it for a hub name.
+    pub fn relative(&self, path: &Path) -> String {
+        let is_public = |part: Component| match part {
+            Component::Normal(name) => !self.private_names.iter().any(|private| private == name),
+            _ => false,
+        };
+        let shown = match path.strip_prefix(&self.working_directory) {
+            Ok(inside)
+                if self.working_directory.parent().is_some()
+                    && inside.components().all(is_public) =>
+            {
+                inside.as_os_str()
+            }
+            _ => path.file_name().unwrap_or_default(),
+        };
+        format!("./{}", shown.display())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_lies_below_the_working_directory_is_shown() {
+        for (working_directory, path, wanted) in [
+            ("/home/ada/p", "/home/ada/p/data/a.pkl", "./data/a.pkl"),
+            ("/home/ada/p", "/scratch/lab/a.pkl", "./a.pkl"),
+            ("/home/ada/p", "/home/ada/p/../../lab/a.pkl", "./a.pkl"),
+            ("/scratch", "/scratch/ada/model", "./model"),
+            ("/", "/scratch/lab/model", "./model"),
+        ] {
+            let paths = PublicPaths {
+                working_directory: working_directory.into(),
+                private_names: vec!["ada".into()],
+            };
+            assert_eq!(paths.relative(path.as_ref()), wanted);
+        }
+    }
+}
