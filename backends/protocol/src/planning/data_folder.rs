@@ -204,7 +204,7 @@ impl DataFolder {
             let packed = folder.join(format!("{name}.gz"));
             if packed.is_file() {
                 let message = format!(
-                    "{} is compressed, and supplied annotations are not read so",
+                    "{} is compressed, and supplied annotations must be plain JSONL",
                     packed.display()
                 );
                 return Err(Fault::new(message).hint("unpack it with `gunzip`"));
@@ -235,6 +235,9 @@ fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Fault> {
             None,
         ),
     };
+    if survey.is_some_and(|survey| survey.has_partial_unimodal_labels) {
+        graph.note("A corpus has unimodal labels in only some of its splits, so experts' judgments take their place in all.");
+    }
     let human = survey
         .as_ref()
         .is_some_and(|survey| survey.has_unimodal_labels);

@@ -47,6 +47,8 @@ pub struct Survey {
     pub train_samples: usize,
     /// Whether the training, validation and test splits all have human unimodal labels.
     pub has_unimodal_labels: bool,
+    /// Whether only some of them have, so that those labels are not used.
+    pub has_partial_unimodal_labels: bool,
     /// Whether a split's `text_bert` is samples × steps × 3.
     pub transposed_text_bert: bool,
 }
@@ -54,18 +56,21 @@ pub struct Survey {
 impl Survey {
     /// Looks at a file's top-level dict, without reading a feature.
     fn of(root: Object, unimodal_keys: [&str; 3]) -> Result<Self> {
-        let mut has_unimodal_labels = true;
+        let mut labelled_splits = 0;
         for name in SplitName::REQUIRED {
             ensure!(
                 !root.required(name.as_str(), is_empty)?,
                 "the split `{name}` has no samples"
             );
-            has_unimodal_labels &=
-                root.required(name.as_str(), |split| has_any(split, unimodal_keys))?;
+            if root.required(name.as_str(), |split| has_any(split, unimodal_keys))? {
+                labelled_splits += 1;
+            }
         }
+        let has_unimodal_labels = labelled_splits == SplitName::REQUIRED.len();
         Ok(Self {
             train_samples: root.required(SplitName::Train.as_str(), count_samples)?,
             has_unimodal_labels,
+            has_partial_unimodal_labels: labelled_splits > 0 && !has_unimodal_labels,
             transposed_text_bert: false,
         })
     }

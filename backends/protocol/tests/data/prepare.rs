@@ -34,6 +34,7 @@ fn pickles_are_preprocessed_as_the_authors_do() {
         let survey = Survey {
             train_samples: theirs.train().len(),
             has_unimodal_labels: name == "sims",
+            has_partial_unimodal_labels: false,
             transposed_text_bert: false,
         };
         assert_eq!(prepare::survey(&input).unwrap(), survey);

@@ -197,3 +197,15 @@ fn a_batch_is_held_against_the_file_and_not_the_published_size() {
         );
     }
 }
+
+#[test]
+fn unimodal_labels_and_annotations_that_would_not_be_read_are_named() {
+    let user = User::new();
+    let partial = crate::repository("backends/protocol/tests/files/refused/one_unimodal.pkl");
+    let params = format!("dataset = {partial:?};label_range = [-1, 1];batch = 2");
+    let notes = user.plan(&params).unwrap().notes;
+    assert!(notes[0].contains("only some of its splits"), "{notes:?}");
+
+    user.write("data/mrbench_a/mosi_test.jsonl.gz", "");
+    user.refuses("dataset = 'mosi'", "mosi_test.jsonl.gz is compressed");
+}
