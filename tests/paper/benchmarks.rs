@@ -246,7 +246,8 @@ fn a_sweep_pools_its_corpora_as_the_scorer_does_and_shows_ls_with_its_companions
     let project = with_corpora(SWEEP);
     let table = project.run("sweep r.toml", 0).stdout;
     assert_has(&table, &["LS.acc", "NS.acc", "always_negative", "pooled"]);
-    assert_eq!(table.matches("Plain").count(), 1, "{table}");
+    let rows = table.lines().filter(|line| line.starts_with("Plain"));
+    assert_eq!(rows.count(), 1, "{table}");
     assert_has(
         &project
             .run("results --metrics LS.acc,Conf --format csv", 0)

@@ -46,7 +46,10 @@ fn the_same_predictions_get_the_same_metrics_and_bad_ones_name_their_sample() {
     project.run("sweep r.toml --only Ours", 0);
     let good = String::from_iter(rows(&project).iter().map(|row| format!("{row}\n")));
     project.write("rows", &good);
-    let cells = project.json("sweep r.toml");
+    let mut cells = project.json("sweep r.toml");
+    // Only a built-in training has epochs that orch chooses among.
+    let trained = cells[0]["metrics"].as_object_mut().unwrap();
+    assert!(trained.remove("best_epoch").is_some());
     assert_same("metrics", &cells[1]["metrics"], &cells[0]["metrics"], 1e-6);
 
     let (first, rest) = good.split_once('\n').unwrap();
