@@ -1,5 +1,7 @@
 //! Parameters as they are written: single values, axes, and axes of keys that move together.
 
+use std::sync::Arc;
+
 use crate::error::Place;
 use crate::syntax::{Body, Node, Result};
 use crate::{Fault, Key, Value, Workload, limits};
@@ -9,7 +11,8 @@ use crate::{Fault, Key, Value, Workload, limits};
 pub(crate) struct Binding {
     pub keys: Vec<Key>,
     pub key_place: Place,
-    pub choices: Vec<Choice>,
+    /// Shared, since every row starts with a copy of the recipe's matrix.
+    pub choices: Arc<Vec<Choice>>,
     pub is_axis: bool,
 }
 
@@ -77,7 +80,7 @@ impl Binding {
             })
         };
         Ok(Self {
-            choices: choices.iter().map(choice).collect::<Result<_>>()?,
+            choices: Arc::new(choices.iter().map(choice).collect::<Result<_>>()?),
             keys,
             key_place: node.key_place.clone(),
             is_axis,
@@ -131,11 +134,12 @@ impl Binding {
                     .map(|choice| choice.values[0].clone())
                     .collect(),
             );
-            self.choices.truncate(1);
-            self.choices[0].values[0] = list;
+            let choices = Arc::make_mut(&mut self.choices);
+            choices.truncate(1);
+            choices[0].values[0] = list;
             self.is_axis = false;
         }
-        for Choice { values, place } in &mut self.choices {
+        for Choice { values, place } in Arc::make_mut(&mut self.choices) {
             for (key, value) in self.keys.iter().zip(values).filter(|(key, _)| !raw(key)) {
                 let canonical = (workload.canonical(key, value, &place.source.folder))
                     .map_err(|fault| place.blame(fault))?;
@@ -187,15 +191,16 @@ impl Layer {
 
     /// Takes a key out. The keys that moved with it go on moving together.
     pub fn remove(&mut self, key: &str) {
+        self.0
+            .retain(|binding| binding.keys.iter().any(|own| **own != *key));
         for binding in &mut self.0 {
             if let Some(column) = binding.column(key) {
                 binding.keys.remove(column);
-                for choice in &mut binding.choices {
+                for choice in Arc::make_mut(&mut binding.choices) {
                     choice.values.remove(column);
                 }
             }
         }
-        self.0.retain(|binding| !binding.keys.is_empty());
     }
 
     /// Lets `later` win. A binding takes the place of the one that it replaces, to keep the
@@ -229,7 +234,7 @@ impl Layer {
                 .key_place
                 .blame(fault.hint(format!("extend it as a whole: `{keys}+=[…]`"))));
         }
-        binding.choices.extend_from_slice(&more.choices);
+        Arc::make_mut(&mut binding.choices).extend_from_slice(&more.choices);
         binding.is_axis = true;
         Ok(true)
     }

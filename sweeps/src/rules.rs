@@ -89,6 +89,9 @@ impl Rules {
 
     /// The places of the rules that match, in the recipe's order.
     pub fn matching(&self, label: &Key, params: &Params) -> Vec<usize> {
+        if self.all.is_empty() {
+            return Vec::new();
+        }
         let value_of = |key: &Key| {
             if **key == *LABEL {
                 Some(Value::Text(label.clone()))
@@ -96,10 +99,12 @@ impl Rules {
                 params.get(key).map(Value::normalized)
             }
         };
-        let filed = self
-            .by_value
-            .iter()
-            .filter_map(|(key, rules)| rules.get(&value_of(key)?));
+        let label_key = Key::from(LABEL);
+        let keys = params
+            .keys()
+            .filter(|key| **key != label_key)
+            .chain([&label_key]);
+        let filed = keys.filter_map(|key| self.by_value.get(key)?.get(&value_of(key)?));
         let candidates = filed.flatten().chain(&self.unconditional).copied();
         let mut found: Vec<_> = candidates
             .filter(|&index| self.matchers[index].matches(value_of))
