@@ -3,14 +3,17 @@
 //! A lock may not reach from a node to the login host, and a job that waits in the queue has no
 //! process to hold one. So this file stands in for the lock, until Slurm says that the task is over.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{At, Claim, JobFolder, Store, StoreError, SweepId, files, read_json};
+use crate::{
+    At, Claim, JobFolder, Store, StoreError, SweepId, files, now, read_json, replace_json,
+};
 
-/// The file in a job's folder that takes what its batch script prints.
+/// The file in a job's folder that takes what its batch script and `slurmstepd` print.
 pub const SLURM_LOG: &str = "slurm.log";
 
 /// Which of Slurm's tasks may run a job. No other task does.
@@ -20,6 +23,9 @@ pub struct Submission {
     pub sweep: SweepId,
     /// Who did, as a uid.
     pub user: u32,
+    /// The cluster's `ClusterName`, if it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     /// The name of its array, which is chosen before Slurm is asked.
     pub name: String,
     /// Its place in the array.
@@ -39,12 +45,23 @@ struct Filed {
     submission: Submission,
 }
 
+/// The first listing that lacked a submitted job, since its last sign of life.
+#[derive(Serialize, Deserialize)]
+struct Missing {
+    /// The name of its array.
+    name: String,
+    /// The time of that listing.
+    since: f64,
+    /// What the job's heartbeat file held then.
+    heartbeat: Option<String>,
+}
+
 pub(crate) fn inode(folder: &Path) -> Result<u64, StoreError> {
     Ok(folder.metadata().at("read", folder)?.ino())
 }
 
 impl Store {
-    /// The folder for the copies of orch that submitted jobs run.
+    /// The folder for the copies of orch that submitted jobs run, and the links to their logs.
     pub fn programs(&self) -> PathBuf {
         self.root().join("programs")
     }
@@ -96,13 +113,56 @@ impl JobFolder {
         }
     }
 
+    fn heartbeat_file(&self) -> PathBuf {
+        self.path.join("slurm.heartbeat")
+    }
+
+    /// Shows that the job's task is alive. The file is rewritten in place, since a network file
+    /// system shows a new content sooner than a new name.
+    pub fn write_heartbeat(&self) -> Result<(), StoreError> {
+        let path = self.heartbeat_file();
+        fs::write(&path, now().to_string()).at("write", &path)
+    }
+
+    fn missing_file(&self) -> PathBuf {
+        self.path.join("slurm.missing")
+    }
+
+    /// Records that `squeue` lacked the job's task of the array `name` at the time `asked`. Returns
+    /// for how long it has been missing, or `None` if its heartbeat has changed since the last call.
+    /// Only the heartbeat's content is compared, so the node's clock does not matter.
+    pub fn seconds_missing(&self, name: &str, asked: f64) -> Result<Option<f64>, StoreError> {
+        let (path, heartbeat_file) = (self.missing_file(), self.heartbeat_file());
+        let heartbeat = files::if_present(fs::read_to_string(&heartbeat_file));
+        let heartbeat = heartbeat.at("read", &heartbeat_file)?;
+        // A record that a power cut has torn only restarts the wait.
+        let known = read_json::<Missing>(&path).ok().flatten();
+        let seconds = match known.filter(|known| known.name == name && known.since <= asked) {
+            Some(known) if known.heartbeat == heartbeat => return Ok(Some(asked - known.since)),
+            Some(_) => None,
+            None => Some(0.0),
+        };
+        let missing = Missing {
+            name: name.to_owned(),
+            since: asked,
+            heartbeat,
+        };
+        replace_json(&path, &missing).map(|()| seconds)
+    }
+
+    /// Records that `squeue` lists the job's task.
+    pub fn clear_missing(&self) -> Result<(), StoreError> {
+        files::remove(&self.missing_file())
+    }
+
     /// Writes the submission, and returns once the disk has it. Only its maker may do so.
     pub fn record_submission(&self, submission: Submission) -> Result<(), StoreError> {
         let (path, folder) = (self.submission_file(), inode(&self.path)?);
         files::save(&path, &files::json(&Filed { folder, submission }, &path)?)
     }
 
-    /// Takes the job back from Slurm. A task that starts after this does nothing.
+    /// Takes the job back from Slurm. A task that starts after this does nothing, and one that
+    /// runs kills its job.
     pub fn withdraw(&self) -> Result<(), StoreError> {
         files::remove(&self.submission_file())
     }

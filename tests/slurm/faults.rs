@@ -189,14 +189,10 @@ fn a_second_host_says_who_has_the_store() {
 
 #[test]
 fn a_request_that_arrives_twice_runs_once_though_no_lock_holds() {
-    let setup = "setup = ['export LD_PRELOAD=./no-locks.so']";
-    let Some(site) = Site::new(Project::new(1, "gate go"), setup) else {
+    let Some(site) = Site::new(Project::new(1, "gate go"), "") else {
         return;
     };
-    site.write("no-locks.c", "int flock(int file, int how) { return 0; }");
-    let mut compiler = site.program("cc");
-    compiler.args(["-shared", "-fPIC", "-o", "no-locks.so", "no-locks.c"]);
-    site.spawn(&mut compiler).ends_with(0);
+    site.disable_locks_on_the_node();
     site.wrap(
         "sbatch",
         r#"cat > script; real "$@" --hold < script > twin; real "$@" < script"#,

@@ -1,10 +1,12 @@
 //! `--on slurm`, tested through the real binary against the one-node cluster of `tests/slurm/cluster`.
 
 mod faults;
+mod missing;
 // Public, so that the parts that only other tests use are not dead code here.
 #[path = "../pool/project.rs"]
 pub mod project;
 mod site;
+mod submitting;
 mod sweeping;
 mod training;
 #[path = "../pool/wandb_server.rs"]

@@ -51,6 +51,15 @@ impl Site {
         );
     }
 
+    /// Plays a file system whose locks stay on one host: on the node, `flock` does nothing.
+    pub fn disable_locks_on_the_node(&self) {
+        self.configure("setup = ['export LD_PRELOAD=./no-locks.so']");
+        self.write("no-locks.c", "int flock(int file, int how) { return 0; }");
+        let mut compiler = self.program("cc");
+        compiler.args(["-shared", "-fPIC", "-o", "no-locks.so", "no-locks.c"]);
+        self.spawn(&mut compiler).ends_with(0);
+    }
+
     /// A program that sees the test cluster, and this project's [`Self::wrap`]s.
     pub fn on_cluster(&self, mut command: Command) -> Command {
         let path = env::var_os("PATH").unwrap();

@@ -4,14 +4,11 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use launch::Mark;
-use launch::slurm::{self, State};
+use launch::slurm::State;
 use runs::{Attempt, Cause, End, Failure, JobFolder, Outcome, Submission};
 
-use super::Submitted;
+use super::{Submitted, missing};
 use crate::runner::written_since;
-
-/// A submission without an answer is given up once it is this old and still not in the queue.
-const DOUBT: Duration = slurm::TIMEOUT.saturating_mul(3);
 
 /// Where a submitted job stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +17,11 @@ pub enum Fate {
     Pending(String),
     /// It runs, or its end is not yet certain.
     Running,
+    /// `squeue` lacks it, and it is too early to tell whether it has ended.
+    Missing {
+        /// Whether it was running.
+        started: bool,
+    },
     /// Its task is over, and its folder says what came of it.
     Ended,
     Cancelled,
@@ -29,7 +31,14 @@ pub enum Fate {
 
 impl Fate {
     pub fn is_over(&self) -> bool {
-        !matches!(self, Self::Pending(_) | Self::Running)
+        !matches!(
+            self,
+            Self::Pending(_) | Self::Running | Self::Missing { .. }
+        )
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self, Self::Running | Self::Missing { started: true })
     }
 }
 
@@ -81,8 +90,18 @@ fn judge(state: Option<&State>, trace: Trace, saved: bool) -> Verdict {
     }
 }
 
-/// Acts on what the queue said of a job at the time `asked`. `None` is a task that was not listed.
-pub fn settle(job: &Submitted, state: Option<&State>, asked: f64) -> anyhow::Result<Fate> {
+/// What one call of `squeue` says of a job.
+pub enum Listing<'a> {
+    Listed(&'a State),
+    Missing,
+    /// The job is missing, and the user has cancelled it.
+    Cancelled,
+    /// The call could not have shown the job, for this reason.
+    Hidden(String),
+}
+
+/// Acts on what the queue said of a job at the time `asked`.
+pub fn settle(job: &Submitted, listing: Listing<'_>, asked: f64) -> anyhow::Result<Fate> {
     let (folder, submission) = job;
     if folder.is_done() {
         return Ok(Fate::Ended);
@@ -91,16 +110,30 @@ pub fn settle(job: &Submitted, state: Option<&State>, asked: f64) -> anyhow::Res
         .attempts()?
         .pop()
         .filter(|last| last.number > submission.after);
-    let verdict = if state.is_none()
-        && submission.array.is_none()
-        && asked - submission.at < DOUBT.as_secs_f64()
-    {
-        Verdict::Is(Fate::Pending("its submission is not confirmed".to_owned()))
-    } else if state.is_none() && submission.array.is_none() && last.is_none() {
-        Verdict::Is(Fate::Unfinished("its submission never arrived"))
-    } else {
-        let saved = last.as_ref().is_some_and(|last| has_saved(folder, last));
-        judge(state, trace(last.as_ref()), saved)
+    let trace = trace(last.as_ref());
+    let saved = || last.as_ref().is_some_and(|last| has_saved(folder, last));
+    let unless_alive = |verdict| -> anyhow::Result<Verdict> {
+        Ok(missing::status(job, last.as_ref(), asked)?.map_or(verdict, Verdict::Is))
+    };
+    let verdict = match listing {
+        Listing::Listed(state) => {
+            folder.clear_missing()?;
+            judge(Some(state), trace, !state.is_alive() && saved())
+        }
+        _ if trace == Trace::Failed => Verdict::Is(Fate::Ended),
+        Listing::Hidden(reason) => Verdict::Is(Fate::Pending(reason)),
+        Listing::Cancelled => match &last {
+            // `scancel` cannot reach the task, but its runner reads the job's folder.
+            Some(attempt) if attempt.end.is_none() => {
+                folder.attempt(attempt.number).request_stop(false)?;
+                unless_alive(Verdict::Is(Fate::Cancelled))?
+            }
+            _ => Verdict::Is(Fate::Cancelled),
+        },
+        Listing::Missing if submission.array.is_none() && last.is_none() => unless_alive(
+            Verdict::Is(Fate::Unfinished("its submission never arrived")),
+        )?,
+        Listing::Missing => unless_alive(judge(None, trace, saved()))?,
     };
     if let Verdict::Is(fate) = &verdict
         && !fate.is_over()
@@ -194,7 +227,7 @@ mod tests {
     use super::*;
 
     fn verdict(state: &str, trace: Trace, saved: bool) -> String {
-        let tasks = slurm::parse_queue(&format!("6|5_0|{state}|orch-1|None\n"));
+        let tasks = launch::slurm::parse_queue(&format!("6|5_0|{state}|orch-1|None\n"));
         format!("{:?}", judge(Some(&tasks[0].state), trace, saved))
     }
 

@@ -2,17 +2,21 @@
 //! one is in its folder and in the queue.
 
 mod ending;
+pub mod heartbeat;
+mod missing;
 mod submit;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::thread;
 use std::time::Duration;
 
-use launch::slurm::{self, State, Task};
+use launch::slurm::{self, Task};
 use runs::{JobFolder, Store, Submission};
 use sweeps::Plan;
 
+use crate::output::{counted, say};
 pub use ending::Fate;
+use ending::Listing;
 pub use submit::{Draft, pin_program};
 
 /// The time between two looks at the queue, while someone waits for jobs to stop.
@@ -50,6 +54,7 @@ pub fn review(jobs: &[Submitted], unwanted: impl Fn(usize) -> bool) -> anyhow::R
             .push(task);
     }
     let (mut fates, mut doomed) = (Vec::new(), Vec::new());
+    let mut config = None;
     for (position, job) in jobs.iter().enumerate() {
         let own = listed
             .remove(&(&*job.1.name, job.1.index))
@@ -59,16 +64,47 @@ pub fn review(jobs: &[Submitted], unwanted: impl Fn(usize) -> bool) -> anyhow::R
             let alive = own.iter().filter(|task| task.state.is_alive());
             doomed.extend(alive.map(|task| task.id.clone()));
         }
+        let listing = match state {
+            Some(state) => Listing::Listed(state),
+            None if unwanted(position) => Listing::Cancelled,
+            None => {
+                let config = match &config {
+                    Some(config) => config,
+                    None => config.insert(slurm::limits()?),
+                };
+                missing::hidden(&job.1, config).map_or(Listing::Missing, Listing::Hidden)
+            }
+        };
         fates.push(match state {
             Some(state) if unwanted(position) && state.is_alive() => Fate::Running,
-            None if unwanted(position) => ending::settle(job, Some(&State::Cancelled), asked)?,
-            _ => ending::settle(job, state, asked)?,
+            _ => ending::settle(job, listing, asked)?,
         });
     }
     if !doomed.is_empty() {
         slurm::cancel(&doomed)?;
     }
     Ok(fates)
+}
+
+/// Records the end of those of `jobs` that are over. For a job that `squeue` lacks, this waits
+/// until it has shown a sign of life or has certainly ended.
+pub fn reconcile(mut jobs: Vec<Submitted>) -> anyhow::Result<()> {
+    let mut is_first = true;
+    loop {
+        let mut fates = review(&jobs, |_| false)?.into_iter();
+        jobs.retain(|_| matches!(fates.next(), Some(Fate::Missing { .. })));
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        if std::mem::take(&mut is_first) {
+            say(&format!(
+                "`squeue` does not list {}; waiting up to {} for a sign of life",
+                counted(jobs.len(), "submitted job"),
+                humantime::format_duration(heartbeat::TIMEOUT)
+            ));
+        }
+        thread::sleep(STOPPING_POLL);
+    }
 }
 
 /// The one of a job's tasks that has taken it, or else one that still may.
@@ -90,9 +126,12 @@ fn deciding<'a>(
 pub fn reasons<'a>(fates: impl IntoIterator<Item = &'a Fate>) -> Reasons {
     let mut reasons = Reasons::new();
     for fate in fates {
-        if let Fate::Pending(reason) = fate {
-            *reasons.entry(reason.clone()).or_default() += 1;
-        }
+        let reason = match fate {
+            Fate::Pending(reason) => reason,
+            Fate::Missing { started: false } => "`squeue` does not list it",
+            _ => continue,
+        };
+        *reasons.entry(reason.to_owned()).or_default() += 1;
     }
     reasons
 }

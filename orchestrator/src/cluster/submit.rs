@@ -37,13 +37,15 @@ pub fn pin_program(store: &Store) -> anyhow::Result<PathBuf> {
 /// The submissions of one array, which have been written down and not yet sent.
 pub struct Draft {
     name: String,
+    cluster: Option<String>,
     jobs: Vec<super::Submitted>,
 }
 
 impl Draft {
-    pub fn new() -> Self {
+    pub fn new(config: &slurm::Config) -> Self {
         Self {
             name: format!("orch-{}", Mark::random()),
+            cluster: config.name.clone(),
             jobs: Vec::new(),
         }
     }
@@ -53,6 +55,7 @@ impl Draft {
         let submission = Submission {
             sweep: order.sweep,
             user: nix::unistd::getuid().as_raw(),
+            cluster: self.cluster.clone(),
             name: self.name.clone(),
             index: self.jobs.len(),
             array: None,
@@ -72,7 +75,7 @@ impl Draft {
         program: &Path,
         gpus: u32,
     ) -> anyhow::Result<u64> {
-        let sent = slurm::submit(&Array {
+        let array = Array {
             settings,
             name: &self.name,
             gpus,
@@ -87,7 +90,16 @@ impl Draft {
                 .map(|(folder, _)| folder.path().to_owned())
                 .collect(),
             log: SLURM_LOG,
-        });
+            // `gc` deletes them with the program, once no job is in Slurm.
+            links: program.parent(),
+        };
+        if let Err(error) = array.link_logs().at("write beside", program) {
+            for (folder, _) in &self.jobs {
+                folder.withdraw()?;
+            }
+            return Err(error.into());
+        }
+        let sent = slurm::submit(&array);
         for (folder, submission) in self.jobs {
             match sent {
                 Ok(array) if folder.awaits(&self.name)? => {

@@ -71,7 +71,7 @@ impl Execution<'_> {
         let store = self.store;
         store.check_host()?;
         // What has failed in Slurm since the last command is tried again, like any earlier failure.
-        cluster::review(&cluster::submitted(store, self.plan)?, |_| false)?;
+        cluster::reconcile(cluster::submitted(store, self.plan)?)?;
         self.sweep.flags.extend(self.options.flags.layer()?);
         let mut wandb = Wanted::of(self.settings)?;
         let mut upload = || wandb.take()?.start(store, self.sweep.id);

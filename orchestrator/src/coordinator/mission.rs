@@ -15,13 +15,13 @@ use crate::output::{counted, say};
 use crate::runner::Order;
 use crate::runner::task::OnNode;
 use crate::scheduler::{Before, Launch, Limits, Measure, Memory, Task};
-use crate::settings::{Place, Settings};
+use crate::settings::{Devices, Place, Settings};
 use crate::worker;
 
 /// The Slurm cluster that a mission's jobs go to.
 pub struct Cluster {
     pub settings: slurm::Settings,
-    pub limits: slurm::Limits,
+    pub limits: slurm::Config,
 }
 
 /// What a coordinator is to do, and what with.
@@ -59,6 +59,18 @@ impl<'a> Mission<'a> {
             Place::Local => (Gpus::find(&settings.devices)?, None),
             Place::Slurm => {
                 let limits = slurm::limits().map_err(refusal)?;
+                if matches!(settings.devices, Devices::Named(_)) {
+                    say(
+                        "warning: Slurm chooses the GPUs, so those that `devices` names do not apply",
+                    );
+                }
+                if plan
+                    .jobs
+                    .iter()
+                    .any(|job| job.resources.gpu_memory.is_some())
+                {
+                    say("warning: Slurm gives a job whole GPUs, so `gpu_memory` does not apply");
+                }
                 // Half of the controller's room is left to other people.
                 let window = settings.slurm.max_queued().min(limits.jobs.div_ceil(2));
                 jobs = Some(jobs.map_or(window, |jobs| jobs.min(window)));
@@ -289,10 +301,9 @@ impl<'a> Mission<'a> {
                 .map(|&card| self.gpus.cards[card].clone())
                 .collect(),
             share: launch.share,
-            threads: self
-                .cluster
-                .as_ref()
-                .map_or(launch.threads, |cluster| cluster.settings.cpus()),
+            threads: self.cluster.as_ref().map_or(launch.threads, |cluster| {
+                cluster.settings.cpus(self.gpus.count_for(job))
+            }),
             node: self.cluster.as_ref().map(|_| OnNode {
                 gpus: self.gpus.count_for(job),
                 task: None,

@@ -43,6 +43,8 @@ pub struct Remote<'a> {
     next_submission: Instant,
     /// What Slurm last had to say in place of an answer, if it has not answered since.
     complaint: Option<slurm::Error>,
+    /// Whether the last submission hit a per-user limit, and the user then had nothing queued.
+    limited_while_idle: bool,
 }
 
 impl<'a> Remote<'a> {
@@ -64,6 +66,7 @@ impl<'a> Remote<'a> {
             asked: Instant::now(),
             next_submission: Instant::now(),
             complaint: None,
+            limited_while_idle: false,
         }
     }
 
@@ -107,10 +110,7 @@ impl<'a> Remote<'a> {
 
     /// The jobs that run on a node.
     pub fn running(&self) -> impl Iterator<Item = usize> {
-        let running = self
-            .watched
-            .iter()
-            .filter(|(_, fate)| **fate == Fate::Running);
+        let running = self.watched.iter().filter(|(_, fate)| fate.is_running());
         running.map(|(job, _)| *job)
     }
 
@@ -224,17 +224,16 @@ impl<'a> Remote<'a> {
             Ok(()) => {}
             Err(Ok(silent @ slurm::Error::Silent(_))) => self.complain(silent),
             Err(Ok(full @ slurm::Error::Full(_))) => {
-                self.complain(full);
-                (self.array, self.next_submission) =
-                    (batch.len().div_ceil(2), Instant::now() + poll);
+                let size = batch.len();
                 self.unsent.splice(..0, batch);
-                return Ok(());
+                return self.back_off(full, size);
             }
             Err(error) => {
                 self.unsent.extend(batch);
                 return Err(error.map_or_else(|other| other, anyhow::Error::from));
             }
         }
+        self.limited_while_idle = false;
         self.watched
             .extend(batch.iter().map(|(job, _)| (*job, Self::fresh())));
         if self.unsent.is_empty() {
@@ -246,6 +245,33 @@ impl<'a> Remote<'a> {
         Ok(())
     }
 
+    /// Prepares the next try after Slurm has turned down an array of `size` tasks for a limit.
+    /// Fails if waiting cannot help: many sites give a user's default account a limit of 0.
+    fn back_off(&mut self, limit: slurm::Error, size: usize) -> anyhow::Result<()> {
+        let is_idle = limit.is_per_user_limit()
+            && slurm::queue([nix::unistd::getuid().as_raw()])
+                .is_ok_and(|tasks| tasks.iter().all(|task| !task.state.is_alive()));
+        // One such answer is no proof, since a job may have ended between `sbatch` and `squeue`.
+        if let slurm::Error::Full(reason) = &limit
+            && is_idle
+            && self.limited_while_idle
+            && size == 1
+        {
+            return Err(slurm::Error::Refused(format!(
+                "{reason}\n(hint: you have no job in the queue, so this account or QOS may not \
+                 submit at all; check `account`, `partition` and `--qos` in [slurm])"
+            ))
+            .into());
+        }
+        self.limited_while_idle = is_idle;
+        self.array = size.div_ceil(2);
+        if !is_idle {
+            self.next_submission = Instant::now() + self.cluster.settings.poll();
+        }
+        self.complain(limit);
+        Ok(())
+    }
+
     /// Submits the batch, less the jobs that turn out to be done or in other hands.
     fn submit(
         &mut self,
@@ -253,7 +279,7 @@ impl<'a> Remote<'a> {
         program: &Path,
         gpus: u32,
     ) -> anyhow::Result<()> {
-        let (mut draft, mut next) = (Draft::new(), 0);
+        let (mut draft, mut next) = (Draft::new(&self.cluster.limits), 0);
         while let Some((job, order)) = batch.get(next) {
             let (job, folder) = (*job, self.mission.folder(*job));
             let claim = folder.claim()?;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::line::Line;
 use super::{Order, Reply, attempt};
+use crate::cluster::heartbeat;
 use crate::exit::Exit;
 
 /// The hidden command that a batch script runs.
@@ -48,6 +49,7 @@ pub fn main(name: &str, folder: &Path) -> anyhow::Result<Exit> {
     }
     // A task that is requeued reads the same order again.
     order.mark = Mark::random();
+    heartbeat::start(job.clone(), name.to_owned(), order.mark);
     for _ in 0..TRIES {
         if !job.awaits(name)? {
             bail!("the job is no longer meant for {name}");

@@ -135,9 +135,13 @@ pub(super) fn parse_error(text: &str) -> Error {
     }
 }
 
-/// What a cluster allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+/// What a cluster is called and what it allows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// Its `ClusterName`.
+    pub name: Option<String>,
+    /// Whether `squeue` shows users only their own jobs.
+    pub hides_other_users: bool,
     /// The most tasks in one submission.
     pub array: usize,
     /// The most jobs of all users.
@@ -146,7 +150,7 @@ pub struct Limits {
     pub has_gpus: bool,
 }
 
-impl Limits {
+impl Config {
     /// Reads `scontrol show config`.
     pub(super) fn parse(config: &str) -> Self {
         let value = |key: &str| {
@@ -161,6 +165,8 @@ impl Limits {
             items("SchedulerParameters").find_map(|item| item.strip_prefix("max_array_tasks="));
         let size: usize = number(value("MaxArraySize")).unwrap_or(1);
         Self {
+            name: value("ClusterName").map(str::to_owned),
+            hides_other_users: items("PrivateData").any(|kind| kind == "jobs"),
             array: size.min(number(tasks).unwrap_or(size)).max(1),
             jobs: number(value("MaxJobCount")).unwrap_or(usize::MAX),
             has_gpus: items("GresTypes").any(|kind| kind == "gpu"),
@@ -228,16 +234,19 @@ mod tests {
     #[test]
     fn an_array_keeps_to_the_lower_limit() {
         let config = "GresTypes               = gpu,mps\nMaxArraySize            = 1001\nMaxJobCount             = 10000\n\
-                      SchedulerParameters     = bf_interval=2,max_array_tasks=50\n";
+                      SchedulerParameters     = bf_interval=2,max_array_tasks=50\n\
+                      ClusterName             = north\nPrivateData             = accounts,jobs\n";
         assert_eq!(
-            Limits::parse(config),
-            Limits {
+            Config::parse(config),
+            Config {
+                name: Some("north".to_owned()),
+                hides_other_users: true,
                 array: 50,
                 jobs: 10_000,
                 has_gpus: true
             }
         );
-        let bare = Limits::parse("GresTypes = (null)\nMaxArraySize = 0\n");
+        let bare = Config::parse("GresTypes = (null)\nMaxArraySize = 0\n");
         assert_eq!((bare.array, bare.has_gpus), (1, false));
     }
 }

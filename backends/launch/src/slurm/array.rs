@@ -1,10 +1,13 @@
 //! What `sbatch` is told.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use super::Settings;
+use super::flags::is_gpu_resource;
 
 /// A job is told to save this many seconds before its time limit.
 const WARNING_SECONDS: u64 = 120;
@@ -26,18 +29,70 @@ pub struct Array<'a> {
     pub folders: Vec<PathBuf>,
     /// The file in that folder which takes the script's output.
     pub log: &'a str,
+    /// The folder for [`Self::link_logs`]. Without one, what `slurmstepd` prints is dropped.
+    pub links: Option<&'a Path>,
 }
 
 impl Array<'_> {
-    /// The arguments of `sbatch`. They hold no path, since it would expand a `%` in one.
+    /// Makes a numbered link to each task's log, since one `--output` pattern must name them all.
+    pub fn link_logs(&self) -> io::Result<()> {
+        let Some(links) = self.links else {
+            return Ok(());
+        };
+        for (index, folder) in self.folders.iter().enumerate() {
+            let link = links.join(format!("{}.{index}.log", self.name));
+            symlink(folder.join(self.log), link)?;
+        }
+        Ok(())
+    }
+
+    /// The `--output` pattern for those links. No pattern can name a path with a backslash, which
+    /// turns off the expansion of `%a`.
+    fn output(&self) -> Option<String> {
+        let links = self.links?.to_str().filter(|path| !path.contains('\\'))?;
+        let index = if self.folders.len() > 1 { "%a" } else { "0" };
+        let links = links.replace('%', "%%");
+        Some(format!("{links}/{}.{index}.log", self.name))
+    }
+
+    /// The value of `--gres`: the user's resources and the job's GPUs. `sbatch` would take only
+    /// the last of two such flags.
+    fn gres(&self) -> Option<String> {
+        let flags = self.settings.flags(self.gpus);
+        let given = flags.clone().filter(|flag| flag.name() == "gres");
+        let mut items: Vec<String> = given
+            .flat_map(|flag| flag.value().split(','))
+            .filter(|item| self.gpus > 0 || !is_gpu_resource(item))
+            .map(str::to_owned)
+            .collect();
+        let has_gpus = items.iter().any(|item| is_gpu_resource(item))
+            || flags.clone().any(|flag| flag.name().starts_with("gpus"));
+        if self.gpus > 0 && !has_gpus {
+            items.push(match &self.settings.gpu_type {
+                Some(kind) => format!("gpu:{kind}:{}", self.gpus),
+                None => format!("gpu:{}", self.gpus),
+            });
+        }
+        (!items.is_empty()).then(|| items.join(","))
+    }
+
+    /// The arguments of `sbatch`.
     pub(super) fn flags(&self) -> Vec<String> {
         let settings = self.settings;
+        let extra = settings
+            .flags(self.gpus)
+            .filter(|flag| flag.name() != "gres" && (self.gpus > 0 || !flag.is_for_gpus()));
+        // `sbatch` refuses an amount for the whole job beside one for each GPU.
+        let lacks = |name| extra.clone().all(|flag| flag.name() != name);
+        let memory = settings.memory.clone().filter(|_| lacks("mem-per-gpu"));
+        let cpus = lacks("cpus-per-gpu").then(|| settings.cpus(self.gpus).to_string());
+        let output = self.output().unwrap_or_else(|| "/dev/null".to_owned());
         let for_cpu = settings.cpu_partition.as_ref().filter(|_| self.gpus == 0);
-        let kind = settings.gpu_type.as_ref().map(|kind| format!("{kind}:"));
         let minutes = settings.time.map(|time| time.0);
         let warned = minutes.is_none_or(|minutes| minutes >= SHORTEST_WARNED_MINUTES);
         let last = self.folders.len().saturating_sub(1);
         let values = [
+            ("output", Some(output)),
             ("job-name", Some(self.name.to_owned())),
             ("array", (last > 0).then(|| format!("0-{last}"))),
             (
@@ -46,12 +101,9 @@ impl Array<'_> {
             ),
             ("account", settings.account.clone()),
             ("time", minutes.map(|minutes| minutes.to_string())),
-            ("mem", settings.memory.clone()),
-            ("cpus-per-task", Some(settings.cpus().to_string())),
-            (
-                "gres",
-                (self.gpus > 0).then(|| format!("gpu:{}{}", kind.unwrap_or_default(), self.gpus)),
-            ),
+            ("mem", memory),
+            ("cpus-per-task", cpus),
+            ("gres", self.gres()),
             (
                 "signal",
                 warned.then(|| format!("B:TERM@{WARNING_SECONDS}")),
@@ -62,17 +114,16 @@ impl Array<'_> {
             "--requeue",
             "--nodes=1",
             "--ntasks=1",
-            "--output=/dev/null",
+            "--open-mode=append",
         ];
         let values = values
             .into_iter()
             .filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
-        let extra = settings.flags.iter().map(|flag| flag.0.clone());
         fixed
             .map(String::from)
             .into_iter()
             .chain(values)
-            .chain(extra)
+            .chain(extra.map(|flag| flag.0.clone()))
             .collect()
     }
 
@@ -122,8 +173,9 @@ mod tests {
             command: &[],
             folders: vec![PathBuf::new(); tasks],
             log: "log",
+            links: None,
         };
-        array.flags()[5..].join(" ")
+        array.flags()[6..].join(" ")
     }
 
     #[test]
@@ -142,5 +194,29 @@ mod tests {
             flags(json!({"time": 2}), 0, 1),
             "--job-name=orch-1 --time=2 --cpus-per-task=4"
         );
+    }
+
+    #[test]
+    fn flags_about_gpus_reach_only_jobs_with_gpus() {
+        let settings = json!({
+            "memory": "8G", "gpu_flags": "--qos=gpu", "cpu_flags": "--qos=cpu",
+            "flags": ["--mem-per-gpu=2G", "--cpus-per-gpu=3", "--gres=tmp:9"],
+        });
+        assert_eq!(
+            flags(settings.clone(), 2, 1),
+            "--job-name=orch-1 --gres=tmp:9,gpu:2 --signal=B:TERM@120 --mem-per-gpu=2G \
+             --cpus-per-gpu=3 --qos=gpu"
+        );
+        assert_eq!(
+            flags(settings, 0, 1),
+            "--job-name=orch-1 --mem=8G --cpus-per-task=4 --gres=tmp:9 --signal=B:TERM@120 --qos=cpu"
+        );
+        for (request, wanted) in [("--gres=gpu:big:1", 1), ("--gpus-per-node=big:1", 0)] {
+            let settings = json!({"flags": request});
+            let with_gpu = flags(settings.clone(), 1, 1);
+            assert!(with_gpu.contains(request), "{with_gpu}");
+            assert_eq!(with_gpu.matches("gpu:").count(), wanted, "{with_gpu}");
+            assert!(!flags(settings, 0, 1).contains("gpu"));
+        }
     }
 }

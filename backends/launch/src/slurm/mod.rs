@@ -3,6 +3,7 @@
 
 mod answers;
 mod array;
+mod flags;
 mod settings;
 
 use std::io::{self, Write};
@@ -15,7 +16,7 @@ use std::{env, thread};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-pub use answers::{Limits, State, Task, parse_queue};
+pub use answers::{Config, State, Task, parse_queue};
 pub use array::Array;
 pub use settings::Settings;
 
@@ -46,16 +47,24 @@ pub enum Error {
     Refused(String),
 }
 
-/// What the cluster allows.
-pub fn limits() -> Result<Limits, Error> {
-    run("scontrol", &["show", "config"].map(String::from), &[]).map(|text| Limits::parse(&text))
+impl Error {
+    /// Whether Slurm named a limit on the user's own jobs, which other users' jobs do not fill.
+    pub fn is_per_user_limit(&self) -> bool {
+        let limits = ["AssocMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"];
+        matches!(self, Self::Full(reason) if limits.iter().any(|limit| reason.contains(limit)))
+    }
+}
+
+/// The configuration of the cluster that Slurm's commands reach from here.
+pub fn limits() -> Result<Config, Error> {
+    run("scontrol", &["show", "config"]).map(|text| Config::parse(&text))
 }
 
 /// Asks whether a job with these settings would be taken, and submits none. Returns the cluster's
 /// limits in words.
 pub fn check(settings: &Settings) -> Result<String, Error> {
     for program in ["sbatch", "squeue", "scancel"] {
-        run(program, &["--version".to_owned()], &[])?;
+        run(program, &["--version"])?;
     }
     let limits = limits()?;
     for gpus in 0..=u32::from(limits.has_gpus) {
@@ -66,9 +75,9 @@ pub fn check(settings: &Settings) -> Result<String, Error> {
             command: &[],
             folders: Vec::new(),
             log: "",
+            links: None,
         };
-        let flags = [array.flags(), vec!["--test-only".to_owned()]].concat();
-        run("sbatch", &flags, &array.script())?;
+        sbatch(&array, &["--test-only"])?;
     }
     let gpus = if limits.has_gpus { "has" } else { "has no" };
     Ok(format!(
@@ -79,7 +88,19 @@ pub fn check(settings: &Settings) -> Result<String, Error> {
 
 /// Submits an array, and returns its id.
 pub fn submit(array: &Array<'_>) -> Result<u64, Error> {
-    answers::parse_id(&run("sbatch", &array.flags(), &array.script())?)
+    answers::parse_id(&sbatch(array, &[])?)
+}
+
+fn sbatch(array: &Array<'_>, more_flags: &[&str]) -> Result<String, Error> {
+    let mut command = command("sbatch");
+    command.args(array.flags()).args(more_flags);
+    for (name, value) in env::vars_os() {
+        let is_for_gpus = flags::is_gpu_variable(&name.to_string_lossy(), &value.to_string_lossy());
+        if array.gpus == 0 && is_for_gpus {
+            command.env_remove(name);
+        }
+    }
+    output(command, &array.script())
 }
 
 /// Every task of these users that the controller remembers, in one call.
@@ -92,37 +113,51 @@ pub fn queue(users: impl IntoIterator<Item = u32>) -> Result<Vec<Task>, Error> {
         "--array",
         "--states=all",
         answers::QUEUE_FORMAT,
+        &format!("--user={}", users.join(",")),
     ];
-    let mut flags = flags.map(String::from).to_vec();
-    flags.push(format!("--user={}", users.join(",")));
-    run("squeue", &flags, &[]).map(|text| parse_queue(&text))
+    run("squeue", &flags).map(|text| parse_queue(&text))
 }
 
 /// Takes tasks out of the queue. Those that run get SIGTERM, and a little later SIGKILL.
 pub fn cancel(ids: &[String]) -> Result<(), Error> {
-    run("scancel", ids, &[]).map(drop)
+    run("scancel", &Vec::from_iter(ids.iter().map(String::as_str))).map(drop)
 }
 
-/// Whether a variable would filter a listing, make a command wait, or send a job where we do not look.
+/// Whether a variable would filter a listing, make a command wait, send a job or its errors where
+/// we do not look, or conflict with `--cpus-per-task`.
 fn interferes(name: &str) -> bool {
+    const OF_SBATCH: [&str; 5] = ["WAIT", "CLUSTERS", "ARRAY_INX", "ERROR", "CPUS_PER_GPU"];
     name.starts_with("SQUEUE_")
         || name.starts_with("SCANCEL_")
-        || ["SBATCH_WAIT", "SBATCH_CLUSTERS", "SBATCH_ARRAY_INX"].contains(&name)
+        || name
+            .strip_prefix("SBATCH_")
+            .is_some_and(|name| OF_SBATCH.contains(&name))
 }
 
-fn run(program: &str, arguments: &[String], input: &[u8]) -> Result<String, Error> {
+fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os().filter(|(name, _)| interferes(&name.to_string_lossy())) {
         command.env_remove(name);
     }
+    command
+}
+
+fn run(program: &str, arguments: &[&str]) -> Result<String, Error> {
+    let mut command = command(program);
+    command.args(arguments);
+    output(command, &[])
+}
+
+fn output(mut command: Command, input: &[u8]) -> Result<String, Error> {
+    let program = command.get_program().display().to_string();
     // In a group of its own, a submission is not cut in half by Ctrl-C.
-    command.args(arguments).process_group(0);
+    command.process_group(0);
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|cause| Error::Missing {
-        program: program.to_owned(),
+        program: program.clone(),
         cause: cause.to_string(),
     })?;
     let (group, input) = (Pid::from_raw(child.id().cast_signed()), input.to_vec());

@@ -7,6 +7,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::flags::Flag;
+
 /// How jobs are submitted. None of it is part of a job's id.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -23,16 +25,41 @@ pub struct Settings {
     pub(super) setup: Vec<String>,
     #[serde(deserialize_with = "list")]
     #[schemars(with = "Texts")]
-    pub(super) flags: Vec<Flag>,
+    flags: Vec<Flag>,
+    /// More flags for the jobs that take GPUs.
+    #[serde(deserialize_with = "list")]
+    #[schemars(with = "Texts")]
+    gpu_flags: Vec<Flag>,
+    /// More flags for the jobs that take no GPU.
+    #[serde(deserialize_with = "list")]
+    #[schemars(with = "Texts")]
+    cpu_flags: Vec<Flag>,
     cpus: Option<Count>,
     max_queued: Option<Count>,
     poll_seconds: Option<Count>,
 }
 
 impl Settings {
-    /// The cores of each job.
-    pub fn cpus(&self) -> usize {
-        self.cpus.map_or(4, |count| count.0 as usize)
+    /// The user's flags for a job with this many GPUs. Of two with one name, the later one counts.
+    pub(super) fn flags(&self, gpus: u32) -> impl Iterator<Item = &Flag> + Clone {
+        let own = if gpus > 0 {
+            &self.gpu_flags
+        } else {
+            &self.cpu_flags
+        };
+        self.flags.iter().chain(own)
+    }
+
+    /// The cores of a job with this many GPUs.
+    pub fn cpus(&self, gpus: u32) -> usize {
+        let count = |name| {
+            let flag = self.flags(gpus).filter(|flag| flag.name() == name).last()?;
+            flag.value().parse::<usize>().ok()
+        };
+        match count("cpus-per-gpu") {
+            Some(per_gpu) if gpus > 0 => per_gpu.saturating_mul(gpus as usize),
+            _ => count("cpus-per-task").unwrap_or(self.cpus.map_or(4, |count| count.0 as usize)),
+        }
     }
 
     /// The most jobs that a sweep has in Slurm at once, running or not.
@@ -125,46 +152,6 @@ impl TryFrom<Value> for Minutes {
     }
 }
 
-/// One more argument of `sbatch`.
-#[derive(Clone, Debug)]
-pub(super) struct Flag(pub String);
-
-impl TryFrom<String> for Flag {
-    type Error = String;
-
-    fn try_from(flag: String) -> Result<Self, String> {
-        // With any of these, tasks could not be found again, or would not be ours.
-        const OURS: [&str; 13] = [
-            "array",
-            "chdir",
-            "clusters",
-            "error",
-            "help",
-            "job-name",
-            "output",
-            "quiet",
-            "signal",
-            "test-only",
-            "usage",
-            "wait",
-            "wrap",
-        ];
-        let name = flag
-            .strip_prefix("--")
-            .and_then(|rest| rest.split('=').next());
-        match name.filter(|name| !name.is_empty() && !name.contains(' ')) {
-            None => Err(format!(
-                "write `{flag}` as one long flag, such as `--qos=high`"
-            )),
-            // sbatch takes any unambiguous beginning of a flag.
-            Some(name) if OURS.iter().any(|ours| ours.starts_with(name)) => {
-                Err(format!("orch cannot work with `--{name}`"))
-            }
-            Some(_) => Ok(Self(flag)),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -200,12 +187,5 @@ mod tests {
         ] {
             assert!(read(json).is_err(), "{json}");
         }
-    }
-
-    #[test]
-    fn a_flag_is_one_argument_that_leaves_the_array_alone() {
-        let is_taken = |flag: &str| Flag::try_from(flag.to_owned()).is_ok();
-        assert!(["--qos=high", "--exclusive", "--comment=a b"].map(is_taken) == [true; 3]);
-        assert!(["--qos high", "-q", "--", "--job-name=x"].map(is_taken) == [false; 4]);
     }
 }

@@ -1,0 +1,57 @@
+//! What `sbatch` is given, and its limits.
+
+use crate::project::{Project, assert_has};
+use crate::site::Site;
+
+#[test]
+fn a_limit_with_nothing_queued_is_a_refusal() {
+    let Some(site) = Site::new(Project::new(3, ""), "") else {
+        return;
+    };
+    site.wrap(
+        "sbatch",
+        "echo sbatch >> events; echo 'sbatch: error: AssocMaxSubmitJobLimit' >&2; exit 1",
+    );
+    // The other tests' jobs are this user's too, so the test says what is queued.
+    site.wrap("squeue", "cat queued");
+    site.write("queued", "9|9|RUNNING|other|None\n");
+    let mut sweep = site.sweep();
+    site.await_noted("sbatch", 5);
+    assert!(!sweep.has_ended());
+    site.write("queued", "9|9|COMPLETED|other|None\n");
+    assert_has(
+        &sweep.ends_with(1).stderr,
+        &["Slurm refuses", "AssocMaxSubmitJobLimit", "`account`"],
+    );
+}
+
+#[test]
+fn flags_about_gpus_do_not_reach_a_job_without_one() {
+    let script = "note threads $ORCH_THREADS gpus ${CUDA_VISIBLE_DEVICES:+some}";
+    let flags = "memory = '100M'\nflags = ['--mem-per-gpu=100M', '--cpus-per-gpu=3']";
+    let Some(site) = Site::new(Project::new(1, script), flags) else {
+        return;
+    };
+    let mut command = site.on_cluster(site.command("sweep r.toml --on slurm --devices cpu"));
+    site.spawn(command.env("SBATCH_GPUS_PER_NODE", "99"))
+        .ends_with(0);
+    site.orch("sweep r.toml --on slurm --set seed=2")
+        .ends_with(0);
+    assert_eq!(site.noted("threads"), ["1 gpus", "3 gpus some"]);
+}
+
+#[test]
+fn what_slurmstepd_prints_is_in_each_jobs_log() {
+    let Some(site) = Site::new(Project::new(2, "gate never"), "") else {
+        return;
+    };
+    // Slurm would expand a `%j` in the path of the output.
+    let sweep = site.orch("sweep r.toml --on slurm --devices cpu --store 100%j");
+    site.await_noted("start", 2);
+    site.slurm(&format!("scancel {}", site.alive().join(" ")));
+    sweep.ends_with(1);
+    let jobs = std::fs::read_dir(site.path("100%j/jobs")).unwrap();
+    let logs = jobs.map(|job| std::fs::read_to_string(job.unwrap().path().join("slurm.log")));
+    let counts = logs.map(|log| log.unwrap().matches("CANCELLED AT").count());
+    assert_eq!(Vec::from_iter(counts), [1, 1]);
+}
