@@ -14,6 +14,17 @@ pub fn training(run: &Run) -> Option<JobId> {
         .copied()
 }
 
+/// As [`of`], with one mean for the values that a program's ranks reported for one step.
+pub fn averaged_over_ranks(store: &Store, run: &Run) -> anyhow::Result<Vec<Reading>> {
+    let rows = of(store, run, &mut Journal::default())?;
+    let Some(&job) = run.jobs.get(COMMAND) else {
+        return Ok(rows);
+    };
+    let attempt = store.job(job).last_attempt()?;
+    let world_size = attempt.and_then(|attempt| attempt.world_size);
+    Ok(runs::average_ranks(rows, world_size))
+}
+
 /// A program's lines, or a row for each epoch of our own training.
 pub fn of(store: &Store, run: &Run, journal: &mut Journal) -> anyhow::Result<Vec<Reading>> {
     let Some(job) = training(run).map(|id| store.job(id)) else {
@@ -25,7 +36,7 @@ pub fn of(store: &Store, run: &Run, journal: &mut Journal) -> anyhow::Result<Vec
     // In this order, a training that ends meanwhile is found in one place or the other.
     let live = read_json(&job.checkpoints().join(HISTORY))?;
     let entries: Option<Vec<serde_json::Value>> = match job.success()? {
-        Some(done) => read_json(&job.attempt(done.attempt).out().join(HISTORY))?,
+        Some(done) => read_json(&job.output_file(&done, HISTORY)?)?,
         None => live,
     };
     let lines: String = entries

@@ -40,6 +40,31 @@ pub struct Attempt {
     pub started: f64,
     /// `None` while it runs, and for good if its runner was killed.
     pub end: Option<End>,
+    /// For a user's program: what it inherited. Older records have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Start>,
+    /// Whether its command is `resumable`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resumable: bool,
+    /// The number of its ranks, if its processes had a `WORLD_SIZE` above 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<usize>,
+    /// See [`crate::Reported::notes`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// What an attempt of a user's program begins with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    /// An empty output folder, and no metrics.
+    Fresh,
+    /// The output folder and the metrics that the attempt before it left.
+    Continued {
+        /// Whether a checkpoint was written after the last of those metrics.
+        saved_last: bool,
+    },
 }
 
 /// A GPU that an attempt ran on.
@@ -132,6 +157,12 @@ pub struct Success {
     pub gpu_memory: Option<u64>,
     /// A command's results; empty for other jobs.
     pub metrics: Metrics,
+    /// See [`Attempt::world_size`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<usize>,
+    /// See [`crate::Reported::notes`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 impl Attempt {
@@ -164,6 +195,8 @@ impl Attempt {
             seconds: self.seconds(),
             gpu_memory,
             metrics,
+            world_size: self.world_size,
+            notes: self.notes.clone(),
         })
     }
 }

@@ -38,6 +38,21 @@ pub enum StoreError {
         /// What is wrong with it.
         cause: serde_json::Error,
     },
+    /// A file of a finished job's output is not what the job wrote.
+    #[error(
+        "{} {what} since its job finished\n\
+         (hint: restore it, or delete {} and run the sweep again)",
+        path.display(),
+        job.display()
+    )]
+    DamagedOutput {
+        /// The file.
+        path: PathBuf,
+        /// What has happened to it, such as "has been deleted".
+        what: &'static str,
+        /// The job's folder.
+        job: PathBuf,
+    },
     /// A later release made the store.
     #[error(
         "the store {} has format {found}, from a newer release; this orch reads format {FORMAT}\n\

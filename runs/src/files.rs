@@ -4,10 +4,12 @@ use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
+use walkdir::WalkDir;
 
 use crate::{At, StoreError};
 
@@ -43,27 +45,40 @@ pub(crate) fn json(value: &impl Serialize, path: &Path) -> Result<Vec<u8>, Store
 /// Replaces a file in one step. A power cut may undo this; a killed process cannot tear it.
 pub fn replace_json(path: &Path, value: &impl Serialize) -> Result<(), StoreError> {
     let bytes = json(value, path)?;
-    let replace = || Ok(draft(path, &bytes)?.persist(path).map(drop)?);
+    let replace = || {
+        Ok(draft(path, |file| file.write_all(&bytes))?
+            .persist(path)
+            .map(drop)?)
+    };
     replace().at("write", path)
 }
 
 /// Replaces a file in one step, and returns once the disk has it.
 pub(crate) fn save(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
-    durably(path, bytes, |file| Ok(file.persist(path)?))
+    save_with(path, |file| file.write_all(bytes))
+}
+
+/// As [`save`], with the content that `fill` writes.
+pub(crate) fn save_with(
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> Result<(), StoreError> {
+    durably(path, fill, |file| Ok(file.persist(path)?))
 }
 
 /// Writes a file in one step, and returns once the disk has it. It fails if the file exists.
 pub fn save_new(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
-    durably(path, bytes, |file| Ok(file.persist_noclobber(path)?))
+    let fill = |file: &mut File| file.write_all(bytes);
+    durably(path, fill, |file| Ok(file.persist_noclobber(path)?))
 }
 
 fn durably(
     path: &Path,
-    bytes: &[u8],
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
     rename: impl FnOnce(NamedTempFile) -> io::Result<File>,
 ) -> Result<(), StoreError> {
     let write = || {
-        let file = draft(path, bytes)?;
+        let file = draft(path, fill)?;
         file.as_file().sync_all()?;
         rename(file)?;
         File::open(folder_of(path))?.sync_all()
@@ -71,14 +86,32 @@ fn durably(
     write().at("write", path)
 }
 
-fn draft(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+fn draft(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new()
         .prefix(PARTIAL)
         // The umask decides, as for any other file: colleagues share stores.
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder_of(path))?;
-    file.as_file_mut().write_all(bytes)?;
+    fill(file.as_file_mut())?;
     Ok(file)
+}
+
+/// Fails if a few blocks cannot be written in `folder` for lack of room. `statvfs` knows nothing of
+/// quotas, so only a write shows that one is used up.
+pub(crate) fn check_quota(folder: &Path) -> Result<(), StoreError> {
+    // More than any file system keeps in an inode.
+    const BYTES: usize = 16 << 10;
+    let write = || {
+        let file = draft(&folder.join("probe"), |file| file.write_all(&[b'x'; BYTES]))?;
+        let (file, _deleted_on_drop) = file.into_parts();
+        // NFS reports a failed write when the file is closed.
+        Ok(nix::unistd::close(file)?)
+    };
+    match write().at("write to", folder) {
+        Err(error) if error.is_full_disk() => Err(error),
+        // Any other fault is reported by the write that needs to succeed.
+        _ => Ok(()),
+    }
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -92,22 +125,16 @@ pub(crate) fn sync(path: &Path) -> Result<(), StoreError> {
         .at("sync", path)
 }
 
-/// Returns once the disk has everything below `folder`. Links and pipes are not followed.
-pub(crate) fn sync_tree(folder: &Path) -> Result<(), StoreError> {
-    let paths = entries(folder)?;
-    for path in &paths {
-        let kind = path.symlink_metadata().at("read", path)?.file_type();
-        if kind.is_dir() {
-            sync_tree(path)?;
-        } else if kind.is_file() {
-            sync(path)?;
-        }
-    }
-    if paths.is_empty() {
-        Ok(())
-    } else {
-        sync(folder)
-    }
+/// `path` and everything below it. Links are not followed.
+pub(crate) fn walk(path: &Path) -> walkdir::IntoIter {
+    WalkDir::new(path).follow_root_links(false).into_iter()
+}
+
+/// Whether a file, or anything in a folder, has been modified after `time`.
+pub fn modified_since(path: &Path, time: SystemTime) -> bool {
+    let modified = |entry: walkdir::DirEntry| entry.metadata().ok()?.modified().ok();
+    let mut times = walk(path).flatten().filter_map(modified);
+    times.any(|modified| modified > time)
 }
 
 /// What a folder holds; nothing, if there is no such folder.
@@ -127,10 +154,24 @@ pub(crate) fn name_of(path: &Path) -> &str {
 /// Deletes a file or a whole folder, if it exists.
 pub(crate) fn remove(path: &Path) -> Result<(), StoreError> {
     let removed = match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            make_writable(path);
+            fs::remove_dir_all(path)
+        }),
         _ => fs::remove_file(path),
     };
     if_present(removed).map(drop).at("delete", path)
+}
+
+/// Gives the owner full access to the folders of a tree, as far as this user may.
+fn make_writable(folder: &Path) {
+    // Deleting the tree reports what remains in the way.
+    let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            make_writable(&entry.path());
+        }
+    }
 }
 
 /// Whether a lock that was tried is now held.

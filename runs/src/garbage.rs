@@ -1,17 +1,21 @@
 //! What a store can do without.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use sweeps::{COMMAND, JobId};
+use sweeps::COMMAND;
 
 use crate::files::{self, PARTIAL, entries, name_of};
-use crate::{JobFolder, Store, StoreError, SweepId};
+use crate::{AttemptFolder, JobFolder, Store, StoreError, SweepId};
+
+/// A smaller log frees too little to be worth losing.
+const LARGE_LOG: u64 = 64 << 10;
 
 /// What is to go besides the things that can be of no use to anyone.
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
-    /// Every checkpoint folder, even a user's own or one that a job could continue from.
+    /// Every checkpoint folder, even a user's own or one that a job could continue from, and the
+    /// large logs of all attempts that did not succeed.
     pub checkpoints: bool,
     /// These sweeps, and the results that no other sweep reads.
     pub sweeps: Vec<SweepId>,
@@ -56,10 +60,9 @@ impl Garbage {
 }
 
 fn size(path: &Path) -> u64 {
-    match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => entries(path).iter().flatten().map(|path| size(path)).sum(),
-        found => found.map_or(0, |found| found.len()),
-    }
+    let found = files::walk(path).filter_map(|entry| entry.ok()?.metadata().ok());
+    let files = found.filter(|found| !found.is_dir());
+    files.map(|file| file.len()).sum()
 }
 
 impl Store {
@@ -67,31 +70,32 @@ impl Store {
     pub fn garbage(&self, wanted: &Wanted) -> Result<Vec<Garbage>, StoreError> {
         self.check_host()?;
         let (mut found, mut any_claimed) = (Vec::new(), false);
-        let (mut is_command, mut forgotten) = (HashMap::new(), HashSet::<JobId>::new());
+        // In this order, the jobs of a sweep that starts meanwhile are not taken for unused.
+        let ids = self.job_ids()?;
+        // The jobs of the sweeps that stay, including those that a search may yet choose.
+        let mut is_command = HashMap::new();
         for sweep in self.sweeps()? {
-            let jobs = self.plan(sweep.id)?.jobs;
-            if wanted.sweeps.contains(&sweep.id) {
-                forgotten.extend(jobs.iter().map(|job| job.id));
-            } else {
-                is_command.extend(jobs.iter().map(|job| (job.id, &*job.stage == COMMAND)));
+            if !wanted.sweeps.contains(&sweep.id) {
+                let plans = [Some(self.plan(sweep.id)?), self.outcomes(sweep.id)?];
+                let jobs = plans.iter().flatten().flat_map(|plan| &plan.jobs);
+                is_command.extend(jobs.map(|job| (job.id, &*job.stage == COMMAND)));
             }
         }
-        for id in self.job_ids()? {
+        for id in ids {
             let job = self.job(id);
             if job.is_claimed()? {
                 any_claimed = true;
                 continue;
             }
-            if forgotten.contains(&id) && !is_command.contains_key(&id) {
+            if !wanted.sweeps.is_empty() && !is_command.contains_key(&id) {
                 found.push(Garbage::new(
                     job.path.clone(),
                     "a job, with its result",
                     Some(&job),
                 ));
             } else {
-                // Only a user's program may have put its best model among its checkpoints.
-                let spent = job.is_done() && is_command.get(&id) == Some(&false);
-                found.extend(leftovers(&job, wanted.checkpoints || spent)?);
+                let is_built_in = is_command.get(&id) == Some(&false);
+                found.extend(leftovers(&job, is_built_in, wanted.checkpoints)?);
             }
         }
         // Plans go after their jobs, so that a `gc` that was cut off can be run again.
@@ -113,21 +117,69 @@ impl Store {
     }
 }
 
-fn leftovers(job: &JobFolder, checkpoints: bool) -> Result<Vec<Garbage>, StoreError> {
+/// What a job that stays can do without. `checkpoints` is [`Wanted::checkpoints`].
+fn leftovers(
+    job: &JobFolder,
+    is_built_in: bool,
+    checkpoints: bool,
+) -> Result<Vec<Garbage>, StoreError> {
     let partial = entries(&job.path)?
         .into_iter()
         .filter(|path| name_of(path).starts_with(PARTIAL));
     let mut found: Vec<_> = partial.map(|path| (path, "a half-written file")).collect();
-    let succeeded = job.success()?.map_or(0, |success| success.attempt);
-    let outputs = (1..succeeded).map(|number| job.attempt(number).out().to_owned());
-    let outputs = outputs.map(|path| (path, "output of an attempt that a later one replaced"));
-    for (folder, what) in outputs.chain(checkpoints.then(|| (job.checkpoints(), "checkpoints"))) {
-        if !entries(&folder)?.is_empty() {
-            found.push((folder, what));
+    let succeeded = job.success()?.map(|success| success.attempt);
+    // The attempts before this one contributed nothing to the result.
+    let first_used = match succeeded {
+        Some(number) if is_built_in => number,
+        Some(number) => job.last_fresh_start(number)?,
+        None => 1,
+    };
+    let is_large = |path: &Path| path.metadata().is_ok_and(|file| file.len() >= LARGE_LOG);
+    let unsuccessful = match succeeded {
+        Some(number) => 1..number,
+        None if checkpoints => 1..job.latest_number()? + 1,
+        None => 0..0,
+    };
+    for number in unsuccessful {
+        let (files, is_replaced) = (job.attempt(number), number < first_used);
+        let result = succeeded.map(|number| job.attempt(number));
+        // An earlier release did not carry output over, so this folder may hold the best model.
+        let has_newer_copy = |result: AttemptFolder| names_exist_in(files.out(), result.out());
+        if has_content(files.out()) && (is_replaced || result.is_some_and(has_newer_copy)) {
+            let what = "output of an attempt that a later one replaced";
+            found.push((files.out().to_owned(), what));
         }
+        if (is_replaced || checkpoints) && is_large(&files.log()) {
+            found.push((files.log(), "log of an attempt that did not succeed"));
+        }
+        if is_replaced && is_large(&files.metrics()) {
+            let what = "metrics of an attempt that a later one replaced";
+            found.push((files.metrics(), what));
+        }
+    }
+    // Only a user's program may have put its best model among its checkpoints.
+    let is_spent = is_built_in && succeeded.is_some();
+    if (checkpoints || is_spent) && has_content(&job.checkpoints()) {
+        found.push((job.checkpoints(), "checkpoints"));
     }
     Ok(found
         .into_iter()
         .map(|(path, what)| Garbage::new(path, what, Some(job)))
         .collect())
+}
+
+/// Whether `path` is a folder, and not a link to one, that is not known to be empty.
+fn has_content(path: &Path) -> bool {
+    let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    is_folder && files::walk(path).nth(1).is_some()
+}
+
+/// Whether each file below `old` has a file of its name below `new`, which is not a link to it.
+fn names_exist_in(old: &Path, new: &Path) -> bool {
+    files::walk(old).all(|entry| {
+        let Ok(entry) = entry else { return false };
+        let name = entry.path().strip_prefix(old).unwrap_or(entry.path());
+        let twin = new.join(name).symlink_metadata();
+        twin.is_ok_and(|twin| twin.file_type() == entry.file_type())
+    })
 }

@@ -111,7 +111,8 @@ impl Database {
         patiently(|| lock.try_lock().ok())?;
         // sled's threads keep its own lock for a moment after closing.
         let folder = store.index_folder();
-        if let Ok(file) = File::open(folder.join("db")) {
+        // NFS grants an exclusive lock only on a file that is open for writing.
+        if let Ok(file) = File::options().write(true).open(folder.join("db")) {
             patiently(|| file.try_lock().ok())?;
         }
         let in_use = folder.join("in-use");

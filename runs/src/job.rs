@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::Error as _;
+use serde::{Deserialize, Serialize};
+use sweeps::Digest;
 
 use crate::files::{self, entries, if_present, name_of};
-use crate::{At, Attempt, StoreError, Success, read_json, replace_json};
+use crate::{At, Attempt, Start, StoreError, Success, output, read_json, replace_json};
 
 /// How much of a log's end is kept with a failure.
 const TAIL_BYTES: u64 = 4096;
@@ -46,7 +48,25 @@ pub struct JobFolder {
 /// deletes there can touch them.
 #[derive(Clone, Debug)]
 pub struct AttemptFolder {
+    /// `attempt-N`, from which the files have their names.
+    stem: PathBuf,
+    /// The same, but while the attempt continues in an earlier one's folder.
     out: PathBuf,
+}
+
+/// What `result.json` holds.
+#[derive(Serialize, Deserialize)]
+struct StoredResult {
+    #[serde(flatten)]
+    attempt: Attempt,
+    /// The digest of the metrics, which shows a changed digit. Older results have none.
+    #[serde(default)]
+    metrics_digest: Option<Digest>,
+}
+
+fn metrics_digest(attempt: &Attempt) -> Option<Digest> {
+    let json = serde_json::to_vec(&attempt.success()?.metrics).ok()?;
+    Some(blake3::hash(&json).into())
 }
 
 impl AttemptFolder {
@@ -57,30 +77,30 @@ impl AttemptFolder {
 
     /// Its standard output and error.
     pub fn log(&self) -> PathBuf {
-        self.out.with_extension("log")
+        self.stem.with_extension("log")
     }
 
     /// The JSON lines that a command appends to.
     pub fn metrics(&self) -> PathBuf {
-        self.out.with_extension("metrics")
+        self.stem.with_extension("metrics")
     }
 
     /// What the job is told: a command's parameters, or a worker's assignment.
     pub fn params(&self) -> PathBuf {
-        self.out.with_extension("params")
+        self.stem.with_extension("params")
     }
 
     /// How far a worker has got.
     pub fn progress(&self) -> PathBuf {
-        self.out.with_extension("progress")
+        self.stem.with_extension("progress")
     }
 
     fn record(&self) -> PathBuf {
-        self.out.with_extension("json")
+        self.stem.with_extension("json")
     }
 
     fn stop_request(&self) -> PathBuf {
-        self.out.with_extension("stop")
+        self.stem.with_extension("stop")
     }
 
     /// Asks the attempt's runner to stop it: in good order, or with `at_once` by killing it.
@@ -125,8 +145,10 @@ impl JobFolder {
 
     /// The files of an attempt.
     pub fn attempt(&self, number: u32) -> AttemptFolder {
+        let stem = self.path.join(format!("attempt-{number}"));
         AttemptFolder {
-            out: self.path.join(format!("attempt-{number}")),
+            out: stem.clone(),
+            stem,
         }
     }
 
@@ -146,15 +168,22 @@ impl JobFolder {
 
     /// Its result, if it has one.
     pub fn success(&self) -> Result<Option<Success>, StoreError> {
+        Ok(self.result()?.and_then(|attempt| attempt.success()))
+    }
+
+    /// The record of the attempt that succeeded.
+    fn result(&self) -> Result<Option<Attempt>, StoreError> {
         let path = self.result_file();
-        let Some(attempt) = read_json::<Attempt>(&path)? else {
+        let Some(stored) = read_json::<StoredResult>(&path)? else {
             return Ok(None);
         };
-        let cause = serde_json::Error::custom("it records no success");
-        attempt
-            .success()
-            .map(Some)
-            .ok_or(StoreError::Damaged { path, cause })
+        let fault = match (metrics_digest(&stored.attempt), stored.metrics_digest) {
+            (None, _) => "it records no success",
+            (Some(found), Some(recorded)) if found != recorded => "its metrics have changed",
+            _ => return Ok(Some(stored.attempt)),
+        };
+        let cause = serde_json::Error::custom(fault);
+        Err(StoreError::Damaged { path, cause })
     }
 
     /// The number of its latest attempt; 0 if it was never tried.
@@ -184,12 +213,23 @@ impl JobFolder {
 
     /// The records of all its attempts, oldest first.
     pub fn attempts(&self) -> Result<Vec<Attempt>, StoreError> {
-        let result = read_json::<Attempt>(&self.result_file())?;
+        let result = self.result()?;
         let last = result
             .as_ref()
             .map_or(self.latest_number()?, |r| r.number.saturating_sub(1));
         let earlier = (1..=last).filter_map(|number| self.record(number).transpose());
         earlier.chain(result.map(Ok)).collect()
+    }
+
+    /// The last of [`Self::attempts`], without reading the others.
+    pub fn last_attempt(&self) -> Result<Option<Attempt>, StoreError> {
+        if let Some(result) = self.result()? {
+            return Ok(Some(result));
+        }
+        let mut numbers = (1..=self.latest_number()?).rev();
+        numbers
+            .find_map(|number| self.record(number).transpose())
+            .transpose()
     }
 
     /// Where it stands now.
@@ -247,14 +287,25 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Records that an attempt starts, and makes its folders.
+    /// Records that an attempt starts, and makes its folders and a program's metrics file.
     pub fn begin(&self, attempt: &Attempt) -> Result<AttemptFolder, StoreError> {
-        let files = self.folder.attempt(attempt.number);
+        let mut files = self.folder.attempt(attempt.number);
         replace_json(&files.record(), attempt)?;
-        // After a power cut, the number of an attempt that left no record is given out again.
-        files::remove(files.out())?;
+        if let Some(Start::Continued { .. }) = attempt.start {
+            files.out = (self.folder.current_output(attempt.number)?).unwrap_or(files.out);
+            self.inherit_metrics(attempt.number)?;
+        } else {
+            // After a power cut, the number of an attempt that left no record is given out again.
+            files::remove(files.out())?;
+        }
+        if attempt.start == Some(Start::Fresh) {
+            fs::write(files.metrics(), "").at("write", &files.metrics())?;
+        }
         for folder in [files.out(), &self.folder.checkpoints()] {
-            fs::create_dir_all(folder).at("create", folder)?;
+            // What the program has put in a folder's place is the program's to deal with.
+            if folder.symlink_metadata().is_err() {
+                fs::create_dir_all(folder).at("create", folder)?;
+            }
         }
         Ok(files)
     }
@@ -266,15 +317,20 @@ impl Claim {
         if attempt.success().is_none() {
             return replace_json(&files.record(), attempt);
         }
-        files::sync_tree(files.out())?;
+        self.rename_output(attempt.number)?;
+        output::seal(&files)?;
+        let stored = StoredResult {
+            metrics_digest: metrics_digest(attempt),
+            attempt: attempt.clone(),
+        };
         let result = self.folder.result_file();
-        files::save_new(&result, &files::json(attempt, &result)?)?;
+        files::save_new(&result, &files::json(&stored, &result)?)?;
         self.folder.path.parent().map_or(Ok(()), files::sync)
     }
 
-    /// Whether the job has saved anything to continue from.
-    pub fn has_checkpoints(&self) -> Result<bool, StoreError> {
-        Ok(!entries(&self.folder.checkpoints())?.is_empty())
+    /// Fails if the user's quota is used up, which the disk's free space does not show.
+    pub fn check_quota(&self) -> Result<(), StoreError> {
+        files::check_quota(&self.folder.path)
     }
 
     /// Deletes the job's checkpoints.

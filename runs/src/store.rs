@@ -21,6 +21,18 @@ const RESERVED_PART: u64 = 50;
 /// The file of a plan with searches, in its sweep's folder.
 const OUTCOMES: &str = "outcomes.json";
 
+/// The files and folders at the top of a store.
+const LAYOUT: [&str; 8] = [
+    "format.json",
+    "sweeps",
+    "jobs",
+    "live",
+    "programs",
+    "wandb",
+    "index",
+    "digests",
+];
+
 /// A plan's id.
 pub type SweepId = Digest;
 
@@ -44,6 +56,10 @@ pub struct Sweep {
     pub runs: usize,
     /// When it was last started or resumed; see [`crate::now`].
     pub started: f64,
+    /// Orders the starts within the store, even if the clock is set back; see
+    /// [`Store::next_sequence`]. Older entries have none, and come first.
+    #[serde(default)]
+    pub sequence: u64,
     /// Where that was.
     pub host: String,
     /// The settings that the recipe held.
@@ -59,7 +75,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// The store at `root`. Nothing is written, and one that does not exist reads as empty.
+    /// The store at `root`. One that does not exist reads as empty, and is not made.
     pub fn open(root: &Path) -> Result<Self, StoreError> {
         let store = Self {
             root: std::path::absolute(root).at("find", root)?,
@@ -78,8 +94,31 @@ impl Store {
             {
                 Err(StoreError::Foreign { path: root.into() })
             }
-            _ => Ok(store),
+            Some(_) => {
+                store.hide_from_git();
+                Ok(store)
+            }
+            None => Ok(store),
         }
+    }
+
+    /// Writes a `.gitignore` unless there is one, so that `git add -A` leaves the store out.
+    fn hide_from_git(&self) {
+        let path = self.root.join(".gitignore");
+        if path.exists() {
+            return;
+        }
+        let found = entries(&self.root).unwrap_or_default();
+        let is_own = |path: &PathBuf| LAYOUT.contains(&name_of(path));
+        let patterns = if found.iter().all(is_own) {
+            "*\n".to_owned()
+        } else {
+            // The user's own files in this folder must stay visible.
+            let names = LAYOUT.iter().chain(&[".gitignore"]);
+            names.map(|name| format!("/{name}\n")).collect()
+        };
+        // A store that this user may only read is still of use.
+        let _ = files::save_new(&path, patterns.as_bytes());
     }
 
     /// Whether it holds a sweep's folder, which shows it to be a store even without its format file.
@@ -143,6 +182,7 @@ impl Store {
         if !format.exists() {
             files::save(&format, &files::json(&Format { format: FORMAT }, &format)?)?;
         }
+        self.hide_from_git();
         // One id can come with other paths, after the data has moved.
         let bytes = files::json(plan, &plan_file)?;
         if fs::read(&plan_file).ok().as_ref() != Some(&bytes) {
@@ -161,8 +201,17 @@ impl Store {
                 sweeps.extend(read_json(&folder.join("sweep.json"))?);
             }
         }
-        sweeps.sort_by(|a, b| b.started.total_cmp(&a.started));
+        sweeps.sort_by(|a, b| (b.sequence.cmp(&a.sequence)).then(b.started.total_cmp(&a.started)));
         Ok(sweeps)
+    }
+
+    /// The [`Sweep::sequence`] of a sweep that starts now.
+    pub fn next_sequence(&self) -> Result<u64, StoreError> {
+        // Another sweep's damaged entry is no reason to refuse this one.
+        let entry = |folder: &PathBuf| read_json::<Sweep>(&folder.join("sweep.json")).ok()?;
+        let folders = entries(&self.root.join("sweeps"))?;
+        let sequences = folders.iter().filter_map(entry).map(|sweep| sweep.sequence);
+        Ok(sequences.max().unwrap_or(0) + 1)
     }
 
     /// The plan of one of [`Self::sweeps`].
@@ -189,6 +238,11 @@ impl Store {
     /// The bytes that are free. Fails if they are so few that no job should start.
     pub fn check_room(&self) -> Result<u64, StoreError> {
         self.require_free(RESERVED_BYTES)
+    }
+
+    /// Fails if the user's quota is used up. It writes in the store, which Slurm's nodes must not.
+    pub fn check_quota(&self) -> Result<(), StoreError> {
+        files::check_quota(&self.root)
     }
 
     /// Fails if the disk is so full that writes may have been refused.

@@ -37,9 +37,12 @@ pub fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     }
     let mut lines = String::new();
     for row in &rows {
+        // The last text is not padded: one long value must not cost time in every row.
+        let mut padding = 0;
         for (text, width) in row.iter().zip(&widths) {
+            lines.extend(std::iter::repeat_n(' ', padding));
             lines.push_str(text);
-            lines.extend(std::iter::repeat_n(' ', width - text.width() + 2));
+            padding = width - text.width() + 2;
         }
         lines.truncate(lines.trim_end_matches(' ').len());
         lines.push('\n');

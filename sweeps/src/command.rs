@@ -31,6 +31,7 @@ pub(crate) struct Command {
     input_key: Digest,
     /// Whether the workload scores its predictions.
     pub scored: bool,
+    resumable: bool,
 }
 
 /// Says whether a placeholder may name this key.
@@ -90,6 +91,7 @@ impl Command {
             patterns,
             input_key: key.finish(),
             scored,
+            resumable: table.flag("resumable")?,
         })
     }
 
@@ -125,6 +127,7 @@ impl Command {
             gpu: true,
             resources: Default::default(),
         });
+        graph.jobs[&job].resumable |= self.resumable;
         reads.jobs.insert(stage, job);
         Ok(reads)
     }

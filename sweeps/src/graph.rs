@@ -71,6 +71,7 @@ impl<'a> Graph<'a> {
             command: spec.command,
             required: Vec::new(),
             unpassed: Vec::new(),
+            resumable: false,
             resources,
             cost: spec.cost,
             gpu: spec.gpu,

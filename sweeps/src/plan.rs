@@ -190,6 +190,10 @@ pub struct Job {
     /// The other parameters that only `ORCH_PARAMS` carries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unpassed: Vec<Key>,
+    /// Whether its program continues from what an earlier attempt left in its output folder, even
+    /// without checkpoints. It is in no id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resumable: bool,
     pub resources: Resources,
     /// A guess at its running time, good only for comparing jobs of one plan.
     pub cost: f64,

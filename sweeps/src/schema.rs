@@ -82,6 +82,7 @@ pub(crate) const COMMAND: &[Field] = &[
     Field("run", Many(&Text), "The program and each argument; `{{key}}` is a parameter's value"),
     Field("inputs", Many(&Text), "The files, folders and patterns that results depend on"),
     Field("scored", Flag, "Score its predictions like those of the built-in methods"),
+    Field("resumable", Flag, "The program continues from what it left in ORCH_OUT"),
 ];
 
 #[rustfmt::skip]

@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod best_epoch;
+mod damage;
 mod demo;
 mod eval;
 mod export;

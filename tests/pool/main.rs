@@ -1,5 +1,6 @@
 //! The pool, the store and the commands, tested through the real binary on shell scripts.
 
+mod continuing;
 mod control;
 mod crashes;
 mod gpus;
@@ -12,6 +13,7 @@ mod searches;
 mod storage;
 mod sweeping;
 mod truth;
+mod upkeep;
 mod values;
 mod wandb;
 mod wandb_server;

@@ -174,8 +174,8 @@ fn a_full_disk_stops_launches_and_damages_nothing() {
 #[test]
 fn gc_says_what_it_will_delete_and_keeps_results_unless_asked() {
     let script = r#"
-        echo weights > "$ORCH_OUT/best"; echo state > "$ORCH_CHECKPOINTS/last"
-        [ $seed = 2 ] && [ ! -e tried ] && touch tried && exit 1; metric x $seed"#;
+        echo weights > "$ORCH_OUT/best"; [ $seed = 2 ] && [ ! -e tried ] && touch tried && exit 1
+        echo state > "$ORCH_CHECKPOINTS/last"; metric x $seed"#;
     let project = Project::with(2, "[resources]\nretries = 1", script);
     project.run("sweep r.toml", 0);
     project.run("sweep r.toml --set seed=[2,3]", 0);

@@ -39,10 +39,12 @@ impl Mark {
     }
 
     /// Marks the calling process. It makes only system calls, so it may run between fork and exec.
-    pub(crate) fn put_on_self(self) -> nix::Result<()> {
-        let (_, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
-        // Under a lowered hard limit the job goes unmarked, and only its supervisor can find it.
-        setrlimit(Resource::RLIMIT_LOCKS, self.0.min(hard), hard)
+    ///
+    /// Under a lowered hard limit, or in a sandbox such as gVisor that refuses to set this limit,
+    /// the job goes unmarked, and only its supervisor can find its processes.
+    pub(crate) fn put_on_self(self) {
+        let _ = getrlimit(Resource::RLIMIT_LOCKS)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_LOCKS, self.0, hard));
     }
 
     /// The mark of a process of this user, if it has one.
@@ -57,6 +59,17 @@ impl Mark {
         (status == 0)
             .then_some(limit.rlim_cur)
             .and_then(Self::from_limit)
+    }
+
+    /// The number of ranks, if a launcher such as `torchrun` or `mpirun` has started a process with
+    /// this mark as one of several.
+    pub fn world_size(self) -> Option<usize> {
+        let marked = process::all()
+            .ok()?
+            .filter(|pid| Self::of(*pid) == Some(self));
+        let names = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"];
+        let sizes = marked.filter_map(|pid| process::variable(pid, &names)?.parse().ok());
+        sizes.max().filter(|&size| size > 1)
     }
 
     /// Kills every process that carries this mark, and waits until they are gone.

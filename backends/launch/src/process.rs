@@ -10,6 +10,15 @@ pub(crate) fn all() -> io::Result<impl Iterator<Item = Pid>> {
     Ok(names.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)))
 }
 
+/// The value of one of these variables in the environment with which a process was started.
+pub(crate) fn variable(pid: Pid, names: &[&str]) -> Option<String> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    environment.split(|&byte| byte == 0).find_map(|entry| {
+        let (name, value) = str::from_utf8(entry).ok()?.split_once('=')?;
+        names.contains(&name).then(|| value.to_owned())
+    })
+}
+
 /// The few fields of `/proc/PID/stat` that we act on.
 pub(crate) struct Stat {
     pub(crate) parent: Pid,

@@ -57,7 +57,7 @@ impl Supervisor {
     pub fn spawn(&self, command: &mut Command, mark: Mark) -> io::Result<Supervised> {
         let supervisor = getpid();
         let prepare = move || {
-            mark.put_on_self()?;
+            mark.put_on_self();
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             if getppid() != supervisor {
                 return Err(Errno::ESRCH.into());

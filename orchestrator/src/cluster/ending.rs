@@ -172,12 +172,16 @@ fn trace(attempt: Option<&Attempt>) -> Trace {
 
 fn has_saved(folder: &JobFolder, attempt: &Attempt) -> bool {
     let started = UNIX_EPOCH + Duration::try_from_secs_f64(attempt.started).unwrap_or_default();
-    let mut saved = folder
-        .checkpoints()
-        .read_dir()
+    let output = folder.current_output(attempt.number).ok().flatten();
+    let places = [
+        Some(folder.checkpoints()),
+        output.filter(|_| attempt.resumable),
+    ];
+    let listings = places
         .into_iter()
         .flatten()
-        .flatten();
+        .flat_map(|place| place.read_dir());
+    let mut saved = listings.flatten().flatten();
     saved.any(|entry| written_since(&entry.path(), started))
 }
 
@@ -219,6 +223,10 @@ fn unstarted(submission: &Submission, number: u32) -> Attempt {
         threads: 0,
         started: runs::now(),
         end: None,
+        start: None,
+        resumable: false,
+        world_size: None,
+        notes: Vec::new(),
     }
 }
 

@@ -11,7 +11,7 @@ pub struct Args {
     /// Delete what is listed
     #[arg(long, short)]
     yes: bool,
-    /// Also the checkpoints of unfinished jobs, and those that your own programs left
+    /// Also the checkpoints of unfinished jobs, those that your own programs left, and the large logs of failed attempts
     #[arg(long)]
     checkpoints: bool,
     /// Also this sweep, with the results and best models that no other sweep reads
@@ -55,10 +55,13 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             item.what.to_owned(),
         ]
     })))?;
-    let (mut count, mut bytes) = (0, 0);
+    let (mut count, mut bytes, mut errors) = (0, 0, Vec::new());
     for item in &garbage {
-        if !args.yes || item.delete()? {
-            (count, bytes) = (count + 1, bytes + item.bytes);
+        // One folder that belongs to another user must not keep the rest from being freed.
+        match if args.yes { item.delete() } else { Ok(true) } {
+            Ok(true) => (count, bytes) = (count + 1, bytes + item.bytes),
+            Ok(false) => {}
+            Err(error) => errors.push(error.to_string()),
         }
     }
     let amount = format!("{}, {}", counted(count, "item"), size(bytes));
@@ -67,5 +70,6 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     } else {
         format!("would delete {amount}; add --yes to do so")
     });
+    anyhow::ensure!(errors.is_empty(), errors.join("\n"));
     Ok(())
 }

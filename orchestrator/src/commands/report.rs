@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use runs::report::{Part, Report, curves, figures};
-use runs::{At, Cell, Journal, RunResult, Store};
+use runs::{At, Cell, RunResult, Store};
 use sweeps::{COMMAND, Plan, Run};
 
 use super::overview::{Overview, Phase};
@@ -109,7 +109,7 @@ fn part(
     let histories = |cell: &Cell| {
         cell.members
             .iter()
-            .map(|member| history::of(store, runs[member.run], &mut Journal::default()))
+            .map(|member| history::averaged_over_ranks(store, runs[member.run]))
             .collect()
     };
     let wanted = |cell: &Cell, metric: &str| {

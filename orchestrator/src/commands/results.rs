@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use indexmap::IndexMap;
 use runs::{Index, JobState, RunResult, Store, Table};
 use sweeps::{JobId, Plan, Run};
 
 use super::merge::{merge, unused_key};
 use super::query::Query;
 use crate::exit::is_refusal;
-use crate::names::{all_sweeps, find_sweep, positions};
+use crate::names::{all_sweeps, find_sweep, positions, short};
 use crate::output::{TableFormat, emit, emit_json, say, terminal_width};
 use crate::paper::{score, tables};
 
@@ -173,7 +174,30 @@ pub fn current<'a>(
     plan: &'a Plan,
 ) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {
     let states = index.states(plan)?;
+    print_job_notes(plan, &states);
     of_plan(index, plan, &states)
+}
+
+/// Says what became of reported values that are not in the results as they were written.
+fn print_job_notes(plan: &Plan, states: &[JobState]) {
+    const MAX_NOTES: usize = 10;
+    let mut jobs_by_note: IndexMap<&str, Vec<JobId>> = IndexMap::new();
+    for (job, state) in plan.jobs.iter().zip(states) {
+        for note in state.success().into_iter().flat_map(|done| &done.notes) {
+            jobs_by_note.entry(note).or_default().push(job.id);
+        }
+    }
+    for (note, jobs) in jobs_by_note.iter().take(MAX_NOTES) {
+        let others = match jobs.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        let note = runs::printable(note);
+        say(&format!("note: {note} (job {}{others})", short(jobs[0])));
+    }
+    if jobs_by_note.len() > MAX_NOTES {
+        say("note: other jobs have other notes, which `orch show JOB` prints");
+    }
 }
 
 /// What each of a plan's runs had come to when its jobs had these states.

@@ -87,6 +87,7 @@ fn resume(
             .retain(|flag, _| flag == "wandb" || flag == "on" && in_slurm);
     }
     sweep.started = runs::now();
+    sweep.sequence = store.next_sequence()?;
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
     let workload = paper::workload(&settings, folders);
     let only_job = job.map(|job| plan.jobs[job].id);

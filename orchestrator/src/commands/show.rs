@@ -1,13 +1,13 @@
 //! `orch show`.
 
-use runs::{Attempt, Outcome, Store, grid};
+use runs::{Attempt, Outcome, Start, Store, grid};
 use serde_json::json;
 use sweeps::{Content, Input};
 
 use super::overview::Overview;
 use crate::exit::refuse;
 use crate::names::{Found, find_sweep_or_job};
-use crate::output::{Format, date, duration, emit, emit_json, size};
+use crate::output::{Format, date, duration, emit, emit_json, say, size};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -45,6 +45,10 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let output = states[position]
         .success()
         .map(|success| folder.attempt(success.attempt).out().to_owned());
+    let check = states[position].success().map(|done| folder.output(done));
+    if let Some(Err(damage)) = check {
+        say(&format!("warning: {damage}"));
+    }
     if args.format == Format::Json {
         let input = |(role, input): (&str, &Input)| json!({"role": role, "path": input.path, "digest": input.digest(), "content": input.content});
         return Ok(emit_json(&json!({
@@ -66,7 +70,13 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         row("state", state),
     ];
     rows.push(row("folder", folder.path().display()));
-    rows.extend(output.map(|output| row("output", output.display())));
+    match output {
+        Some(output) => rows.push(row("output", output.display())),
+        None => {
+            let unfinished = folder.current_output(folder.latest_number()?)?;
+            rows.extend(unfinished.map(|path| row("output so far", path.display())));
+        }
+    }
     if !job.command.is_empty() {
         rows.push(row("command", serde_json::to_string(&job.command)?));
     }
@@ -129,6 +139,9 @@ fn attempt_rows(attempt: &Attempt) -> Rows {
             format!("GPU {}, {}, {}", card.index, card.name, card.uuid),
         )
     }));
+    if let Some(Start::Continued { .. }) = attempt.start {
+        rows.push(row("  continues", "the attempt before it"));
+    }
     rows.push(row("  started", date(attempt.started)));
     if let Some(end) = &attempt.end {
         rows.push(row(
@@ -144,5 +157,6 @@ fn attempt_rows(attempt: &Attempt) -> Rows {
     rows.extend(
         metrics.map(|(name, value)| row(format!("  metric {name}"), value.unwrap_or(f64::NAN))),
     );
+    rows.extend(attempt.notes.iter().map(|note| row("  note", note)));
     rows
 }

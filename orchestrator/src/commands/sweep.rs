@@ -70,6 +70,7 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         own: plan.own,
         runs: plan.table_runs().count(),
         started: runs::now(),
+        sequence: store.next_sequence()?,
         host: machine::host(),
         settings: recipe.settings().clone(),
         flags: Layer::new(),

@@ -1,10 +1,6 @@
 //! What each running job is doing, as far as its files and its card tell.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
-
-use runs::{JobFolder, Metric, Metrics};
+use runs::{JobFolder, Journal, Metric, Metrics, StoreError};
 use serde::{Deserialize, Serialize};
 use sweeps::Job;
 
@@ -34,8 +30,7 @@ pub struct Activity {
 #[derive(Debug, Default)]
 pub struct Tracker {
     attempt: u32,
-    /// The bytes of its metrics that are accounted for.
-    read: u64,
+    journal: Journal,
     last: Metrics,
     best: Option<f64>,
 }
@@ -60,7 +55,7 @@ impl Tracker {
         let mut seconds_left = None;
         if !job.command.is_empty() {
             // A job is shown even if its figures cannot be read.
-            let _ = self.catch_up(&folder.attempt(attempt.number).metrics());
+            let _ = self.catch_up(folder);
         } else if let Some(progress) = progress(folder) {
             self.last = progress.values.into_iter().collect();
             (self.best, seconds_left) = (
@@ -87,21 +82,12 @@ impl Tracker {
         })
     }
 
-    fn catch_up(&mut self, path: &Path) -> std::io::Result<()> {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        file.seek(SeekFrom::Start(self.read))?;
-        file.take(MOST_READ).read_to_end(&mut bytes)?;
-        let whole = bytes
-            .iter()
-            .rposition(|&byte| byte == b'\n')
-            .map(|end| end + 1);
-        let whole = whole.unwrap_or(if bytes.len() as u64 == MOST_READ {
-            bytes.len()
-        } else {
-            0
-        });
-        self.read += whole as u64;
-        let rows: Vec<Metrics> = runs::rows(&bytes[..whole]).collect();
+    fn catch_up(&mut self, folder: &JobFolder) -> Result<(), StoreError> {
+        let new = self.journal.take_new(folder, self.attempt, MOST_READ)?;
+        if new.replace_earlier {
+            (self.last, self.best) = (Metrics::new(), None);
+        }
+        let rows = new.rows;
         self.last.extend(rows.iter().flat_map(Metrics::clone));
         if let Some((name, higher)) = self.score() {
             let scores = rows.iter().filter_map(|row| *row.get(name)?);

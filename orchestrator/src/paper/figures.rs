@@ -263,9 +263,7 @@ fn diagnosis(run: &Run, store: &Store) -> anyhow::Result<Option<serde_json::Valu
     if let Some(job) = run.jobs.get("diagnosis").map(|id| store.job(*id))
         && let Some(done) = job.success()?
     {
-        return Ok(read_json(
-            &job.attempt(done.attempt).out().join("diagnosis.json"),
-        )?);
+        return Ok(read_json(&job.output_file(&done, "diagnosis.json")?)?);
     }
     Ok(None)
 }

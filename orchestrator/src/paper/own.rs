@@ -28,7 +28,7 @@ impl Exchange {
         let prepare = store.job(id);
         let done = prepare.success()?.context("its corpus has been deleted")?;
         Ok(Some(Self {
-            corpus: prepare.attempt(done.attempt).out().join(CORPUS),
+            corpus: prepare.output_file(&done, CORPUS)?,
             predictions: out.join("predictions.jsonl"),
         }))
     }

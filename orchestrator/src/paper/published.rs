@@ -133,7 +133,7 @@ fn figures_of(cell: &Cell, runs: &[&Run], store: &Store) -> anyhow::Result<Vec<F
     let done = prepare
         .success()?
         .context("its corpus has not been read yet")?;
-    let corpus = Corpus::open(&prepare.attempt(done.attempt).out().join(CORPUS))?;
+    let corpus = Corpus::open(&prepare.output_file(&done, CORPUS)?)?;
     published::check_corpus(dataset(cell), &corpus)?;
     Ok(figures)
 }

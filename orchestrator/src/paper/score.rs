@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use anyhow::Context as _;
 use protocol::diagnosis::Diagnosis;
@@ -31,29 +30,28 @@ pub fn compute(
     results: &BTreeMap<&str, &Success>,
     store: &Store,
 ) -> anyhow::Result<Metrics> {
-    let output = |role: &str| -> Option<PathBuf> {
-        let job = store.job(*run.jobs.get(role)?);
-        Some(job.attempt(results.get(role)?.attempt).out().to_owned())
-    };
-    let corpus = output(stage::PREPARE)
-        .context("it has no corpus")?
-        .join(CORPUS);
-    let table = [stage::PREDICT, stage::TRAIN, COMMAND]
+    let result = |role: &str| Some((store.job(*run.jobs.get(role)?), *results.get(role)?));
+    let output = |role: &str| result(role).map(|(job, done)| job.output(done)).transpose();
+    let (prepare, prepared) = result(stage::PREPARE).context("it has no corpus")?;
+    let corpus = prepare.output_file(prepared, CORPUS)?;
+    let predictor = [stage::PREDICT, stage::TRAIN, COMMAND]
         .into_iter()
-        .find_map(output);
-    let table = table.context("it has no training")?.join(PREDICTIONS);
-    let (annotations, evaluation) = (output(stage::ANNOTATE), from_params(&run.evaluation)?);
+        .find_map(result);
+    let (predictor, predicted) = predictor.context("it has no training")?;
+    let table = predictor.output_file(predicted, PREDICTIONS)?;
+    let (annotations, evaluation) = (output(stage::ANNOTATE)?, from_params(&run.evaluation)?);
     let mut metrics = evaluate::run_metrics(&corpus, &table, annotations.as_deref(), &evaluation)?;
-    if let Some(folder) = output(stage::TRAIN) {
-        let history: Vec<HistoryEntry> = read_json(&folder.join(HISTORY))?.unwrap_or_default();
+    if let Some((training, done)) = result(stage::TRAIN) {
+        let history: Vec<HistoryEntry> =
+            read_json(&training.output_file(done, HISTORY)?)?.unwrap_or_default();
         if let Some(epoch) = evaluate::best_epoch(&history) {
             metrics.push((BEST_EPOCH.to_owned(), epoch as f64));
         }
     }
-    if let Some(folder) = output(role::DIAGNOSIS) {
+    if let Some(folder) = output(role::DIAGNOSIS)? {
         metrics.extend(Diagnosis::load(&folder)?.metrics());
     }
-    if let Some(folder) = output(role::CLIPS) {
+    if let Some(folder) = output(role::CLIPS)? {
         metrics.extend(Clips::load(&folder)?.metrics(evaluation.tau_test)?);
     }
     let finite = |(name, value): (String, f64)| (name, value.is_finite().then_some(value));

@@ -1,17 +1,17 @@
 //! One attempt, from the claim to the commit.
 
-use std::fs::{self, File};
-use std::io::BufReader;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
 
 use runs::{
-    Attempt, AttemptFolder, Cause, Claim, End, Failure, JobFolder, Metrics, Outcome, UsedCard,
+    Attempt, AttemptFolder, Cause, Claim, End, Failure, JobFolder, Journal, Metrics, Outcome,
+    Start, UsedCard,
 };
 
 use super::line::Line;
+use super::out_of_memory::is_out_of_memory;
 use super::watch::{Inputs, Stop, Watched, watch};
 use super::{Order, Reply, kill_leftovers, program};
 use crate::exit::Exit;
@@ -34,7 +34,8 @@ pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
     if !is_ours {
         return Ok(Reply::Taken);
     }
-    let last = folder.attempts()?.pop();
+    let last = folder.last_attempt()?;
+    let last_world_size = last.as_ref().and_then(|last| last.world_size);
     match last {
         Some(last) if last.success().is_some() => return Ok(Reply::Ended(last.into())),
         Some(last) if last.failure().is_some() && last.number > order.known_attempt => {
@@ -44,6 +45,7 @@ pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
         Some(last) if last.end.is_none() => kill_leftovers(&last)?,
         _ => {}
     }
+    claim.check_quota()?;
     // On a node, Slurm has reserved them.
     let cards = if order.node.is_some() {
         &[]
@@ -57,7 +59,12 @@ pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
         Err(error) => return Err(error.into()),
     };
     let mut attempt = record(order, folder.latest_number()? + 1);
-    let (outcome, gpu_memory) = execute(order, &claim, &attempt, line)?;
+    if !order.job.command.is_empty() {
+        let start = claim.next_start(attempt.number, order.job.resumable)?;
+        attempt.start = Some(start);
+        attempt.world_size = last_world_size.filter(|_| start != Start::Fresh);
+    }
+    let (outcome, gpu_memory) = execute(order, &claim, &mut attempt, line)?;
     drop(reservation);
     attempt.end = Some(End {
         at: runs::now(),
@@ -92,6 +99,10 @@ fn record(order: &Order, number: u32) -> Attempt {
         threads: order.threads,
         started: runs::now(),
         end: None,
+        start: None,
+        resumable: order.job.resumable,
+        world_size: None,
+        notes: Vec::new(),
     }
 }
 
@@ -99,7 +110,7 @@ fn record(order: &Order, number: u32) -> Attempt {
 fn execute(
     order: &Order,
     claim: &Claim,
-    attempt: &Attempt,
+    attempt: &mut Attempt,
     line: &mut Line,
 ) -> anyhow::Result<(Outcome, Option<u64>)> {
     let folder = order.store.job(order.job.id);
@@ -115,7 +126,7 @@ fn execute(
     if let Err(changed) = inputs.check() {
         return Ok((failed(Cause::InputChanged, changed.to_string()), None));
     }
-    let mut command = program::prepare(order, claim, attempt.number)?;
+    let mut command = program::prepare(order, &files)?;
     let params = runs::ParamsWatch::start(&order.job, &files.params());
     let job = match line.supervisor.spawn(&mut command, order.mark) {
         Ok(job) => job,
@@ -131,7 +142,9 @@ fn execute(
         status,
         stop,
         gpu_memory,
+        world_size,
     } = watch(job, order, &files, &mut inputs, line)?;
+    attempt.world_size = world_size.or(attempt.world_size);
     let unused_parameter = params.finish(&order.job, &folder)?;
     let changed = match &stop {
         Some(Stop::InputChanged(message)) => Some(message.clone()),
@@ -140,7 +153,7 @@ fn execute(
     let is_worker = order.job.command.is_empty();
     let outcome = match (changed, stop) {
         (Some(message), _) => {
-            discard_if_tainted(claim, &folder, inputs.last_good())?;
+            discard_if_tainted(claim, &folder, &files, attempt, inputs.last_good())?;
             failed(Cause::InputChanged, message)
         }
         _ if is_worker && status.success() => Outcome::Succeeded(Metrics::new()),
@@ -159,22 +172,34 @@ fn execute(
         _ if status.success() => {
             // On a full disk, its last lines or files may have been lost without its noticing.
             order.store.check_not_full()?;
+            claim.check_quota()?;
             let exchange = Exchange::of(&order.job, &order.store, files.out())?;
             let collected = exchange.iter().try_for_each(Exchange::collect);
             let collected = collected.map_err(|error| format!("{error:#}"));
-            collected
-                .and_then(|()| metrics(&files))
-                .map_or_else(|message| failed(Cause::Error, message), Outcome::Succeeded)
+            match collected.and_then(|()| read_result(&folder, attempt)) {
+                Ok(metrics) => Outcome::Succeeded(metrics),
+                Err(message) => failed(Cause::Error, message),
+            }
         }
         _ => Outcome::Failed(failure(status, files.tail())),
     };
     Ok((outcome, gpu_memory))
 }
 
-fn metrics(files: &AttemptFolder) -> Result<Metrics, String> {
-    let file = File::open(files.metrics()).map_err(|error| error.to_string());
-    let metrics = file.and_then(|file| runs::read_metrics(BufReader::new(file)));
-    metrics.map_err(|cause| format!("ORCH_METRICS: {cause}"))
+/// The metrics that the program has reported. The notes on them go into `attempt`.
+fn read_result(folder: &JobFolder, attempt: &mut Attempt) -> Result<Metrics, String> {
+    let read = || {
+        if !folder.attempt(attempt.number).metrics().exists() {
+            return Err("the program has deleted the file".to_owned());
+        }
+        let mut journal = Journal::default();
+        let updated = journal.update(folder, attempt.number, u64::MAX);
+        updated.map_err(|error| error.to_string())?;
+        journal.result(attempt.world_size)
+    };
+    let reported = read().map_err(|cause| format!("ORCH_METRICS: {cause}"))?;
+    attempt.notes = reported.notes;
+    Ok(reported.metrics)
 }
 
 fn failure(status: ExitStatus, tail: String) -> Failure {
@@ -182,40 +207,36 @@ fn failure(status: ExitStatus, tail: String) -> Failure {
         Some(code) => format!("exit status {code}"),
         None => format!("killed by signal {}", status.signal().unwrap_or_default()),
     };
-    match tail.to_lowercase().contains("out of memory") {
-        true => Failure {
-            cause: Cause::OutOfMemory,
-            message: format!("out of memory ({ended})"),
-            tail,
-        },
-        false => Failure {
-            cause: Cause::Error,
-            message: ended,
-            tail,
-        },
+    let (cause, message) = if is_out_of_memory(&tail) {
+        (Cause::OutOfMemory, format!("out of memory ({ended})"))
+    } else {
+        (Cause::Error, ended)
+    };
+    Failure {
+        cause,
+        message,
+        tail,
     }
 }
 
-/// Checkpoints from after the change would carry it into the result, once the input is put back.
+/// Files from after the change would carry it into the result, once the input is put back.
 fn discard_if_tainted(
     claim: &Claim,
     folder: &JobFolder,
+    files: &AttemptFolder,
+    attempt: &Attempt,
     last_good: SystemTime,
 ) -> anyhow::Result<()> {
-    if written_since(&folder.checkpoints(), last_good) {
-        claim.discard_checkpoints()?;
+    let inherits_output = attempt.start.is_some();
+    if written_since(&folder.checkpoints(), last_good)
+        || inherits_output && written_since(files.out(), last_good)
+    {
+        claim.discard_progress(files)?;
     }
     Ok(())
 }
 
 /// Whether a file, or anything in a folder, has changed since `time`.
 pub fn written_since(path: &Path, time: SystemTime) -> bool {
-    let Ok(found) = path.symlink_metadata() else {
-        return false;
-    };
-    let below = || fs::read_dir(path).into_iter().flatten().flatten();
-    found
-        .modified()
-        .is_ok_and(|modified| modified + CLOCK_SLACK >= time)
-        || found.is_dir() && below().any(|entry| written_since(&entry.path(), time))
+    runs::modified_since(path, time - CLOCK_SLACK)
 }

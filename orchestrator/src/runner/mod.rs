@@ -5,6 +5,7 @@
 
 mod attempt;
 mod line;
+mod out_of_memory;
 mod program;
 pub mod task;
 mod watch;

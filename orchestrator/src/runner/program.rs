@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
 use anyhow::Context as _;
-use runs::{At, Claim, JobFolder};
+use runs::{At, AttemptFolder, JobFolder};
 use sweeps::COMMAND;
 
 use super::Order;
@@ -14,14 +14,11 @@ use crate::paper::own::Exchange;
 use crate::worker::{self, Dependency, Device, Reporter};
 
 /// Writes the files that the job is given, and returns what starts it.
-pub fn prepare(order: &Order, claim: &Claim, number: u32) -> anyhow::Result<Command> {
+pub fn prepare(order: &Order, files: &AttemptFolder) -> anyhow::Result<Command> {
     let folder = order.store.job(order.job.id);
-    let files = folder.attempt(number);
     let (mut command, params) = match order.job.command.split_first() {
         Some((program, arguments)) => {
-            let lines = earlier_metrics(claim, &folder, number)?;
-            fs::write(files.metrics(), lines).at("write", &files.metrics())?;
-            let mut command = users_command(order, &folder, number, program)?;
+            let mut command = users_command(order, &folder, files, program)?;
             command.args(arguments);
             (command, serde_json::to_vec(&order.job.params)?)
         }
@@ -31,7 +28,7 @@ pub fn prepare(order: &Order, claim: &Claim, number: u32) -> anyhow::Result<Comm
             command.env("RAYON_NUM_THREADS", order.threads.to_string());
             (
                 command,
-                serde_json::to_vec(&context(order, &folder, number)?)?,
+                serde_json::to_vec(&context(order, &folder, files)?)?,
             )
         }
     };
@@ -56,10 +53,9 @@ pub fn prepare(order: &Order, claim: &Claim, number: u32) -> anyhow::Result<Comm
 fn users_command(
     order: &Order,
     folder: &JobFolder,
-    number: u32,
+    files: &AttemptFolder,
     program: &str,
 ) -> anyhow::Result<Command> {
-    let files = folder.attempt(number);
     let (_, home) = order
         .inputs
         .get(COMMAND)
@@ -96,35 +92,18 @@ fn users_command(
     Ok(command)
 }
 
-/// A program that continues from a checkpoint will not report again what it had reported by then.
-/// One that starts afresh must not inherit a dead attempt's values.
-fn earlier_metrics(claim: &Claim, folder: &JobFolder, number: u32) -> anyhow::Result<Vec<u8>> {
-    if number == 1 || !claim.has_checkpoints()? {
-        return Ok(Vec::new());
-    }
-    let earlier = (1..number)
-        .rev()
-        .find_map(|n| fs::read(folder.attempt(n).metrics()).ok());
-    let earlier = earlier.unwrap_or_default();
-    // A kill may have torn the last line, and a bad line must not fail every later attempt.
-    let sound = |line: &&[u8]| line.ends_with(b"\n") && runs::read_metrics(*line).is_ok();
-    Ok(earlier
-        .split_inclusive(|&byte| byte == b'\n')
-        .filter(sound)
-        .flatten()
-        .copied()
-        .collect())
-}
-
-fn context(order: &Order, folder: &JobFolder, number: u32) -> anyhow::Result<worker::Context> {
-    let files = folder.attempt(number);
+fn context(
+    order: &Order,
+    folder: &JobFolder,
+    files: &AttemptFolder,
+) -> anyhow::Result<worker::Context> {
     let mut needs = BTreeMap::new();
     for (role, params) in &order.needs {
         let needed = order.store.job(order.job.needs[role]);
         let success = needed
             .success()?
             .with_context(|| format!("the result of `{role}` has been deleted"))?;
-        let folder = needed.attempt(success.attempt).out().to_owned();
+        let folder = needed.output(&success)?;
         needs.insert(
             role.clone(),
             Dependency {

@@ -23,6 +23,8 @@ const TIMEOUT_GRACE: Duration = Duration::from_secs(5);
 const SIGNAL_LAG: Duration = Duration::from_secs(1);
 /// Checking the inputs takes at most one part in this many of the time.
 const CHECKING_PART: u32 = 200;
+/// The longest pause between two searches for a job's ranks. Each search reads the process table.
+const MAX_RANK_SEARCH_PAUSE: Duration = Duration::from_secs(10);
 
 /// Why a job was stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +39,8 @@ pub struct Watched {
     pub status: ExitStatus,
     pub stop: Option<Stop>,
     pub gpu_memory: Option<u64>,
+    /// The number of its ranks, if it was seen to have several.
+    pub world_size: Option<usize>,
 }
 
 /// Checks a job's inputs against the plan.
@@ -103,6 +107,7 @@ pub fn watch(
     let started = Instant::now();
     let (mut stop, mut kill_at, mut peak, mut looked) = (None, None::<Instant>, 0, started);
     let asked = |at_once| (Stop::Asked, if at_once { Duration::ZERO } else { GRACE });
+    let (mut world_size, mut next_rank_search) = (None, started);
     let status = loop {
         let heard = line.hear(Some(INTERVAL))?;
         if let Some(status) = job.try_wait()? {
@@ -119,6 +124,10 @@ pub fn watch(
                 .iter()
                 .map(|card| card.used_by(order.mark))
                 .fold(peak, u64::max);
+            if world_size.is_none() && looked >= next_rank_search {
+                world_size = order.mark.world_size();
+                next_rank_search = looked + (started.elapsed() / 8).min(MAX_RANK_SEARCH_PAUSE);
+            }
             let over = order
                 .job
                 .resources
@@ -166,5 +175,6 @@ pub fn watch(
         status,
         stop,
         gpu_memory: (peak > 0).then_some(peak),
+        world_size,
     })
 }

@@ -76,7 +76,10 @@ pub fn check_store(findings: &mut Findings, root: &Path) -> Option<Store> {
             format!("{} holds {sweeps}", store.root().display()),
         );
     }
-    if let Some(free) = findings.judge("disk", store.check_room()) {
+    if let Some(free) = findings.judge(
+        "disk",
+        store.check_quota().and_then(|()| store.check_room()),
+    ) {
         findings.ok("disk", format!("{} free", size(free)));
     }
     Some(store)

@@ -106,7 +106,7 @@ impl<'a> Finished<'a> {
             let Some(success) = job.success()? else {
                 return Ok(None);
             };
-            outputs.insert(&**role, job.attempt(success.attempt).out().to_owned());
+            outputs.insert(&**role, job.output(&success)?);
         }
         let Some(training) = outputs.get(stage::TRAIN) else {
             return Ok(None);

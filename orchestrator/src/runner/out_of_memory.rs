@@ -1,0 +1,149 @@
+//! Tells from the end of a failed job's output whether it died for lack of memory.
+//!
+//! Only the error that ended the program counts. A warning, or an error that the program has
+//! recovered from, may mention memory too.
+
+/// Errors by which a launcher only says that its child has failed.
+const LAUNCHER_ERRORS: [&str; 3] = [
+    "ChildFailedError",
+    "CalledProcessError",
+    "ProcessExitedException",
+];
+/// What libraries call the error, in lower case.
+const IDENTIFIERS: [&str; 6] = [
+    "outofmemoryerror",
+    "error_out_of_memory",
+    "cudaerrormemoryallocation",
+    "cublas_status_alloc_failed",
+    "cudnn_status_alloc_failed",
+    "oom when allocating",
+];
+/// What may stand before "out of memory" in the error's own clause.
+const SUBJECTS: [&str; 8] = [
+    "",
+    "cuda",
+    "hip",
+    "xpu",
+    "gpu",
+    "mps backend",
+    "ran",
+    "the device ran",
+];
+/// The starts of lines that runtimes and launchers print after a fatal error, in lower case.
+const EPILOGUES: [&str; 14] = [
+    "cuda kernel errors",
+    "for debugging",
+    "compile with",
+    "search for",
+    "exception raised from",
+    "frame #",
+    "aborted",
+    "note:",
+    "(hint:",
+    "caused by",
+    "srun:",
+    "slurmstepd:",
+    "wandb:",
+    "set the environment variable",
+];
+
+pub fn is_out_of_memory(tail: &str) -> bool {
+    let lines: Vec<&str> = tail.split(['\n', '\r']).collect();
+    let has_traceback = |before: &[&str]| {
+        let is_frame = |line: &&str| line.contains("File \"") || line.contains("Traceback (");
+        before.iter().any(is_frame)
+    };
+    // Python's last uncaught exception decides, whatever is printed while the program shuts down.
+    if let Some(index) = lines.iter().rposition(|line| is_exception(line))
+        && has_traceback(&lines[..index])
+    {
+        return says_out_of_memory(lines[index]) || last_message_says_so(&lines[index..]);
+    }
+    last_message_says_so(&lines)
+}
+
+fn last_message_says_so(lines: &[&str]) -> bool {
+    let is_epilogue = |line: &str| {
+        let lower = line.to_lowercase();
+        line.is_empty()
+            || line.starts_with(char::is_whitespace)
+            || EPILOGUES.iter().any(|start| lower.starts_with(start))
+    };
+    let mut lines = lines.iter().rev();
+    let last = lines.find(|line| says_out_of_memory(line) || !is_epilogue(line));
+    last.is_some_and(|line| says_out_of_memory(line))
+}
+
+/// Whether the line is like `ValueError: …` or `KeyboardInterrupt`, perhaps after `[rank0]: `.
+fn is_exception(line: &str) -> bool {
+    let line = match line.split_once("]: ") {
+        Some((rank, rest)) if rank.starts_with('[') => rest,
+        _ => line,
+    };
+    let name = line.split(':').next().unwrap_or(line);
+    let is_name = name
+        .chars()
+        .all(|c| c.is_alphanumeric() || "._".contains(c));
+    let endings = ["Error", "Exception", "Interrupt"];
+    is_name
+        && endings.iter().any(|ending| name.ends_with(ending))
+        && !LAUNCHER_ERRORS.iter().any(|error| name.ends_with(error))
+}
+
+fn says_out_of_memory(line: &str) -> bool {
+    let line = line.to_lowercase();
+    let is_clause = |clause: &str| {
+        let subject = clause.split_once("out of memory").map(|(before, _)| before);
+        subject.is_some_and(|subject| SUBJECTS.contains(&subject.trim()))
+    };
+    let is_advisory = ["warn", "info", "hint", "tip"]
+        .iter()
+        .any(|level| line.trim_start_matches(['[', ' ']).starts_with(level))
+        || line.contains("warning:");
+    !is_advisory
+        && (IDENTIFIERS.iter().any(|name| line.contains(name))
+            || line.split([':', '"', '\'', '(', ']']).any(is_clause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_out_of_memory;
+
+    const TRACEBACK: &str = "Traceback (most recent call last):\n  File \"t.py\", line 1\n";
+
+    #[test]
+    fn the_errors_of_common_libraries_count() {
+        let torch = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n";
+        for tail in [
+            format!("{TRACEBACK}{torch}closing the logger\n"),
+            format!(
+                "[rank1]: {TRACEBACK}[rank1]: {torch}W0101 sending SIGTERM\n{TRACEBACK}\
+                 torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n====\nt.py FAILED\n"
+            ),
+            "RuntimeError: CUDA error: out of memory\nCUDA kernel errors might be reported later\n"
+                .into(),
+            "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes"
+                .into(),
+            "terminate called\n  what():  CUDA out of memory\nframe #0: f()\nAborted\n".into(),
+            "10%|#\rerror: the device ran out of memory: a buffer of 2 GiB\n".into(),
+            "out of memory\n".into(),
+        ] {
+            assert!(is_out_of_memory(&tail), "{tail}");
+        }
+    }
+
+    #[test]
+    fn a_mention_of_memory_does_not_count() {
+        for tail in [
+            format!("CUDA out of memory, halving the batch\n{TRACEBACK}KeyError: 'x'\n"),
+            format!("{TRACEBACK}RuntimeError: CUDA out of memory\n{TRACEBACK}ValueError: shape\n"),
+            format!("{TRACEBACK}    if \"out of memory\" in str(error):\nNameError: error\n"),
+            "RuntimeError: CUDA out of memory\nretrying\nepoch 1\nno such file\n".into(),
+            "if you run out of memory, lower the batch size\n".into(),
+            "WARNING: out of memory, skipping a batch\n".into(),
+            String::new(),
+        ] {
+            assert!(!is_out_of_memory(&tail), "{tail}");
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! A finished program's result: the last value of each metric that it has reported.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use indexmap::IndexMap;
+
+use super::position::{Position, is_counter};
+use super::{Journal, Reading, ranks};
+use crate::{Metrics, quoted_list};
+
+/// How many metrics a note lists.
+const LISTED_NAMES: usize = 5;
+
+/// A program's result.
+#[derive(Debug, Default, PartialEq)]
+pub struct Reported {
+    /// The last value of each metric.
+    pub metrics: Metrics,
+    /// Sentences on whatever the program reported that is not in `metrics` as it was written.
+    pub notes: Vec<String>,
+}
+
+impl Reported {
+    /// Adds "NAMES: `text`", if there are any names.
+    fn note<'a>(&mut self, names: impl IntoIterator<Item = &'a str>, text: &str) {
+        let names = BTreeSet::from_iter(names);
+        let listed = quoted_list(names.iter().take(LISTED_NAMES));
+        match names.len() {
+            0 => {}
+            1..=LISTED_NAMES => self.notes.push(format!("{listed}: {text}")),
+            count => {
+                let more = count - LISTED_NAMES;
+                self.notes.push(format!("{listed} and {more} more: {text}"));
+            }
+        }
+    }
+}
+
+impl Journal {
+    /// The result of what has been read, for an attempt that has ended.
+    ///
+    /// An unreadable line is an error if passing over it could make an earlier value the result.
+    pub fn result(mut self, world_size: Option<usize>) -> Result<Reported, String> {
+        self.end_file(false);
+        let cut_off = self.check_unreadable_lines()?;
+        let (rows, averaged) = ranks::average(self.rows().collect(), world_size);
+        let mut last = IndexMap::new();
+        for row in &rows {
+            last.extend(row.iter().map(|(name, value)| (name, (value, row))));
+        }
+        let mut result = Reported::default();
+        for (&name, &(value, _)) in &last {
+            let value = value.filter(|_| !cut_off.contains(name));
+            result.metrics.insert(name.to_owned(), value);
+        }
+        result.note(
+            cut_off.iter().copied(),
+            "the last value is unknown, because its line was cut off when an attempt ended, and the next attempt did not report it again",
+        );
+        result.note(
+            averaged.iter().map(|name| &**name),
+            "the ranks report different values for one step, and their mean is used",
+        );
+        result.note(
+            ambiguous(&rows, &last, world_size),
+            "reported with different values for the last step, and the one written last is used; if they come from several ranks, report from rank 0 only or add a `rank` field",
+        );
+        let others = self.others.iter().map(String::as_str);
+        result.note(
+            others.filter(|name| last.get(name).is_none_or(|(value, _)| value.is_none())),
+            "reported as text or as a list, which is not a metric",
+        );
+        let reported: HashSet<&str> = self.entries().flat_map(|one| one.row.names()).collect();
+        let known = self.names.iter().map(|name| &**name);
+        result.note(
+            known.filter(|name| !reported.contains(name)),
+            "left out, because it was reported only after the checkpoint from which the job continued",
+        );
+        Ok(result)
+    }
+
+    /// Returns the metrics whose last report is in a line that the end of an attempt cut off.
+    fn check_unreadable_lines(&self) -> Result<HashSet<&str>, String> {
+        let (mut cut_off, mut error) = (HashSet::new(), None);
+        let Some(first) = self.entries().position(|one| one.unreadable.is_some()) else {
+            return Ok(cut_off);
+        };
+        let entries = Vec::from_iter(self.entries().skip(first));
+        let mut later = HashSet::new();
+        for entry in entries.into_iter().rev() {
+            let Some(line) = &entry.unreadable else {
+                later.extend(entry.row.names());
+                continue;
+            };
+            let names = entry.row.measurements().map(|(name, _)| name);
+            let mut unreplaced = names.filter(|name| !later.contains(name));
+            let is_earlier = line.attempt < self.attempt;
+            if is_earlier && line.is_cut_off {
+                cut_off.extend(unreplaced);
+            } else if !is_earlier || unreplaced.next().is_some() {
+                error = Some((line, is_earlier));
+            }
+        }
+        let Some((line, is_earlier)) = error else {
+            return Ok(cut_off);
+        };
+        let (number, start) = (line.line, &line.start);
+        let mut message = format!("line {number} is not one JSON object: {start}");
+        if is_earlier {
+            message += &format!(
+                " (attempt {} wrote it; correct it in the job's attempt-{}.metrics)",
+                line.attempt, self.attempt
+            );
+        }
+        Err(message)
+    }
+}
+
+/// The metrics that have different values at the step of their last value.
+fn ambiguous<'a>(
+    rows: &'a [Reading],
+    last: &IndexMap<&'a str, (Option<f64>, &Reading)>,
+    world_size: Option<usize>,
+) -> Vec<&'a str> {
+    // By name: the reports at that step, and whether any of them has another value.
+    let mut counts: HashMap<&str, (usize, bool)> = HashMap::new();
+    let mut positions = HashMap::new();
+    let mut position_of = |row: &Reading| {
+        let address = std::ptr::from_ref(row);
+        *positions
+            .entry(address)
+            .or_insert_with(|| Position::of(row))
+    };
+    let last: HashMap<&str, _> = (last.iter())
+        .filter(|(name, _)| !is_counter(name))
+        .map(|(&name, &(value, row))| (name, (value, position_of(row))))
+        .collect();
+    let last_steps: HashSet<Position> = last.values().map(|(_, position)| *position).collect();
+    for row in rows {
+        let position = Position::of(row);
+        if !last_steps.contains(&position) || !position.is_known() && world_size.is_none() {
+            continue;
+        }
+        for (name, value) in row.iter() {
+            if let Some((last_value, _)) = last.get(name).filter(|(_, at)| *at == position) {
+                let (count, differs) = counts.entry(name).or_default();
+                *count += 1;
+                *differs |= value != *last_value;
+            }
+        }
+    }
+    // Rows without a counter are a history, unless there is just one for each rank.
+    let is_one_step = |name, count| last[name].1.is_known() || Some(count) == world_size;
+    counts
+        .into_iter()
+        .filter(|&(name, (count, differs))| differs && is_one_step(name, count))
+        .map(|(name, _)| name)
+        .collect()
+}

@@ -1,0 +1,295 @@
+//! Histories and results of jobs whose attempts are played on a temporary store.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use super::*;
+use crate::{Attempt, JobFolder, Start};
+
+/// Lines that are written with a space between them.
+pub fn parsed(text: &str) -> Vec<Reading> {
+    rows(lines(text).as_bytes()).map(Reading::from).collect()
+}
+
+fn lines(text: &str) -> String {
+    text.replace("} ", "}\n")
+}
+
+struct Job {
+    folder: JobFolder,
+    attempts: u32,
+    _store: tempfile::TempDir,
+}
+
+impl Job {
+    /// A job whose attempts have each appended one of `texts`, and continued the one before.
+    fn of(texts: &[&str]) -> Self {
+        let store = tempfile::tempdir().unwrap();
+        let mut job = Self {
+            folder: JobFolder {
+                path: store.path().join("job"),
+            },
+            attempts: 0,
+            _store: store,
+        };
+        for text in texts {
+            job.begin(Some(match job.attempts {
+                0 => Start::Fresh,
+                _ => Start::Continued { saved_last: false },
+            }));
+            job.append(&lines(text));
+        }
+        job
+    }
+
+    fn begin(&mut self, start: Option<Start>) {
+        self.attempts += 1;
+        let mut attempt: Attempt = serde_json::from_value(serde_json::json!({
+            "number": self.attempts, "sweep": "0".repeat(32), "mark": "", "version": "",
+            "host": "", "cards": [], "threads": 1, "started": 0.0,
+        }))
+        .unwrap();
+        attempt.start = start;
+        let claim = self.folder.claim().unwrap().unwrap();
+        claim.begin(&attempt).unwrap();
+    }
+
+    fn append(&self, text: &str) {
+        let path = self.folder.attempt(self.attempts).metrics();
+        let file = File::options().create(true).append(true).open(path);
+        file.unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    fn history(&self) -> Vec<Reading> {
+        Journal::default().read(&self.folder).unwrap()
+    }
+
+    fn result(&self, world_size: Option<usize>) -> Result<Reported, String> {
+        let mut journal = Journal::default();
+        journal.read(&self.folder).unwrap();
+        journal.result(world_size)
+    }
+
+    fn value(&self, name: &str) -> Option<f64> {
+        self.result(None).unwrap().metrics[name]
+    }
+}
+
+#[test]
+fn a_file_that_grows_gives_each_line_once() {
+    let text = "{\"a\":1}\nbad\n{\"a\":{\"b\":23}}\n{\"a\":4}";
+    let (job, mut journal) = (Job::of(&[""]), Journal::default());
+    for length in 1..=text.len() {
+        job.append(&text[length - 1..length]);
+        assert_eq!(journal.read(&job.folder).unwrap(), parsed(&text[..length]));
+    }
+    assert_eq!(job.history().len(), 3);
+}
+
+#[test]
+fn steps_that_are_computed_again_replace_the_first_pass() {
+    for (case, attempts, expected) in [
+        (
+            "a row with more metrics than its replacement",
+            &[
+                r#"{"epoch":1,"a":6,"best":6} {"epoch":2,"a":9,"best":9} "#,
+                r#"{"epoch":2,"a":5} "#,
+            ][..],
+            r#"{"epoch":1,"a":6,"best":6} {"epoch":2,"a":5}"#,
+        ),
+        (
+            "rows without a counter, or with another, go with their step",
+            &[
+                r#"{"step":1,"a":1} {"best":1} {"step":2,"a":2} {"best":2} {"epoch":1,"v":1} "#,
+                r#"{"params":7} {"step":2,"a":5} "#,
+            ],
+            r#"{"step":1,"a":1} {"best":1} {"params":7} {"step":2,"a":5}"#,
+        ),
+        (
+            "two rollbacks, and an attempt that reports nothing",
+            &[
+                r#"{"_step":1,"a":1} {"_step":2,"a":2} {"_step":3,"a":3} {"_step":4,"a"#,
+                "",
+                r#"{"_step":3,"a":4} {"_step":4,"a":4} "#,
+                r#"{"_step":2,"a":5}"#,
+            ],
+            r#"{"_step":1,"a":1} {"_step":2,"a":5}"#,
+        ),
+        (
+            "steps that start again in each epoch",
+            &[
+                r#"{"epoch":1,"step":1,"a":1} {"epoch":1,"step":2,"a":2} {"epoch":2,"step":1,"a":3} "#,
+                r#"{"epoch":2,"step":1,"a":4} "#,
+            ],
+            r#"{"epoch":1,"step":1,"a":1} {"epoch":1,"step":2,"a":2} {"epoch":2,"step":1,"a":4}"#,
+        ),
+        (
+            "only the last pass of a counter is rolled back",
+            &[
+                r#"{"epoch":1,"a":1} {"epoch":2,"a":2} {"first":2} {"epoch":1,"a":3} "#,
+                r#"{"epoch":1,"a":4} "#,
+            ],
+            r#"{"epoch":1,"a":1} {"epoch":2,"a":2} {"first":2} {"epoch":1,"a":4}"#,
+        ),
+        (
+            "the checkpoint is evaluated again before the next step",
+            &[
+                r#"{"step":1,"a":1} {"step":2,"a":6,"best":6} {"step":3,"a":9,"best":9} "#,
+                r#"{"step":2,"a":6} {"step":3,"a":5} "#,
+            ],
+            r#"{"step":1,"a":1} {"step":2,"best":6} {"step":2,"a":6} {"step":3,"a":5}"#,
+        ),
+    ] {
+        assert_eq!(Job::of(attempts).history(), parsed(expected), "{case}");
+    }
+}
+
+#[test]
+fn rows_that_nothing_replaces_are_all_kept() {
+    for attempts in [
+        [r#"{"a":1} {"a":2} "#, r#"{"a":2} "#],
+        [r#"{"step":1,"a":1} "#, r#"{"step":2,"a":2} "#],
+        [
+            r#"{"epoch":1,"a":1} {"epoch":2,"a":0} "#,
+            r#"{"epoch":1,"test":1} "#,
+        ],
+        [
+            r#"{"fold":1,"epoch":1,"a":1} {"fold":1,"epoch":2,"a":2} "#,
+            r#"{"fold":2,"epoch":1,"a":3} "#,
+        ],
+    ] {
+        assert_eq!(Job::of(&attempts).history(), parsed(&attempts.concat()));
+    }
+}
+
+#[test]
+fn a_fresh_attempt_inherits_nothing() {
+    let mut job = Job::of(&[r#"{"old":1} bad"#]);
+    job.begin(Some(Start::Fresh));
+    job.append(r#"{"a":1}"#);
+    let expected = Reported {
+        metrics: [("a".into(), Some(1.0))].into(),
+        notes: Vec::new(),
+    };
+    assert_eq!(job.result(None), Ok(expected));
+}
+
+#[test]
+fn attempts_of_format_1_are_joined_by_their_copied_lines() {
+    let mut job = Job::of(&[]);
+    let first = lines(r#"{"step":1,"a":1} {"step":2,"a":2} "#);
+    for text in [first.clone(), first + r#"{"step":2,"a":5}"#] {
+        job.begin(None);
+        job.append(&text);
+    }
+    assert_eq!(
+        job.history(),
+        parsed(r#"{"step":1,"a":1} {"step":2,"a":5}"#)
+    );
+}
+
+#[test]
+fn a_program_that_overwrites_its_file_keeps_the_steps_before_its_checkpoint() {
+    let job = Job::of(&[r#"{"step":1,"best":1,"a":1} {"step":2,"a":2} "#, ""]);
+    fs::write(job.folder.attempt(2).metrics(), r#"{"step":2,"a":5}"#).unwrap();
+    assert_eq!((job.value("best"), job.value("a")), (Some(1.0), Some(5.0)));
+}
+
+#[test]
+fn an_unreadable_line_never_makes_an_earlier_value_the_result() {
+    for bad in [r#"{"epoch":2,"acc":tensor(0.9)}"#, "acc=0.9", "0.9"] {
+        let first = format!("{{\"epoch\":1,\"acc\":0.5}}\n{bad}\n");
+        for attempts in [&[&*first][..], &[&first, ""], &[&first, r#"{"test":1}"#]] {
+            let error = Job::of(attempts).result(None).unwrap_err();
+            assert!(error.starts_with(&format!("line 2 is not one JSON object: {bad}")));
+        }
+        let reported_again = Job::of(&[&first, r#"{"epoch":2,"acc":0.8}"#]);
+        assert_eq!(reported_again.value("acc"), Some(0.8));
+    }
+    for cut_off in [r#"{"epoch":2,"acc":0."#, r#"{"epoch":2,"a"#, "\0\0\0"] {
+        let first = format!("{{\"epoch\":1,\"acc\":0.5}}\n{cut_off}");
+        let result = Job::of(&[&first, r#"{"test":1}"#]).result(None).unwrap();
+        assert_eq!(result.metrics["acc"], None, "{cut_off}");
+        assert!(result.notes[0].starts_with("`acc`: the last value is unknown"));
+        let reported_again = Job::of(&[&first, r#"{"epoch":2,"acc":0.8}"#]);
+        assert_eq!(reported_again.value("acc"), Some(0.8));
+    }
+}
+
+#[test]
+fn a_result_does_not_depend_on_the_order_of_the_ranks() {
+    for (rank_field, world_size) in [(true, None), (false, Some(3))] {
+        let row = |rank: usize, epoch: usize| {
+            let field = format!(r#""rank":{rank},"#);
+            let field = if rank_field { &field } else { "" };
+            let acc = [0.1, 0.2, 0.9][rank] * epoch as f64;
+            format!(r#"{{{field}"epoch":{epoch},"acc":{acc}}} "#)
+        };
+        let results = [[0, 1, 2], [2, 0, 1], [1, 2, 0]].map(|order| {
+            let text = order.map(|rank| row(rank, 1) + &row(rank, 2)).concat();
+            let job = Job::of(&[&text]);
+            assert_eq!(average_ranks(job.history(), world_size).len(), 2);
+            job.result(world_size).unwrap()
+        });
+        assert!(results.iter().all(|result| *result == results[0]));
+        assert!((results[0].metrics["acc"].unwrap() - 0.8).abs() < 1e-12);
+        assert!(results[0].notes[0].contains("their mean is used"));
+    }
+}
+
+#[test]
+fn one_process_that_reports_a_step_several_times_keeps_its_last_value() {
+    for (text, world_size) in [
+        (r#"{"epoch":1,"a":1} {"epoch":1,"a":3}"#, None),
+        (
+            r#"{"epoch":1,"a":1} {"epoch":1,"a":2} {"epoch":1,"a":3}"#,
+            Some(2),
+        ),
+        (
+            r#"{"epoch":1,"on":"train","a":1} {"epoch":1,"on":"val","a":3}"#,
+            Some(2),
+        ),
+        (
+            r#"{"epoch":1,"rank":8,"a":1} {"epoch":1,"rank":4,"a":3}"#,
+            None,
+        ),
+    ] {
+        let result = Job::of(&[text]).result(world_size).unwrap();
+        assert_eq!(result.metrics["a"], Some(3.0), "{text}");
+        assert!(result.notes[0].contains("the one written last is used"));
+    }
+}
+
+#[test]
+fn what_is_left_out_of_a_result_is_named() {
+    let job = Job::of(&[
+        r#"{"step":1,"a":1,"b":1} {"step":2,"a":2,"diverged":true} "#,
+        r#"{"step":2,"a":3,"b":"75%","list":[1]}"#,
+    ]);
+    let result = job.result(None).unwrap();
+    assert_eq!(result.metrics["b"], None);
+    assert!(result.notes[0].starts_with("`b`, `list`: reported as text or as a list"));
+    assert!(result.notes[1].starts_with("`diverged`: left out"));
+}
+
+#[test]
+fn a_live_reader_starts_over_after_a_rollback() {
+    let job = Job::of(&[r#"{"step":1,"a":1} {"step":2,"a":9} "#, ""]);
+    let mut journal = Journal::default();
+    let mut shown = Vec::new();
+    let mut look = || {
+        for _ in 0..10 {
+            let new = journal.take_new(&job.folder, 2, 7).unwrap();
+            if new.replace_earlier {
+                shown.clear();
+            }
+            shown.extend(new.rows.iter().map(|row| row["a"].unwrap()));
+        }
+        shown.clone()
+    };
+    assert_eq!(look(), [1.0, 9.0]);
+    job.append("{\"step\":2,\"a\":5}\n");
+    assert_eq!(look(), [1.0, 5.0]);
+    job.append("{\"step\":3,\"a\":6}\n");
+    assert_eq!(look(), [1.0, 5.0, 6.0]);
+}

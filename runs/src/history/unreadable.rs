@@ -1,0 +1,92 @@
+//! What can still be learned from a line that is not JSON: its step, and which metrics it held.
+
+use indexmap::IndexSet;
+use sweeps::Key;
+
+use super::position::is_counter;
+use super::{Entry, Reading};
+
+/// How many characters of the line a message quotes.
+const QUOTED_CHARS: usize = 80;
+
+#[derive(Clone, Debug)]
+pub(super) struct Unreadable {
+    pub attempt: u32,
+    /// Counts from 1.
+    pub line: u64,
+    pub start: String,
+    /// Whether it is the end of a file and has no newline, as when its writer was killed.
+    pub is_cut_off: bool,
+}
+
+/// Whether `key`, as it stands in a line, may be the metric `name` of a nested object.
+fn is_key_of(key: &str, name: &str) -> bool {
+    let parent = name.strip_suffix(key);
+    parent.is_some_and(|parent| parent.is_empty() || parent.ends_with('.'))
+}
+
+impl Unreadable {
+    pub fn new(attempt: u32, line: u64, text: &str, is_cut_off: bool) -> Self {
+        Self {
+            attempt,
+            line,
+            start: text.trim().chars().take(QUOTED_CHARS).collect(),
+            is_cut_off,
+        }
+    }
+
+    /// The entry for the line `text`. `known` has the metrics that were reported before it, and
+    /// `earlier` the entries before it, the latest first.
+    pub fn into_entry<'a>(
+        self,
+        text: &str,
+        known: &IndexSet<Key>,
+        mut earlier: impl Iterator<Item = &'a Entry>,
+    ) -> Entry {
+        let (mut counters, mut keys) = (Vec::new(), IndexSet::<Key>::new());
+        let mut fields = text.split([',', '{']).peekable();
+        while let Some(field) = fields.next() {
+            let Some((key, value)) = field.split_once([':', '=']) else {
+                continue;
+            };
+            let (key, value) = (key.trim().trim_matches(['"', '\'']), value.trim());
+            // The last value may have lost digits.
+            let is_whole = fields.peek().is_some();
+            if is_counter(key) {
+                let count = value.parse().ok().filter(|_| is_whole);
+                counters.push((Key::from(key), count));
+            } else if let Some(name) = known.get(key) {
+                keys.insert(name.clone());
+            } else if !(value.starts_with(['"', '[']) || value.is_empty() && is_whole) {
+                let nested = known.iter().filter(|name| is_key_of(key, name));
+                let nested: Vec<Key> = nested.cloned().collect();
+                if nested.is_empty() {
+                    keys.insert(key.into());
+                }
+                keys.extend(nested);
+            }
+        }
+        // What is missing of the line is taken to be like the last row that begins the same way.
+        if self.is_cut_off || keys.is_empty() {
+            let first = counters.iter().map(|(key, _)| key).chain(&keys).next();
+            let similar = if self.is_cut_off {
+                earlier.find(|entry| {
+                    let has = |key: &Key| entry.row.get(key).is_some();
+                    first.is_none_or(has) && keys.first().is_none_or(has)
+                })
+            } else {
+                earlier.next()
+            };
+            let names = similar.into_iter().flat_map(|one| one.row.measurements());
+            keys.extend(names.map(|(name, _)| Key::from(name)));
+        }
+        let unknown = keys.into_iter().map(|key| (key, None));
+        Entry {
+            row: Reading {
+                values: counters.into_iter().chain(unknown).collect(),
+                labels: 0,
+            },
+            unreadable: Some(self.into()),
+        }
+    }
+}
