@@ -17,8 +17,8 @@ fn set(cards: &[&str]) -> BTreeSet<String> {
 }
 
 #[test]
-fn jobs_get_uuids_of_the_inherited_cards_only() {
-    let project = Project::new(4, "note uuid $CUDA_VISIBLE_DEVICES").cards(4);
+fn jobs_get_the_inherited_cards_only() {
+    let project = Project::new(4, "note uuid $CUDA_VISIBLE_DEVICES $ORCH_GPU_UUIDS").cards(4);
     let sweep = |flags: &str, visible: &str| {
         project.spawn(
             project
@@ -33,11 +33,28 @@ fn jobs_get_uuids_of_the_inherited_cards_only() {
     sweep("", "3,GPU-fake-1").ends_with(0);
     assert_eq!(
         BTreeSet::from_iter(project.noted("uuid")),
-        set(&["GPU-fake-1", "GPU-fake-3"])
+        set(&["1 GPU-fake-1", "3 GPU-fake-3"])
     );
     sweep("--set seed=5", "").ends_with(0);
     project.run("sweep r.toml --set seed=6 --devices cpu", 0);
     assert_eq!(project.noted("uuid")[4..], ["", ""]);
+}
+
+#[test]
+fn a_program_gets_numbers_in_the_order_of_the_bus_or_else_uuids() {
+    for (buses, expected) in [
+        (["1", "2"], "1 PCI_BUS_ID"),
+        (["2", "1"], "GPU-fake-1 FASTEST_FIRST"),
+    ] {
+        let script = "note given $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER";
+        let project = Project::new(1, script).cards(2);
+        project.write("nvml/bus-0", buses[0]);
+        project.write("nvml/bus-1", buses[1]);
+        let mut sweep = project.command("sweep r.toml --devices 1");
+        sweep.env("CUDA_DEVICE_ORDER", "FASTEST_FIRST");
+        project.spawn(&mut sweep).ends_with(0);
+        assert_eq!(project.noted("given"), [expected]);
+    }
 }
 
 #[test]
@@ -62,7 +79,7 @@ fn a_job_can_have_several_cards_but_not_more_than_there_are() {
     project.run("sweep r.toml", 0);
     assert_eq!(
         (cards_used(&project), project.most_at_once()),
-        (set(&["0,GPU-fake-1"]), 1)
+        (set(&["0,1"]), 1)
     );
     let greedy = Project::with(1, "[resources]\ngpu_memory = \"40GiB\"", "").cards(1);
     assert_has(&greedy.run("sweep r.toml", 2).stderr, &["40.0 GiB"]);

@@ -23,11 +23,11 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// What every script can use. `gate NAME` waits until the test opens that gate, or has ended.
 /// It opens `ORCH_PARAMS`, so that a recipe may have axes that no argument passes.
 const PRELUDE: &str = r#"
-seed=$1 card=${CUDA_VISIBLE_DEVICES#GPU-fake-}
+seed=$1 card=$CUDA_VISIBLE_DEVICES
 note() { echo "$*" >> events; }
 metric() { echo "{\"$1\": $2}" >> "$ORCH_METRICS"; }
 gate() { until [ -e "$1" ]; do [ -e job.sh ] || exit 1; sleep 0.03; done; }
-hold() { echo "$1" > "$FAKE_NVML/$CUDA_VISIBLE_DEVICES.$$"; }
+hold() { echo "$1" > "$FAKE_NVML/$ORCH_GPU_UUIDS.$$"; }
 : < "$ORCH_PARAMS"
 note start "$seed" $card
 "#;

@@ -1,6 +1,7 @@
 //! What this host has to offer.
 
 mod gpus;
+mod visible_devices;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use sweeps::Host;
 
 pub use gpus::Gpus;
 pub use runs::host;
+pub use visible_devices::gpu_variables;
 
 /// The cores that we may use.
 pub fn cores() -> usize {

@@ -42,10 +42,10 @@ pub fn prepare(order: &Order, files: &AttemptFolder) -> anyhow::Result<Command> 
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);
-    let uuids: Vec<&str> = order.cards.iter().map(|card| card.uuid.as_str()).collect();
-    // Slurm sets it for the cards that it gives.
+    // Slurm sets CUDA_VISIBLE_DEVICES for the cards that it gives.
     if order.node.is_none() || order.gpus() == 0 {
-        command.env("CUDA_VISIBLE_DEVICES", uuids.join(","));
+        let is_worker = order.job.command.is_empty();
+        command.envs(crate::machine::gpu_variables(&order.cards, is_worker));
     }
     Ok(command)
 }
