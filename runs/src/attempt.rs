@@ -142,6 +142,8 @@ pub enum Cause {
     InputChanged,
     /// It ended without having opened `ORCH_PARAMS`, which alone carries one of its parameters.
     UnusedParameter,
+    /// Its Slurm node failed, or its task vanished without a trace of why.
+    NodeFailure,
 }
 
 /// What queries need to know of a finished job.

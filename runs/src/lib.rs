@@ -4,6 +4,7 @@
 //! is derived from those files, and is thrown away at the first doubt.
 
 mod attempt;
+mod cancellation;
 mod compare;
 mod condition;
 mod continuation;

@@ -127,6 +127,28 @@ fn lack_of_memory_and_a_failed_node_are_reported_as_such() {
 }
 
 #[test]
+fn a_trial_runs_again_after_its_node_failed_and_loses_after_scancel() {
+    let script = r#"x=$(tr -cd 0-9 < "$ORCH_PARAMS" | tail -c 1)
+        [ $x = 2 ] && mkdir once && { kill -9 $PPID; gate never; }
+        [ $x = 3 ] && { note waiting; gate never; }
+        metric acc $x"#;
+    let select = "[[select]]\nsearch.x = [1, 2, 3]\nmetric = 'acc'";
+    let Some(site) = Site::new(Project::with(1, select, script), "") else {
+        return;
+    };
+    site.wrap("squeue", "real \"$@\" | sed 's/_1|FAILED/_1|NODE_FAIL/'");
+    let sweep = site.sweep();
+    site.await_noted("waiting", 1);
+    let task = site
+        .tasks("RUNNING")
+        .into_iter()
+        .find(|task| task.ends_with("_2"));
+    site.slurm(&format!("scancel {}", task.unwrap()));
+    assert_has(&sweep.ends_with(1).stdout, &["chose x=2"]);
+    assert_eq!(site.started().len(), 4);
+}
+
+#[test]
 fn at_the_time_limit_a_job_continues_only_if_it_has_saved() {
     let script = r#"[ -e "$ORCH_CHECKPOINTS/state" ] && exit
         trap '[ $seed = 2 ] || touch "$ORCH_CHECKPOINTS/state"; exit 0' TERM; note ready; gate never"#;

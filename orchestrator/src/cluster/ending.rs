@@ -69,7 +69,7 @@ fn judge(state: Option<&State>, trace: Trace, saved: bool) -> Verdict {
             "out of memory, says Slurm; raise `memory` in [slurm]",
         ),
         (_, Trace::Failed) => Is(Fate::Ended),
-        (Some(State::NodeFailure), _) => Fails(Cause::Error, "its node failed, says Slurm"),
+        (Some(State::NodeFailure), _) => Fails(Cause::NodeFailure, "its node failed, says Slurm"),
         (Some(State::Deadline), _) => Fails(Cause::Timeout, "it missed its deadline in Slurm"),
         (Some(State::Cancelled), _) => Is(Fate::Cancelled),
         (Some(State::Preempted), _) => Is(Fate::Unfinished("it was preempted")),
@@ -86,7 +86,10 @@ fn judge(state: Option<&State>, trace: Trace, saved: bool) -> Verdict {
             Cause::Error,
             "its batch script failed; check `setup` in [slurm], and that the nodes see the store",
         ),
-        (None, Trace::NoOutcome) => Fails(Cause::Error, "it left Slurm's queue without an outcome"),
+        (None, Trace::NoOutcome) => Fails(
+            Cause::NodeFailure,
+            "it left Slurm's queue without an outcome",
+        ),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use runs::{JobFolder, JobState, Store, SweepId};
 use sweeps::JobId;
 
-use super::{included, lost_trials, sessions_of, wait_until};
+use super::{included, sessions_of, wait_until};
 use crate::cluster;
 use crate::coordinator::Request;
 use crate::exit::refuse;
@@ -56,7 +56,7 @@ fn cancel_job(job: JobId, sweep: SweepId, store: &Store, at_once: bool) -> anyho
     let sessions = store.sessions()?;
     // Recorded first, so that a search that sees the job stop knows that it is not to wait for it.
     if !sessions.is_empty() || folder.is_claimed()? {
-        lost_trials::record_cancellation(&folder)?;
+        folder.record_cancellation()?;
     }
     sessions
         .iter()

@@ -118,7 +118,7 @@ impl Execution<'_> {
             mission.tried = tried.clone();
             tried.extend(mission.wanted().map(|job| plan.jobs[job].id));
             for &job in tried.difference(&mission.tried) {
-                lost_trials::clear_cancellation(&store.job(job))?;
+                store.job(job).clear_cancellation()?;
             }
             self.announce(&mission, tried.len() - mission.tried.len(), &mut told);
             mission

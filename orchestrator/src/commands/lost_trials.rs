@@ -5,10 +5,9 @@
 //! after the coordinator is restarted too.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
-use runs::{At, Attempt, Cause, JobFolder, JobState, Store};
+use runs::{Attempt, Cause, JobFolder, JobState, Store};
 use sweeps::{Job, JobId, Plan};
 
 /// A trial that is killed this many times in a row loses: it may be the cause, as when it takes
@@ -21,7 +20,7 @@ pub fn is_lost(store: &Store, jobs: &HashMap<JobId, &Job>, id: JobId) -> anyhow:
     match folder.state()? {
         JobState::Done(_) | JobState::Running(_) => Ok(false),
         JobState::Failed(_) => Ok(!runs_again(&folder)?),
-        JobState::Pending if cancellation(&folder).exists() => Ok(true),
+        JobState::Pending if folder.is_cancelled() => Ok(true),
         JobState::Pending => (jobs[&id].needs.values())
             .try_fold(false, |lost, &need| Ok(lost || is_lost(store, jobs, need)?)),
     }
@@ -57,34 +56,15 @@ fn runs_again(folder: &JobFolder) -> anyhow::Result<bool> {
         .iter()
         .rev()
         .take_while(|attempt| was_killed(attempt));
-    Ok((1..MAX_KILLS).contains(&kills.count()) && !cancellation(folder).exists())
+    Ok((1..MAX_KILLS).contains(&kills.count()) && !folder.is_cancelled())
 }
 
-/// Whether a signal of the kind that people and schedulers send has ended the program, or a child
-/// whose status its shell passed on.
+/// Whether the attempt lost its node, or a signal of the kind that people and schedulers send has
+/// ended the program or a child whose status its shell passed on.
 fn was_killed(attempt: &Attempt) -> bool {
     let statuses = [SIGHUP, SIGINT, SIGKILL, SIGTERM].map(|signal| 128 + signal as i32);
-    let failure = attempt.failure();
-    failure.is_some_and(|failure| {
-        failure.cause == Cause::Error && statuses.contains(&failure.exit_code())
+    attempt.failure().is_some_and(|failure| {
+        failure.cause == Cause::NodeFailure
+            || failure.cause == Cause::Error && statuses.contains(&failure.exit_code())
     })
-}
-
-/// Records that the user has cancelled this job, which may not have started yet.
-pub fn record_cancellation(folder: &JobFolder) -> anyhow::Result<()> {
-    std::fs::create_dir_all(folder.path()).at("create", folder.path())?;
-    Ok(runs::replace_json(&cancellation(folder), &true)?)
-}
-
-/// Forgets a cancellation, because the job is about to be tried again.
-pub fn clear_cancellation(folder: &JobFolder) -> anyhow::Result<()> {
-    let file = cancellation(folder);
-    match std::fs::remove_file(&file) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        removed => Ok(removed.at("delete", &file)?),
-    }
-}
-
-fn cancellation(folder: &JobFolder) -> PathBuf {
-    folder.path().join("cancelled.json")
 }

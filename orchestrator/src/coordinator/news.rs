@@ -87,6 +87,8 @@ impl Coordinator<'_> {
                 if self.scheduler.halt().is_none() {
                     tell(&format!("stopped {}", self.view.title(job)));
                     self.events.push_back(Event::Cancel(job));
+                    let recorded = self.mission.folder(job).record_cancellation();
+                    self.survive(recorded.map_err(Into::into));
                 }
                 End::Stopped
             }
