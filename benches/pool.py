@@ -54,7 +54,8 @@ class Bench(Scratch):
         show("refusing 1,001,000 runs", self.median("sweep", recipe, status=2), "s", 0.1)
 
     def queries(self) -> None:
-        recipe = self.recipe("large", f"['sh', '-c', '''{REPORT}''']", cell=2000, seed=5)
+        command = f"['sh', '-c', '''{REPORT}''', '{{{{cell}}}}']"
+        recipe = self.recipe("large", command, cell=2000, seed=5)
         sweep = ["sweep", recipe, "--devices", "cpu"]
         show("running 10,000 one-line scripts", self.once([self.orch, *sweep]), "s")
         for query in ["status", "status --format json", "results", "results --format json"]:

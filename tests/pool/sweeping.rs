@@ -41,7 +41,7 @@ fn a_command_gets_its_parameters_as_text_and_its_share_of_the_cores() {
     let params: serde_json::Value = serde_json::from_str(&project.read("params")).unwrap();
     assert_eq!(
         params,
-        json!({"name": "$(touch pwned) \"x\"", "seed": 1, "size": 1000})
+        json!({"name": "$(touch pwned) \"x\"", "seed": 1, "size": 1000.0})
     );
     let cores = std::thread::available_parallelism().unwrap().get();
     assert_eq!(project.values("threads")["1"], cores as f64);
