@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::project::{Project, assert_has};
+use nix::sys::signal::Signal;
+
+use crate::project::{Project, assert_has, eventually};
 use crate::support::stored;
 
 const RECIPE: &str = r#"
@@ -36,4 +38,25 @@ fn a_zeroed_output_is_not_scored_trained_on_or_exported() {
         fs::write(path, intact).unwrap();
         assert_eq!(project.json("results r"), expected);
     }
+}
+
+#[test]
+fn a_zeroed_checkpoint_is_not_continued() {
+    let project = Project::empty();
+    project.write("r.toml", &RECIPE.replace("epochs = 1", "epochs = 1000"));
+    let sweep = project.start("sweep r.toml");
+    eventually("an epoch has ended", || {
+        !stored(&project, "history.json").is_empty()
+    });
+    sweep.signal(Signal::SIGINT);
+    sweep.ends_with(130);
+    let path = &stored(&project, "training.safetensors")[0];
+    let mut bytes = fs::read(path).unwrap();
+    let half = bytes.len() / 2;
+    bytes[half..].fill(0);
+    fs::write(path, bytes).unwrap();
+    assert_has(
+        &project.run("resume", 1).stderr,
+        &["delete it to start afresh", "its tensors are damaged"],
+    );
 }

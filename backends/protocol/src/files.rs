@@ -76,6 +76,13 @@ pub fn write_with(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result
     attempt().with_context(|| format!("cannot write `{}`", path.display()))
 }
 
+/// The CRC-32 of these pieces, one after the other.
+pub fn crc32<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u32 {
+    let mut crc = flate2::Crc::new();
+    pieces.into_iter().for_each(|piece| crc.update(piece));
+    crc.sum()
+}
+
 /// Writes `bytes` as [`write_with`] does.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |mut file| Ok(file.write_all(bytes)?))

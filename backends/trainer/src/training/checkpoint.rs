@@ -57,6 +57,16 @@ struct Note {
     format: u32,
     counts: Vec<u64>,
     record: Record,
+    /// Of the tensors' values. Older checkpoints have none.
+    #[serde(default)]
+    checksum: Option<u32>,
+}
+
+fn checksum(named: &Named) -> u32 {
+    let values = named
+        .values()
+        .map(|(_, values)| bytemuck::cast_slice(values));
+    protocol::files::crc32(values)
 }
 
 impl State {
@@ -101,6 +111,7 @@ impl State {
             format: FORMAT,
             counts,
             record: self.record,
+            checksum: Some(checksum(&named)),
         })?;
         tensor_file::write(path, &named, Some([(NOTE.to_owned(), note)].into()))
     }
@@ -112,10 +123,15 @@ impl State {
             format,
             counts,
             record,
+            checksum: recorded,
         } = serde_json::from_str(notes.get(NOTE).context("it is not a checkpoint")?)?;
         ensure!(
             format == FORMAT,
             "it has format {format}, and this release reads format {FORMAT}"
+        );
+        ensure!(
+            recorded.is_none_or(|recorded| recorded == checksum(&named)),
+            "its tensors are damaged"
         );
         let has_sum = named.contains_key(SUM);
         let mut tensor = |name: &str| {
