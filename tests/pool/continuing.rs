@@ -197,3 +197,21 @@ fn a_value_that_is_no_number_is_named() {
     let shown = project.run(&format!("show {}", project.job(1)), 0);
     assert_has(&shown.stdout, &[note]);
 }
+
+#[test]
+fn a_file_that_a_background_process_is_writing_is_finished_or_named() {
+    let script = r#"
+        { touch opened; for part in 1 2 3; do echo $part; sleep 0.1; done; } > "$ORCH_OUT/model" &
+        { touch stuck; gate never; } > "$ORCH_OUT/monitor" &
+        gate opened; gate stuck"#;
+    let project = project("", script);
+    assert_has(
+        &project.run("sweep r.toml", 0).stderr,
+        &["note: `monitor`: a background process"],
+    );
+    assert_eq!(
+        fs::read(output(&project).join("model")).unwrap(),
+        b"1\n2\n3\n"
+    );
+    assert_eq!(project.processes(), []);
+}

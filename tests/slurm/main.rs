@@ -5,6 +5,7 @@ mod missing;
 // Public, so that the parts that only other tests use are not dead code here.
 #[path = "../pool/project.rs"]
 pub mod project;
+mod saving;
 mod site;
 mod submitting;
 mod sweeping;

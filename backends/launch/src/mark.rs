@@ -1,6 +1,8 @@
 //! Proof that a process belongs to a job.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fmt, io, ptr, str::FromStr, thread};
 
@@ -61,12 +63,20 @@ impl Mark {
             .and_then(Self::from_limit)
     }
 
+    fn processes(self) -> io::Result<impl Iterator<Item = Pid>> {
+        Ok(process::all()?.filter(move |pid| Self::of(*pid) == Some(self)))
+    }
+
+    /// The files that processes with this mark have open for writing, sorted.
+    pub fn files_open_for_writing(self) -> io::Result<Vec<PathBuf>> {
+        let files = self.processes()?.flat_map(process::files_open_for_writing);
+        Ok(Vec::from_iter(BTreeSet::from_iter(files)))
+    }
+
     /// The number of ranks, if a launcher such as `torchrun` or `mpirun` has started a process with
     /// this mark as one of several.
     pub fn world_size(self) -> Option<usize> {
-        let marked = process::all()
-            .ok()?
-            .filter(|pid| Self::of(*pid) == Some(self));
+        let marked = self.processes().ok()?;
         let names = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"];
         let sizes = marked.filter_map(|pid| process::variable(pid, &names)?.parse().ok());
         sizes.max().filter(|&size| size > 1)
@@ -97,8 +107,8 @@ impl Mark {
     /// Returns one of the processes that were still alive.
     fn kill_once(self) -> io::Result<Option<Pid>> {
         let alive = |pid: &Pid| process::stat(*pid).is_some_and(|stat| !stat.dead);
-        let marked = process::all()?.filter(|pid| Self::of(*pid) == Some(self));
-        let killed = marked
+        let killed = self
+            .processes()?
             .filter(alive)
             .filter(|pid| kill(*pid, Signal::SIGKILL).is_ok());
         Ok(killed.max())

@@ -1,5 +1,6 @@
 //! The process table, as `/proc` shows it.
 
+use std::path::PathBuf;
 use std::{fs, io};
 
 use nix::unistd::Pid;
@@ -19,9 +20,22 @@ pub(crate) fn variable(pid: Pid, names: &[&str]) -> Option<String> {
     })
 }
 
+/// The files that a process has open for writing.
+pub(crate) fn files_open_for_writing(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter();
+    descriptors.flatten().flatten().filter_map(|link| {
+        // The link's own permissions show the mode in which the file was opened.
+        let is_writable = !link.metadata().ok()?.permissions().readonly();
+        fs::read_link(link.path()).ok().filter(|_| is_writable)
+    })
+}
+
 /// The few fields of `/proc/PID/stat` that we act on.
 pub(crate) struct Stat {
+    /// The start of its program's file name, unless it has chosen another.
+    pub(crate) name: String,
     pub(crate) parent: Pid,
+    pub(crate) group: Pid,
     /// Whether it has let go of its memory and files, and only waits to be reaped.
     pub(crate) dead: bool,
 }
@@ -31,10 +45,13 @@ pub(crate) fn stat(pid: Pid) -> Option<Stat> {
     let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     // The name in brackets is the process's own choice, and may hold spaces and brackets.
-    let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+    let (name, fields) = text.split_once('(')?.1.rsplit_once(')')?;
+    let fields: Vec<&str> = fields.split_whitespace().collect();
     let (state, parent, threads) = (fields.first()?, fields.get(1)?, fields.get(17)?);
     Some(Stat {
+        name: name.to_owned(),
         parent: Pid::from_raw(parent.parse().ok()?),
+        group: Pid::from_raw(fields.get(2)?.parse().ok()?),
         // A process whose first thread has ended reads as a zombie while the others still run.
         dead: matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1"),
     })

@@ -11,10 +11,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpid, getppid, setsid};
+use nix::unistd::{Pid, getpgid, getpid, getppid, setsid};
 
 use crate::mark::{Mark, PATIENCE};
-use crate::process;
+use crate::{process, slurm};
 
 /// Why [`Supervisor::wait`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,9 +113,32 @@ impl Supervised {
         Ok(self.reap()? && killpg(self.pid, None).is_ok())
     }
 
-    /// Asks the job's process group to stop.
+    /// Whether any process of the job is left, in its process group or outside it.
+    pub fn has_processes(&mut self) -> io::Result<bool> {
+        self.reap()
+    }
+
+    /// Asks the job's process group to stop. In place of an `srun`, its tasks are asked.
     pub fn terminate(&self) {
-        self.signal(Signal::SIGTERM);
+        let processes = process::all().into_iter().flatten();
+        let group: Vec<_> = processes
+            .filter_map(|pid| Some((pid, process::stat(pid)?)))
+            .filter(|(_, stat)| stat.group == self.pid)
+            .collect();
+        let sruns = group.iter().filter(|(_, stat)| stat.name == "srun");
+        let sruns: Vec<Pid> = sruns.map(|(pid, _)| *pid).collect();
+        if sruns.is_empty() {
+            return self.signal(Signal::SIGTERM);
+        }
+        let spared = slurm::terminate_steps(&sruns);
+        for (pid, stat) in group {
+            // An `srun` has a child of its own, which must outlive it.
+            let is_spared = spared.contains(&pid) || spared.contains(&stat.parent);
+            // Slurm may have taken long to answer, so that the number has passed to a stranger.
+            if !is_spared && getpgid(Some(pid)) == Ok(self.pid) {
+                let _ = kill(pid, Signal::SIGTERM);
+            }
+        }
     }
 
     /// Kills the job's process group.

@@ -21,6 +21,10 @@ use crate::paper::own::Exchange;
 /// File times come from a coarser clock than ours.
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
 
+/// The note on a scored command that has reported metrics of its own.
+const UNUSED_METRICS: &str =
+    "a scored command's own metrics are not in the table; `orch show JOB` prints them";
+
 pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
     let folder = order.store.job(order.job.id);
     order.store.check_room()?;
@@ -143,8 +147,16 @@ fn execute(
         stop,
         gpu_memory,
         world_size,
+        unclosed_files,
     } = watch(job, order, &files, &mut inputs, line)?;
     attempt.world_size = world_size.or(attempt.world_size);
+    if !unclosed_files.is_empty() {
+        let names = unclosed_files.iter().filter_map(|file| file.file_name());
+        attempt.notes.push(format!(
+            "{}: a background process still had it open when the job ended, so it may be incomplete",
+            runs::quoted_list(names.map(|name| name.display()))
+        ));
+    }
     let unused_parameter = params.finish(&order.job, &folder)?;
     let changed = match &stop {
         Some(Stop::InputChanged(message)) => Some(message.clone()),
@@ -177,7 +189,12 @@ fn execute(
             let collected = exchange.iter().try_for_each(Exchange::collect);
             let collected = collected.map_err(|error| format!("{error:#}"));
             match collected.and_then(|()| read_result(&folder, attempt)) {
-                Ok(metrics) => Outcome::Succeeded(metrics),
+                Ok(metrics) => {
+                    if exchange.is_some() && !metrics.is_empty() {
+                        attempt.notes.push(UNUSED_METRICS.to_owned());
+                    }
+                    Outcome::Succeeded(metrics)
+                }
                 Err(message) => failed(Cause::Error, message),
             }
         }
@@ -198,7 +215,7 @@ fn read_result(folder: &JobFolder, attempt: &mut Attempt) -> Result<Metrics, Str
         journal.result(attempt.world_size)
     };
     let reported = read().map_err(|cause| format!("ORCH_METRICS: {cause}"))?;
-    attempt.notes = reported.notes;
+    attempt.notes.extend(reported.notes);
     Ok(reported.metrics)
 }
 

@@ -9,6 +9,7 @@ mod out_of_memory;
 mod program;
 pub mod task;
 mod watch;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! Watches a running job: requests to stop, its time limit, its inputs and its memory.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,6 +10,7 @@ use runs::AttemptFolder;
 use sweeps::{Host, InputError};
 
 use super::line::Line;
+use super::writers::wait_for_writers;
 use super::{Message, Order};
 use crate::machine;
 
@@ -41,6 +43,8 @@ pub struct Watched {
     pub gpu_memory: Option<u64>,
     /// The number of its ranks, if it was seen to have several.
     pub world_size: Option<usize>,
+    /// The output files whose background writers had to be killed after the program had succeeded.
+    pub unclosed_files: Vec<PathBuf>,
 }
 
 /// Checks a job's inputs against the plan.
@@ -153,6 +157,12 @@ pub fn watch(
             job.kill();
         }
     };
+    let mut unclosed_files = Vec::new();
+    if stop.is_none() && status.success() {
+        let checkpoints = order.store.job(order.job.id).checkpoints();
+        let folders = [files.out().to_owned(), checkpoints];
+        unclosed_files = wait_for_writers(&mut job, order.mark, &folders, line)?;
+    }
     let ended = Instant::now();
     while order.node.is_some() && !line.signalled && ended.elapsed() < SIGNAL_LAG {
         line.hear(Some(INTERVAL))?;
@@ -176,5 +186,6 @@ pub fn watch(
         stop,
         gpu_memory: (peak > 0).then_some(peak),
         world_size,
+        unclosed_files,
     })
 }

@@ -5,6 +5,7 @@ mod answers;
 mod array;
 mod flags;
 mod settings;
+mod steps;
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -19,6 +20,7 @@ use nix::unistd::Pid;
 pub use answers::{Config, State, Task, parse_queue};
 pub use array::Array;
 pub use settings::Settings;
+pub(crate) use steps::terminate_steps;
 
 /// No command gets longer. On a cluster that is full, `sbatch` would try for ever.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
