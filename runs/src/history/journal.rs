@@ -14,7 +14,7 @@ use sweeps::Key;
 
 use super::position::Position;
 use super::rollback::Rollback;
-use super::unreadable::Unreadable;
+use super::unreadable::{Cause, Unreadable};
 use super::{Entry, Reading};
 use crate::files::if_present;
 use crate::metrics::{Object, parse_line};
@@ -36,6 +36,8 @@ pub struct Journal {
     rollback: Option<Rollback>,
     /// Whether the program has replaced the copy of `past` in its file, and has yet to report a step.
     replaces_past: bool,
+    /// Whether any line has been [`Cause::Interleaved`].
+    pub(super) has_interleaved: bool,
     /// Every metric that has been reported, and every field that was text or a list.
     pub(super) names: IndexSet<Key>,
     pub(super) others: IndexSet<String>,
@@ -153,7 +155,7 @@ impl Journal {
         let has_copy = self.attempt > 0
             && start != Some(Start::Fresh)
             && digest(File::open(previous)?, copied)? == digest(file, copied)?;
-        self.end_file(true);
+        self.end_file(Cause::CutOff);
         let mut past = mem::take(&mut self.past);
         if mem::take(&mut self.replaces_past) {
             past.clear();
@@ -177,10 +179,10 @@ impl Journal {
     }
 
     /// Takes the text after the file's last newline as a line that will never be completed.
-    pub(super) fn end_file(&mut self, is_cut_off: bool) {
+    pub(super) fn end_file(&mut self, cause: Cause) {
         let line = mem::take(&mut self.partial_line);
         if !line.is_empty() {
-            self.add_unreadable(&line, is_cut_off);
+            self.add_unreadable(&String::from_utf8_lossy(&line), cause);
         }
     }
 
@@ -197,7 +199,12 @@ impl Journal {
             }
             match parse_line(&line) {
                 Some(objects) => objects.into_iter().for_each(|object| self.add(object)),
-                None if is_whole => self.add_unreadable(&line, false),
+                None if is_whole => {
+                    let text = String::from_utf8_lossy(&line);
+                    let cause = Cause::of_whole_line(&text, self.has_interleaved);
+                    self.has_interleaved |= cause == Cause::Interleaved;
+                    self.add_unreadable(&text, cause);
+                }
                 None => break,
             }
             self.newlines += u64::from(is_whole);
@@ -232,7 +239,7 @@ impl Journal {
             values: values.into(),
             labels: labels.map_or(0, |hasher| hasher.finish()),
         };
-        if let Some(rollback) = &self.rollback {
+        if let Some(rollback) = &mut self.rollback {
             self.replaces_past &= !Position::of(&row).is_known();
             if rollback.is_evidence(&row) {
                 self.taken = None;
@@ -247,11 +254,10 @@ impl Journal {
         });
     }
 
-    fn add_unreadable(&mut self, line: &[u8], is_cut_off: bool) {
-        let text = String::from_utf8_lossy(line);
-        let unreadable = Unreadable::new(self.attempt, self.newlines + 1, &text, is_cut_off);
+    fn add_unreadable(&mut self, text: &str, cause: Cause) {
+        let unreadable = Unreadable::new(self.attempt, self.newlines + 1, text, cause);
         let earlier = self.past.iter().chain(&self.own).rev();
-        let entry = unreadable.into_entry(&text, &self.names, earlier);
+        let entry = unreadable.into_entry(text, &self.names, earlier);
         self.own.push(entry);
     }
 }

@@ -5,11 +5,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::position::{Position, is_counter};
+use super::unreadable::Cause;
 use super::{Journal, Reading, ranks};
 use crate::{Metrics, quoted_list};
 
 /// How many metrics a note lists.
 const LISTED_NAMES: usize = 5;
+const INTERLEAVED: &str = "several processes have mixed their long lines; write each line with one call, or from rank 0 only";
 
 /// A program's result.
 #[derive(Debug, Default, PartialEq)]
@@ -41,7 +43,7 @@ impl Journal {
     ///
     /// An unreadable line is an error if passing over it could make an earlier value the result.
     pub fn result(mut self, world_size: Option<usize>) -> Result<Reported, String> {
-        self.end_file(false);
+        self.end_file(Cause::Malformed);
         let cut_off = self.check_unreadable_lines()?;
         let (rows, averaged) = ranks::average(self.rows().collect(), world_size);
         let mut last = IndexMap::new();
@@ -76,6 +78,10 @@ impl Journal {
             known.filter(|name| !reported.contains(name)),
             "left out, because it was reported only after the checkpoint from which the job continued",
         );
+        if self.has_interleaved {
+            let note = format!("some rows before the last are unreadable: {INTERLEAVED}");
+            result.notes.push(note);
+        }
         Ok(result)
     }
 
@@ -95,9 +101,9 @@ impl Journal {
             let names = entry.row.measurements().map(|(name, _)| name);
             let mut unreplaced = names.filter(|name| !later.contains(name));
             let is_earlier = line.attempt < self.attempt;
-            if is_earlier && line.is_cut_off {
+            if line.cause == Cause::CutOff {
                 cut_off.extend(unreplaced);
-            } else if !is_earlier || unreplaced.next().is_some() {
+            } else if !is_earlier && line.cause == Cause::Malformed || unreplaced.next().is_some() {
                 error = Some((line, is_earlier));
             }
         }
@@ -106,6 +112,9 @@ impl Journal {
         };
         let (number, start) = (line.line, &line.start);
         let mut message = format!("line {number} is not one JSON object: {start}");
+        if line.cause == Cause::Interleaved {
+            message += &format!(" ({INTERLEAVED})");
+        }
         if is_earlier {
             message += &format!(
                 " (attempt {} wrote it; correct it in the job's attempt-{}.metrics)",

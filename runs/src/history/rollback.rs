@@ -10,6 +10,9 @@ use std::collections::{HashMap, HashSet};
 use super::position::{Position, is_counter};
 use super::{Entry, Reading};
 
+/// An attempt that repeats more rows than this is not just evaluating its checkpoint.
+const MAX_REPEATS: usize = 16;
+
 /// Looks at a continuing attempt's first rows, until one shows where the attempt resumed.
 #[derive(Debug)]
 pub(super) struct Rollback {
@@ -17,6 +20,8 @@ pub(super) struct Rollback {
     names: HashSet<String>,
     /// Whether a checkpoint was written after the last of the earlier rows.
     saved_last: bool,
+    /// How many new rows have had the same step and values as an earlier one.
+    repeats: usize,
 }
 
 /// The names by which a row is matched with earlier ones. Rows of counters alone match each other.
@@ -33,7 +38,11 @@ impl Rollback {
         let counted = rows.filter(|row| Position::of(row).is_known());
         let names: HashSet<&str> = counted.flat_map(matched_names).collect();
         let names: HashSet<String> = names.into_iter().map(str::to_owned).collect();
-        (!names.is_empty()).then_some(Self { names, saved_last })
+        (!names.is_empty()).then_some(Self {
+            names,
+            saved_last,
+            repeats: 0,
+        })
     }
 
     /// Whether a new row can show where the attempt resumed.
@@ -42,7 +51,7 @@ impl Rollback {
     }
 
     /// Removes from `past` what the new `row` replaces. Returns whether that settles the matter.
-    pub fn apply(&self, past: &mut Vec<Entry>, row: &Reading) -> bool {
+    pub fn apply(&mut self, past: &mut Vec<Entry>, row: &Reading) -> bool {
         let position = Position::of(row);
         let order = |entry: &Entry| Position::of(&entry.row).compare(&position);
         let names: HashSet<&str> = matched_names(row).collect();
@@ -71,18 +80,23 @@ impl Rollback {
         let later_steps = later_steps.map(|(index, _)| *index);
         let may_be_checkpoint = match later_steps {
             Some(_) => !is_first_step,
-            None => self.saved_last,
+            None => self.saved_last || self.repeats > 0,
         };
 
         // The same values for the same step: the program evaluates its checkpoint before it goes
         // on, so that step's other metrics still hold. The next row may show otherwise.
-        if first_order.is_eq() && may_be_checkpoint && repeats(&past[first_match], row) {
+        if first_order.is_eq()
+            && may_be_checkpoint
+            && self.repeats < MAX_REPEATS
+            && repeats(&past[first_match], row)
+        {
             past.truncate(later_steps.unwrap_or(past.len()));
             let old = &mut past[first_match].row;
             match old.filtered(|(name, _)| is_counter(name) || !names.contains(&**name)) {
                 Some(rest) => *old = rest,
                 None => drop(past.remove(first_match)),
             }
+            self.repeats += 1;
             return false;
         }
         let cut = later_steps.map_or(first_match, |later| later.min(first_match));

@@ -238,6 +238,26 @@ fn a_result_does_not_depend_on_the_order_of_the_ranks() {
 }
 
 #[test]
+fn rows_that_ranks_wrote_into_each_other_fail_a_job_only_if_they_are_its_last() {
+    let row = |value: usize| {
+        let fields = Vec::from_iter((0..600).map(|class| format!("\"c{class}\":{value}")));
+        format!("{{{}}}\n", fields.join(","))
+    };
+    let first = row(1);
+    for cut in 4096..4106 {
+        let mixed = [&first[..cut], &row(2), &first[cut..]].concat();
+        let result = Job::of(&[&(mixed.clone() + &row(3))]).result(None).unwrap();
+        assert_eq!(
+            Vec::from_iter(result.metrics.into_values()),
+            [Some(3.0); 600]
+        );
+        assert!(result.notes[0].contains("have mixed their long lines"));
+        let error = Job::of(&[&(row(0) + &mixed)]).result(None).unwrap_err();
+        assert!(error.contains("have mixed their long lines"), "{error}");
+    }
+}
+
+#[test]
 fn one_process_that_reports_a_step_several_times_keeps_its_last_value() {
     for (text, world_size) in [
         (r#"{"epoch":1,"a":1} {"epoch":1,"a":3}"#, None),

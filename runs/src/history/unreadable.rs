@@ -8,6 +8,8 @@ use super::{Entry, Reading};
 
 /// How many characters of the line a message quotes.
 const QUOTED_CHARS: usize = 80;
+/// Standard libraries write a shorter row in one piece.
+const MIN_BUFFER_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub(super) struct Unreadable {
@@ -15,8 +17,34 @@ pub(super) struct Unreadable {
     /// Counts from 1.
     pub line: u64,
     pub start: String,
-    /// Whether it is the end of a file and has no newline, as when its writer was killed.
-    pub is_cut_off: bool,
+    pub cause: Cause,
+}
+
+/// Why a line is unreadable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The program wrote something other than JSON.
+    Malformed,
+    /// The line ends its file and has no newline, as when its writer was killed.
+    CutOff,
+    /// Several processes wrote long rows in pieces at the same time, and this is part of the mix.
+    Interleaved,
+}
+
+impl Cause {
+    /// The cause for a line with its newline. `has_interleaved` is whether an earlier line of the
+    /// file was [`Self::Interleaved`].
+    pub fn of_whole_line(text: &str, has_interleaved: bool) -> Self {
+        let is_long = text.len() >= MIN_BUFFER_BYTES;
+        let first_key = text.split_once(':').map(|(start, _)| start);
+        let has_second_start =
+            first_key.is_some_and(|key| key.starts_with('{') && text[1..].contains(key));
+        if is_long && has_second_start || has_interleaved && (is_long || !text.starts_with('{')) {
+            Self::Interleaved
+        } else {
+            Self::Malformed
+        }
+    }
 }
 
 /// Whether `key`, as it stands in a line, may be the metric `name` of a nested object.
@@ -26,12 +54,12 @@ fn is_key_of(key: &str, name: &str) -> bool {
 }
 
 impl Unreadable {
-    pub fn new(attempt: u32, line: u64, text: &str, is_cut_off: bool) -> Self {
+    pub fn new(attempt: u32, line: u64, text: &str, cause: Cause) -> Self {
         Self {
             attempt,
             line,
             start: text.trim().chars().take(QUOTED_CHARS).collect(),
-            is_cut_off,
+            cause,
         }
     }
 
@@ -57,6 +85,9 @@ impl Unreadable {
                 counters.push((Key::from(key), count));
             } else if let Some(name) = known.get(key) {
                 keys.insert(name.clone());
+            } else if self.cause == Cause::Interleaved {
+                // The key may be made of two pieces.
+                continue;
             } else if !(value.starts_with(['"', '[']) || value.is_empty() && is_whole) {
                 let nested = known.iter().filter(|name| is_key_of(key, name));
                 let nested: Vec<Key> = nested.cloned().collect();
@@ -67,9 +98,10 @@ impl Unreadable {
             }
         }
         // What is missing of the line is taken to be like the last row that begins the same way.
-        if self.is_cut_off || keys.is_empty() {
+        let is_cut_off = self.cause == Cause::CutOff;
+        if is_cut_off || keys.is_empty() {
             let first = counters.iter().map(|(key, _)| key).chain(&keys).next();
-            let similar = if self.is_cut_off {
+            let similar = if is_cut_off {
                 earlier.find(|entry| {
                     let has = |key: &Key| entry.row.get(key).is_some();
                     first.is_none_or(has) && keys.first().is_none_or(has)
