@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use crate::project::{Output, Project, Running, assert_has, eventually, is_installed, snapshot};
 use crate::wandb_server::{KEY, Run, Server};
 
-const THREE_STEPS: &str =
+pub const THREE_STEPS: &str =
     r#"for step in 1 2 3; do metric step "$step, \"loss\": $((seed * step))"; done"#;
 
-fn start(
+pub fn start(
     project: &Project,
     server: &Server,
     arguments: &str,
@@ -25,11 +25,11 @@ fn start(
 }
 
 #[track_caller]
-fn run(project: &Project, server: &Server, arguments: &str) -> Output {
+pub fn run(project: &Project, server: &Server, arguments: &str) -> Output {
     start(project, server, arguments, &[]).ends_with(0)
 }
 
-fn column(run: &Run, name: &str) -> Value {
+pub fn column(run: &Run, name: &str) -> Value {
     run.history.iter().map(|row| row[name].clone()).collect()
 }
 
@@ -261,6 +261,10 @@ fn the_official_client_delivers_from_our_files_what_we_upload() {
             .unwrap()
             .map(|entry| entry.unwrap().path()),
     );
+    for (_, file) in snapshot(&project.path("wandb")) {
+        // An empty field 20, `final`, without which older releases lose the exit code.
+        assert!(file.ends_with(b"\xa2\x01\x00"));
+    }
     let mut official = project.program("wandb");
     project
         .spawn(theirs.direct(official.arg("sync").args(&folders)))

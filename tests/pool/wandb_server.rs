@@ -37,6 +37,10 @@ pub struct State {
     pub outages: VecDeque<u16>,
     /// So many writes to a history are kept, and then answered with an error.
     pub lost_replies: usize,
+    /// Every write to the stream of the run with this name gets this status.
+    pub broken_run: Option<(String, u16)>,
+    /// The headers of every reply, in place of `Retry-After: 1`.
+    pub headers: Option<&'static str>,
     violations: Vec<String>,
 }
 
@@ -139,8 +143,9 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     };
     let reply = reply.to_string();
     let head = format!(
-        "Content-Type: application/json\r\nContent-Length: {}\r\nRetry-After: 1\r\nConnection: close",
-        reply.len()
+        "Content-Type: application/json\r\nContent-Length: {}\r\n{}\r\nConnection: close",
+        reply.len(),
+        state.headers.unwrap_or("Retry-After: 1")
     );
     write!(stream, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n{reply}").ok()
 }
@@ -214,6 +219,11 @@ impl State {
                 .then(|| (404, json!({})));
         };
         (run.naming["entity"] == entity && run.naming["project"] == project).then_some(())?;
+        if let Some((name, status)) = &self.broken_run
+            && run.naming["name"] == **name
+        {
+            return Some((*status, json!({})));
+        }
         for (name, file) in body["files"].as_object().into_iter().flatten() {
             let lines = file["content"]
                 .as_array()?

@@ -73,7 +73,7 @@ impl Execution<'_> {
         // What has failed in Slurm since the last command is tried again, like any earlier failure.
         cluster::reconcile(cluster::submitted(store, self.plan)?)?;
         self.sweep.flags.extend(self.options.flags.layer()?);
-        let mut wandb = Wanted::of(self.settings)?;
+        let mut wandb = Wanted::of(self.settings, &self.sweep.recipe)?;
         let mut upload = || wandb.take()?.start(store, self.sweep.id);
         let (mut uploads, mut shift, mut halt) = (Vec::new(), None, None);
         let (mut tried, mut told) = (HashSet::new(), HashSet::new());
@@ -152,6 +152,7 @@ impl Execution<'_> {
         workload: &dyn Workload,
     ) -> anyhow::Result<Mission<'b>> {
         let mut mission = Mission::new(self.store, self.sweep.id, plan, states, self.settings)?;
+        mission.wandb = super::wandb::program_envs(plan, self.settings)?;
         mission.limits.fail_fast = self.options.fail_fast;
         if let Some(&job) = self.only_job.and_then(|job| mission.positions.get(&job)) {
             mission.narrow_to(job);

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use launch::{Mark, slurm};
+use runs::wandb::ProgramEnv;
 use runs::{JobFolder, JobState, Store, SweepId};
 use sweeps::{InputId, Job, JobId, Plan, Workload};
 
@@ -42,6 +43,8 @@ pub struct Mission<'a> {
     wanted: Vec<bool>,
     /// The jobs that an earlier round of this sweep was to see done.
     pub tried: HashSet<JobId>,
+    /// The `WANDB_*` variables of each job.
+    pub wandb: HashMap<JobId, ProgramEnv>,
     inputs: HashMap<InputId, PathBuf>,
 }
 
@@ -109,6 +112,7 @@ impl<'a> Mission<'a> {
             states,
             inputs: HashMap::new(),
             tried: HashSet::new(),
+            wandb: HashMap::new(),
         })
     }
 
@@ -294,6 +298,7 @@ impl<'a> Mission<'a> {
                 .map(|(role, id)| (role.clone(), params(id)))
                 .collect(),
             known_attempt,
+            wandb: self.wandb.get(&job.id).cloned().unwrap_or_default(),
             ledger: machine::ledger(),
             cards: launch
                 .cards

@@ -131,6 +131,9 @@ fn execute(
         return Ok((failed(Cause::InputChanged, changed.to_string()), None));
     }
     let mut command = program::prepare(order, &files)?;
+    if let Some(start) = attempt.start {
+        command.envs(order.wandb.for_attempt(&folder, start != Start::Fresh)?);
+    }
     let params = runs::ParamsWatch::start(&order.job, &files.params());
     let job = match line.supervisor.spawn(&mut command, order.mark) {
         Ok(job) => job,

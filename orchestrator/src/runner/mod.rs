@@ -47,6 +47,8 @@ pub struct Order {
     /// The latest attempt that the coordinator knows of. The failure of a later one, by another
     /// sweep, is passed on instead of repeated.
     pub known_attempt: u32,
+    #[serde(default)]
+    pub wandb: runs::wandb::ProgramEnv,
     pub ledger: Ledger,
     pub cards: Vec<Card>,
     pub share: Share,

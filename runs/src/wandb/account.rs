@@ -1,48 +1,14 @@
 //! Where W&B is, and who we are there, from the places that its own client reads.
 
-use std::path::PathBuf;
-use std::{env, fs};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use ureq::http::Uri;
 
+use super::settings::{saved, variable};
+
 const PUBLIC: &str = "https://api.wandb.ai";
 /// Two names of the public service. A key that was saved for one holds for the other.
 const PUBLIC_HOSTS: [&str; 2] = ["api.wandb.ai", "api.forge.coreweave.com"];
-
-fn variable(name: &str) -> Option<String> {
-    let value = env::var(name).ok()?.trim().to_owned();
-    (!value.is_empty()).then_some(value)
-}
-
-/// `WANDB_MODE`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Runs are uploaded.
-    Online,
-    /// Runs are written to files.
-    Offline,
-    /// Nothing is done.
-    Disabled,
-}
-
-impl Mode {
-    /// Fails on a word that W&B does not know: a slip of the pen must not upload anything.
-    pub fn from_env() -> Result<Self, String> {
-        match variable("WANDB_MODE")
-            .map(|word| word.to_lowercase())
-            .as_deref()
-        {
-            None | Some("online" | "run" | "shared") => Ok(Self::Online),
-            Some("offline" | "dryrun") => Ok(Self::Offline),
-            Some("disabled") => Ok(Self::Disabled),
-            Some(other) => Err(format!(
-                "WANDB_MODE must be online, offline or disabled, not `{other}`"
-            )),
-        }
-    }
-}
 
 /// Where runs go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +22,8 @@ pub struct Project {
 }
 
 impl Project {
-    /// `WANDB_ENTITY` beats `entity`. The server is never a recipe's choice, since it gets the key.
+    /// `WANDB_ENTITY` beats `entity`, which beats W&B's settings files. The server is never a
+    /// recipe's choice, since it gets the key.
     pub fn new(name: &str, entity: Option<&str>) -> Result<Self, String> {
         let is_forbidden = |c: char| "/\\#?%:".contains(c) || c.is_control();
         if name.trim().is_empty() || name.chars().count() > 128 || name.contains(is_forbidden) {
@@ -64,9 +31,10 @@ impl Project {
                 "`{name}` cannot be a W&B project: it needs 1 to 128 characters, and none of / \\ # ? % :\n(hint: an entity goes in WANDB_ENTITY)"
             ));
         }
+        let entity = variable("WANDB_ENTITY").or(entity.map(str::to_owned));
         Ok(Self {
             server: server()?,
-            entity: variable("WANDB_ENTITY").or(entity.map(str::to_owned)),
+            entity: entity.or(saved("entity")?),
             name: name.to_owned(),
         })
     }
@@ -74,21 +42,7 @@ impl Project {
 
 /// `WANDB_BASE_URL`, or else what `wandb login --host` has saved.
 fn server() -> Result<String, String> {
-    let config = variable("WANDB_CONFIG_DIR").map(PathBuf::from);
-    let config = config.or_else(|| Some(env::home_dir()?.join(".config/wandb")));
-    let saved = |folder: PathBuf| {
-        let settings = fs::read_to_string(folder.join("settings")).ok()?;
-        let mut lines = settings.lines().filter_map(|line| line.split_once('='));
-        Some(
-            lines
-                .find(|(key, _)| key.trim() == "base_url")?
-                .1
-                .trim()
-                .to_owned(),
-        )
-    };
-    let address = variable("WANDB_BASE_URL")
-        .or_else(|| ["wandb".into()].into_iter().chain(config).find_map(saved));
+    let address = variable("WANDB_BASE_URL").or(saved("base_url")?);
     let address = address.as_deref().unwrap_or(PUBLIC).trim_end_matches('/');
     let is_plain = |uri: Uri| {
         matches!(uri.scheme_str(), Some("http" | "https")) && !address.contains(['@', '?'])

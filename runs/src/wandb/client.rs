@@ -1,6 +1,8 @@
 //! The requests: three GraphQL operations, and the stream of a run's lines.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use http_client::InvalidProxy;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -10,7 +12,14 @@ use ureq::Agent;
 use super::{Account, Project, Snapshot};
 use crate::StoreError;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+const GRAPHQL: &str = "graphql";
+/// The official client's limits for one request.
+const GRAPHQL_TIMEOUT: Duration = Duration::from_secs(30);
+const STREAM_TIMEOUT: Duration = Duration::from_secs(180);
+/// The longest pause before a request, after a reply has said that the rate limit is used up.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// The waits before repeating a GraphQL request that has met a conflict.
+const CONFLICT_WAITS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 /// The characters of a reply that are quoted in a message.
 const QUOTED: usize = 200;
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -30,6 +39,12 @@ pub enum Trouble {
     /// Worth trying again, after the time that the server has named, if it has.
     #[error("{0}")]
     Passing(String, Option<Duration>),
+    /// The server has failed on this run. It may take others, and this one later.
+    #[error("{0}")]
+    Internal(String),
+    /// The request has met another's change of the same run.
+    #[error("{0}")]
+    Conflict(String),
     /// No run will be taken.
     #[error("{0}")]
     Refused(String),
@@ -57,19 +72,21 @@ pub struct Client {
     agent: Agent,
     account: Account,
     pub(super) project: Project,
+    /// When the rate limit allows the next request.
+    ready_at: Cell<Instant>,
 }
 
 impl Client {
     /// Sends nothing yet.
     pub fn new(project: Project, account: Account) -> Result<Self, InvalidProxy> {
         let config = http_client::config(&project.server)?
-            .timeout_global(Some(TIMEOUT))
             // Runs go only to the server that the user has named.
             .max_redirects(0);
         Ok(Self {
             agent: config.build().into(),
             account,
             project,
+            ready_at: Cell::new(Instant::now()),
         })
     }
 
@@ -138,7 +155,13 @@ impl Client {
 
     fn graphql(&self, name: &str, query: &str, variables: Value) -> Result<Value, Trouble> {
         let body = json!({"operationName": name, "query": query, "variables": variables});
-        let text = self.post("graphql", &body)?;
+        let mut waits = CONFLICT_WAITS.into_iter();
+        let text = loop {
+            match (self.post(GRAPHQL, &body), waits.next()) {
+                (Err(Trouble::Conflict(_)), Some(wait)) => thread::sleep(wait),
+                (reply, _) => break reply?,
+            }
+        };
         let mut reply: Value = serde_json::from_str(&text).unwrap_or_default();
         match (
             reply["errors"][0]["message"].as_str(),
@@ -156,27 +179,43 @@ impl Client {
     fn post(&self, path: &str, body: &Value) -> Result<String, Trouble> {
         let server = &self.project.server;
         let unreachable = |error| Trouble::Passing(format!("cannot reach {server}: {error}"), None);
+        let timeout = if path == GRAPHQL {
+            GRAPHQL_TIMEOUT
+        } else {
+            STREAM_TIMEOUT
+        };
+        thread::sleep(self.ready_at.get().duration_since(Instant::now()));
         let mut response = (self.agent.post(format!("{server}/{path}")))
+            .config()
+            .timeout_global(Some(timeout))
+            .build()
             .header("Authorization", self.account.authorization())
             .content_type("application/json")
             .send(body.to_string())
             .map_err(unreachable)?;
         let text = response.body_mut().read_to_string().map_err(unreachable)?;
-        let seconds = response
-            .headers()
-            .get("retry-after")
-            .and_then(|value| value.to_str().ok()?.parse().ok());
-        let wait = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let number = |name: &str| -> Option<f64> {
+            response.headers().get(name)?.to_str().ok()?.parse().ok()
+        };
+        let seconds = |name: &str| Duration::try_from_secs_f64(number(name)?).ok();
         let status = response.status().as_u16();
+        let is_limited = status == 429 || number("ratelimit-remaining").is_some_and(|n| n < 1.0);
+        let reset = seconds("ratelimit-reset").filter(|_| is_limited);
+        let wait = seconds("retry-after").or(reset);
+        if let (200..300, Some(reset)) = (status, reset) {
+            self.ready_at.set(Instant::now() + reset.min(MAX_PAUSE));
+        }
         let message = || self.quote(&format!(" {status}"), &text);
         Err(match status {
             200..300 => return Ok(text),
             401 => Trouble::Refused(self.wrong_key()),
             400 | 409 if is_about_deletion(&text) => Trouble::Deleted(message()),
-            404 if path != "graphql" => Trouble::Deleted(message()),
+            404 if path != GRAPHQL => Trouble::Deleted(message()),
+            409 => Trouble::Conflict(message()),
             410 => Trouble::Deleted(message()),
             300..400 | 403 | 404 | 501 => Trouble::Refused(message()),
             400 | 413 | 422 => Trouble::Rejected(message()),
+            500 => Trouble::Internal(message()),
             _ => Trouble::Passing(message(), wait),
         })
     }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Project, Snapshot};
 use crate::{At, Store, StoreError, files, identity, read_json};
 
+const FILE: &str = "run.json";
+
 /// What is known of one run in one project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -19,6 +21,9 @@ pub struct Record {
     pub delivered: Option<f64>,
     /// The time of the ending that was last written to a file, and its id there.
     pub exported: Option<(f64, String)>,
+    /// The rows that were sent to the server: their number and their digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<(usize, String)>,
 }
 
 impl Record {
@@ -28,12 +33,52 @@ impl Record {
             entity: None,
             delivered: None,
             exported: None,
+            sent: None,
         }
+    }
+
+    /// Whether the run's history begins with the rows that were sent.
+    pub fn agrees_with(&self, run: &Snapshot) -> bool {
+        self.sent
+            .as_ref()
+            .is_none_or(|(lines, digest)| run.history_digest(*lines).as_ref() == Some(digest))
+    }
+
+    /// Notes that the run's new rows are about to be appended to those that were sent.
+    pub fn note_sending(&mut self, run: &Snapshot) {
+        let lines = run.history.len();
+        if self.sent.as_ref().is_some_and(|(sent, _)| *sent > lines) {
+            return;
+        }
+        // Once the server has mixed two histories, it agrees with none: no digest is empty.
+        let digest = run.history_digest(lines).filter(|_| self.agrees_with(run));
+        self.sent = Some((lines, digest.unwrap_or_default()));
     }
 }
 
 pub fn new_id() -> String {
     format!("{:016x}", rand::random::<u64>())
+}
+
+/// The folder of a run's record. A run that went to the account's default entity keeps its record
+/// when that entity is later named, or it would be uploaded twice.
+fn folder_of(store: &Store, project: &Project, run: &Snapshot) -> Result<PathBuf, StoreError> {
+    let folder = |project: &Project| {
+        let name = blake3::hash(&[identity(project), run.key.clone()].concat()).to_hex();
+        store.root().join("wandb").join(&name[..32])
+    };
+    let own = folder(project);
+    if project.entity.is_some() && !own.exists() {
+        let unnamed = folder(&Project {
+            entity: None,
+            ..project.clone()
+        });
+        let record: Option<Record> = read_json(&unnamed.join(FILE))?;
+        if record.is_some_and(|record| record.entity == project.entity) {
+            return Ok(unnamed);
+        }
+    }
+    Ok(own)
 }
 
 /// A record, and the sole right to change it and to send its run.
@@ -52,14 +97,13 @@ impl Entry {
         project: &Project,
         run: &Snapshot,
     ) -> Result<Option<Self>, StoreError> {
-        let name = blake3::hash(&[identity(project), run.key.clone()].concat()).to_hex();
-        let folder = store.root().join("wandb").join(&name[..32]);
+        let folder = folder_of(store, project, run)?;
         let lock = fs::create_dir_all(&folder).and_then(|()| File::open(&folder));
         let lock = lock.at("create", &folder)?;
         if !files::got(lock.try_lock()).at("lock", &folder)? {
             return Ok(None);
         }
-        let file = folder.join("run.json");
+        let file = folder.join(FILE);
         let saved: Option<Record> = read_json(&file)?;
         Ok(Some(Self {
             record: saved.clone().unwrap_or_else(Record::fresh),

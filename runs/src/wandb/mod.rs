@@ -7,15 +7,19 @@ mod account;
 mod client;
 mod ledger;
 mod offline;
+mod program;
+mod settings;
 mod upload;
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::{Metrics, Reading};
-pub use account::{Account, Mode, Project};
+pub use account::{Account, Project};
 pub use client::{Client, Trouble};
 pub use offline::export;
+pub use program::ProgramEnv;
+pub use settings::Mode;
 pub use upload::{Sent, Uploader};
 
 /// One of our runs, as far as it has got.
@@ -99,6 +103,16 @@ impl Snapshot {
             summary.insert("_runtime".to_owned(), (ending.seconds as i32).to_string());
         }
         summary
+    }
+
+    /// A digest of the history's first `lines` rows, without their times; `None` if it is shorter.
+    fn history_digest(&self, lines: usize) -> Option<String> {
+        let mut hasher = blake3::Hasher::new();
+        for row in self.history.get(..lines)? {
+            let values = row.iter().filter(|(name, _)| *name != "train_time");
+            hasher.update(&crate::identity(&Vec::from_iter(values)));
+        }
+        Some(hasher.finalize().to_hex().to_string())
     }
 
     fn ended_at(&self) -> Option<f64> {

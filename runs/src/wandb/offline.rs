@@ -84,7 +84,12 @@ fn records(
         code: ending.exit_code,
         seconds: ending.seconds as i32,
     };
-    let last = [Body::Summary(values(run.summary(), None)), Body::Exit(exit)];
+    // Without `Final`, releases of `wandb sync` up to 0.28 report every run as a success.
+    let last = [
+        Body::Summary(values(run.summary(), None)),
+        Body::Exit(exit),
+        Body::Final(()),
+    ];
     [first].into_iter().chain(history).chain(last)
 }
 
@@ -125,7 +130,7 @@ fn frame(mut record: &[u8], file: &mut Vec<u8>) {
 
 #[derive(Message)]
 struct Record {
-    #[prost(oneof = "Body", tags = "2, 3, 17, 18")]
+    #[prost(oneof = "Body", tags = "2, 3, 17, 18, 20")]
     body: Option<Body>,
 }
 
@@ -139,6 +144,8 @@ enum Body {
     Run(Box<Run>),
     #[prost(message, tag = 18)]
     Exit(Exit),
+    #[prost(message, tag = 20)]
+    Final(()),
 }
 
 #[derive(Message)]

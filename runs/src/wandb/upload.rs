@@ -15,6 +15,9 @@ const HEARTBEAT: Duration = Duration::from_secs(20);
 /// The bytes of history in one request; the server takes about 10 MiB.
 const BATCH_BYTES: usize = 2 << 20;
 
+/// The group and the tag of a run that another has replaced.
+const SUPERSEDED: &str = "superseded";
+
 /// What came of [`Uploader::send`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sent {
@@ -77,6 +80,14 @@ impl Uploader {
                 Some(entry) => self.connect(entry, run)?,
             },
         };
+        let succeeded = run.ending.as_ref().is_some_and(|end| end.exit_code == 0);
+        if succeeded && !link.entry.record.agrees_with(run) {
+            link = self.supersede(link, run)?;
+        }
+        if link.bucket.lines < run.history.len() {
+            link.entry.record.note_sending(run);
+            link.entry.save()?;
+        }
         let sent = self.catch_up(&mut link, run)?;
         if run.ending.is_some() {
             link.entry.record.delivered = run.ended_at();
@@ -85,6 +96,21 @@ impl Uploader {
             self.links.insert(run.key.clone(), link);
         }
         Ok(sent)
+    }
+
+    /// Replaces a run that has rows of an attempt that was rolled back. The server's lines cannot
+    /// be replaced, so that run leaves its group, and the right history goes to a new one.
+    fn supersede(&self, mut link: Link, run: &Snapshot) -> Result<Link, Trouble> {
+        let old = Snapshot {
+            group: SUPERSEDED.to_owned(),
+            tag: SUPERSEDED.to_owned(),
+            ..run.clone()
+        };
+        self.client.upsert(&link.entry.record.id, &old)?;
+        let end = json!({"complete": true, "exitcode": 1});
+        self.client.stream(&link.bucket, &end)?;
+        link.entry.record = Record::fresh();
+        self.connect(link.entry, run)
     }
 
     fn is_delivered(&self, record: &Record, run: &Snapshot) -> Result<bool, Trouble> {

@@ -1,5 +1,6 @@
 //! The upload that goes on beside a sweep. Nothing that happens here reaches a job.
 
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use runs::{Store, SweepId};
 use super::delivery::Delivery;
 use crate::coordinator::board::tell;
 use crate::names::short;
-use crate::output::counted;
+use crate::output::{counted, say};
 use crate::settings::Settings;
 
 /// The first two passes are this far apart, and later ones twice as far, up to the second.
@@ -29,11 +30,15 @@ pub enum Wanted {
 
 impl Wanted {
     /// Refuses a setting that is wrong, before anything runs.
-    pub fn of(settings: &Settings) -> anyhow::Result<Option<Self>> {
+    pub fn of(settings: &Settings, recipe: &Path) -> anyhow::Result<Option<Self>> {
         let Some(project) = super::project(settings)? else {
             return Ok(None);
         };
-        Ok(match Mode::from_env().map_err(super::refused)? {
+        let (mode, source) = Mode::find(recipe).map_err(super::refused)?;
+        if mode != Mode::Online {
+            say(&format!("W&B: {}", super::not_online(mode, &source)));
+        }
+        Ok(match mode {
             Mode::Online => Some(Self::Upload(project)),
             Mode::Offline => Some(Self::Files(project)),
             Mode::Disabled => None,

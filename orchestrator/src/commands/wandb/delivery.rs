@@ -11,6 +11,9 @@ use super::snapshots::Snapshots;
 /// The longest wait of our own choosing between two tries.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+/// After this many internal errors in a row, a pass takes the whole server to be down.
+const MAX_INTERNAL_ERRORS: usize = 5;
+
 /// The upload of one sweep.
 pub struct Delivery {
     /// A run is settled once it has succeeded and is on the server, or has been rejected.
@@ -53,6 +56,7 @@ impl Delivery {
     /// each run that gets through.
     pub fn pass(&mut self, progress: &dyn Fn()) -> anyhow::Result<()> {
         self.busy = 0;
+        let (mut postponed, mut errors_in_a_row) = (None, 0);
         self.snapshots.pass(|run| {
             let is_final = run
                 .ending
@@ -64,19 +68,28 @@ impl Delivery {
                     false
                 }
                 Ok(sent) => {
+                    errors_in_a_row = 0;
                     if sent == Sent::News && self.sent.insert(run.key.clone()) || is_final {
                         self.failures = 0;
                         progress();
                     }
                     is_final
                 }
-                Err(Trouble::Rejected(why) | Trouble::Deleted(why)) => {
+                Err(Trouble::Rejected(why) | Trouble::Deleted(why) | Trouble::Conflict(why)) => {
                     self.rejected.push(format!("{}: {why}", run.name));
                     true
+                }
+                Err(error @ Trouble::Internal(_)) if errors_in_a_row < MAX_INTERNAL_ERRORS => {
+                    errors_in_a_row += 1;
+                    postponed = Some(error);
+                    false
                 }
                 Err(other) => return Err(other.into()),
             })
         })?;
+        if let Some(error) = postponed {
+            return Err(error.into());
+        }
         self.failures = 0;
         Ok(())
     }
@@ -87,6 +100,7 @@ impl Delivery {
         let own = Duration::from_millis(250 << self.failures.min(10)).min(LONGEST_WAIT);
         match error.downcast_ref() {
             Some(Trouble::Passing(_, asked)) => Some(asked.unwrap_or_default().max(own)),
+            Some(Trouble::Internal(_)) => Some(own),
             _ => None,
         }
     }

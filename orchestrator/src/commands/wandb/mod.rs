@@ -4,13 +4,15 @@ mod background;
 mod delivery;
 mod snapshots;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
-use runs::wandb::{Account, Client, Mode, Project, Sent};
-use runs::{Store, SweepId};
+use runs::wandb::{Account, Client, Mode, ProgramEnv, Project, Sent};
+use runs::{Store, Sweep, SweepId};
+use sweeps::{JobId, Plan};
 
 use crate::exit::{refusal, refuse};
 use crate::names::find_sweep;
@@ -56,7 +58,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     };
     let project = project(&Settings::load(&[&sweep.settings, &sweep.flags], &flags)?)?;
     match (args, project) {
-        (Args::Sync(_), Some(project)) => sync(store, sweep.id, &project),
+        (Args::Sync(_), Some(project)) => sync(store, &sweep, &project),
         (Args::Sync(_), None) => refuse!("no W&B project is named\n(hint: give --wandb PROJECT)"),
         (Args::Export { out, .. }, project) => {
             // `wandb sync --project` can still choose another.
@@ -84,11 +86,36 @@ fn project(settings: &Settings) -> anyhow::Result<Option<Project>> {
     project.transpose().map_err(refused)
 }
 
-fn sync(store: &Store, sweep: SweepId, project: &Project) -> anyhow::Result<()> {
-    if Mode::from_env().map_err(refused)? == Mode::Disabled {
-        refuse!("WANDB_MODE is `disabled`");
+fn not_online(mode: Mode, source: &str) -> String {
+    format!(
+        "nothing is uploaded, since {source} sets the mode `{}`",
+        mode.name()
+    )
+}
+
+/// The variables for each of the plan's jobs, in case its program calls `wandb.init`.
+pub fn program_envs(
+    plan: &Plan,
+    settings: &Settings,
+) -> anyhow::Result<HashMap<JobId, ProgramEnv>> {
+    // Without a project of ours, a wrong mode is for the program's own client to report.
+    let mode = Mode::find(&plan.recipe).map_or(Mode::Online, |(mode, _)| mode);
+    let env = ProgramEnv::new(mode);
+    let mut envs = HashMap::from_iter(plan.jobs.iter().map(|job| (job.id, env.clone())));
+    if let Some(project) = project(settings)? {
+        for (job, (group, name)) in snapshots::names_by_job(plan) {
+            envs.insert(job, env.clone().in_group(&project, &group, &name));
+        }
     }
-    let mut delivery = Delivery::new(store, sweep, project, true).map_err(refusal)?;
+    Ok(envs)
+}
+
+fn sync(store: &Store, sweep: &Sweep, project: &Project) -> anyhow::Result<()> {
+    // Like `wandb sync`, this is how the runs of the offline mode get uploaded.
+    if let (mode @ Mode::Disabled, source) = Mode::find(&sweep.recipe).map_err(refused)? {
+        refuse!("{}", not_online(mode, &source));
+    }
+    let mut delivery = Delivery::new(store, sweep.id, project, true).map_err(refusal)?;
     while let Err(error) = delivery.pass(&|| ()) {
         match delivery.wait_after(&error) {
             Some(wait) if delivery.failures < TRIES && wait <= LONGEST_WAIT => {
@@ -153,18 +180,15 @@ fn export(
 }
 
 /// What `doctor` says. Only if runs would be uploaded is the server asked; otherwise it is `Ok(Err(why not))`.
-pub fn check(settings: &Settings) -> anyhow::Result<Result<String, &'static str>> {
-    let project = match Wanted::of(settings)? {
-        Some(Wanted::Upload(project)) => project,
-        Some(Wanted::Files(_)) => {
-            return Ok(Err("WANDB_MODE is offline: runs are written to files"));
-        }
-        None => {
-            return Ok(Err(
-                "nothing is sent\n(hint: that takes --wandb PROJECT or a `[wandb]` table with a `project`, and no WANDB_MODE=disabled)",
-            ));
-        }
+pub fn check(settings: &Settings) -> anyhow::Result<Result<String, String>> {
+    let Some(project) = project(settings)? else {
+        let hint = "that takes --wandb PROJECT or a `[wandb]` table with a `project`";
+        return Ok(Err(format!("nothing is sent\n(hint: {hint})")));
     };
+    let (mode, source) = Mode::find(Path::new("")).map_err(refused)?;
+    if mode != Mode::Online {
+        return Ok(Err(not_online(mode, &source)));
+    }
     let account = Account::find(&project).map_err(anyhow::Error::msg)?;
     let words = format!("{} accepts the key from {}", project.server, account.source);
     let hint = |trouble| {

@@ -109,17 +109,10 @@ impl Snapshots {
         } else {
             history::of(&self.store, run, self.journals.entry(training).or_default())?
         };
-        let source = |job: usize| {
-            let job = &plan.jobs[job];
-            let contents = plan.inputs_of(job).map(|(_, input)| &input.content);
-            (job.version, Vec::from_iter(contents))
-        };
-        let sources = Vec::from_iter(own().map(source));
-        let seed = run.seed.as_ref().map(|seed| format!(" seed={seed}"));
         Ok(Some(Snapshot {
             key: run_key(run),
-            name: titled(run, &seed.unwrap_or_default()),
-            group: group(run, identity(&sources)),
+            name: name(run),
+            group: group(plan, positions, run),
             tag: printable(&plan.name).chars().take(LONGEST_TAG).collect(),
             config: config(run),
             started,
@@ -170,8 +163,35 @@ fn titled(run: &Run, end: &str) -> String {
     title.chars().take(room).chain(end.chars()).collect()
 }
 
+fn name(run: &Run) -> String {
+    let seed = run.seed.as_ref().map(|seed| format!(" seed={seed}"));
+    titled(run, &seed.unwrap_or_default())
+}
+
+/// The group and the name of the first run that each training belongs to.
+pub fn names_by_job(plan: &Plan) -> HashMap<JobId, (String, String)> {
+    let mut names = HashMap::new();
+    for plan in plan.tables() {
+        let (positions, trials) = (positions(plan), trials::as_plan(plan));
+        let trials = trials.iter().flat_map(|trials| &trials.runs);
+        for run in trials.chain(&plan.runs) {
+            if let Some(job) = history::training(run) {
+                let named = || (group(plan, &positions, run), name(run));
+                names.entry(job).or_insert_with(named);
+            }
+        }
+    }
+    names
+}
+
 /// W&B averages a group, so a smoke test or an edited script must not get the same one.
-fn group(run: &Run, sources: Vec<u8>) -> String {
+fn group(plan: &Plan, positions: &HashMap<JobId, usize>, run: &Run) -> String {
+    let source = |job: &JobId| {
+        let job = &plan.jobs[positions[job]];
+        let contents = plan.inputs_of(job).map(|(_, input)| &input.content);
+        (job.version, Vec::from_iter(contents))
+    };
+    let sources = identity(&Vec::from_iter(run.jobs.values().map(source)));
     let settings = runs::settings(run);
     let digest = blake3::hash(&[settings, sources].concat()).to_hex();
     titled(run, &format!(" ({})", &digest[..GROUP_DIGITS]))

@@ -1,0 +1,111 @@
+//! The settings of W&B's own client, and programs that use that client themselves.
+
+use crate::project::{Project, assert_has, is_installed};
+use crate::wandb::{THREE_STEPS, run, start};
+use crate::wandb_server::Server;
+
+const DISABLED: &str = "[default]\nmode = disabled\n";
+
+#[test]
+fn every_way_of_turning_wandb_off_stops_the_upload() {
+    let no_file = ("none", "");
+    for ((file, text), variable) in [
+        (("wandb/settings", DISABLED), ("X", "")),
+        ((".wandb/settings", DISABLED), ("X", "")),
+        (("home/.config/wandb/settings", DISABLED), ("X", "")),
+        (("c/settings", DISABLED), ("WANDB_CONFIG_DIR", "c")),
+        (("home/d/wandb/settings", DISABLED), ("WANDB_DIR", "~/d")),
+        (("wandb/settings", DISABLED), ("WANDB_DIR", "d")),
+        (("wandb/settings", "[default]\nmode = offline"), ("X", "")),
+        (("wandb/settings", "[default]\ndisabled = true"), ("X", "")),
+        (
+            ("wandb/settings", "\u{feff}[default]\r\nMode: disabled\r\n"),
+            ("WANDB_MODE", ""),
+        ),
+        (no_file, ("WANDB_DISABLED", "true")),
+        (no_file, ("WANDB_MODE", "dryrun")),
+    ] {
+        let (project, server) = (Project::new(1, "note mode $WANDB_MODE"), Server::start());
+        project.write(file, text);
+        let sweep = start(&project, &server, "sweep r.toml --wandb p", &[variable]).ends_with(0);
+        assert_has(&sweep.stderr, &["nothing is uploaded"]);
+        assert_eq!(server.state().requests, 0, "{file} with {variable:?}");
+        assert!(["disabled", "offline"].contains(&&*project.noted("mode")[0]));
+    }
+}
+
+#[test]
+fn the_official_commands_turn_the_upload_off_and_on() {
+    if !is_installed("wandb") {
+        return;
+    }
+    let (project, server) = (Project::new(1, THREE_STEPS), Server::start());
+    let official = |word| {
+        let mut command = project.program("wandb");
+        project.spawn(server.direct(command.arg(word))).ends_with(0);
+    };
+    official("disabled");
+    // The recipe's folder counts, wherever orch is started.
+    project.write("other/empty", "");
+    let mut sweep = project.command("sweep ../r.toml --store ../.orch --wandb p");
+    let sweep = server.direct(&mut sweep).current_dir(project.path("other"));
+    project.spawn(sweep).ends_with(0);
+    let sync = start(&project, &server, "wandb sync", &[]).ends_with(2);
+    assert_has(&sync.stderr, &["wandb/settings", "`disabled`"]);
+    assert!(server.runs().is_empty());
+    official("enabled");
+    run(&project, &server, "wandb sync");
+    assert_eq!(server.runs().len(), 1);
+}
+
+#[test]
+fn a_variable_beats_a_file_and_a_wrong_mode_is_refused() {
+    let (project, server) = (Project::new(1, THREE_STEPS), Server::start());
+    project.write("wandb/settings", "[default]\nmode = of");
+    let refusal = start(&project, &server, "sweep r.toml --wandb p", &[]).ends_with(2);
+    assert_has(&refusal.stderr, &["wandb/settings", "not `of`"]);
+    project.write("wandb/settings", DISABLED);
+    let online = [("WANDB_MODE", "online")];
+    start(&project, &server, "sweep r.toml --wandb p", &online).ends_with(0);
+    assert_eq!(server.runs().len(), 1);
+}
+
+#[test]
+fn the_saved_entity_is_used_and_repeats_no_run_that_it_has() {
+    let (project, server) = (Project::new(1, THREE_STEPS), Server::start());
+    run(&project, &server, "sweep r.toml --wandb p");
+    project.write("wandb/settings", "[default]\nentity = lab");
+    run(&project, &server, "wandb sync");
+    assert_eq!(server.runs().len(), 1);
+    project.write("wandb/settings", "[default]\nentity = team");
+    run(&project, &server, "wandb sync");
+    assert!(
+        server
+            .runs()
+            .iter()
+            .any(|run| run.naming["entity"] == "team")
+    );
+}
+
+#[test]
+fn a_programs_own_run_joins_the_group_and_continues_with_its_checkpoint() {
+    let script = r#"
+        note run "$WANDB_RUN_ID|$WANDB_RESUME|$WANDB_PROJECT|$WANDB_RUN_GROUP"
+        [ -e "$ORCH_CHECKPOINTS/at" ] && exit
+        [ -e saves ] && touch "$ORCH_CHECKPOINTS/at"; exit 1"#;
+    let (project, server) = (Project::new(1, script), Server::start());
+    start(&project, &server, "sweep r.toml", &[]).ends_with(1);
+    start(&project, &server, "sweep r.toml --wandb p", &[]).ends_with(1);
+    project.open_gate("saves");
+    start(&project, &server, "resume", &[]).ends_with(1);
+    run(&project, &server, "resume");
+    let [without_wandb, failed, saved, continued] = &project.noted("run")[..] else {
+        panic!("not four attempts")
+    };
+    assert_eq!(without_wandb, "|||");
+    assert!(failed != saved && saved == continued);
+    let (id, rest) = saved.split_once('|').unwrap();
+    let group = server.runs()[0].naming["group"].clone();
+    assert_eq!(rest, format!("allow|p|{}", group.as_str().unwrap()));
+    assert!(!id.is_empty() && !server.state().runs.contains_key(id));
+}
