@@ -1,5 +1,6 @@
 //! The pool, the store and the commands, tested through the real binary on shell scripts.
 
+mod anonymity;
 mod continuing;
 mod control;
 mod crashes;

@@ -8,6 +8,9 @@ use sweeps::{Content, Input, Plan};
 
 use crate::output::{date, duration};
 
+/// The fact that lists the hosts that have run jobs.
+pub const HOSTS: &str = "Hosts";
+
 /// Each fact's name and values.
 pub fn of(
     store: &Store,
@@ -49,7 +52,7 @@ pub fn of(
             distinct(|attempt| Vec::from_iter(attempt.git_commit.clone())),
         ),
         ("orch", distinct(|attempt| vec![attempt.version.clone()])),
-        ("Hosts", distinct(|attempt| vec![attempt.host.clone()])),
+        (HOSTS, distinct(|attempt| vec![attempt.host.clone()])),
         (
             "GPUs",
             distinct(|attempt| attempt.cards.iter().map(|card| card.name.clone()).collect()),

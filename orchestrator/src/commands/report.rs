@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use runs::report::{Part, Report, curves, figures};
+use runs::report::{Anonymizer, Part, Report, curves, figures};
 use runs::{At, Cell, RunResult, Store};
 use sweeps::{COMMAND, Plan, Run};
 
@@ -12,7 +12,7 @@ use super::query::Query;
 use super::{provenance, results, sessions_of, trials};
 use crate::exit::refuse;
 use crate::names::{Found, find_sweep};
-use crate::output::{date, last_lines, say};
+use crate::output::{Anonymity, date, last_lines, say};
 use crate::{history, paper};
 
 /// The most failed jobs that are shown, and the lines of each one's output.
@@ -28,6 +28,8 @@ pub struct Args {
     out: PathBuf,
     #[command(flatten)]
     query: Query,
+    #[command(flatten)]
+    anonymity: Anonymity,
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
@@ -48,15 +50,25 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let live = !sessions_of(store, sweep.id)?.is_empty();
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
+    let mut provenance = provenance::of(store, &sweep, &plan, &states)?;
+    let hosts = provenance
+        .iter()
+        .filter(|(name, _)| *name == provenance::HOSTS)
+        .flat_map(|(_, hosts)| hosts.clone());
+    let anonymizer = args.anonymity.anonymizer(store, hosts.collect())?;
+    let anonymizer = anonymizer.as_ref();
+    if anonymizer.is_some() {
+        provenance.retain(|(name, _)| *name != provenance::HOSTS);
+    }
     let parts = results::each_table(&plan, |table| {
         let title = if plan.parts.is_empty() {
             "Results"
         } else {
             &table.name
         };
-        parts(store, table, title, &args.query)
+        parts(store, table, title, &args.query, anonymizer)
     })?;
-    let report = Report {
+    let mut report = Report {
         title: sweep.name.clone(),
         state: format!(
             "{}, as of {} ({})",
@@ -66,8 +78,11 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         ),
         parts: parts.into_iter().flatten().collect(),
         failures: failures(&overview),
-        provenance: provenance::of(store, &sweep, &plan, &states)?,
+        provenance,
     };
+    if let Some(anonymizer) = anonymizer {
+        anonymize_texts(&mut report, anonymizer);
+    }
     if let Some(folder) = args.out.parent() {
         std::fs::create_dir_all(folder).at("create", folder)?;
     }
@@ -76,10 +91,30 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Anonymizes all but the tables, which are anonymized before their charts are drawn.
+fn anonymize_texts(report: &mut Report, anonymizer: &Anonymizer) {
+    let titles = report.parts.iter_mut().map(|part| &mut part.title);
+    let failures = (report.failures.iter_mut()).flat_map(|(title, output)| [title, output]);
+    let facts = report.provenance.iter_mut().flat_map(|(_, values)| values);
+    for text in titles
+        .chain(failures)
+        .chain(facts)
+        .chain([&mut report.title])
+    {
+        *text = anonymizer.text(text);
+    }
+}
+
 /// A plan's table, and that of its search once a round has ended.
-fn parts(store: &Store, plan: &Plan, title: &str, query: &Query) -> anyhow::Result<Vec<Part>> {
+fn parts(
+    store: &Store,
+    plan: &Plan,
+    title: &str,
+    query: &Query,
+    anonymizer: Option<&Anonymizer>,
+) -> anyhow::Result<Vec<Part>> {
     let results = results::current(&mut store.index(), plan)?;
-    let mut parts = vec![part(store, plan, results, title, query)?];
+    let mut parts = vec![part(store, plan, results, title, query, anonymizer)?];
     if let Some(trials) = trials::as_plan(plan).filter(|_| !plan.choices.is_empty()) {
         let mut results = results::current(&mut store.index(), &trials)?;
         trials::hide_test_scores(&mut results);
@@ -89,6 +124,7 @@ fn parts(store: &Store, plan: &Plan, title: &str, query: &Query) -> anyhow::Resu
             results,
             &format!("{title}: the search"),
             &Query::default(),
+            anonymizer,
         )?);
     }
     Ok(parts)
@@ -100,11 +136,15 @@ fn part(
     results: Vec<(&Run, RunResult)>,
     title: &str,
     query: &Query,
+    anonymizer: Option<&Anonymizer>,
 ) -> anyhow::Result<Part> {
     let results = query.filter(results)?;
     let runs: Vec<&Run> = results.iter().map(|(run, _)| *run).collect();
     let mut table = query.answer(store, &[plan], results)?;
     paper::tables::mark_pooled(&mut table, false);
+    if let Some(anonymizer) = anonymizer {
+        anonymizer.table(&mut table);
+    }
     let panels = table.panels();
     let histories = |cell: &Cell| {
         cell.members
@@ -113,8 +153,10 @@ fn part(
             .collect()
     };
     let wanted = |cell: &Cell, metric: &str| {
-        runs[cell.members[0].run].jobs.contains_key(COMMAND)
-            || paper::figures::CURVES.contains(&metric)
+        let is_drawn = runs[cell.members[0].run].jobs.contains_key(COMMAND)
+            || paper::figures::CURVES.contains(&metric);
+        // A curve's title is its metric's name as the program wrote it.
+        is_drawn && anonymizer.is_none_or(|anonymizer| anonymizer.text(metric) == metric)
     };
     let mut sections = vec![
         figures::seeds(&table, &panels),

@@ -10,7 +10,7 @@ use super::merge::{merge, unused_key};
 use super::query::Query;
 use crate::exit::is_refusal;
 use crate::names::{all_sweeps, find_sweep, positions, short};
-use crate::output::{TableFormat, emit, emit_json, say, terminal_width};
+use crate::output::{Anonymity, TableFormat, emit, emit_json, say, terminal_width};
 use crate::paper::{score, tables};
 
 #[derive(Debug, clap::Args)]
@@ -25,27 +25,41 @@ pub struct Args {
     /// How to print them
     #[arg(long, value_enum, default_value_t)]
     format: TableFormat,
+    #[command(flatten)]
+    anonymity: Anonymity,
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     if args.all {
-        return print_all(store, &args.query, args.format);
+        return print_all(store, &args.query, args.format, args.anonymity);
     }
     let plan = find_sweep(store, args.sweep.as_deref())?.plan;
-    answer(store, &plan, &args.query, args.format)
+    answer(store, &plan, &args.query, args.format, args.anonymity)
 }
 
 /// Prints a plan's table as it stands.
 pub fn print(store: &Store, plan: &Plan, format: TableFormat) -> anyhow::Result<()> {
-    answer(store, plan, &Query::default(), format)
+    answer(store, plan, &Query::default(), format, Anonymity::default())
 }
 
-fn answer(store: &Store, plan: &Plan, query: &Query, format: TableFormat) -> anyhow::Result<()> {
+fn answer(
+    store: &Store,
+    plan: &Plan,
+    query: &Query,
+    format: TableFormat,
+    anonymity: Anonymity,
+) -> anyhow::Result<()> {
     if !plan.parts.is_empty() {
-        return answer_parts(store, plan, query, format);
+        return answer_parts(store, plan, query, format, anonymity);
     }
     let runs = current(&mut store.index(), plan)?;
-    write(query.answer(store, &[plan], runs)?, query, format)
+    write(
+        store,
+        query.answer(store, &[plan], runs)?,
+        query,
+        format,
+        anonymity,
+    )
 }
 
 /// What `make` gives for each of a plan's tables. One that a query does not fit is left out, unless
@@ -77,22 +91,24 @@ fn answer_parts(
     plan: &Plan,
     query: &Query,
     format: TableFormat,
+    anonymity: Anonymity,
 ) -> anyhow::Result<()> {
     let tables = each_table(plan, |part| {
         let runs = current(&mut store.index(), part)?;
         Ok((&part.name, query.answer(store, &[part], runs)?))
     })?;
     if matches!(format, TableFormat::Csv | TableFormat::Json) {
-        return write(join(tables), query, format);
+        return write(store, join(tables), query, format, anonymity);
     }
     for (place, (name, table)) in tables.into_iter().enumerate() {
-        let (gap, name) = (if place == 0 { "" } else { "\n" }, runs::printable(name));
+        let gap = if place == 0 { "" } else { "\n" };
+        let name = runs::printable(&anonymity.heading(name, format));
         emit(match format {
             TableFormat::Md => format!("{gap}## `{}`\n\n", name.replace('`', "'")),
             TableFormat::Latex => format!("{gap}% {name}\n"),
             _ => format!("{gap}{name}\n"),
         })?;
-        write(table, query, format)?;
+        write(store, table, query, format, anonymity)?;
     }
     Ok(())
 }
@@ -126,7 +142,12 @@ fn join(tables: Vec<(&String, Table)>) -> Table {
     joined
 }
 
-fn print_all(store: &Store, query: &Query, format: TableFormat) -> anyhow::Result<()> {
+fn print_all(
+    store: &Store,
+    query: &Query,
+    format: TableFormat,
+    anonymity: Anonymity,
+) -> anyhow::Result<()> {
     let plans = all_sweeps(store)?
         .into_iter()
         .rev()
@@ -144,11 +165,18 @@ fn print_all(store: &Store, query: &Query, format: TableFormat) -> anyhow::Resul
         &Vec::from_iter(&plans),
         runs.iter().zip(results).collect(),
     )?;
-    write(table, query, format)
+    write(store, table, query, format, anonymity)
 }
 
-fn write(mut table: Table, query: &Query, format: TableFormat) -> anyhow::Result<()> {
+fn write(
+    store: &Store,
+    mut table: Table,
+    query: &Query,
+    format: TableFormat,
+    anonymity: Anonymity,
+) -> anyhow::Result<()> {
     tables::mark_pooled(&mut table, format != TableFormat::Json);
+    anonymity.apply(store, &mut table, format)?;
     if matches!(format, TableFormat::Csv | TableFormat::Json) {
         say(&table.remarks().join("\n"));
     }

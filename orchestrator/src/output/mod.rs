@@ -1,5 +1,6 @@
 //! Results go to stdout and everything else to stderr. Neither may end a sweep by being closed.
 
+mod anonymity;
 mod words;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -8,6 +9,7 @@ use clap::ValueEnum;
 use runs::printable;
 use serde::Serialize;
 
+pub use anonymity::Anonymity;
 pub use words::{counted, date, duration, last_lines, size};
 
 /// `--format`.

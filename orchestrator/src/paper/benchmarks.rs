@@ -11,7 +11,7 @@ use runs::{Entry, Plain};
 use serde_json::{Value, json};
 
 use crate::exit::refusal;
-use crate::output::{TableFormat, counted, emit, emit_json, say, terminal_width};
+use crate::output::{Anonymity, TableFormat, counted, emit, emit_json, say, terminal_width};
 use crate::settings::{Flags, Folders, Settings};
 
 #[derive(Debug, clap::Args)]
@@ -21,6 +21,8 @@ pub struct Args {
     /// How to print the figures; `json` is the authors' format
     #[arg(long, global = true, value_enum, default_value_t)]
     format: TableFormat,
+    #[command(flatten)]
+    anonymity: Anonymity,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -58,7 +60,8 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
             .and_then(|file| mrbench_a(&file, predictions)),
         Benchmark::MrbenchH { items, predictions } => mrbench_h(items, predictions, args.format),
     };
-    let (json, table) = scored.map_err(refusal)?;
+    let (json, mut table) = scored.map_err(refusal)?;
+    args.anonymity.apply_to_plain(&mut table, args.format);
     Ok(match args.format {
         TableFormat::Table => emit(table.terminal(terminal_width())),
         TableFormat::Md => emit(table.markdown()),

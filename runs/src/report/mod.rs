@@ -1,5 +1,6 @@
 //! One HTML page that needs no network and runs no script.
 
+mod anonymize;
 mod chart;
 mod curves;
 pub mod figures;
@@ -9,6 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::table::sheet::Sheet;
 use crate::{Table, printable};
+pub use anonymize::Anonymizer;
 pub use chart::{Captions, Chart, MOST_SERIES, Point, Series};
 pub use curves::curves;
 

@@ -1,0 +1,71 @@
+//! Whether output that is meant to be published names users, hosts and folders.
+
+use runs::report::Anonymizer;
+use runs::{Plain, Store, Table};
+
+use super::{TableFormat, say};
+
+const NOTICE: &str =
+    "paths and names in the table are anonymized; `results` and `score` take --no-anonymize";
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Anonymity {
+    /// Keep absolute paths, host names and user names in a report, Markdown, LaTeX or CSV
+    #[arg(long, global = true)]
+    no_anonymize: bool,
+}
+
+impl Anonymity {
+    /// `None` if the user has asked to keep everything. `hosts` are those that have run jobs.
+    pub fn anonymizer(
+        self,
+        store: &Store,
+        mut hosts: Vec<String>,
+    ) -> anyhow::Result<Option<Anonymizer>> {
+        if self.no_anonymize {
+            return Ok(None);
+        }
+        let mut folders = vec![store.root().to_owned()];
+        for sweep in store.sweeps()? {
+            folders.extend(sweep.recipe.parent().map(Into::into));
+            hosts.push(sweep.host);
+        }
+        Ok(Some(Anonymizer::new(hosts, folders)))
+    }
+
+    fn applies_to(self, format: TableFormat) -> bool {
+        !self.no_anonymize && !matches!(format, TableFormat::Table | TableFormat::Json)
+    }
+
+    /// Anonymizes a table that is about to be printed, and says so if that changes it.
+    pub fn apply(
+        self,
+        store: &Store,
+        table: &mut Table,
+        format: TableFormat,
+    ) -> anyhow::Result<()> {
+        if self.applies_to(format)
+            && let Some(anonymizer) = self.anonymizer(store, Vec::new())?
+            && anonymizer.table(table)
+        {
+            say(NOTICE);
+        }
+        Ok(())
+    }
+
+    /// A table's heading as it is to be printed.
+    pub fn heading(self, text: &str, format: TableFormat) -> String {
+        if self.applies_to(format) {
+            Anonymizer::new(Vec::new(), Vec::new()).text(text)
+        } else {
+            text.to_owned()
+        }
+    }
+
+    /// As [`Self::apply`], for a table that comes from no store.
+    pub fn apply_to_plain(self, table: &mut Plain, format: TableFormat) {
+        if self.applies_to(format) && Anonymizer::new(Vec::new(), Vec::new()).plain(table) {
+            say(NOTICE);
+        }
+    }
+}
