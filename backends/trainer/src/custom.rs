@@ -78,7 +78,7 @@ pub fn with_gradient<const D: usize, const N: usize>(
         return output;
     }
     let node = Node(Box::new(pullback));
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "cuda")]
     if output.clone().try_into_primitive::<Flex>().is_err() {
         return attach::<burn_cubecl::CubeBackend, D, N>(inputs, output, node);
     }

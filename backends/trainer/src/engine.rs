@@ -51,33 +51,12 @@ impl Engine {
     /// The first visible CUDA card.
     #[cfg(not(feature = "cuda"))]
     pub fn cuda(_: Precision) -> Result<Self> {
-        Self::check_cuda().map(|()| Self::cpu())
-    }
-
-    /// Says why [`Self::cuda`] would fail, as far as that shows without taking a card.
-    pub fn check_cuda() -> Result<()> {
-        #[cfg(feature = "cuda")]
-        return crate::kernels::gpu::cuda::check_installation();
-        #[cfg(not(feature = "cuda"))]
         Err(anyhow!("this orch was built without the `cuda` feature"))
-    }
-
-    /// The GPU kernels on a software Vulkan driver, to test their values without a card.
-    #[cfg(feature = "vulkan")]
-    pub fn software_vulkan() -> Self {
-        use crate::kernels::gpu::{Gpu, Portable};
-        let device = Device::vulkan(burn::tensor::DeviceKind::Cpu);
-        let kernels = Arc::new(Gpu::new(&device, Arc::new(Portable), false));
-        Self {
-            device,
-            dtype: DType::F32,
-            kernels,
-        }
     }
 
     /// The card's name, or `cpu`.
     pub fn name(&self) -> String {
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "cuda")]
         if let Some(identity) = self.device.identity() {
             return identity.name;
         }

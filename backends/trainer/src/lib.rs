@@ -16,6 +16,7 @@ mod layers;
 pub mod operations;
 pub mod parameters;
 pub mod pass;
+pub mod self_test;
 pub mod tensor_file;
 pub mod training;
 

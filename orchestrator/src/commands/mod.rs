@@ -36,7 +36,7 @@ use runs::Store;
 use crate::exit::Exit;
 use crate::output::emit;
 use crate::settings::Folders;
-use crate::{paper, runner, worker};
+use crate::{cuda, paper, runner, worker};
 use sessions::{included, sessions_of, wait_until};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
@@ -98,6 +98,8 @@ enum Command {
     Task { name: String, folder: PathBuf },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { assignment: PathBuf },
+    #[command(name = cuda::self_test::SUBCOMMAND, hide = true)]
+    SelfTest,
 }
 
 impl Cli {
@@ -138,6 +140,7 @@ impl Cli {
             Command::Runner => runner::main().map(done),
             Command::Task { name, folder } => runner::task::main(&name, &folder),
             Command::Worker { assignment } => worker::main(&assignment),
+            Command::SelfTest => paper::self_test::main().map(done),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! keep the user's environment, and so do the user's programs.
 
 mod activate;
+pub mod self_test;
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};

@@ -9,6 +9,7 @@ pub mod own;
 mod predict;
 pub mod published;
 pub mod score;
+pub mod self_test;
 pub mod stages;
 mod stored_inputs;
 pub mod tables;

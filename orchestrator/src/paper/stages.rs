@@ -13,6 +13,7 @@ use trainer::baselines::Model;
 use trainer::engine::OutOfMemory;
 use trainer::fusion::{Data, Fusion};
 use trainer::parameters::Named;
+use trainer::self_test::DecoderShape;
 use trainer::training::{Trained, Watcher};
 use trainer::{Engine, expert, tensor_file};
 
@@ -132,13 +133,13 @@ pub(super) fn model<P: AsRef<Path>>(
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         )
     });
-    Fusion::new(
-        &engine?,
-        backbone?,
-        settings,
-        corpus.frames(),
-        corpus.dims(),
-    )
+    let engine = engine?;
+    let backbone = backbone?;
+    if device == Device::Gpu {
+        let decoder = DecoderShape::new(&backbone.config, settings.lora_r);
+        cuda::self_test::ensure_passed(&engine, Some(decoder))?;
+    }
+    Fusion::new(&engine, backbone, settings, corpus.frames(), corpus.dims())
 }
 
 /// A GPU if the trainer can use one. A build that could have says why it does not. This may restart
@@ -256,8 +257,12 @@ pub(super) fn is_baseline(params: &Params) -> bool {
 
 /// The baseline of a training's parameters, for a corpus.
 pub(super) fn baseline(device: Device, params: &Params, corpus: &Corpus) -> Result<Model> {
+    let engine = engine(device, Precision::F32)?;
+    if device == Device::Gpu {
+        cuda::self_test::ensure_passed(&engine, None)?;
+    }
     Model::new(
-        &engine(device, Precision::F32)?,
+        &engine,
         &serde_json::to_value(params)?,
         corpus.frames(),
         corpus.dims(),

@@ -4,7 +4,7 @@
 //! a softmax or a loss is first written down as a [`Term`], and then evaluated: by burn's operations
 //! on the CPU, and by one kernel made from the term on a GPU.
 
-#[cfg(feature = "gpu")]
+#[cfg(feature = "cuda")]
 mod fused;
 mod operators;
 mod stepwise;
@@ -209,7 +209,7 @@ impl<const D: usize> Term<D> {
         let terms = [self.clone()].into_iter();
         let graph = Graph::of(terms.chain(others.map(|other| other.fixed())));
         let values = match pass.on_cpu() {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "cuda")]
             false => fused::evaluate(pass, &graph),
             _ => stepwise::evaluate(pass, &graph),
         };

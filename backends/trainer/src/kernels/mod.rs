@@ -3,7 +3,7 @@
 //! They take and return tensors without autodiff. Whatever the stored type, they compute in f32.
 
 pub mod cpu;
-#[cfg(feature = "gpu")]
+#[cfg(feature = "cuda")]
 pub mod gpu;
 mod narrow;
 mod rows;

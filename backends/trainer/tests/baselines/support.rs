@@ -12,8 +12,7 @@ use trainer::parameters::{Named, Weights};
 use trainer::training::Learner;
 use trainer::{Engine, tensor_file};
 
-/// For each `fn name(engine: &Engine)`, a test on the CPU, and ignored ones on software Vulkan and
-/// on a CUDA card.
+/// For each `fn name(engine: &Engine)`, a test on the CPU, and an ignored one on CUDA.
 macro_rules! on_devices {
     ($($test:ident),* $(,)?) => {
         mod cpu {$(
@@ -22,18 +21,10 @@ macro_rules! on_devices {
                 super::$test(&trainer::Engine::cpu());
             }
         )*}
-        #[cfg(feature = "vulkan")]
-        mod vulkan {$(
-            #[test]
-            #[ignore = "compiling its kernels is slow"]
-            fn $test() {
-                super::$test(&trainer::Engine::software_vulkan());
-            }
-        )*}
         #[cfg(feature = "cuda")]
         mod cuda {$(
             #[test]
-            #[ignore = "needs a CUDA card"]
+            #[ignore = "needs a CUDA card, or tests/cuda/run"]
             fn $test() {
                 super::$test(&trainer::Engine::cuda(protocol::settings::Precision::F32).unwrap());
             }

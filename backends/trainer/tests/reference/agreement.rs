@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::draws::Draws;
 use trainer::fusion::{Batch, Fusion};
-use trainer::kernels::{Narrowing, Operand, Window};
 use trainer::parameters::{Named, Weights};
+use trainer::self_test;
 
 fn with_dropout(engine: &Engine, case: &str) -> (Fusion, Weights, Batch) {
     load(
@@ -41,27 +41,8 @@ pub fn lora_distances(engine: &Engine) -> Vec<f64> {
     let mut distances = Vec::new();
     for (parts, rank, width, rows) in [(3, 16, 256, 149), (1, 32, 128, 7), (3, 32, 128, 80)] {
         let [found, wanted] = [engine, &Engine::cpu()].map(|engine| {
-            let shapes = [
-                ("x", [rows, width]),
-                ("A", [1, 8 + parts * rank * width]),
-                ("above", [parts * rows, rank]),
-                ("below", [rows, width]),
-            ];
-            let [input, values, above, below] =
-                shapes.map(|(name, shape)| random(engine, name, shape, 1.0).cast(engine.dtype));
-            let down = Operand::new(&values, Window::at(8, [parts * rank, width]).split(parts));
-            let adapters = Narrowing {
-                input: &input,
-                down,
-                mask: Draws::new(5).mask(0.3),
-            };
-            let mut out = engine.row(vec![0.0; values.dims()[1]]);
-            [
-                engine.narrow(adapters),
-                engine.narrow_backward(adapters, &above, below, &mut out),
-                out,
-            ]
-            .map(|x| engine.read(x).unwrap())
+            self_test::decoder::lora(engine, parts, rank, [rows, width])
+                .map(|x| engine.read(x).unwrap())
         });
         distances.extend(
             found
@@ -73,7 +54,7 @@ pub fn lora_distances(engine: &Engine) -> Vec<f64> {
     distances
 }
 
-pub fn of_fused_lora(engine: &Engine) {
+pub fn of_lora(engine: &Engine) {
     let distances = lora_distances(engine);
     assert!(
         distances.iter().all(|&distance| distance < 1e-6),
@@ -116,7 +97,7 @@ pub fn under_recomputation(engine: &Engine) {
     }
 }
 
-/// A GPU's pool has room for this model in the pages that it holds; `tests/dummy-cuda` tests that.
+/// A GPU's pool has room for this model in the pages that it holds; `tests/gpu` tests that.
 #[test]
 fn without_free_memory_every_layer_is_recomputed() {
     let (mut model, ..) = with_dropout(&Engine::cpu(), "cover");

@@ -6,12 +6,13 @@ use protocol::settings::Precision;
 use serde_json::json;
 use trainer::Engine;
 use trainer::draws::Draws;
-use trainer::kernels::{Group, Heads, RmsNorm};
+use trainer::kernels::{Group, Heads};
 use trainer::parameters::Named;
 use trainer::pass::Pass;
+use trainer::self_test;
 
 #[test]
-#[ignore = "needs a CUDA card"]
+#[ignore = "needs a CUDA card, or tests/cuda/run"]
 fn lora_on_tensor_cores_is_the_cpus() {
     let distances = crate::agreement::lora_distances(&Engine::cuda(Precision::Bf16).unwrap());
     assert!(
@@ -21,7 +22,7 @@ fn lora_on_tensor_cores_is_the_cpus() {
 }
 
 #[test]
-#[ignore = "needs a CUDA card"]
+#[ignore = "needs a CUDA card, or tests/cuda/run"]
 fn attention_on_tensor_cores_is_the_cpus() {
     let mut groups: Vec<Group> = Vec::new();
     for (prefix, count, own) in [
@@ -38,7 +39,6 @@ fn attention_on_tensor_cores_is_the_cpus() {
             own,
         });
     }
-    let rows = groups.last().unwrap().end();
     for (queries, keys, width, normed) in [
         (4, 2, 128, true),
         (6, 2, 64, false),
@@ -52,34 +52,8 @@ fn attention_on_tensor_cores_is_the_cpus() {
         };
         let [found, wanted] =
             [Engine::cuda(Precision::Bf16).unwrap(), Engine::cpu()].map(|engine| {
-                let attention = engine.attention(
-                    heads,
-                    &groups,
-                    &random(&engine, "rotations", [240, width], 1.0),
-                );
-                let [qkv, scale, gradient] = [
-                    ("qkv", [rows, heads.packed_width()]),
-                    ("scale", [1, 2 * width]),
-                    ("gradient", [rows, queries * width]),
-                ]
-                .map(|(name, shape)| random(&engine, name, shape, 2.0).cast(engine.dtype));
-                let norm = normed.then_some(RmsNorm {
-                    scale,
-                    epsilon: 1e-6,
-                });
-                let attended = attention.forward(&qkv, norm.as_ref());
-                let below = attention.backward(&qkv, norm.as_ref(), &attended, &gradient);
-                let part = |first: usize, count: usize| {
-                    below.clone().narrow(1, first * width, count * width)
-                };
-                [
-                    attended.output,
-                    attended.log_sums,
-                    part(0, queries),
-                    part(queries, keys),
-                    part(queries + keys, keys),
-                ]
-                .map(|x| engine.read(x).unwrap())
+                let outputs = self_test::decoder::attention(&engine, heads, &groups, normed, true);
+                Vec::from_iter(outputs.into_iter().map(|x| engine.read(x).unwrap()))
             });
         let distances: Vec<_> = found
             .iter()

@@ -1,12 +1,13 @@
 //! The trainer against the reference vectors, and against itself, on every kind of device.
 //!
-//! The CUDA tests need a card, so they are ignored unless asked for: `benches/gpu-check` does.
+//! The CUDA tests are ignored unless asked for. `.ci/run` runs them on the emulated GPU, and
+//! `benches/gpu-check` on a card.
 
 mod agreement;
 #[cfg(feature = "cuda")]
 mod bf16;
 mod expert;
-#[cfg(feature = "gpu")]
+#[cfg(feature = "cuda")]
 mod formulas;
 mod forward;
 mod step;
@@ -32,7 +33,7 @@ macro_rules! on_device {
                 trajectory_cover = |engine| trajectory::replay(engine, "cover"),
                 trajectory_permanent = |engine| trajectory::replay(engine, "permanent"),
                 dropout_gives_the_cpus_gradient = agreement::with_the_cpu,
-                fused_lora_is_the_cpus = agreement::of_fused_lora,
+                lora_is_the_cpus = agreement::of_lora,
                 sums_are_right_along_any_axis = agreement::of_sums,
                 recomputation_changes_nothing = agreement::under_recomputation,
             );
@@ -52,23 +53,15 @@ macro_rules! on_device {
 }
 
 on_device!(cpu = trainer::Engine::cpu());
-#[cfg(feature = "vulkan")]
-on_device!(vulkan = trainer::Engine::software_vulkan());
 #[cfg(feature = "cuda")]
 on_device!(
-    #[ignore = "needs a CUDA card"]
+    #[ignore = "needs a CUDA card, or tests/cuda/run"]
     cuda = trainer::Engine::cuda(protocol::settings::Precision::F32).unwrap()
 );
 
-#[cfg(feature = "vulkan")]
-#[test]
-fn formulas_on_vulkan_are_the_cpus() {
-    formulas::agree_with_the_cpus(&trainer::Engine::software_vulkan());
-}
-
 #[cfg(feature = "cuda")]
 #[test]
-#[ignore = "needs a CUDA card"]
+#[ignore = "needs a CUDA card, or tests/cuda/run"]
 fn formulas_on_cuda_are_the_cpus() {
     let precision = protocol::settings::Precision::F32;
     formulas::agree_with_the_cpus(&trainer::Engine::cuda(precision).unwrap());

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use trainer::Engine;
 use trainer::backbone::Backbone;
-use trainer::draws::Draws;
 use trainer::fusion::Fusion;
 use trainer::kernels::Matrix;
-use trainer::parameters::{Init, Named};
+use trainer::parameters::Named;
+pub use trainer::self_test::{random, relative_error as distance};
 
 /// The tolerances of the vectors' README.
 pub const PREDICTIONS: f32 = 1e-5;
@@ -155,27 +155,4 @@ pub fn assert_gradients(what: &str, found: &Named, wanted: &Named) {
             2e-5 + 1e-4 * largest,
         );
     }
-}
-
-/// ‖found − wanted‖ / ‖wanted‖
-pub fn distance(found: &[f32], wanted: &[f32]) -> f64 {
-    assert_eq!(found.len(), wanted.len());
-    let squares =
-        |values: &mut dyn Iterator<Item = f32>| values.map(|x| f64::from(x).powi(2)).sum::<f64>();
-    (squares(&mut found.iter().zip(wanted).map(|(a, b)| a - b))
-        / squares(&mut wanted.iter().copied()))
-    .sqrt()
-}
-
-/// Uniform numbers that bf16 can hold, the same for a name on every device.
-pub fn random(engine: &Engine, name: &str, shape: [usize; 2], limit: f32) -> Matrix {
-    let mut values = vec![0.0; shape[0] * shape[1]];
-    Init::Uniform(limit).fill(&mut values, Draws::new(0).of(name));
-    engine.matrix(
-        values
-            .into_iter()
-            .map(|x| half::bf16::from_f32(x).to_f32())
-            .collect(),
-        shape,
-    )
 }

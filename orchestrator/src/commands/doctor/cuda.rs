@@ -1,11 +1,13 @@
-//! The checks of CUDA: the build, the driver, and the libraries for each model of GPU.
+//! The checks of CUDA: the build, the driver, the libraries and the self-test for each model of GPU.
 
 use std::collections::BTreeSet;
+use std::slice;
 
 use cuda_toolkit::{Component, Error, Version};
+use launch::{Card, Mark, Share};
 
 use super::Findings;
-use crate::cuda;
+use crate::{cuda, machine};
 
 /// Whatever is missing is a note, since a user's own program brings its own CUDA.
 pub fn check(findings: &mut Findings) {
@@ -32,11 +34,40 @@ pub fn check(findings: &mut Findings) {
             note(findings, &error);
         }
     }
-    for card in cards {
+    for card in &cards {
         if let Some(Err(error)) = card.capability.map(cuda::check_bf16) {
             findings.note("bf16", format!("{card}, {}: {error}", card.name));
         }
     }
+    let usable = |card: &&Card| cuda::check_gpu(card.capability, false).is_ok();
+    let models: BTreeSet<_> = cards.iter().filter(usable).map(|card| &card.name).collect();
+    for model in models {
+        self_test(
+            findings,
+            model,
+            cards.iter().filter(|card| card.name == *model),
+        );
+    }
+}
+
+/// Tests the first of `cards` that is free. The test's memory could make a running job fail.
+fn self_test<'a>(findings: &mut Findings, model: &str, cards: impl Iterator<Item = &'a Card>) {
+    for card in cards {
+        let reserved =
+            machine::ledger().reserve(slice::from_ref(card), Share::Whole, Mark::random());
+        let Some(Some(_reservation)) = findings.judge("self-test", reserved) else {
+            continue;
+        };
+        match cuda::self_test::run_on(card) {
+            Ok(count) => findings.ok(
+                "self-test",
+                format!("{card}: {count} comparisons with the CPU agree"),
+            ),
+            Err(error) => findings.problem("self-test", format!("{card}: {error:#}")),
+        }
+        return;
+    }
+    findings.note("self-test", format!("skipped: no {model} is free"));
 }
 
 fn check_toolkit(findings: &mut Findings, capability: Option<Version>) -> Result<(), Error> {

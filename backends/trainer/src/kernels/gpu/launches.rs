@@ -39,9 +39,13 @@ impl Kernels for Gpu {
             b.window,
             [a.matrix, b.matrix, out].map(|x| x.shape().num_elements()),
         );
-        let out = primitive(out.clone());
+        let out = out
+            .clone()
+            .try_into_primitive::<CubeBackend>()
+            .expect("a GPU tensor without autodiff");
+        assert!(out.is_contiguous(), "the result's rows must not be padded");
         let [a, b] = [a, b].map(|operand| (primitive(operand.matrix.clone()), operand.window));
-        self.library.product(self, [a, b, (out, at)], write);
+        self.cublas.product([a, b, (out, at)], write);
     }
 
     fn add_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix) {
@@ -299,7 +303,7 @@ impl Kernels for Gpu {
     }
 
     fn free_memory(&self) -> u64 {
-        self.library.free_memory()
+        self.cublas.free_memory()
     }
 
     /// The pool takes whole pages, and has some room in those that it holds.
@@ -322,6 +326,6 @@ impl Kernels for Gpu {
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        self.library.check()
+        self.cublas.check()
     }
 }

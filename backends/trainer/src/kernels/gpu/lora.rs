@@ -5,7 +5,7 @@
 //! a row cover a *strip* of four vectors, and pair j of each vector belongs to the jth 8×8 block.
 
 use super::elementwise::{DeviceMask, factors};
-use super::warp::{Pair, Warp, lane, pair, zeros};
+use super::warp::{self, Pair, lane, pair, zeros};
 use cubecl::prelude::*;
 
 /// The warps of a cube.
@@ -20,7 +20,6 @@ pub struct Shape {
     /// The vectors in a row of the input, a multiple of 4 · [`WARPS`], and the elements in each.
     pub vectors: usize,
     pub vector: usize,
-    pub tensor_cores: bool,
 }
 
 #[cube]
@@ -45,7 +44,6 @@ pub fn narrow<E: Float, N: Size>(
     #[comptime] shape: Shape,
     #[define(E)] _dtype: ElemType,
 ) {
-    let mut warp = Warp::<E>::new(comptime![32 * WARPS], shape.tensor_cores);
     let rows = x.len() / shape.vectors;
     let row = CUBE_POS * 16 + lane() / 4;
     let (upper, lower) = (
@@ -78,7 +76,7 @@ pub fn narrow<E: Float, N: Size>(
                         pair_of::<E, N>(weights, comptime![2 * step]),
                         pair_of::<E, N>(weights, comptime![2 * step + 1]),
                     );
-                    warp.multiply(
+                    warp::multiply::<E>(
                         &left,
                         low,
                         high,
@@ -149,7 +147,6 @@ pub fn narrow_backward<E: Float, N: Size>(
     #[comptime] shape: Shape,
     #[define(E)] _dtype: ElemType,
 ) {
-    let mut warp = Warp::<E>::new(comptime![32 * WARPS], shape.tensor_cores);
     let rows = x.len() / shape.vectors;
     let strip = (CUBE_POS_X as usize * WARPS + UNIT_POS as usize / 32) * 4;
     let column = strip + lane() % 4;
@@ -204,8 +201,8 @@ pub fn narrow_backward<E: Float, N: Size>(
             let mut columns = Array::<Vector<E, Pair>>::new(comptime![2 * pairs]);
             #[unroll]
             for j in 0..pairs {
-                columns[2 * j] = warp.transpose(pair_of::<E, N>(kept_upper, j));
-                columns[2 * j + 1] = warp.transpose(pair_of::<E, N>(kept_lower, j));
+                columns[2 * j] = warp::transpose::<E>(pair_of::<E, N>(kept_upper, j));
+                columns[2 * j + 1] = warp::transpose::<E>(pair_of::<E, N>(kept_lower, j));
             }
             let mut wide = zeros(comptime![4 * pairs]);
             #[unroll]
@@ -215,19 +212,19 @@ pub fn narrow_backward<E: Float, N: Size>(
                 #[unroll]
                 for i in 0..4usize {
                     straight[i] = above[4 * slab + i];
-                    turned[i % 2 * 2 + i / 2] = warp.transpose(above[4 * slab + i]);
+                    turned[i % 2 * 2 + i / 2] = warp::transpose::<E>(above[4 * slab + i]);
                 }
                 #[unroll]
                 for j in 0..pairs {
                     let block = comptime![slab * pairs + j];
-                    warp.multiply(
+                    warp::multiply::<E>(
                         &straight,
                         weights[2 * block],
                         weights[2 * block + 1],
                         &mut wide,
                         comptime![4 * j],
                     );
-                    warp.multiply(
+                    warp::multiply::<E>(
                         &turned,
                         columns[2 * j],
                         columns[2 * j + 1],

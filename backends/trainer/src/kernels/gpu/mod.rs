@@ -1,7 +1,7 @@
 //! The CubeCL kernels, launched directly: a token count is an argument, never a reason to compile.
 
 mod attention;
-#[cfg(feature = "cuda")]
+mod cublas;
 pub mod cuda;
 mod elementwise;
 mod flash;
@@ -10,12 +10,9 @@ mod launches;
 mod lora;
 mod narrowing;
 mod norm;
-mod product;
 mod sum;
 mod tile;
 mod warp;
-
-pub use product::{Library, Portable};
 
 use super::{Kernels, Mask, Matrix};
 use burn::backend::cubecl::dtype_to_storage_type;
@@ -28,6 +25,7 @@ use cubecl::calculate_cube_count_elemwise;
 use cubecl::client::Client;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
+use cublas::Cublas;
 use elementwise::DeviceMaskLaunch;
 use norm::Spread;
 use std::sync::Arc;
@@ -36,7 +34,7 @@ use std::sync::Arc;
 pub struct Gpu {
     client: Client,
     device: CubeDevice,
-    library: Arc<dyn Library>,
+    cublas: Arc<Cublas>,
     /// Whether attention runs in bf16 on NVIDIA's tensor cores.
     tensor_cores: bool,
 }
@@ -97,14 +95,16 @@ fn device_mask(mask: Mask) -> DeviceMaskLaunch {
 }
 
 impl Gpu {
-    pub fn new(device: &Device, library: Arc<dyn Library>, tensor_cores: bool) -> Self {
+    fn new(device: &Device, tensor_cores: bool) -> anyhow::Result<Self> {
         let CubeTensor { client, device, .. } = primitive(Matrix::empty([1, 1], device));
-        Self {
+        let cublas = Arc::new(Cublas::new(&client, tensor_cores)?);
+        client.flush()?;
+        Ok(Self {
             client,
             device,
-            library,
+            cublas,
             tensor_cores,
-        }
+        })
     }
 
     fn plane(&self) -> usize {

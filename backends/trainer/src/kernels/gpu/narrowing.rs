@@ -18,18 +18,18 @@ fn shape(gpu: &Gpu, adapters: Narrowing) -> Option<Shape> {
         offset,
         ..
     } = adapters.down.window;
-    let vector = if gpu.tensor_cores { 8 } else { 4 };
+    // 16 bytes of bf16.
+    let vector = 8;
     // Higher ranks do not fit the registers, and without dropout there is nothing to fuse.
     let fits = matches!(rank, 16 | 32)
         && columns.is_multiple_of(4 * WARPS * vector)
         && offset.is_multiple_of(vector);
-    let wanted = adapters.mask.threshold > 0 && (gpu.tensor_cores || gpu.library.is_for_tests());
+    let wanted = adapters.mask.threshold > 0 && gpu.tensor_cores;
     (fits && wanted).then_some(Shape {
         parts,
         rank,
         vectors: columns / vector,
         vector,
-        tensor_cores: gpu.tensor_cores,
     })
 }
 

@@ -2,8 +2,7 @@
 //!
 //! A result lives in registers in the layout of the tensor cores' 16×8 accumulator: for each 8
 //! columns, lane l holds rows l/4 and l/4 + 8 of columns 2·(l mod 4) and the next. Each product has
-//! a tensor-core form and a portable one that needs planes of only 4 lanes, so everything built on
-//! them can be tested on any device.
+//! a tensor-core form, and a scalar one for f32 and for heads whose width is no multiple of 16.
 
 use super::warp::{self, Pair, lane, pair, zeros};
 use cubecl::cmma::{MatrixIdent, MmaDefinition};
