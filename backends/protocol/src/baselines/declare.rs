@@ -58,6 +58,8 @@ pub trait Settings: Declared {
     const TITLE: &str;
     /// Part of a training's id. Raise it whenever the method's arithmetic changes.
     const VERSION: u32;
+    /// The peak GPU memory of a training on MOSEI, as `tests/paper/cuda/counts.rs` counts it.
+    const GPU_MIB: u64;
     /// Whether `hidden_features` changes its training.
     const READS_HIDDEN: bool;
     /// Whether a step is so many small kernels that launching them takes longer than a CPU core
@@ -75,6 +77,7 @@ pub struct Baseline {
     pub name: &'static str,
     pub title: &'static str,
     pub version: u32,
+    pub gpu_mib: u64,
     pub reads_hidden: bool,
     pub prefers_cpu: bool,
     pub updates_each_batch: bool,
@@ -88,6 +91,7 @@ impl Baseline {
             name: S::NAME,
             title: S::TITLE,
             version: S::VERSION,
+            gpu_mib: S::GPU_MIB,
             reads_hidden: S::READS_HIDDEN,
             prefers_cpu: S::PREFERS_CPU,
             updates_each_batch: S::UPDATES_EACH_BATCH,

@@ -51,6 +51,7 @@ impl Settings for Dicmor {
     const NAME: &str = "dicmor";
     const TITLE: &str = "DiCMoR";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 900;
     const READS_HIDDEN: bool = true;
     const PREFERS_CPU: bool = true;
 

@@ -78,6 +78,7 @@ impl Settings for Imder {
     const NAME: &str = "imder";
     const TITLE: &str = "IMDer";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 2364;
     const READS_HIDDEN: bool = true;
 
     fn check(&self, frames: usize) -> Result<()> {

@@ -40,6 +40,7 @@ impl Settings for Lnln {
     const NAME: &str = "lnln";
     const TITLE: &str = "LNLN";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 512;
     const READS_HIDDEN: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {

@@ -32,6 +32,7 @@ impl Settings for Misa {
     const NAME: &str = "misa";
     const TITLE: &str = "MISA";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 219;
     const READS_HIDDEN: bool = false;
     const PREFERS_CPU: bool = true;
 

@@ -47,6 +47,7 @@ impl Settings for Mmin {
     const NAME: &str = "mmin";
     const TITLE: &str = "MMIN";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 482;
     const READS_HIDDEN: bool = true;
     const PREFERS_CPU: bool = true;
 

@@ -24,6 +24,7 @@ impl Settings for Momke {
     const NAME: &str = "momke";
     const TITLE: &str = "MoMKE";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 822;
     const READS_HIDDEN: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {

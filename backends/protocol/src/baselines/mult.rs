@@ -42,6 +42,7 @@ impl Settings for Mult {
     const NAME: &str = "mult";
     const TITLE: &str = "MulT";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 219;
     const READS_HIDDEN: bool = false;
     const PREFERS_CPU: bool = true;
 

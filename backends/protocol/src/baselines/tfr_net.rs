@@ -50,6 +50,7 @@ impl Settings for TfrNet {
     const NAME: &str = "tfr_net";
     const TITLE: &str = "TFR-Net";
     const VERSION: u32 = 1;
+    const GPU_MIB: u64 = 659;
     const READS_HIDDEN: bool = true;
     const PREFERS_CPU: bool = true;
     const UPDATES_EACH_BATCH: bool = true;

@@ -8,8 +8,12 @@ use crate::baselines::{self, Baseline};
 use crate::settings::{stage, with_trainer_version};
 
 const STAGE_EPOCHS: [&str; 2] = ["stage1_epochs", "stage2_epochs"];
-/// Lets several trainings share a card. One that needs more is run again with a card to itself.
-const GPU_MEMORY: u64 = 4 << 30;
+/// An allowance for CUDA's context and cuBLAS's workspace, which the emulated GPU does not have.
+const CONTEXT_MIB: f64 = 768.0;
+/// A training that is expected to need more gets a card to itself.
+const MAX_SHARING_MIB: f64 = 8192.0;
+/// The frames at which each baseline's memory was counted.
+const COUNTED_FRAMES: f64 = 50.0;
 /// For estimating costs: a step's seconds on a GPU, and the epochs before an early stop.
 const STEP_COST: f64 = 0.1;
 const USUAL_EPOCHS: f64 = 40.0;
@@ -71,8 +75,20 @@ impl Baseline {
             .about(&["accumulate", "batch", "dataset"]))
     }
 
+    /// The bytes to reserve on a shared card: the peak on MOSEI, scaled up for a larger batch or
+    /// more frames, with a margin. A training that needs more is run again with a card to itself.
+    fn gpu_memory(&self, params: &Params) -> Option<u64> {
+        let batch_ratio = number(params, "batch") / number(&self.preset("mosei"), "batch");
+        let frame_ratio = number(params, "frames") / COUNTED_FRAMES;
+        // Attention grows with the square of the frames.
+        let scale = batch_ratio.max(1.0) * frame_ratio.max(1.0).powi(2);
+        let mib = 1.25 * scale * self.gpu_mib as f64 + CONTEXT_MIB;
+        (mib <= MAX_SHARING_MIB).then_some((mib as u64) << 20)
+    }
+
     /// Its training on `samples` samples, but for the jobs that it needs.
     pub(super) fn training(&self, params: &Params, samples: f64) -> JobSpec {
+        let gpu_memory = self.gpu_memory(params);
         let mut params = of_stage(params, Stage::Train);
         if !self.has("epochs") {
             params.remove("epochs");
@@ -92,7 +108,7 @@ impl Baseline {
             gpu: true,
             resources: Resources {
                 gpus: self.prefers_cpu.then_some(0),
-                gpu_memory: Some(GPU_MEMORY),
+                gpu_memory,
                 ..Resources::default()
             },
             ..JobSpec::default()

@@ -54,6 +54,11 @@ fn a_baseline_needs_no_backbone_and_shares_a_card() {
     let asked = training("method = 'misa';[resources];gpus = 1;gpu_memory = '1GiB'");
     assert_eq!(asked.resources.gpus, Some(1));
     assert_eq!(asked.resources.gpu_memory, Some(1 << 30));
+
+    let reserved = |params: &str| training(params).resources.gpu_memory;
+    assert!(reserved("method = 'misa'") < reserved("method = 'momke'"));
+    assert!(reserved("method = 'momke'") < reserved("method = 'momke';batch = 64"));
+    assert_eq!(reserved("method = 'momke';frames = 500"), None);
 }
 
 #[test]
