@@ -19,9 +19,12 @@ from torch_peer import GOLDEN, MOSI_DIMS, MOSI_FRAMES
 MOSI_SPLITS = {"train": 1284, "valid": 229, "test": 686}
 
 
-def write_backbone(folder: Path) -> None:
+def write_backbone(folder: Path, layers: int | None = None) -> None:
     """Qwen3-0.6B's layers with random weights, and the small tokenizer of the reference vectors."""
-    config = AutoConfig.for_model(**SHAPES["qwen3-0.6b"] | {"vocab_size": 512})
+    shape = SHAPES["qwen3-0.6b"] | {"vocab_size": 512}
+    if layers is not None:
+        shape["num_hidden_layers"] = layers
+    config = AutoConfig.for_model(**shape)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         AutoModel.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):

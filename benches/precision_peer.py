@@ -1,6 +1,6 @@
 """Writes one training step of the peer in f32 and in bf16, for orch's bf16 to be judged against.
 
-    python benches/precision_peer.py FOLDER
+    python benches/precision_peer.py FOLDER [--device cpu] [--layers N]
 
 The folder gets a random backbone of Qwen3-0.6B's shape, weights and a batch, in the layout of the
 reference vectors' steps. There is no dropout, and no gate whose decisions rounding could flip.
@@ -8,8 +8,8 @@ reference vectors' steps. There is no dropout, and no gate whose decisions round
 
 from __future__ import annotations
 
+import argparse
 import json
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -29,16 +29,16 @@ def save(tensors: dict[str, torch.Tensor], path: Path) -> None:
     save_file({name: x.detach().float().cpu().contiguous() for name, x in tensors.items()}, path)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, device: str, layers: int | None) -> None:
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     backbone = folder / "backbone"
-    write_backbone(backbone)
+    write_backbone(backbone, layers)
 
-    batch = random_batch(0, 14, "cuda")
+    batch = random_batch(0, 14, device)
     weights: dict[str, torch.Tensor] = {}
     for name, dtype in DTYPES.items():
-        model = Model(Backbone.load(str(backbone), dtype), ARCHITECTURE, "packed", False).cuda()
+        model = Model(Backbone.load(str(backbone), dtype), ARCHITECTURE, "packed", False).to(device)
         if not weights:
             for key, parameter in model.trainable().items():
                 if "lora_B" in key:  # at zero, A would have no gradient to compare
@@ -63,4 +63,9 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--layers", type=int, help="keep only this many of the decoder's layers")
+    args = parser.parse_args()
+    main(args.folder.resolve(), args.device, args.layers)

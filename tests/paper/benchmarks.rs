@@ -23,23 +23,28 @@ fn lines(rows: &Value) -> String {
         .collect()
 }
 
+#[track_caller]
+pub fn assert_is_the_authors_diagnosis(mut found: Value, run: &str, pattern: &str) {
+    let mut wanted = python_json(&authors(&format!(
+        "results/runs/{run}/diagnosis_{pattern}.json"
+    )));
+    assert_same(
+        run,
+        &found["reliance"].take(),
+        &wanted["reliance"].take(),
+        1.1e-4,
+    );
+    assert_same(run, &found, &wanted, 1e-5);
+}
+
 #[test]
 fn the_diagnoses_are_the_authors() {
     let plain = "mosi/llm_fusion_default_s42";
     for (run, pattern) in [("sims/cover_s42", "TAV"), (plain, "TAV"), (plain, "TV")] {
-        let mut found: Value = printed(run, &format!("--diagnose {pattern}"))
+        let found = printed(run, &format!("--diagnose {pattern}"))
             .parse()
             .unwrap();
-        let mut wanted = python_json(&authors(&format!(
-            "results/runs/{run}/diagnosis_{pattern}.json"
-        )));
-        assert_same(
-            run,
-            &found["reliance"].take(),
-            &wanted["reliance"].take(),
-            1.1e-4,
-        );
-        assert_same(run, &found, &wanted, 1e-5);
+        assert_is_the_authors_diagnosis(found, run, pattern);
     }
     let refused = eval(
         authors("results/runs/sims/learned_gate_s42"),

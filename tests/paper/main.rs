@@ -2,6 +2,8 @@
 
 mod benchmarks;
 mod best_epoch;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod damage;
 mod demo;
 mod eval;

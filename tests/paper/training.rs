@@ -24,7 +24,7 @@ fn project() -> Project {
 }
 
 /// The best weights, the predictions, and the history without its times.
-fn result(project: &Project) -> (Vec<Vec<u8>>, Value) {
+pub fn result(project: &Project) -> (Vec<Vec<u8>>, Value) {
     let only = |name| {
         let [path] = stored(project, name).try_into().unwrap();
         path
