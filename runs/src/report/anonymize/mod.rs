@@ -18,6 +18,9 @@ const MIN_SECRET_LENGTH: usize = 12;
 /// One character of a file's name, as far as running text shows where a path ends.
 const NAME: &str = r#"[^\s/"'`,;:<>|()\[\]{}]"#;
 
+/// The end of a colour code, or a spelled-out control character. Its last letter starts no word.
+const ESCAPE: &str = r"\[[\d;]*[mK]|\\[nrt]";
+
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is fixed, but for escaped text")
 }
@@ -81,8 +84,8 @@ impl Anonymizer {
         let known = folders.iter().filter(|folder| folder.rfind('/') > Some(0));
         let known = Vec::from_iter(known.map(|folder| regex::escape(folder) + r"\b{end-half}|"));
         // Spaces count as part of a folder's name, but not after what looks like a file's.
-        let part = format!(r"/+(?:[\w-]+(?: \w[\w-]*){{1,3}}/+)*{NAME}+");
-        let before = r#"^|[^\w./<)\]}*~-]|(?:^|\s)-[A-Za-z]"#;
+        let part = format!(r"/+(?:[\w-]+(?: [\w(&][\w()&-]*){{1,3}}/+)*{NAME}+");
+        let before = format!(r"^|_|[^\w./<)\]}}*~-]|(?:^|\s)-[A-Za-z]|{ESCAPE}");
         let start = format!(r"{}~[A-Za-z][\w.-]*{part}|/{NAME}+{part}", known.concat());
         let short_hosts = hosts.iter().filter_map(|host| host.split('.').next());
         let names = [
@@ -179,7 +182,10 @@ fn words<'a>(names: impl Iterator<Item = &'a str>, suffix: &str) -> Option<Regex
     names.sort_unstable_by(|a, b| b.cmp(a));
     names.dedup();
     let edge = r"[^\p{L}\p{N}]";
-    let pattern = format!("(^|{edge})(?i:{}){suffix}($|{edge})", names.join("|"));
+    let pattern = format!(
+        "(^|{edge}|{ESCAPE})(?i:{}){suffix}($|{edge})",
+        names.join("|")
+    );
     (!names.is_empty()).then(|| regex(&pattern))
 }
 
@@ -204,6 +210,9 @@ mod tests {
             ("/mnt/Lab Share/x y/a.pt", ".../a.pt"),
             ("in /work/zelda/my (new) thesis now", "in <path> now"),
             ("/work/zelda/my (new) thesis/src/a.py:3", ".../a.py:3"),
+            ("/mnt/data (old)/lab/a.pt", ".../a.pt"),
+            (r"[35m/a/b \n/c/d [1mzelda", r"[35m.../b \n.../d [1m<user>"),
+            ("acc_/a/b/c", "acc_.../c"),
             ("/work/zelda2/a.py", ".../a.py"),
             ("File \"/opt/py/m.py\", line 2", "File \".../m.py\", line 2"),
             (
