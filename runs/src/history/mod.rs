@@ -60,9 +60,9 @@ impl Reading {
     }
 
     /// The row with the metrics that `keep` accepts. `None` if only counters would be left.
-    fn filtered(&self, keep: impl FnMut(&(Key, Option<f64>)) -> bool) -> Option<Self> {
+    fn filtered(&self, keep: impl FnMut(&&(Key, Option<f64>)) -> bool) -> Option<Self> {
         let row = Self {
-            values: self.values.iter().cloned().filter(keep).collect(),
+            values: self.values.iter().filter(keep).cloned().collect(),
             labels: self.labels,
         };
         let has_measurements = row.measurements().next().is_some();

@@ -88,7 +88,7 @@ fn means<'a>(
     world_size: Option<usize>,
     disagreed: &mut BTreeSet<Key>,
 ) -> HashMap<Key, Option<f64>> {
-    let mut reports: IndexMap<&Key, Vec<(Option<u64>, Option<f64>)>> = IndexMap::new();
+    let mut reports: IndexMap<&Key, Vec<_>> = IndexMap::new();
     for row in rows {
         let rank = rank(row);
         for (name, value) in row.values.iter() {
