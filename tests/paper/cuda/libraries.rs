@@ -1,6 +1,6 @@
 //! Sweeps on a machine that has a driver and NVIDIA's wheels, but no toolkit.
 
-use std::env;
+use std::{env, fs};
 
 use super::{counted, gpu_logs, on_gpu, project, run};
 use crate::project::assert_has;
@@ -12,7 +12,7 @@ const VIRTUALENVS: &str = "ORCH_TEST_CUDA_WHEELS";
 fn assert_trains_with_the_wheels_of(release: &str) {
     let project = project();
     let folder = env::var(VIRTUALENVS).unwrap_or_else(|_| panic!("{VIRTUALENVS} is not set"));
-    let virtualenv = format!("{folder}/cuda-{release}");
+    let virtualenv = fs::canonicalize(format!("{folder}/cuda-{release}")).unwrap();
     let orch = |arguments| {
         let mut command = on_gpu(&project, arguments);
         command
@@ -33,7 +33,7 @@ fn assert_trains_with_the_wheels_of(release: &str) {
     let findings = run(&mut orch("doctor"), 0).stdout;
     for check in ["NVRTC", "headers", "cuBLAS"] {
         let line = findings.lines().find(|line| line.contains(check)).unwrap();
-        assert_has(line, &["ok", release, &format!("cuda-{release}/lib")]);
+        assert_has(line, &["ok", release, virtualenv.to_str().unwrap()]);
     }
 }
 

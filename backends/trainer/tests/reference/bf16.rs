@@ -1,4 +1,4 @@
-//! bf16 and the tensor cores, which only a CUDA card has.
+//! bf16 and the tensor cores, which only CUDA has.
 
 use crate::step::load;
 use crate::support::*;
@@ -68,7 +68,7 @@ fn attention_on_tensor_cores_is_the_cpus() {
 
 /// `benches/precision_peer.py` writes the folder that `PEER_CASE` names.
 #[test]
-#[ignore = "needs a CUDA card and the PyTorch peer"]
+#[ignore = "needs a CUDA card or tests/cuda/run, and the PyTorch peer"]
 fn a_step_is_within_twice_the_peers_distance_from_f32() {
     let folder = std::path::PathBuf::from(std::env::var_os("PEER_CASE").expect("PEER_CASE is set"));
     let engine = Engine::cuda(Precision::Bf16).unwrap();
