@@ -65,7 +65,11 @@ fn assert_anonymous(text: &str) {
 #[test]
 fn tables_for_a_paper_have_short_paths_and_keep_their_rows_apart() {
     let project = swept();
-    for format in ["latex", "md", "csv"] {
+    assert_has(
+        &orch(&project, "results --format csv", 0),
+        &["/scratch/hyrule/a/train.csv"],
+    );
+    for format in ["latex", "md"] {
         let table = orch(&project, &format!("results --format {format}"), 0);
         assert_anonymous(&table);
         assert_has(&table, &[".../a/train.csv", ".../b/train.csv"]);

@@ -34,7 +34,11 @@ impl Anonymity {
     }
 
     fn applies_to(self, format: TableFormat) -> bool {
-        !self.no_anonymize && !matches!(format, TableFormat::Table | TableFormat::Json)
+        !self.no_anonymize
+            && !matches!(
+                format,
+                TableFormat::Table | TableFormat::Csv | TableFormat::Json
+            )
     }
 
     /// Anonymizes a table that is about to be printed, and says so if that changes it.

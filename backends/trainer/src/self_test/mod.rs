@@ -48,8 +48,10 @@ impl DecoderShape {
 struct Check {
     /// The kernel that it tests, as CubeCL names it. The other kernels that it runs were tested earlier.
     kernel: String,
-    outputs: Box<dyn Fn(&Engine) -> Vec<Matrix>>,
+    outputs: Box<Computation>,
 }
+
+type Computation = dyn Fn(&Engine) -> Vec<Matrix>;
 
 impl Check {
     fn new(kernel: impl Into<String>, outputs: impl Fn(&Engine) -> Vec<Matrix> + 'static) -> Self {
