@@ -110,6 +110,27 @@ fn every_usual_place_is_searched() {
 }
 
 #[test]
+fn the_pip_line_leaves_the_wheels_of_a_virtualenv_as_they_are() {
+    let machine = Machine::new(Project::empty());
+    let install_wheels = |site: &str, release| {
+        let folders = ["cuda_nvrtc/lib", "cublas/lib", "cuda_runtime/include"]
+            .map(|folder| format!("{site}/nvidia/{folder}"));
+        machine.install(folders.each_ref().map(String::as_str), release);
+    };
+    let nvrtc = || {
+        machine.doctor("NVRTC", |command| {
+            command.env("VIRTUAL_ENV", machine.0.path("venv"));
+            command.env("FAKE_DRIVER", "12000");
+        })
+    };
+    let target = ".local/share/orch/cuda/12.0";
+    install_wheels("venv/lib/python3.12/site-packages", "12.8");
+    assert_has(&nvrtc(), &["\"note\"", &format!("--target ~/{target}`")]);
+    install_wheels(&format!("home/{target}"), "12.0");
+    assert_has(&nvrtc(), &["\"ok\"", target]);
+}
+
+#[test]
 fn each_part_of_cuda_that_does_not_fit_is_named() {
     let machine = Machine::new(Project::empty());
     machine.install_toolkit("cuda", "40.4");

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+/// A folder under the home folder, with one `pip install --target` folder for each CUDA release.
+pub const PIP_TARGETS: &str = ".local/share/orch/cuda";
+
 /// One installation. Components of the same installation are preferred together.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Location {
@@ -42,6 +45,12 @@ impl Location {
             include_folders: includes.map(|include| folder.join(include)).to_vec(),
         }
     }
+
+    /// Whether it has a wheel's library folder, such as `nvidia/cublas/lib`.
+    pub fn has_wheels(&self) -> bool {
+        let mut packages = (self.library_folders.iter()).filter_map(|lib| lib.parent()?.parent());
+        packages.any(|folder| folder.ends_with("nvidia"))
+    }
 }
 
 /// Every location of this process's environment and of the machine. Among equal versions, the
@@ -54,7 +63,7 @@ pub fn all() -> Vec<Location> {
     for folder in library_path() {
         locations.push(Location::library_folder(&folder));
     }
-    for folder in site_packages() {
+    for folder in site_packages().into_iter().chain(pip_targets()) {
         locations.push(Location::wheels(&folder));
     }
     let toolkits = (variable("CONDA_PREFIX").into_iter())
@@ -115,6 +124,10 @@ fn site_packages() -> Vec<PathBuf> {
     folders.extend(printed.into_iter().flatten().map(PathBuf::from));
     folders.retain(|folder| !folder.as_os_str().is_empty());
     folders
+}
+
+fn pip_targets() -> Vec<PathBuf> {
+    env::home_dir().map_or(Vec::new(), |home| entries(&home.join(PIP_TARGETS), ""))
 }
 
 /// The toolkit whose `nvcc` is on `PATH`, as after `module load cuda`.

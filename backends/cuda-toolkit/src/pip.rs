@@ -1,6 +1,7 @@
 //! The `pip install` line for a driver and a GPU.
 
 use crate::Version;
+use crate::locations::PIP_TARGETS;
 
 /// The releases that have wheels, newest first. Drivers report a 12.7, but no toolkit does.
 const RELEASES: [Version; 10] = [
@@ -16,13 +17,18 @@ const RELEASES: [Version; 10] = [
     Version::new(12, 0),
 ];
 
-/// What to do when no installed set fits.
-pub fn hint(driver: Version, capability: Option<Version>) -> String {
+/// What to do when no installed set fits. If Python `has_wheels` of NVIDIA's already, the new ones
+/// go to a folder of their own, because pip would replace the versions that PyTorch pins.
+pub fn hint(driver: Version, capability: Option<Version>, has_wheels: bool) -> String {
     let fits = |release: &Version| {
         *release <= driver && capability.is_none_or(|gpu| release.supports(gpu))
     };
     // A GPU newer than all listed releases gets its driver's own release.
     match RELEASES.into_iter().chain([driver]).find(fits) {
+        Some(release) if has_wheels => format!(
+            "run `{} --upgrade --target ~/{PIP_TARGETS}/{release}`",
+            install_line(release)
+        ),
         Some(release) => format!("run `{}`", install_line(release)),
         None => format!(
             "no CUDA release that a driver for CUDA {driver} runs supports this GPU; update the driver"

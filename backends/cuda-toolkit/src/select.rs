@@ -45,7 +45,11 @@ impl Toolkit {
             }),
             _ => Err(Error {
                 problems: search.problems,
-                hint: pip::hint(driver, capability),
+                hint: pip::hint(
+                    driver,
+                    capability,
+                    locations.iter().any(Location::has_wheels),
+                ),
             }),
         }
     }

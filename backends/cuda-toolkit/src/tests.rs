@@ -209,7 +209,7 @@ fn the_pip_line_fits_the_driver_and_the_gpu() {
         ("13.4", "13.0", "'nvidia-cuda-nvrtc==13.4.*'"),
         ("12.4", "12.0", "update the driver"),
     ] {
-        let hint = pip::hint(version(driver), Some(version(gpu)));
+        let hint = pip::hint(version(driver), Some(version(gpu)), false);
         assert!(hint.contains(expected), "{driver}, {gpu}: {hint}");
     }
 }
