@@ -21,13 +21,10 @@ fn plans(store: &Store) -> impl Iterator<Item = Plan> {
 
 /// The commit at which the store's latest sweep with this model took it.
 pub fn commit(store: &Path, model: &ModelName) -> Option<String> {
-    let (store, name) = (Store::open(store).ok()?, model.to_string());
+    let store = Store::open(store).ok()?;
     let commit = plans(&store)
         .flat_map(|plan| plan.inputs)
-        .find_map(|input| match input.content {
-            Content::Revision(commit) if input.name == name => Some(commit),
-            _ => None,
-        })?;
+        .find_map(|input| commit_of(input, model))?;
     if let Some(cached) = Hub::from_env().cached_commit(model)
         && cached != commit
     {
@@ -37,6 +34,15 @@ pub fn commit(store: &Path, model: &ModelName) -> Option<String> {
         ));
     }
     Some(commit)
+}
+
+/// The commit of `input`, if it is this model. An input has its name as the user wrote it, which may
+/// be with or without `@main`.
+fn commit_of(input: Input, model: &ModelName) -> Option<String> {
+    match input.content {
+        Content::Revision(commit) if ModelName::parse(&input.name)? == *model => Some(commit),
+        _ => None,
+    }
 }
 
 /// The input with this role of a job, or of the jobs that made its corpus. `positions` are those of
@@ -57,4 +63,27 @@ pub fn in_plan<'a>(
 /// As [`in_plan`], in the store's latest plan that has the job.
 pub fn in_store(store: &Store, job: JobId, role: &str) -> Option<Input> {
     plans(store).find_map(|plan| in_plan(&plan, &positions(&plan), job, role).cloned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_commit_is_found_under_either_spelling_of_the_main_branch() {
+        for (stored, asked, is_found) in [
+            ("lab/model@main", "lab/model@main", true),
+            ("lab/model@main", "lab/model", true),
+            ("lab/model", "lab/model@main", true),
+            ("lab/model@dev", "lab/model", false),
+        ] {
+            let input = Input {
+                name: stored.to_owned(),
+                path: "snapshot".into(),
+                content: Content::Revision("1".repeat(40)),
+            };
+            let commit = commit_of(input, &ModelName::parse(asked).unwrap());
+            assert_eq!(commit.is_some(), is_found, "{stored} for {asked}");
+        }
+    }
 }
