@@ -32,6 +32,8 @@ impl TryFrom<String> for Flag {
             None => Err(format!(
                 "write `{flag}` as one long flag, such as `--qos=high`"
             )),
+            // orch passes this value itself.
+            Some(_) if flag == "--open-mode=append" => Ok(Self(flag)),
             // sbatch takes any unambiguous beginning of a flag.
             Some(name) if OURS.iter().any(|ours| ours.starts_with(name)) => {
                 Err(format!("orch cannot work with `--{name}`"))
@@ -86,5 +88,6 @@ mod tests {
         let is_taken = |flag: &str| Flag::try_from(flag.to_owned()).is_ok();
         assert!(["--qos=high", "--exclusive", "--comment=a b"].map(is_taken) == [true; 3]);
         assert!(["--qos high", "-q", "--", "--job-name=x"].map(is_taken) == [false; 4]);
+        assert!(is_taken("--open-mode=append") && !is_taken("--open-mode=truncate"));
     }
 }
