@@ -10,7 +10,7 @@ const NOTICE: &str =
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Anonymity {
-    /// Keep absolute paths, host names and user names in a report, Markdown, LaTeX or CSV
+    /// Keep absolute paths, host names and user names in a report, Markdown or LaTeX
     #[arg(long, global = true)]
     no_anonymize: bool,
 }
