@@ -38,6 +38,8 @@ pub struct Journal {
     replaces_past: bool,
     /// Whether any line has been [`Cause::Interleaved`].
     pub(super) has_interleaved: bool,
+    /// Whether any line has held pieces of two rows, or two whole rows.
+    has_several_writers: bool,
     /// Every metric that has been reported, and every field that was text or a list.
     pub(super) names: IndexSet<Key>,
     pub(super) others: IndexSet<String>,
@@ -198,11 +200,15 @@ impl Journal {
                 break;
             }
             match parse_line(&line) {
-                Some(objects) => objects.into_iter().for_each(|object| self.add(object)),
+                Some(objects) => {
+                    self.has_several_writers |= objects.len() > 1;
+                    objects.into_iter().for_each(|object| self.add(object));
+                }
                 None if is_whole => {
                     let text = String::from_utf8_lossy(&line);
-                    let cause = Cause::of_whole_line(&text, self.has_interleaved);
+                    let cause = Cause::of_whole_line(&text, self.offset, self.has_several_writers);
                     self.has_interleaved |= cause == Cause::Interleaved;
+                    self.has_several_writers |= self.has_interleaved;
                     self.add_unreadable(&text, cause);
                 }
                 None => break,

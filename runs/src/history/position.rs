@@ -4,19 +4,23 @@ use std::cmp::Ordering;
 
 use super::Reading;
 
-/// The names that count progress, from the slowest to the fastest.
-const LEVELS: [&str; 8] = [
+/// The names that count progress, from the slowest to the fastest. Plurals such as `epochs` are
+/// left out, since they usually name a hyperparameter.
+const LEVELS: [&str; 11] = [
     "fold",
     "round",
     "epoch",
     "episode",
     "global_step",
+    "num_updates",
+    "timestep",
     "step",
     "iteration",
     "iter",
+    "batch_idx",
 ];
 /// What loggers put before those names.
-const PREFIXES: [&str; 4] = ["train/", "train.", "trainer/", "_"];
+const PREFIXES: [&str; 6] = ["train/", "train.", "train_", "trainer/", "current_", "_"];
 
 fn level(name: &str) -> Option<usize> {
     let bare = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));

@@ -1,6 +1,7 @@
 //! Averages what the ranks of a distributed program report for one step, so that neither a result
 //! nor a curve depends on which rank wrote last.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
@@ -20,17 +21,52 @@ fn rank(row: &Reading) -> Option<u64> {
 /// The rows, with one mean in place of the ranks' values of a metric at one step.
 ///
 /// Values are the ranks' if their rows have different `rank` fields, of which one is 0, or else if
-/// the step has exactly `world_size` of them.
+/// the step has exactly `world_size` of them. Rows without a counter count as one step only where
+/// they follow the last step that the ranks share, since rank 0 may also write that many rows.
 pub fn average_ranks(rows: Vec<Reading>, world_size: Option<usize>) -> Vec<Reading> {
-    average(rows, world_size).0
+    average(rows, world_size).rows
 }
 
-/// As [`average_ranks`], and also the metrics on which ranks disagreed.
-pub(super) fn average(
-    rows: Vec<Reading>,
-    world_size: Option<usize>,
-) -> (Vec<Reading>, BTreeSet<Key>) {
-    let mut groups: HashMap<_, Vec<usize>> = HashMap::new();
+/// What [`average`] returns.
+pub(super) struct Averaged {
+    pub rows: Vec<Reading>,
+    /// The metrics for which the ranks reported different values.
+    pub disagreed: BTreeSet<Key>,
+    /// For each metric, the last step that has a mean.
+    last_means: HashMap<Key, Position>,
+}
+
+impl Averaged {
+    /// For a file in which rows were lost, so that some steps lack a rank and have no mean. Removes
+    /// such a step where a slow rank wrote it after the last mean. Fails with a metric's name if
+    /// that metric's last step is one of them.
+    pub fn drop_incomplete_steps(&mut self) -> Result<(), Key> {
+        let (mut passed, mut incomplete) = (HashSet::new(), None);
+        self.rows.retain(|row| {
+            let position = Position::of(row);
+            let mut is_late = false;
+            for (name, _) in row.values.iter() {
+                let Some((name, last_mean)) = self.last_means.get_key_value(name) else {
+                    continue;
+                };
+                match position.compare(last_mean) {
+                    Some(Ordering::Equal) => {
+                        passed.insert(name);
+                    }
+                    Some(Ordering::Less) if passed.contains(name) => is_late = true,
+                    Some(Ordering::Greater) if passed.contains(name) => incomplete = Some(name),
+                    _ => {}
+                }
+            }
+            !is_late
+        });
+        incomplete.cloned().map_or(Ok(()), Err)
+    }
+}
+
+/// Does the work of [`average_ranks`].
+pub(super) fn average(rows: Vec<Reading>, world_size: Option<usize>) -> Averaged {
+    let mut groups: IndexMap<_, Vec<usize>> = IndexMap::new();
     let mut occurrences: HashMap<_, usize> = HashMap::new();
     for (index, row) in rows.iter().enumerate() {
         let position = Position::of(row);
@@ -43,7 +79,7 @@ pub(super) fn average(
         });
         if occurrence.is_some() {
             groups.entry((position, 0, occurrence)).or_default()
-        } else if world_size.is_some() && position.is_known() {
+        } else if world_size.is_some() {
             groups.entry((position, row.labels, None)).or_default()
         } else {
             continue;
@@ -52,7 +88,21 @@ pub(super) fn average(
     }
     let mut disagreed = BTreeSet::new();
     let mut replacements = HashMap::new();
-    for members in groups.values().filter(|members| members.len() > 1) {
+    let mut last_means = HashMap::new();
+    // The index of the first row of the last step that has a mean.
+    let mut last_step_start = None;
+    let (steps, uncounted): (Vec<_>, Vec<_>) = groups
+        .iter()
+        .filter(|(_, members)| members.len() > 1)
+        .partition(|((position, ..), _)| position.is_known());
+    for ((position, _, occurrence), members) in steps.into_iter().chain(uncounted) {
+        let mut members = &members[..];
+        if !position.is_known() && occurrence.is_none() {
+            let Some(start) = last_step_start else {
+                continue;
+            };
+            members = &members[members.partition_point(|&at| at < start)..];
+        }
         let means = means(
             members.iter().map(|&at| &rows[at]),
             world_size,
@@ -60,6 +110,10 @@ pub(super) fn average(
         );
         if means.is_empty() {
             continue;
+        }
+        if position.is_known() {
+            last_step_start = Some(members[0]);
+            last_means.extend(means.keys().map(|name| (name.clone(), *position)));
         }
         // The first row with a metric gets its mean, which keeps the steps in their order.
         let mut placed = HashSet::new();
@@ -79,7 +133,11 @@ pub(super) fn average(
     }
     let rows = rows.into_iter().enumerate();
     let rows = rows.filter_map(|(at, row)| replacements.remove(&at).unwrap_or(Some(row)));
-    (rows.collect(), disagreed)
+    Averaged {
+        rows: rows.collect(),
+        disagreed,
+        last_means,
+    }
 }
 
 /// The mean of each metric that the ranks have reported in these rows of one step.

@@ -11,7 +11,7 @@ use crate::{Metrics, quoted_list};
 
 /// How many metrics a note lists.
 const LISTED_NAMES: usize = 5;
-const INTERLEAVED: &str = "several processes have mixed their long lines; write each line with one call, or from rank 0 only";
+const INTERLEAVED: &str = "several processes have mixed their lines; write each line with one call and flush it, or report from rank 0 only";
 
 /// A program's result.
 #[derive(Debug, Default, PartialEq)]
@@ -45,7 +45,13 @@ impl Journal {
     pub fn result(mut self, world_size: Option<usize>) -> Result<Reported, String> {
         self.end_file(Cause::Malformed);
         let cut_off = self.check_unreadable_lines()?;
-        let (rows, averaged) = ranks::average(self.rows().collect(), world_size);
+        let mut averaged = ranks::average(self.rows().collect(), world_size);
+        if self.has_interleaved {
+            averaged.drop_incomplete_steps().map_err(|name| {
+                format!("a rank's last value of `{name}` is unreadable: {INTERLEAVED}")
+            })?;
+        }
+        let rows = averaged.rows;
         let mut last = IndexMap::new();
         for row in &rows {
             last.extend(row.iter().map(|(name, value)| (name, (value, row))));
@@ -60,7 +66,7 @@ impl Journal {
             "the last value is unknown, because its line was cut off when an attempt ended, and the next attempt did not report it again",
         );
         result.note(
-            averaged.iter().map(|name| &**name),
+            averaged.disagreed.iter().map(|name| &**name),
             "the ranks report different values for one step, and their mean is used",
         );
         result.note(

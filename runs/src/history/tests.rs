@@ -251,9 +251,100 @@ fn rows_that_ranks_wrote_into_each_other_fail_a_job_only_if_they_are_its_last() 
             Vec::from_iter(result.metrics.into_values()),
             [Some(3.0); 600]
         );
-        assert!(result.notes[0].contains("have mixed their long lines"));
+        assert!(result.notes[0].contains("have mixed their lines"));
         let error = Job::of(&[&(row(0) + &mixed)]).result(None).unwrap_err();
-        assert!(error.contains("have mixed their long lines"), "{error}");
+        assert!(error.contains("have mixed their lines"), "{error}");
+    }
+}
+
+/// The rows of one of two ranks for steps 1000 to 1499. The ranks' mean loss is the step.
+fn buffered_rows(rank: usize) -> String {
+    let row = |step: usize| format!("{{\"step\":{step},\"loss\":{}}}\n", step - 1 + 2 * rank);
+    (1000..1500).map(row).collect()
+}
+
+#[test]
+fn ranks_that_flush_full_buffers_of_short_rows_give_the_last_steps_mean() {
+    let (first, second) = (buffered_rows(0), buffered_rows(1));
+    for cut in 4096..4160 {
+        for text in [
+            [&first[..cut], &second, &first[cut..]].concat(),
+            [
+                &first[..cut],
+                &second[..8192],
+                &first[cut..],
+                &second[8192..],
+            ]
+            .concat(),
+            [
+                &second[..cut],
+                &first[..8192],
+                &second[cut..],
+                &first[8192..],
+            ]
+            .concat(),
+        ] {
+            let job = Job::of(&[""]);
+            job.append(&text);
+            let metrics = job.result(Some(2)).unwrap().metrics;
+            let expected = (Some(1499.0), Some(1499.0));
+            assert_eq!((metrics["step"], metrics["loss"]), expected, "{cut}");
+        }
+    }
+}
+
+#[test]
+fn a_last_step_that_lacks_a_ranks_row_is_no_result() {
+    let (first, second) = (buffered_rows(0), buffered_rows(1));
+    let cut = first.len() - 8;
+    let job = Job::of(&[""]);
+    job.append(
+        &[
+            &first[..cut],
+            &second[..8200],
+            &first[cut..],
+            &second[8200..],
+        ]
+        .concat(),
+    );
+    let error = job.result(Some(2)).unwrap_err();
+    assert!(
+        error.contains("last value of `loss` is unreadable"),
+        "{error}"
+    );
+}
+
+#[test]
+fn final_rows_without_a_counter_are_averaged_if_every_rank_reports() {
+    let epoch = r#"{"epoch":1,"a":1} "#;
+    for finals in [r#"{"test":1} {"test":3}"#, r#"{"test":3} {"test":1}"#] {
+        let job = Job::of(&[&[epoch, epoch, finals].concat()]);
+        assert_eq!(job.result(Some(2)).unwrap().metrics["test"], Some(2.0));
+    }
+    let last = r#"{"epoch":2,"a":1} "#;
+    let text = [epoch, epoch, r#"{"best":1} "#, last, last, r#"{"best":3}"#].concat();
+    let best_of_rank_0 = Job::of(&[&text]).result(Some(2)).unwrap();
+    assert_eq!(best_of_rank_0.metrics["best"], Some(3.0));
+    let rank_0_only = Job::of(&[&[epoch, r#"{"test":1} {"test":3}"#].concat()]);
+    assert_eq!(
+        rank_0_only.result(Some(2)).unwrap().metrics["test"],
+        Some(3.0)
+    );
+}
+
+#[test]
+fn the_counters_of_common_trainers_show_a_rollback() {
+    for counter in [
+        "train_step",
+        "current_epoch",
+        "num_updates",
+        "timestep",
+        "batch_idx",
+    ] {
+        let first = r#"{"step":1,"a":6,"best":6} {"step":2,"a":9,"best":9} "#;
+        let attempts = [first, r#"{"step":2,"a":5}"#].map(|text| text.replace("step", counter));
+        let job = Job::of(&[&attempts[0], &attempts[1]]);
+        assert_eq!(job.value("best"), Some(6.0), "{counter}");
     }
 }
 

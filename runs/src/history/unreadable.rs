@@ -5,11 +5,12 @@ use sweeps::Key;
 
 use super::position::is_counter;
 use super::{Entry, Reading};
+use crate::metrics::parse_line;
 
 /// How many characters of the line a message quotes.
 const QUOTED_CHARS: usize = 80;
-/// Standard libraries write a shorter row in one piece.
-const MIN_BUFFER_BYTES: usize = 4096;
+/// Standard libraries split a row only when they have this many bytes to write.
+const MIN_BUFFER_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug)]
 pub(super) struct Unreadable {
@@ -27,19 +28,21 @@ pub(super) enum Cause {
     Malformed,
     /// The line ends its file and has no newline, as when its writer was killed.
     CutOff,
-    /// Several processes wrote long rows in pieces at the same time, and this is part of the mix.
+    /// Several processes wrote rows in pieces at the same time, and this is part of the mix.
     Interleaved,
 }
 
 impl Cause {
-    /// The cause for a line with its newline. `has_interleaved` is whether an earlier line of the
-    /// file was [`Self::Interleaved`].
-    pub fn of_whole_line(text: &str, has_interleaved: bool) -> Self {
-        let is_long = text.len() >= MIN_BUFFER_BYTES;
+    /// The cause for a line with its newline. `end` is the offset at which the line ends in its
+    /// file, and `has_several_writers` is whether an earlier line had more than one writer.
+    pub fn of_whole_line(text: &str, end: u64, has_several_writers: bool) -> Self {
+        let last_object = text.rfind("{\"").filter(|&start| start > 0);
+        let ends_with_row =
+            last_object.is_some_and(|start| parse_line(&text.as_bytes()[start..]).is_some());
         let first_key = text.split_once(':').map(|(start, _)| start);
         let has_second_start =
             first_key.is_some_and(|key| key.starts_with('{') && text[1..].contains(key));
-        if is_long && has_second_start || has_interleaved && (is_long || !text.starts_with('{')) {
+        if end >= MIN_BUFFER_BYTES && (has_several_writers || has_second_start || ends_with_row) {
             Self::Interleaved
         } else {
             Self::Malformed
