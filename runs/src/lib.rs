@@ -5,6 +5,7 @@
 
 mod attempt;
 mod cancellation;
+mod checked_json;
 mod compare;
 mod condition;
 mod continuation;

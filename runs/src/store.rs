@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sweeps::{Digest, JobId, Plan};
 
 use crate::files::{self, entries, name_of};
-use crate::{At, JobFolder, StoreError, read_json};
+use crate::{At, JobFolder, StoreError, checked_json, read_json};
 
 /// The version of the layout and of every file in it.
 pub const FORMAT: u64 = 1;
@@ -184,7 +184,7 @@ impl Store {
         }
         self.hide_from_git();
         // One id can come with other paths, after the data has moved.
-        let bytes = files::json(plan, &plan_file)?;
+        let bytes = checked_json::encode(plan, &plan_file)?;
         if fs::read(&plan_file).ok().as_ref() != Some(&bytes) {
             files::save(&plan_file, &bytes)?;
             files::sync(&self.root.join("sweeps"))?;
@@ -217,7 +217,7 @@ impl Store {
     /// The plan of one of [`Self::sweeps`].
     pub fn plan(&self, id: SweepId) -> Result<Plan, StoreError> {
         let path = self.sweep_folder(id).join("plan.json");
-        read_json(&path)?
+        checked_json::read(&path)?
             .ok_or(io::ErrorKind::NotFound.into())
             .at("read", &path)
     }
@@ -227,12 +227,12 @@ impl Store {
         let folder = self.sweep_folder(id);
         fs::create_dir_all(&folder).at("create", &folder)?;
         let path = folder.join(OUTCOMES);
-        files::save(&path, &files::json(whole, &path)?)
+        files::save(&path, &checked_json::encode(whole, &path)?)
     }
 
     /// What [`Self::save_outcomes`] has kept, if the sweep has a search.
     pub fn outcomes(&self, id: SweepId) -> Result<Option<Plan>, StoreError> {
-        read_json(&self.sweep_folder(id).join(OUTCOMES))
+        checked_json::read(&self.sweep_folder(id).join(OUTCOMES))
     }
 
     /// The bytes that are free. Fails if they are so few that no job should start.
