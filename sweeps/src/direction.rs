@@ -26,6 +26,12 @@ const QUALIFIERS: &[&str] = &[
 const MODIFIERS: &[&str] = &[
     "neg", "negative", "negated", "minus", "inv", "inverse", "delta", "diff", "std", "to", "per",
 ];
+/// Words that make another quantity of a metric, as in `loss_scale` or `error_reduction`.
+#[rustfmt::skip]
+const DERIVED: &[&str] = &[
+    "scale", "weight", "drop", "gain", "reduction", "decrease", "improvement", "recovered", "free",
+    "savings",
+];
 /// Names of several words, each of which is better when it is lower.
 const PHRASES: [&str; 3] = [
     "cross entropy",
@@ -58,6 +64,24 @@ pub fn higher_is_better(metric: &str) -> Option<bool> {
         return Some(direction);
     }
     direction_of_word(words.last()?)
+}
+
+/// Whether a name that [`higher_is_better`] leaves open is still more likely a loss than a score,
+/// as `loss_ce` and `wer_clean` are. A search must choose a direction, where a table need not.
+pub(crate) fn is_probably_loss(metric: &str) -> bool {
+    let words = words(metric);
+    let is_score = words
+        .iter()
+        .any(|word| direction_of_word(word) == Some(true));
+    // `loss_per_token` is a loss, and `tokens_per_error` is not.
+    let mut numerator = words.iter().take_while(|word| *word != "per");
+    let is_changed = words
+        .iter()
+        .any(|word| word != "per" && MODIFIERS.contains(&&**word) || DERIVED.contains(&&**word));
+    numerator.any(|word| direction_of_word(word) == Some(false))
+        && !is_score
+        && !is_changed
+        && !metric.starts_with(['-', '1'])
 }
 
 fn direction_of_word(word: &str) -> Option<bool> {

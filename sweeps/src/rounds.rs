@@ -137,7 +137,7 @@ impl Builder<'_, '_> {
                 Ok(Step::Round {
                     number: round + 1,
                     metric: grid.rounds[round].metric.clone(),
-                    minimize: grid.rounds[round].higher_is_better() == Some(false),
+                    minimize: grid.rounds[round].minimizes(),
                     candidates: entrants.into_iter().map(candidate).collect::<Result<_>>()?,
                 })
             }

@@ -1,5 +1,6 @@
 //! A recipe's `[[variant]]`, `[[when]]`, `[[select]]` and `[resources]` tables.
 
+use crate::direction::is_probably_loss;
 use crate::error::Place;
 use crate::grid::SEED;
 use crate::layer::{Binding, Layer};
@@ -100,6 +101,14 @@ impl Round {
     pub fn higher_is_better(&self) -> Option<bool> {
         let stated = self.minimize.map(|minimize| !minimize);
         stated.or_else(|| higher_is_better(&self.metric))
+    }
+
+    /// Whether the lowest score wins. Without a known direction, this is a guess from the name.
+    pub fn minimizes(&self) -> bool {
+        match self.higher_is_better() {
+            Some(higher) => !higher,
+            None => is_probably_loss(&self.metric),
+        }
     }
 }
 

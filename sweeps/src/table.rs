@@ -90,8 +90,13 @@ impl Planner<'_> {
             .filter(|round| round.higher_is_better().is_none())
         {
             let note = format!(
-                "The name `{}` does not say which way is better, so the search takes the highest. Set `minimize` to true or false in `select`.",
-                round.metric
+                "The name `{}` does not say which way is better, so the search takes the {}. Set `minimize` to true or false in `select`.",
+                round.metric,
+                if round.minimizes() {
+                    "lowest"
+                } else {
+                    "highest"
+                }
             );
             builder.graph.note(&note);
             plan.warnings.push(note);
