@@ -155,6 +155,69 @@ fn a_search_and_its_table_agree_on_the_direction() {
 }
 
 #[test]
+fn a_search_on_a_kind_of_loss_takes_the_lowest_and_says_so() {
+    for (metric, best, choice) in [
+        ("loss_ce", 1, "takes the lowest"),
+        ("val/nll_per_token", 1, "takes the lowest"),
+        ("neg_loss", 3, "takes the highest"),
+        ("error_reduction", 3, "takes the highest"),
+        ("tokens_per_error", 3, "takes the highest"),
+    ] {
+        let project = search(metric, "", "");
+        assert_has(&project.run("sweep r.toml", 0).stderr, &[choice]);
+        assert_eq!(winner(&project), best, "{metric}");
+    }
+}
+
+#[test]
+fn a_changed_digit_in_a_stored_plan_is_noticed_and_mended_by_the_sweep() {
+    let project = project("matrix.x = [0.125, 0.5]", REPORT_X);
+    let table = project.run("sweep r.toml", 0).stdout;
+    let mut sweeps = std::fs::read_dir(project.path(".orch/sweeps")).unwrap();
+    let plan = sweeps.next().unwrap().unwrap().path().join("plan.json");
+    let changed = std::fs::read_to_string(&plan)
+        .unwrap()
+        .replace("0.125", "0.135");
+    std::fs::write(&plan, changed).unwrap();
+    let results = project.start("results").end();
+    assert_has(&results.stderr, &["plan.json is damaged"]);
+    assert_eq!(results.stdout, "");
+    assert_eq!(project.run("sweep r.toml", 0).stdout, table);
+    assert_eq!(project.run("results", 0).stdout, table);
+    assert_eq!(project.noted("ran").len(), 2);
+}
+
+#[test]
+fn only_the_error_that_ended_the_program_can_be_out_of_memory() {
+    let traceback = "Traceback (most recent call last):\n  File \"t.py\", line 1\n";
+    let in_destructor = format!("Exception ignored in: <function __del__>\n{traceback}");
+    let torch = "torch.OutOfMemoryError: CUDA out of memory.\n";
+    for (log, is_memory) in [
+        (
+            format!("{traceback}{torch}{in_destructor}AttributeError: x\n"),
+            true,
+        ),
+        (
+            format!("{traceback}ValueError: x\n{in_destructor}{torch}"),
+            false,
+        ),
+        (
+            format!("{traceback}FileNotFoundError: 'out of memory.txt'\n"),
+            false,
+        ),
+    ] {
+        let project = project("params.x = 1", "cat log; exit 1");
+        project.write("log", &log);
+        let said = project.run("sweep r.toml", 1).stderr;
+        assert_eq!(
+            said.contains("out of memory (exit status 1)"),
+            is_memory,
+            "{said}"
+        );
+    }
+}
+
+#[test]
 fn a_trial_that_is_killed_from_outside_runs_again_before_the_next_round() {
     for signal in ["KILL", "TERM"] {
         let kill = format!("[ $1 = 3 ] && mkdir once && kill -{signal} $$");

@@ -9,6 +9,15 @@ const LAUNCHER_ERRORS: [&str; 3] = [
     "CalledProcessError",
     "ProcessExitedException",
 ];
+/// Python's errors for a mistake in the program. Their text may quote anything, such as a file's name.
+const PROGRAM_ERRORS: [&str; 6] = [
+    "AttributeError",
+    "FileNotFoundError",
+    "ImportError",
+    "KeyError",
+    "NameError",
+    "TypeError",
+];
 /// What libraries call the error, in lower case.
 const IDENTIFIERS: [&str; 6] = [
     "outofmemoryerror",
@@ -48,7 +57,7 @@ const EPILOGUES: [&str; 14] = [
 ];
 
 pub fn is_out_of_memory(tail: &str) -> bool {
-    let lines: Vec<&str> = tail.split(['\n', '\r']).collect();
+    let lines = without_ignored_exceptions(tail);
     let has_traceback = |before: &[&str]| {
         let is_frame = |line: &&str| line.contains("File \"") || line.contains("Traceback (");
         before.iter().any(is_frame)
@@ -57,9 +66,30 @@ pub fn is_out_of_memory(tail: &str) -> bool {
     if let Some(index) = lines.iter().rposition(|line| is_exception(line))
         && has_traceback(&lines[..index])
     {
-        return says_out_of_memory(lines[index]) || last_message_says_so(&lines[index..]);
+        let is_mistake = PROGRAM_ERRORS.contains(&exception_name(lines[index]));
+        return !is_mistake && says_out_of_memory(lines[index])
+            || last_message_says_so(&lines[index + 1..]);
     }
     last_message_says_so(&lines)
+}
+
+/// The lines, without the tracebacks that Python prints for errors in destructors and exit handlers.
+fn without_ignored_exceptions(tail: &str) -> Vec<&str> {
+    let mut lines = Vec::new();
+    let mut ignored_from = None;
+    for line in tail.split(['\n', '\r']) {
+        lines.push(line);
+        if line.contains("Exception ignored ") {
+            ignored_from = Some(lines.len() - 1);
+        } else if let Some(start) = ignored_from
+            && !line.starts_with(char::is_whitespace)
+            && !line.starts_with("Traceback (")
+        {
+            lines.truncate(start);
+            ignored_from = None;
+        }
+    }
+    lines
 }
 
 fn last_message_says_so(lines: &[&str]) -> bool {
@@ -74,13 +104,18 @@ fn last_message_says_so(lines: &[&str]) -> bool {
     last.is_some_and(|line| says_out_of_memory(line))
 }
 
-/// Whether the line is like `ValueError: …` or `KeyboardInterrupt`, perhaps after `[rank0]: `.
-fn is_exception(line: &str) -> bool {
+/// The text before the line's first colon, not counting a prefix such as `[rank0]: `.
+fn exception_name(line: &str) -> &str {
     let line = match line.split_once("]: ") {
         Some((rank, rest)) if rank.starts_with('[') => rest,
         _ => line,
     };
-    let name = line.split(':').next().unwrap_or(line);
+    line.split(':').next().unwrap_or(line)
+}
+
+/// Whether the line is like `ValueError: …` or `KeyboardInterrupt`.
+fn is_exception(line: &str) -> bool {
+    let name = exception_name(line);
     let is_name = name
         .chars()
         .all(|c| c.is_alphanumeric() || "._".contains(c));
