@@ -40,7 +40,7 @@ pub fn check_bf16(capability: Version) -> anyhow::Result<()> {
     if capability < MIN_BF16_CAPABILITY {
         bail!(
             "bf16 needs a GPU of {} or newer, and this one is {}\n\
-             (hint: use a newer GPU, or `--set precision=f32`)",
+             (hint: use a newer GPU, or `--set precision=f32`; `orch bench` takes `--dtype f32`)",
             MIN_BF16_CAPABILITY.sm(),
             capability.sm()
         );

@@ -11,8 +11,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, anyhow};
 use launch::Card;
 use trainer::Engine;
-use trainer::engine::OutOfMemory;
-use trainer::self_test::{self, DecoderShape};
+use trainer::self_test::{self, DecoderShape, Mismatch};
 
 /// The hidden command that tests the first visible GPU, and prints its [`Outcome`] as JSON.
 pub const SUBCOMMAND: &str = "self-test";
@@ -20,8 +19,8 @@ pub const SUBCOMMAND: &str = "self-test";
 /// The number of comparisons that passed, or why the test failed.
 pub type Outcome = Result<usize, String>;
 
-const HINT: &str = "no result of this GPU can be trusted. `orch doctor` repeats the test; try another \
-                    driver or release of CUDA, and if that passes, report both versions";
+const HINT: &str = "no result of this GPU can be trusted. `orch doctor` repeats the test; if it \
+                    fails on a second GPU too, report the versions that it prints";
 
 /// Fails unless this process's GPU has passed the self-test for this decoder, or passes it now.
 pub fn ensure_passed(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<()> {
@@ -35,10 +34,7 @@ pub fn ensure_passed(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<()> 
 /// passes of this GPU model, so that the next job tests again.
 pub fn run(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<usize> {
     let result = self_test::run(gpu, decoder);
-    if result
-        .as_ref()
-        .is_err_and(|error| error.is::<OutOfMemory>())
-    {
+    if result.as_ref().is_err_and(|error| !error.is::<Mismatch>()) {
         return result;
     }
     if let Some(file) = record(gpu, decoder)?

@@ -3,7 +3,6 @@
 use super::{Check, DecoderShape, ROWS, random};
 use crate::engine::Engine;
 use crate::kernels::{Matrix, Operand, Window, Write};
-use burn::tensor::DType;
 
 /// `[m, k] · [k, n]` for each matrix of a batch.
 #[derive(Clone, Copy)]
@@ -23,39 +22,40 @@ fn padded(
     name: &str,
     [rows, columns]: [usize; 2],
     batches: usize,
-    dtype: DType,
+    is_f32: bool,
 ) -> (Matrix, Window) {
-    let whole = Window::at(0, [batches * rows, columns + 8]);
+    // cuBLAS picks its kernel by alignment, and the decoder's rows start at multiples of 16 bytes.
+    let stride = (columns + 8).next_multiple_of(8);
+    let whole = Window::at(0, [batches * rows, stride]);
     // A buffer of one row stays contiguous when it is cast, as the result of a product must be.
-    let buffer = random(engine, name, [1, whole.rows * whole.columns], 1.0).cast(dtype);
+    let mut buffer = random(engine, name, [1, whole.rows * whole.columns], 1.0);
+    if is_f32 {
+        // Fills the mantissas, so that TF32 shows where f32 was asked for.
+        buffer = buffer * 0.7;
+    } else {
+        buffer = buffer.cast(engine.dtype);
+    }
     (buffer, whole.columns(8..columns + 8).split(batches))
 }
 
 impl Gemm {
     /// The result of setting, and that of adding to what is there.
     fn outputs(self, engine: &Engine, transposed: [bool; 2]) -> Vec<Matrix> {
-        let dtype = |is_f32| if is_f32 { DType::F32 } else { engine.dtype };
         let factor = |name, [rows, columns]: [usize; 2], transposed| {
             let stored = if transposed {
                 [columns, rows]
             } else {
                 [rows, columns]
             };
-            let (buffer, window) =
-                padded(engine, name, stored, self.batches, dtype(self.f32_factors));
+            let (buffer, window) = padded(engine, name, stored, self.batches, self.f32_factors);
             let window = if transposed { window.t() } else { window };
             (buffer, window)
         };
         let (a, a_window) = factor("a", [self.m, self.k], transposed[0]);
         let (b, b_window) = factor("b", [self.k, self.n], transposed[1]);
         let product = |a_window, write: Write| {
-            let (mut c, window) = padded(
-                engine,
-                "c",
-                [self.m, self.n],
-                self.batches,
-                dtype(self.f32_result),
-            );
+            let (mut c, window) =
+                padded(engine, "c", [self.m, self.n], self.batches, self.f32_result);
             // The scale keeps the product as large as what it is added to.
             let write = write.times((self.k as f32).powf(-0.5));
             engine.product_into(
@@ -86,6 +86,7 @@ pub(super) fn checks(decoder: Option<DecoderShape>) -> Vec<Check> {
     };
     let mut gemms = vec![
         small,
+        Gemm { n: 1, ..small },
         Gemm {
             m: ROWS,
             k: 768,

@@ -18,6 +18,21 @@ use protocol::backbone::DecoderConfig;
 /// The rows of most inputs. The number fills no tile exactly.
 const ROWS: usize = 301;
 
+const F32_TOLERANCE: f64 = 1e-4;
+/// In bf16 a kernel makes a few roundings of 2⁻⁹ each, and f32 products use TF32.
+const BF16_TOLERANCE: f64 = 1e-2;
+
+/// A kernel ran, and its result is wrong.
+#[derive(Debug, thiserror::Error)]
+pub enum Mismatch {
+    #[error(
+        "its result differs from the CPU's by a relative {error:.1e}, where {tolerance:.0e} is allowed"
+    )]
+    WithCpu { error: f64, tolerance: f64 },
+    #[error("two runs on the same input gave different results")]
+    BetweenRuns,
+}
+
 /// The sizes that a decoder's kernels are compiled for.
 #[derive(Clone, Copy, Debug)]
 pub struct DecoderShape {
@@ -66,21 +81,13 @@ impl Check {
         outputs.map(|output| engine.read(output)).collect()
     }
 
-    fn run(&self, gpu: &Engine) -> Result<()> {
-        // In bf16 a kernel makes a few roundings of 2⁻⁹ each, and f32 products use TF32.
-        let tolerance = if gpu.dtype == DType::BF16 { 1e-2 } else { 1e-4 };
+    fn run(&self, gpu: &Engine, tolerance: f64) -> Result<()> {
         let found = self.values(gpu)?;
         for (found, expected) in found.iter().zip(self.values(&Engine::cpu())?) {
             let error = relative_error(found, &expected);
-            ensure!(
-                error <= tolerance,
-                "its result differs from the CPU's by a relative {error:.1e}, where {tolerance:.0e} is allowed"
-            );
+            ensure!(error <= tolerance, Mismatch::WithCpu { error, tolerance });
         }
-        ensure!(
-            self.values(gpu)? == found,
-            "two runs on the same input gave different results"
-        );
+        ensure!(self.values(gpu)? == found, Mismatch::BetweenRuns);
         Ok(())
     }
 }
@@ -88,16 +95,26 @@ impl Check {
 /// Tests the kernels that every model uses and, given its shape, those of a decoder. Returns the
 /// number of comparisons. The error names the first kernel that fails.
 pub fn run(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<usize> {
-    let mut checks = tensor_ops::checks();
-    checks.extend(matmul::checks(decoder));
+    let f32_checks = tensor_ops::checks();
+    let mut mixed_precision_checks = matmul::checks(decoder);
     if let Some(shape) = decoder {
-        checks.extend(decoder::checks(shape));
+        mixed_precision_checks.extend(decoder::checks(shape));
     }
-    for check in &checks {
-        let failure = || format!("the GPU self-test failed in {}", check.kernel);
-        check.run(gpu).with_context(failure)?;
+    let tolerance = if gpu.dtype == DType::BF16 {
+        BF16_TOLERANCE
+    } else {
+        F32_TOLERANCE
+    };
+    for (checks, tolerance) in [
+        (&f32_checks, F32_TOLERANCE),
+        (&mixed_precision_checks, tolerance),
+    ] {
+        for check in checks {
+            let failure = || format!("the GPU self-test failed in {}", check.kernel);
+            check.run(gpu, tolerance).with_context(failure)?;
+        }
     }
-    Ok(checks.len())
+    Ok(f32_checks.len() + mixed_precision_checks.len())
 }
 
 /// The L2 norm of the difference, over that of `expected`.

@@ -97,7 +97,7 @@ pub fn under_recomputation(engine: &Engine) {
     }
 }
 
-/// A GPU's pool has room for this model in the pages that it holds; `tests/gpu` tests that.
+/// A GPU's pool has room for this model in the pages that it holds; `tests/paper/cuda` tests that.
 #[test]
 fn without_free_memory_every_layer_is_recomputed() {
     let (mut model, ..) = with_dropout(&Engine::cpu(), "cover");

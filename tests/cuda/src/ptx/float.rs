@@ -88,9 +88,7 @@ fn approximate(decoder: &mut Decoder) -> Result<Operation> {
         "rsqrt" => |x| x.sqrt().recip(),
         "ex2" => f32::exp2,
         "lg2" => f32::log2,
-        "sin" => f32::sin,
-        "cos" => f32::cos,
-        "tanh" => f32::tanh,
+        // A card's `sin`, `cos` and `tanh` are far less exact than the host's, which would hide their error.
         _ => bail!("the opcode is not implemented with `.approx`"),
     };
     decoder.unary(move |x| flush(function(flush(x))))
