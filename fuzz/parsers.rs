@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../backends/protocol/tests/parsers/checks.rs"]
+#[path = "../backends/cover/protocol/tests/parsers/checks.rs"]
 mod checks;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

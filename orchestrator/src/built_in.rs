@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
-use runs::{At, StoreError};
+use store::{At, StoreError};
 use sweeps::{Host, Library, Missing, Overrides, Plan, Recipe, Workload};
 
 use crate::output::say;
@@ -59,7 +59,7 @@ pub fn plan(
 /// Writes a file whole unless there is one, and says whether it did.
 pub fn write_new(path: &Path, text: &str) -> Result<bool> {
     fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).at("write", path)?;
-    match runs::save_new(path, text.as_bytes()) {
+    match store::save_new(path, text.as_bytes()) {
         Ok(()) => Ok(true),
         Err(StoreError::Io { cause, .. }) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
         Err(error) => Err(error.into()),

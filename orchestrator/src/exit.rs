@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use miette::{GraphicalReportHandler, GraphicalTheme};
-use runs::StoreError;
+use store::StoreError;
 use sweeps::RecipeError;
 
 use crate::output::say;

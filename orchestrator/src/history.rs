@@ -1,7 +1,7 @@
 //! What a run's training has reported so far, a row at a time.
 
-use protocol::settings::stage;
-use runs::{Journal, Reading, Store, read_json};
+use cover_protocol::settings::stage;
+use store::{Journal, Reading, Store, read_json};
 use sweeps::{COMMAND, JobId, Run};
 
 use crate::paper::stages::HISTORY;
@@ -22,7 +22,7 @@ pub fn averaged_over_ranks(store: &Store, run: &Run) -> anyhow::Result<Vec<Readi
     };
     let attempt = store.job(job).last_attempt()?;
     let world_size = attempt.and_then(|attempt| attempt.world_size);
-    Ok(runs::average_ranks(rows, world_size))
+    Ok(store::average_ranks(rows, world_size))
 }
 
 /// A program's lines, or a row for each epoch of our own training.
@@ -45,7 +45,7 @@ pub fn of(store: &Store, run: &Run, journal: &mut Journal) -> anyhow::Result<Vec
         .map(|entry| format!("{entry}\n"))
         .collect();
     let numbered = (1..)
-        .zip(runs::rows(lines.as_bytes()))
+        .zip(store::rows(lines.as_bytes()))
         .map(|(epoch, mut row)| {
             // The file counts from 0, as the authors' does, and everything that we show from 1.
             row.insert("epoch".to_owned(), Some(epoch.into()));

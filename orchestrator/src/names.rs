@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::path::Path;
 
-use runs::{Store, Sweep, printable};
+use store::{Store, Sweep, printable};
 use sweeps::{Job, JobId, Plan, Run};
 
 use crate::built_in::LIBRARY;
@@ -194,7 +194,7 @@ impl<'a> Titles<'a> {
     /// The title without the words that a narrow column can spare.
     pub fn brief(&self, job: &Job) -> String {
         let title = self.of(job).replacen(" dataset=", " ", 1);
-        let stage = format!("{} ", protocol::settings::stage::TRAIN);
+        let stage = format!("{} ", cover_protocol::settings::stage::TRAIN);
         let rest = title
             .strip_prefix(&stage)
             .filter(|_| job.command.is_empty());

@@ -6,14 +6,14 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use cover_protocol::DataFolder;
 use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
 use figment::value::magic::RelativePathBuf;
 use figment::{Figment, Provider};
-use protocol::DataFolder;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sweeps::Fault;
+use sweeps::Diagnostic;
 
 use crate::exit::refusal;
 
@@ -149,7 +149,7 @@ fn environment() -> Env {
 }
 
 /// A bad setting, with the file or the variable that holds it.
-fn describe(error: &figment::Error) -> Fault {
+fn describe(error: &figment::Error) -> Diagnostic {
     let key = error.path.join(".");
     let origin = error.metadata.as_ref();
     let place = match origin.and_then(|origin| origin.source.as_ref()?.file_path()) {
@@ -161,10 +161,10 @@ fn describe(error: &figment::Error) -> Fault {
     };
     match &error.kind {
         Kind::UnknownField(name, known) => {
-            Fault::new(format!("unknown setting `{key}`{place}")).suggest(name, *known)
+            Diagnostic::new(format!("unknown setting `{key}`{place}")).suggest(name, *known)
         }
-        cause if key.is_empty() => Fault::new(format!("bad settings{place}: {cause}")),
-        cause => Fault::new(format!("bad setting `{key}`{place}: {cause}")),
+        cause if key.is_empty() => Diagnostic::new(format!("bad settings{place}: {cause}")),
+        cause => Diagnostic::new(format!("bad setting `{key}`{place}: {cause}")),
     }
 }
 

@@ -151,7 +151,7 @@ impl Reporter {
             .map(|&(name, value)| (name.to_owned(), Some(value)))
             .collect();
         // A job must not fail for want of a progress bar.
-        let _ = runs::replace_json(
+        let _ = store::replace_json(
             &self.file,
             &Progress {
                 done,
@@ -170,7 +170,7 @@ extern "C" fn note_interrupt(_: i32) {
 /// Runs the job that the file describes.
 pub fn main(assignment: &Path) -> anyhow::Result<Exit> {
     let context: Context =
-        runs::read_json(assignment)?.context("the worker's assignment is missing")?;
+        store::read_json(assignment)?.context("the worker's assignment is missing")?;
     // This restarts the process, so it comes before the handlers, whose flag would be lost.
     if context.device == Device::Gpu {
         crate::cuda::activate()?;

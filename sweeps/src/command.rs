@@ -7,7 +7,7 @@ use crate::digest::Encoder;
 use crate::patterns;
 use crate::syntax::{self, Body, Node};
 use crate::{
-    Fault, Graph, Host, Input, JobSpec, Key, Params, Reads, Scoring, Value, paths, schema,
+    Diagnostic, Graph, Host, Input, JobSpec, Key, Params, Reads, Scoring, Value, paths, schema,
 };
 
 /// The stage of a user's program, and the role of its job and of its folder.
@@ -35,7 +35,7 @@ pub(crate) struct Command {
 }
 
 /// Says whether a placeholder may name this key.
-type CheckKey<'a> = dyn Fn(&str) -> Result<(), Fault> + 'a;
+type CheckKey<'a> = dyn Fn(&str) -> Result<(), Diagnostic> + 'a;
 
 enum Piece {
     Text(String),
@@ -62,7 +62,7 @@ impl Command {
             let hint = "list the files whose content decides the results, or write `inputs = []`";
             table
                 .place
-                .blame(Fault::new("`[command]` has no `inputs`").hint(hint))
+                .blame(Diagnostic::new("`[command]` has no `inputs`").hint(hint))
         })?;
         let folder = run.place.source.folder.clone();
         let from_store = paths::relative(&folder, &paths::real(&host.store));
@@ -101,7 +101,7 @@ impl Command {
     }
 
     /// Adds the job of one run.
-    pub fn add_run(&self, scoring: Scoring, graph: &mut Graph) -> Result<Reads, Fault> {
+    pub fn add_run(&self, scoring: Scoring, graph: &mut Graph) -> Result<Reads, Diagnostic> {
         let Scoring {
             params,
             needs,
@@ -175,11 +175,11 @@ fn pieces(mut rest: &str) -> Vec<Piece> {
     pieces
 }
 
-fn fill(pieces: &[Piece], params: &Params) -> Result<String, Fault> {
+fn fill(pieces: &[Piece], params: &Params) -> Result<String, Diagnostic> {
     let text = |piece: &Piece| match piece {
         Piece::Text(text) => Ok(text.clone()),
         Piece::Placeholder(key) => params.get(&**key).map(Value::to_string).ok_or_else(|| {
-            Fault::new(format!(
+            Diagnostic::new(format!(
                 "the command uses `{{{{{key}}}}}`, which a run has no value for"
             ))
             .hint("give it a default in `[params]`")

@@ -5,84 +5,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
+use diagnostic::Diagnostic;
+use miette::{LabeledSpan, NamedSource, SourceCode};
 
 use crate::InputError;
 
-/// A mistake whose place in the recipe is not known yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
-    pub message: String,
-    /// How to mend it.
-    pub hint: Option<String>,
-    /// The parameters at fault. The first that the user wrote gives the place.
-    pub keys: &'static [&'static str],
-}
-
-impl Fault {
-    /// A mistake with this message.
-    pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            hint: None,
-            keys: &[],
-        }
-    }
-
-    /// Says how to mend it.
-    pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self {
-            hint: Some(hint.into()),
-            ..self
-        }
-    }
-
-    /// Names the parameters at fault.
-    pub fn about(self, keys: &'static [&'static str]) -> Self {
-        Self { keys, ..self }
-    }
-
-    /// Hints at the known name that is nearest to the `written` one, or lists them if they are few.
-    pub fn suggest<S: AsRef<str>>(self, written: &str, known: impl IntoIterator<Item = S>) -> Self {
-        let known: Vec<S> = known.into_iter().collect();
-        let written = written.to_lowercase();
-        let nearest = (known.iter().map(S::as_ref))
-            .map(|name| (likeness(&written, &name.to_lowercase()), name))
-            .filter(|(likeness, _)| *likeness > 0.75)
-            .max_by(|a, b| a.0.total_cmp(&b.0));
-        match nearest {
-            Some((_, name)) => self.hint(format!("did you mean `{name}`?")),
-            None if (1..=16).contains(&known.len()) => {
-                let names: Vec<_> = known.iter().map(|n| format!("`{}`", n.as_ref())).collect();
-                self.hint(format!("expected one of {}", names.join(", ")))
-            }
-            None => self,
-        }
-    }
-}
-
-/// Jaro-Winkler similarity, which by itself misses two swapped letters in a short name.
-fn likeness(a: &str, b: &str) -> f64 {
-    // Both measures take quadratic time, and nothing so long is a mistyped name.
-    if a.len().max(b.len()) > 200 {
-        return 0.0;
-    }
-    let one_slip = strsim::osa_distance(a, b) == 1 && b.len() > 1;
-    strsim::jaro_winkler(a, b).max(if one_slip { 0.9 } else { 0.0 })
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.hint
-            .iter()
-            .try_for_each(|hint| write!(f, "\n(hint: {hint})"))
-    }
-}
-
-impl std::error::Error for Fault {}
-
-impl From<InputError> for Fault {
+impl From<InputError> for Diagnostic {
     fn from(error: InputError) -> Self {
         Self::new(error.to_string())
     }
@@ -117,7 +45,7 @@ pub(crate) struct Place {
 
 impl Place {
     /// The mistake, at this place.
-    pub fn blame(&self, fault: Fault) -> RecipeError {
+    pub fn blame(&self, fault: Diagnostic) -> RecipeError {
         RecipeError {
             fault,
             place: Some(self.clone()),
@@ -125,7 +53,7 @@ impl Place {
     }
 
     pub fn error(&self, message: impl Into<String>) -> RecipeError {
-        self.blame(Fault::new(message))
+        self.blame(Diagnostic::new(message))
     }
 
     /// Other bytes of the same source.
@@ -170,7 +98,7 @@ const LONGEST_SHOWN: usize = 2000;
 /// adds the hint. As a [`Diagnostic`] it also has the text around the mistake.
 #[derive(Debug)]
 pub struct RecipeError {
-    fault: Fault,
+    fault: Diagnostic,
     place: Option<Place>,
 }
 
@@ -181,8 +109,8 @@ impl RecipeError {
     }
 }
 
-impl From<Fault> for RecipeError {
-    fn from(fault: Fault) -> Self {
+impl From<Diagnostic> for RecipeError {
+    fn from(fault: Diagnostic) -> Self {
         Self { fault, place: None }
     }
 }
@@ -201,7 +129,7 @@ impl fmt::Display for RecipeError {
 
 impl std::error::Error for RecipeError {}
 
-impl Diagnostic for RecipeError {
+impl miette::Diagnostic for RecipeError {
     fn help(&self) -> Option<Box<dyn fmt::Display + '_>> {
         Some(Box::new(self.hint()?))
     }

@@ -9,7 +9,7 @@ use crate::digest::Encoder;
 use crate::patterns::{Matches, matching};
 use crate::value::normalize;
 use crate::{
-    Content, Digest, Fault, Host, Input, InputId, Job, JobId, Key, Missing, Params, Resources,
+    Content, Diagnostic, Digest, Host, Input, InputId, Job, JobId, Key, Missing, Params, Resources,
     paths,
 };
 
@@ -99,7 +99,7 @@ impl<'a> Graph<'a> {
     }
 
     /// Pins a file by its content. Like the other inputs, it is read once for each `name`.
-    pub fn file(&mut self, name: &str, path: &Path) -> Result<InputId, Fault> {
+    pub fn file(&mut self, name: &str, path: &Path) -> Result<InputId, Diagnostic> {
         self.input(name, path, |graph| {
             Ok(Content::File(graph.host.digest(path)?))
         })
@@ -111,7 +111,7 @@ impl<'a> Graph<'a> {
         name: &str,
         path: &Path,
         patterns: &[String],
-    ) -> Result<InputId, Fault> {
+    ) -> Result<InputId, Diagnostic> {
         self.input(name, path, |graph| Ok(graph.pin_folder(path, patterns)?.0))
     }
 
@@ -123,7 +123,7 @@ impl<'a> Graph<'a> {
         name: &str,
         path: &Path,
         patterns: &[String],
-    ) -> Result<InputId, Fault> {
+    ) -> Result<InputId, Diagnostic> {
         self.input_as(key.to_string(), name, path, |graph| {
             let (content, unmatched) = graph.pin_folder(path, patterns)?;
             for pattern in unmatched {
@@ -140,7 +140,7 @@ impl<'a> Graph<'a> {
         &self,
         path: &Path,
         patterns: &'p [String],
-    ) -> Result<(Content, Vec<&'p str>), Fault> {
+    ) -> Result<(Content, Vec<&'p str>), Diagnostic> {
         let folder = paths::real(path);
         let Matches { files, unmatched } = matching(&folder, patterns, &self.host.store)?;
         let content = Content::Folder {
@@ -151,12 +151,22 @@ impl<'a> Graph<'a> {
     }
 
     /// Pins a folder that never changes by the name of its revision.
-    pub fn revision(&mut self, name: &str, path: &Path, revision: &str) -> Result<InputId, Fault> {
+    pub fn revision(
+        &mut self,
+        name: &str,
+        path: &Path,
+        revision: &str,
+    ) -> Result<InputId, Diagnostic> {
         self.input(name, path, |_| Ok(Content::Revision(revision.into())))
     }
 
     /// Stands in for a file that the user must supply from `source`.
-    pub fn missing(&mut self, name: &str, path: &Path, source: &str) -> Result<InputId, Fault> {
+    pub fn missing(
+        &mut self,
+        name: &str,
+        path: &Path,
+        source: &str,
+    ) -> Result<InputId, Diagnostic> {
         self.input(name, path, |graph| {
             graph.missing.push(Missing {
                 path: path.into(),
@@ -167,7 +177,7 @@ impl<'a> Graph<'a> {
     }
 
     /// Stands in for something that [`crate::Workload::pin_download`] has yet to pin.
-    pub fn download(&mut self, name: &str) -> Result<InputId, Fault> {
+    pub fn download(&mut self, name: &str) -> Result<InputId, Diagnostic> {
         self.input(name, Path::new(name), |graph| {
             graph.downloads.insert(name.into());
             Ok(Content::Absent)
@@ -185,8 +195,8 @@ impl<'a> Graph<'a> {
         &mut self,
         name: &str,
         path: &Path,
-        pin: impl FnOnce(&mut Self) -> Result<Content, Fault>,
-    ) -> Result<InputId, Fault> {
+        pin: impl FnOnce(&mut Self) -> Result<Content, Diagnostic>,
+    ) -> Result<InputId, Diagnostic> {
         self.input_as(name.into(), name, path, pin)
     }
 
@@ -195,8 +205,8 @@ impl<'a> Graph<'a> {
         key: String,
         name: &str,
         path: &Path,
-        pin: impl FnOnce(&mut Self) -> Result<Content, Fault>,
-    ) -> Result<InputId, Fault> {
+        pin: impl FnOnce(&mut Self) -> Result<Content, Diagnostic>,
+    ) -> Result<InputId, Diagnostic> {
         if let Some(index) = self.inputs.get_index_of(&key) {
             return Ok(InputId(index));
         }

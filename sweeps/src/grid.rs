@@ -12,7 +12,7 @@ use crate::row::{Row, Size};
 use crate::rules::Rules;
 use crate::sections::{self, Round, Variant};
 use crate::syntax::Result;
-use crate::{Fault, Key, Params, Recipe, Resources, Workload, limits};
+use crate::{Diagnostic, Key, Params, Recipe, Resources, Workload, limits};
 
 /// The key that results are averaged over.
 pub(crate) const SEED: &str = "seed";
@@ -186,7 +186,7 @@ impl<'a> Grid<'a> {
     }
 
     /// Puts a run's fault where the value at fault was written, or else at the run's row.
-    pub fn blame(&self, draft: &Draft, mut fault: Fault) -> crate::RecipeError {
+    pub fn blame(&self, draft: &Draft, mut fault: Diagnostic) -> crate::RecipeError {
         let row = &self.rows[draft.row];
         let layers = || {
             (self.rules.all.iter().rev())
@@ -270,7 +270,7 @@ fn extend_axis(recipe: &mut Recipe, set: &mut Layer, more: &Binding) -> Result<(
         return Ok(());
     }
     let keys = more.keys.join(",");
-    let fault = Fault::new(format!("the recipe has no axis `{keys}` to extend"));
+    let fault = Diagnostic::new(format!("the recipe has no axis `{keys}` to extend"));
     Err(more
         .key_place
         .blame(fault.hint(format!("give all of its values: `{keys}=[…]`"))))

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use crate::error::Place;
 use crate::recipe::Settings;
 use crate::syntax::{Node, Result};
-use crate::{Fault, Recipe};
+use crate::{Diagnostic, Recipe};
 
 /// A recipe with `include`, while its parts are added.
 pub(crate) struct Inclusion {
@@ -25,9 +25,10 @@ impl Inclusion {
             && whole.rounds.is_empty());
         let mut tables = ["report", "command", "resources"].into_iter();
         if has_grid || tables.any(|key| whole.rest.get(key).is_some()) {
-            let fault =
-                Fault::new("a recipe with `include` has no parameters, rows or table of its own")
-                    .hint("put them in an included recipe, or change all with `--set`");
+            let fault = Diagnostic::new(
+                "a recipe with `include` has no parameters, rows or table of its own",
+            )
+            .hint("put them in an included recipe, or change all with `--set`");
             return Err(list.key_place.blame(fault));
         }
         if list.items().is_empty() {
@@ -45,7 +46,7 @@ impl Inclusion {
         self.whole.uses_library |= part.uses_library;
         let changed = lay_over(&mut self.settings, &part.settings);
         if let Some(key) = changed.iter().find(|key| !has(&self.whole.settings, key)) {
-            let fault = Fault::new(format!(
+            let fault = Diagnostic::new(format!(
                 "the included recipes disagree on `{}`",
                 key.join(".")
             ))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::error::Place;
 use crate::syntax::{Body, Node, Result};
-use crate::{Fault, Key, Value, Workload, limits};
+use crate::{Diagnostic, Key, Value, Workload, limits};
 
 /// One or more keys and the values that they take together. A plain parameter has one choice.
 #[derive(Clone, Debug)]
@@ -226,7 +226,7 @@ impl Layer {
         };
         if binding.keys != more.keys {
             let keys = binding.keys.join(",");
-            let fault = Fault::new(format!(
+            let fault = Diagnostic::new(format!(
                 "`{}` does not match the axis `{keys}`",
                 more.keys.join(",")
             ));

@@ -38,9 +38,10 @@ mod value;
 mod workload;
 
 pub use command::COMMAND;
+pub use diagnostic::Diagnostic;
 pub use digest::{Digest, JobId};
 pub use direction::higher_is_better;
-pub use error::{Fault, RecipeError};
+pub use error::RecipeError;
 pub use graph::{Graph, JobSpec};
 pub use input::{Content, Host, Input, InputError};
 pub use library::Library;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::Source;
-use crate::{Fault, paths};
+use crate::{Diagnostic, paths};
 
 /// Built-in files, by name. Each stands in for the file of that name in [`Library::FOLDER`] for as
 /// long as there is none, so writing them out changes no plan.
@@ -35,7 +35,11 @@ impl Library {
     }
 
     /// The recipe that is `written` on the command line, or else in the file `within`.
-    pub(crate) fn find(&self, written: &Path, within: Option<&Source>) -> Result<Found, Fault> {
+    pub(crate) fn find(
+        &self,
+        written: &Path,
+        within: Option<&Source>,
+    ) -> Result<Found, Diagnostic> {
         let name = written.to_string_lossy();
         let path = within.map_or(written.into(), |source| {
             paths::real(&paths::written_path(&name, &source.folder))
@@ -69,10 +73,10 @@ impl Library {
         }
     }
 
-    fn unknown(&self, message: &str, path: &Path) -> Fault {
+    fn unknown(&self, message: &str, path: &Path) -> Diagnostic {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let names = Vec::from_iter(self.names());
-        let fault = Fault::new(message);
+        let fault = Diagnostic::new(message);
         if names.contains(&&*stem) {
             fault.hint(format!("the built-in one is called just `{stem}`"))
         } else if names.is_empty() {
@@ -97,14 +101,14 @@ fn own_file(
     path: &Path,
     in_folder: &Path,
     within: Option<&Source>,
-) -> Result<Option<PathBuf>, Fault> {
+) -> Result<Option<PathBuf>, Diagnostic> {
     // So that table1.toml can extend `table1`.
     let naming = within.map(|source| paths::real(source.text.name().as_ref()));
     let mut files = vec![path.with_added_extension("toml"), in_folder.into()];
     files.retain(|file| file.exists() && Some(paths::real(file)) != naming);
     files.dedup_by_key(|file| paths::real(file));
     match &files[..] {
-        [one, other] => Err(Fault::new(format!(
+        [one, other] => Err(Diagnostic::new(format!(
             "that name could mean {} or {}",
             one.display(),
             other.display()

@@ -12,7 +12,7 @@ use crate::error::{Place, Source};
 use crate::include::Inclusion;
 use crate::library::Found;
 use crate::syntax::{Node, Result};
-use crate::{Fault, Library, Recipe, limits, paths};
+use crate::{Diagnostic, Library, Recipe, limits, paths};
 
 pub(crate) struct Loader {
     library: Library,
@@ -87,7 +87,7 @@ impl Loader {
 fn parse(Found { path, built_in }: &Found, named_at: Option<&Place>) -> Result<Node> {
     let text = built_in.map_or_else(|| read(path), |text| Ok(text.into()));
     let text = text.map_err(|error| {
-        let fault = Fault::new(format!(
+        let fault = Diagnostic::new(format!(
             "cannot read the recipe {}: {error}",
             path.display()
         ));

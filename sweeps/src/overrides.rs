@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::{Place, SET_FLAG, Source};
 use crate::layer::Binding;
 use crate::syntax::{Node, Result};
-use crate::{Fault, Key, Literal, Value, Workload, paths};
+use crate::{Diagnostic, Key, Literal, Value, Workload, paths};
 
 const EXPECTED: &str = "expected KEY=VALUE";
 
@@ -115,6 +115,6 @@ pub fn parse_setting(text: &str, workload: &dyn Workload) -> Result<(Key, Value)
         }
         _ => Err(binding
             .key_place
-            .blame(Fault::new("only a single value can be set here"))),
+            .blame(Diagnostic::new("only a single value can be set here"))),
     }
 }

@@ -8,7 +8,7 @@ use crate::overrides::Assignment;
 use crate::sections::Variant;
 use crate::syntax::{Node, Result};
 use crate::value::normalize;
-use crate::{COMMAND, Fault, Graph, Host, Key, Params, Reads, Recipe, Scoring, Workload};
+use crate::{COMMAND, Diagnostic, Graph, Host, Key, Params, Reads, Recipe, Scoring, Workload};
 
 /// A recipe's commands, and the parameters that are theirs.
 pub(crate) struct Programs {
@@ -81,8 +81,8 @@ impl Programs {
         })
     }
 
-    fn check_given(&self, key: &str) -> std::result::Result<(), Fault> {
-        let unknown = || Fault::new(format!("the recipe has no parameter `{key}`"));
+    fn check_given(&self, key: &str) -> std::result::Result<(), Diagnostic> {
+        let unknown = || Diagnostic::new(format!("the recipe has no parameter `{key}`"));
         match self.given.contains(key) {
             true => Ok(()),
             false => Err(unknown().suggest(key, &self.given)),
@@ -116,7 +116,11 @@ impl Programs {
     }
 
     /// Checks that runs can have this parameter.
-    pub fn check_key(&self, key: &str, workload: &dyn Workload) -> std::result::Result<(), Fault> {
+    pub fn check_key(
+        &self,
+        key: &str,
+        workload: &dyn Workload,
+    ) -> std::result::Result<(), Diagnostic> {
         match self.owns(None, key, workload) {
             true => self.check_given(key),
             false => workload.check_key(key),
@@ -158,7 +162,7 @@ impl Programs {
         params: &Params,
         workload: &mut dyn Workload,
         graph: &mut Graph,
-    ) -> std::result::Result<Reads, Fault> {
+    ) -> std::result::Result<Reads, Diagnostic> {
         let Some(command) = &self.rows[row] else {
             return workload.add_run(params, graph);
         };

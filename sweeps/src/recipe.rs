@@ -9,7 +9,7 @@ use crate::layer::{Binding, Layer};
 use crate::loader::Loader;
 use crate::sections::{Round, Rule, Variant, unknown_label};
 use crate::syntax::{Node, Result};
-use crate::{Fault, Key, Library, Value, paths, schema};
+use crate::{Diagnostic, Key, Library, Value, paths, schema};
 
 /// Tables in which a child's key replaces its parent's, and nothing more happens.
 const TABLES: [&str; 6] = ["report", "command", "resources", "data", "slurm", "wandb"];
@@ -176,7 +176,8 @@ impl Recipe {
         let name = node.text()?;
         let known = self.unsettable();
         if !known.contains(&name) {
-            let fault = Fault::new(format!("`{name}` is not inherited, so it cannot be unset"));
+            let fault =
+                Diagnostic::new(format!("`{name}` is not inherited, so it cannot be unset"));
             return Err(node.place.blame(fault.suggest(&name, known)));
         }
         match name.split_once('.') {

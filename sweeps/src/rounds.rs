@@ -10,7 +10,7 @@ use crate::layer::Layer;
 use crate::search::{Candidate, Search, Step};
 use crate::sections::Round;
 use crate::syntax::Result;
-use crate::{Fault, Graph, Key, Params, Reads, Run, Workload};
+use crate::{Diagnostic, Graph, Key, Params, Reads, Run, Workload};
 
 /// Adds runs to a graph.
 pub(crate) struct Builder<'a, 'host> {
@@ -56,7 +56,7 @@ impl Builder<'_, '_> {
                 None => runs.push(self.run(draft.row, draft.params, cell, reads)),
                 Some(same) if same.params == draft.params => {}
                 Some(_) => {
-                    let fault = Fault::new(
+                    let fault = Diagnostic::new(
                         "a `when` rule puts two different runs with one seed in one cell of the table",
                     )
                     .hint("make an axis of the key that the rule sets, not of the one that it matches");
@@ -129,7 +129,7 @@ impl Builder<'_, '_> {
         match &entrants[..] {
             [] => {
                 let message = format!("`when` rules skip every candidate of round {}", round + 1);
-                Err(grid.blame(&base[0], Fault::new(message)))
+                Err(grid.blame(&base[0], Diagnostic::new(message)))
             }
             [only] => self.step(base, round + 1, &only.values),
             _ => {
@@ -213,7 +213,7 @@ impl Builder<'_, '_> {
                 continue;
             };
             if self.cell(&draft) != self.cell(base) {
-                let fault = Fault::new("a search moves a run to another cell of the table")
+                let fault = Diagnostic::new("a search moves a run to another cell of the table")
                     .hint("no searched key may be an axis too, or decide whether an axis is read");
                 return Err(self.grid.blame(base, fault));
             }

@@ -6,7 +6,7 @@ use crate::error::Place;
 use crate::grid::SEED;
 use crate::layer::Layer;
 use crate::sections::{Round, Variant};
-use crate::{Fault, Key, Recipe, Resources, limits};
+use crate::{Diagnostic, Key, Recipe, Resources, limits};
 
 /// A variant, with all the layers below and above it applied.
 #[derive(Clone)]
@@ -99,7 +99,7 @@ impl Size {
         self.values = self.values.saturating_add(values);
     }
 
-    pub fn check(&self, recipe: &Recipe) -> Result<(), Fault> {
+    pub fn check(&self, recipe: &Recipe) -> Result<(), Diagnostic> {
         let (count, things, limit) = match self.runs > limits::RUNS {
             true => (self.runs, "runs", limits::RUNS),
             false => (self.values, "values in all its runs", limits::VALUES),
@@ -112,9 +112,9 @@ impl Size {
             format!("`{name}` asks for at least {count} {things}, and the limit is {limit}");
         let hint =
             "every outcome of a search is planned ahead, so the sizes of its rounds multiply";
-        Err(Fault {
+        Err(Diagnostic {
             hint: recipe.rounds.first().map(|_| hint.into()),
-            ..Fault::new(message)
+            ..Diagnostic::new(message)
         })
     }
 }

@@ -5,7 +5,7 @@ use crate::error::Place;
 use crate::grid::SEED;
 use crate::layer::{Binding, Layer};
 use crate::syntax::{Node, Result};
-use crate::{COMMAND, Fault, Key, Resources, higher_is_better, schema};
+use crate::{COMMAND, Diagnostic, Key, Resources, higher_is_better, schema};
 
 const RESOURCES: &str = "resources";
 pub(crate) const LABEL: &str = "label";
@@ -75,7 +75,7 @@ impl Round {
             return Err(lacks("search"));
         }
         if let Some(seed) = search.0.iter().find(|axis| axis.column(SEED).is_some()) {
-            let fault = Fault::new("`seed` cannot be searched: the best seed is no result");
+            let fault = Diagnostic::new("`seed` cannot be searched: the best seed is no result");
             return Err(seed
                 .key_place
                 .blame(fault.hint("list the seeds to average over in `seeds`")));
@@ -212,6 +212,9 @@ fn field<T>(
 }
 
 /// The fault of naming a row that does not exist.
-pub(crate) fn unknown_label<'a>(label: &str, known: impl IntoIterator<Item = &'a Key>) -> Fault {
-    Fault::new(format!("no row has the label `{label}`")).suggest(label, known)
+pub(crate) fn unknown_label<'a>(
+    label: &str,
+    known: impl IntoIterator<Item = &'a Key>,
+) -> Diagnostic {
+    Diagnostic::new(format!("no row has the label `{label}`")).suggest(label, known)
 }

@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::{Place, Source};
-use crate::{Fault, Key, RecipeError, Value, limits};
+use crate::{Diagnostic, Key, RecipeError, Value, limits};
 
 pub(crate) type Result<T> = std::result::Result<T, RecipeError>;
 
@@ -98,9 +98,9 @@ impl Node {
         };
         let table = DeTable::parse(start.source.text.inner()).map_err(|error| {
             let place = start.moved_to(error.span().unwrap_or_default());
-            place.blame(Fault {
+            place.blame(Diagnostic {
                 hint: look_alike(&place),
-                ..Fault::new(format!("not valid TOML: {}", error.message()))
+                ..Diagnostic::new(format!("not valid TOML: {}", error.message()))
             })
         })?;
         let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
@@ -186,7 +186,7 @@ impl Node {
         } else {
             format!("in `{}`", self.key)
         };
-        let fault = Fault::new(format!("unknown key `{}` {table}", stray.key));
+        let fault = Diagnostic::new(format!("unknown key `{}` {table}", stray.key));
         Err(stray.key_place.blame(fault.suggest(&stray.key, known)))
     }
 

@@ -12,7 +12,7 @@ use crate::rounds::Builder;
 use crate::sections::Round;
 use crate::syntax::{Node, Result};
 use crate::twins::Twins;
-use crate::{Fault, Graph, Key, Plan, Recipe, Report, Workload, schema};
+use crate::{Diagnostic, Graph, Key, Plan, Recipe, Report, Workload, schema};
 
 /// Keys that no run reads, and where they were written.
 pub(crate) type Unread = IndexMap<Key, Place>;
@@ -23,9 +23,9 @@ pub(crate) fn check_read<'a>(
     workload: &dyn Workload,
 ) -> Result<()> {
     unread.next().map_or(Ok(()), |(key, place)| {
-        Err(place.blame(Fault {
+        Err(place.blame(Diagnostic {
             hint: workload.who_reads(key),
-            ..Fault::new(format!("no run reads `{key}`"))
+            ..Diagnostic::new(format!("no run reads `{key}`"))
         }))
     })
 }
@@ -62,7 +62,7 @@ impl Planner<'_> {
         }
         if drafts.is_empty() {
             let name = &self.recipe.name;
-            return Err(Fault::new(format!(
+            return Err(Diagnostic::new(format!(
                 "`{name}` has no runs: its `when` rules skip them all"
             ))
             .into());
@@ -149,7 +149,7 @@ impl Planner<'_> {
                     .keys()
                     .find(|key| axis.keys.contains(key))
                 {
-                    let fault = Fault::new(format!(
+                    let fault = Diagnostic::new(format!(
                         "`{key}` is both searched and an axis of the matrix"
                     ));
                     return Err(axis
@@ -166,7 +166,7 @@ impl Planner<'_> {
         let axes = self.recipe.rounds.iter().flat_map(|round| &round.search.0);
         for axis in axes.filter(|_| self.is_own()) {
             if let Some(key) = axis.keys.iter().find(|&key| !searched.contains(key)) {
-                let fault = Fault::new(format!("no row searches `{key}`"));
+                let fault = Diagnostic::new(format!("no row searches `{key}`"));
                 return Err(axis.key_place.blame(
                     fault.hint("each row either does not read it, or gives it a value of its own"),
                 ));
@@ -197,8 +197,9 @@ impl Planner<'_> {
                     Grid::new(self.recipe, &[], &self.programs, workload)?.expand(workload);
                 if let Some((a, b)) = twins.new_pair(&Twins::of(&as_written.drafts)) {
                     let (a, b) = (&grid.rows[a].label, &grid.rows[b].label);
-                    let fault =
-                        Fault::new(format!("`--set` makes the rows `{a}` and `{b}` identical"));
+                    let fault = Diagnostic::new(format!(
+                        "`--set` makes the rows `{a}` and `{b}` identical"
+                    ));
                     return Err(fault
                         .hint("`--set` wins over a row's own values; choose rows with `--only`")
                         .into());
@@ -220,7 +221,7 @@ impl Planner<'_> {
             });
         };
         table.allow_only(&schema::names(schema::REPORT))?;
-        let names = |key, check: &dyn Fn(&str) -> std::result::Result<(), Fault>| {
+        let names = |key, check: &dyn Fn(&str) -> std::result::Result<(), Diagnostic>| {
             let name = |node: &Node| {
                 let name = node.text()?;
                 check(&name).map_err(|fault| node.place.blame(fault))?;

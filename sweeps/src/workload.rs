@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::{Fault, Graph, Input, JobId, Key, Params, Value};
+use crate::{Diagnostic, Graph, Input, JobId, Key, Params, Value};
 
 /// Says which parameters exist and which jobs a run needs.
 pub trait Workload {
     /// Checks that a parameter of this name exists.
-    fn check_key(&self, key: &str) -> Result<(), Fault>;
+    fn check_key(&self, key: &str) -> Result<(), Diagnostic>;
 
     /// Checks a value and gives its one spelling. A path is relative to `folder`.
-    fn canonical(&self, key: &str, value: &Value, folder: &Path) -> Result<Value, Fault>;
+    fn canonical(&self, key: &str, value: &Value, folder: &Path) -> Result<Value, Diagnostic>;
 
     /// Whether one value of this key is a list of numbers, so that such a list is not an axis.
     fn takes_list(&self, _key: &str) -> bool {
@@ -19,12 +19,12 @@ pub trait Workload {
     }
 
     /// Checks that a metric of this name can exist.
-    fn check_metric(&self, _name: &str) -> Result<(), Fault> {
+    fn check_metric(&self, _name: &str) -> Result<(), Diagnostic> {
         Ok(())
     }
 
     /// Checks that a search may choose by this metric.
-    fn check_selection(&self, metric: &str) -> Result<(), Fault> {
+    fn check_selection(&self, metric: &str) -> Result<(), Diagnostic> {
         self.check_metric(metric)
     }
 
@@ -34,8 +34,10 @@ pub trait Workload {
     }
 
     /// Adds the jobs that a user's scored program needs, and those that score it.
-    fn add_scoring(&mut self, _params: &Params, _graph: &mut Graph) -> Result<Scoring, Fault> {
-        Err(Fault::new("there is nothing to score this program with"))
+    fn add_scoring(&mut self, _params: &Params, _graph: &mut Graph) -> Result<Scoring, Diagnostic> {
+        Err(Diagnostic::new(
+            "there is nothing to score this program with",
+        ))
     }
 
     /// Adds the default of each key that was not given.
@@ -53,17 +55,17 @@ pub trait Workload {
     fn begin(&mut self) {}
 
     /// Adds the jobs of one run, given the parameters that it reads.
-    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault>;
+    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Diagnostic>;
 
     /// Learns enough about one of [`crate::Plan::downloads`] to pin it. It is called only once the
     /// recipe is known to be sound and no file is missing, and never in a dry run.
-    fn pin_download(&mut self, _name: &str) -> Result<(), Fault> {
+    fn pin_download(&mut self, _name: &str) -> Result<(), Diagnostic> {
         Ok(())
     }
 
     /// Completes an input's download, if it has one. Call it before resolving the inputs of jobs
     /// that are yet to run. `progress` is told of each file as it starts.
-    fn fetch(&self, _input: &Input, _progress: &mut dyn FnMut(&str)) -> Result<(), Fault> {
+    fn fetch(&self, _input: &Input, _progress: &mut dyn FnMut(&str)) -> Result<(), Diagnostic> {
         Ok(())
     }
 

@@ -148,7 +148,7 @@ fn gaps_wrong_answers_and_seeds_are_scored_as_by_the_authors() {
     let scores = project.json("score mrbench-h --items items answers.gz");
     assert_same("scores", &scores, &vectors["expected"], 1e-9);
 
-    let items = protocol::mrbench_h::Item::read_all(&project.path("items")).unwrap();
+    let items = cover_protocol::mrbench_h::Item::read_all(&project.path("items")).unwrap();
     let splits = items.iter().map(|item| item.split().unwrap().as_str());
     assert_eq!(splits.collect::<Value>(), vectors["processed_split"]);
 
@@ -178,7 +178,7 @@ fn gaps_wrong_answers_and_seeds_are_scored_as_by_the_authors() {
 fn any_models_predictions_get_mrbench_as_figures() {
     let project = with_corpora("");
     let run = authors("results/runs/sims/cover_s42");
-    let corpus = protocol::corpus::known::find("sims").unwrap();
+    let corpus = cover_protocol::corpus::known::find("sims").unwrap();
     let (annotations, views) = (
         rows(&project.read("data/mrbench_a/sims_test.jsonl")),
         python_json(&run.join("test_views.json")),
@@ -298,7 +298,7 @@ fn a_sweep_pools_its_corpora_as_the_scorer_does_and_shows_ls_with_its_companions
         serde_json::from_value(diagnosis["reliance"]["all"]["t"].clone()).unwrap();
     assert_eq!(
         mean(&cells, "Plain", "reliance.t.late"),
-        protocol::metrics::early_late(&curve)[1]
+        cover_protocol::metrics::early_late(&curve)[1]
     );
     let steered = project.json(&format!("eval {run} --steering --set steering=calibrated"));
     assert_same(

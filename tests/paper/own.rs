@@ -1,8 +1,8 @@
 //! A user's own method as one more row.
 
-use protocol::corpus::Corpus;
-use protocol::pattern::Key;
-use protocol::table::PredictionTable;
+use cover_protocol::corpus::Corpus;
+use cover_protocol::pattern::Key;
+use cover_protocol::table::PredictionTable;
 use serde_json::{Value, json};
 
 use crate::project::{Project, assert_has};

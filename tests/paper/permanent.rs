@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use protocol::corpus::{Corpus, Samples, SplitName, hide, write};
-use protocol::pattern::{Key, Modality};
-use protocol::settings::{Hide, Missing};
-use protocol::{annotations, masks};
+use cover_protocol::corpus::{Corpus, Samples, SplitName, hide, write};
+use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::settings::{Hide, Missing};
+use cover_protocol::{annotations, masks};
 
 use crate::support::{mean, python_json, stored, with_corpora};
 
@@ -67,7 +67,7 @@ fn the_corpus_that_methods_get_holds_nothing_of_what_is_hidden() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
     let open = |name: &str| Corpus::open(&path(name)).unwrap();
-    protocol::demo::write(3, &path("whole")).unwrap();
+    cover_protocol::demo::write(3, &path("whole")).unwrap();
     hide(&open("whole"), INCOMPLETE, &path("masked")).unwrap();
     let (whole, masked) = (open("whole"), open("masked"));
     for split in [masked.train(), masked.valid()] {

@@ -137,7 +137,7 @@ fn the_same_job_id_gives_the_same_figures() {
     let project = with_corpora(RECIPE);
     let cells = project.json("sweep r.toml");
     let runs = planned_runs(&project);
-    for baseline in protocol::baselines::BASELINES {
+    for baseline in cover_protocol::baselines::BASELINES {
         assert!(
             runs.iter().any(|run| run["label"] == baseline.name),
             "{}",

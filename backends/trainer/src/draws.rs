@@ -37,7 +37,7 @@ impl Draws {
 
     /// The numbers below `count` in a random order.
     pub fn permutation(self, count: usize) -> Vec<usize> {
-        protocol::masks::RandomState::new(self.0 as u32).permutation(count)
+        cover_protocol::masks::RandomState::new(self.0 as u32).permutation(count)
     }
 
     /// SplitMix64's step.

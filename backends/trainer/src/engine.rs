@@ -4,7 +4,7 @@ use crate::kernels::cpu::Cpu;
 use crate::kernels::{Kernels, Matrix};
 use anyhow::{Result, anyhow};
 use burn::tensor::{DType, Device, Element, Tensor, TensorData};
-use protocol::settings::Precision;
+use cover_protocol::settings::Precision;
 use std::ops::Deref;
 use std::sync::Arc;
 

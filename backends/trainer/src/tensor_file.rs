@@ -2,8 +2,8 @@
 
 use crate::parameters::Named;
 use anyhow::{Result, ensure};
-use protocol::files;
-use protocol::torch::Archive;
+use formats::files;
+use formats::torch::Archive;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use std::collections::HashMap;
 use std::path::Path;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use runs::{JobFolder, JobState, Store, SweepId};
+use store::{JobFolder, JobState, Store, SweepId};
 use sweeps::JobId;
 
 use super::{included, sessions_of, wait_until};

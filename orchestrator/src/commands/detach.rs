@@ -5,8 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use anyhow::bail;
-use runs::At;
 use serde_json::json;
+use store::At;
 
 use super::execute::Execution;
 use super::{sessions_of, wait_until};

@@ -1,6 +1,6 @@
 //! `orch devices`.
 
-use runs::{SessionHandle, Store, grid};
+use store::{SessionHandle, Store, grid};
 
 use super::{sessions_of, wait_until};
 use crate::coordinator::{CardReport, Report, Request};

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
-use runs::{JobState, Store, Sweep};
-use sweeps::{Fault, JobId, Plan, Workload};
+use store::{JobState, Store, Sweep};
+use sweeps::{Diagnostic, JobId, Plan, Workload};
 
 use super::overview::{Overview, awaits_choice, choices};
 use super::wandb::Wanted;
@@ -234,12 +234,12 @@ impl Execution<'_> {
 }
 
 /// A search's metric that no job has reported. What a program reports is known only once it has run.
-fn unreported_metric(plan: &Plan, states: &[JobState]) -> Option<Fault> {
+fn unreported_metric(plan: &Plan, states: &[JobState]) -> Option<Diagnostic> {
     let successes = states.iter().filter_map(JobState::success);
     let known: IndexSet<_> = successes
         .flat_map(|success| success.metrics.keys())
         .collect();
     let metric = &choices(plan).find(|choice| choice.winner.is_none())?.metric;
     (!known.is_empty() && !known.contains(metric))
-        .then(|| Fault::new(format!("no trial reports `{metric}`")).suggest(metric, known))
+        .then(|| Diagnostic::new(format!("no trial reports `{metric}`")).suggest(metric, known))
 }

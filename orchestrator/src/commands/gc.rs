@@ -1,6 +1,6 @@
 //! `orch gc`.
 
-use runs::{Store, Wanted, grid};
+use store::{Store, Wanted, grid};
 
 use crate::exit::refuse;
 use crate::names::find_sweep;

@@ -2,7 +2,7 @@
 
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
-use runs::grid;
+use store::grid;
 
 use super::Cli;
 use crate::built_in::LIBRARY;

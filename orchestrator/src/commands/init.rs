@@ -42,6 +42,6 @@ pub fn schema() -> anyhow::Result<String> {
     let inline = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let settings = inline.into_generator().into_root_schema_for::<Settings>();
     let settings = &settings.as_value()["properties"];
-    let schema = sweeps::json_schema(&protocol::vocabulary(), settings, LIBRARY);
+    let schema = sweeps::json_schema(&cover_protocol::vocabulary(), settings, LIBRARY);
     Ok(serde_json::to_string_pretty(&schema)? + "\n")
 }

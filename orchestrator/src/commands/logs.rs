@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::thread;
 use std::time::Duration;
 
-use runs::{JobFolder, JobState, Store};
+use store::{JobFolder, JobState, Store};
 
 use super::sessions_of;
 use crate::exit::refuse;

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
-use runs::{Attempt, Cause, JobFolder, JobState, Store};
+use store::{Attempt, Cause, JobFolder, JobState, Store};
 use sweeps::{Job, JobId, Plan};
 
 /// A trial that is killed this many times in a row loses: it may be the cause, as when it takes

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexMap;
-use runs::RunResult;
+use results::RunResult;
 use sweeps::{Digest, Input, Job, JobId, Key, Params, Plan, Run, Value};
 
 use crate::names::short;
@@ -43,7 +43,7 @@ pub fn merge<'a>(sweeps: Vec<(&'a Plan, Vec<(&'a Run, RunResult)>)>) -> Vec<(Run
             let Setting {
                 families,
                 by_origin,
-            } = settings.entry(runs::settings(run)).or_default();
+            } = settings.entry(results::settings(run)).or_default();
             let origins = run.jobs.values().map(|id| jobs[id].1.clone());
             let candidates = by_origin.entry(origins.collect()).or_default();
             let found = candidates

@@ -31,7 +31,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
-use runs::Store;
+use store::Store;
 
 use crate::exit::Exit;
 use crate::output::emit;

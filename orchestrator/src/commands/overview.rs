@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use runs::{Attempt, JobState, Store};
+use store::{Attempt, JobState, Store};
 use sweeps::{Choice, Plan};
 
 use crate::coordinator::{describe_progress, progress};

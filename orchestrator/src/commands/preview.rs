@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use cover_protocol::settings::stage;
 use indexmap::IndexMap;
-use protocol::settings::stage;
-use runs::{Store, grid};
 use serde::Serialize;
 use serde_json::json;
+use store::{Store, grid};
 use sweeps::Plan;
 
 use super::unused;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
-use runs::{Attempt, JobState, Store, Sweep};
+use store::{Attempt, JobState, Store, Sweep};
 use sweeps::{Content, Input, Plan};
 
 use crate::output::{date, duration};

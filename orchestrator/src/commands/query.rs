@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
-use runs::{Cell, Condition, LABEL, Metric, RunResult, Store, Table, value_of};
-use sweeps::{Fault, Key, Plan, Run};
+use results::{Cell, Condition, LABEL, Metric, RunResult, Table, value_of};
+use store::Store;
+use sweeps::{Diagnostic, Key, Plan, Run};
 
 use super::unused;
 use crate::exit::{refusal, refuse};
@@ -53,8 +54,8 @@ impl Query {
         let results = self.filter(runs)?;
         let by: Vec<Key> = self.by.iter().map(|key| key.as_str().into()).collect();
         let mut cells = match by.is_empty() {
-            true => runs::summarise(&results),
-            false => runs::pool(&results, &by),
+            true => results::summarise(&results),
+            false => results::pool(&results, &by),
         };
         let paper_notes = tables::notes(&results);
         let runs: Vec<&Run> = results.into_iter().map(|(run, _)| run).collect();
@@ -85,7 +86,7 @@ impl Query {
             }));
         }
         if let Some(against) = &self.against {
-            let left_out = runs::compare(&mut cells, against.trim()).map_err(refusal)?;
+            let left_out = results::compare(&mut cells, against.trim()).map_err(refusal)?;
             notes.extend(left_out.iter().map(|why| format!("Not compared: {why}.")));
         }
         if self.paper {
@@ -140,7 +141,7 @@ impl Query {
                     .map(Condition::written)
                     .collect::<Vec<_>>()
                     .join("` or `");
-                let fault = Fault::new(format!(
+                let fault = Diagnostic::new(format!(
                     "--where leaves no run: none has `{key}` = `{written}`"
                 ));
                 return Err(refusal(fault.suggest(&written, values)));
@@ -161,7 +162,7 @@ impl Query {
         {
             // Until a run is done, nobody knows what a program reports.
             if !known.is_empty() && !known.contains(name) {
-                let fault = Fault::new(format!("no run has the metric `{name}`"));
+                let fault = Diagnostic::new(format!("no run has the metric `{name}`"));
                 return Err(refusal(fault.suggest(name, &known)));
             }
             if self.maximize.contains(name) && self.minimize.contains(name) {
@@ -173,7 +174,7 @@ impl Query {
         } else {
             self.metrics.iter().cloned().collect()
         };
-        Ok(protocol::evaluate::with_companions(
+        Ok(cover_protocol::evaluate::with_companions(
             shown.into_iter().collect(),
         ))
     }
@@ -242,7 +243,7 @@ fn check_key(key: &str, runs: &[(&Run, RunResult)]) -> anyhow::Result<()> {
         .map(|key| &**key);
     let known: IndexSet<&str> = keys.chain([LABEL]).collect();
     Err(refusal(
-        Fault::new(format!("no run has the parameter `{key}`")).suggest(key, known),
+        Diagnostic::new(format!("no run has the parameter `{key}`")).suggest(key, known),
     ))
 }
 
@@ -253,7 +254,7 @@ fn unreported(shown: &[String], cells: &[Cell]) -> Vec<String> {
         .iter()
         .filter(|name| !known.is_empty() && !known.contains(name));
     let note = |name: &String| {
-        let fault = Fault::new(format!("No finished run reports `{name}`"));
+        let fault = Diagnostic::new(format!("No finished run reports `{name}`"));
         fault.suggest(name, &known).to_string().replace('\n', " ") + "."
     };
     absent.map(note).collect()

@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use runs::report::{Anonymizer, Part, Report, curves, figures};
-use runs::{At, Cell, RunResult, Store};
+use results::report::{Anonymizer, Part, Report, curves, figures};
+use results::{Cell, RunResult};
+use store::{At, Store};
 use sweeps::{COMMAND, Plan, Run};
 
 use super::overview::{Overview, Phase};
@@ -73,7 +74,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         state: format!(
             "{}, as of {} ({})",
             overview.counts(),
-            date(runs::now()),
+            date(store::now()),
             overview.state(live)
         ),
         parts: parts.into_iter().flatten().collect(),

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use indexmap::IndexMap;
-use runs::{Index, JobState, RunResult, Store, Table};
+use results::{RunResult, Table};
+use store::{Index, JobState, Store};
 use sweeps::{JobId, Plan, Run};
 
 use super::merge::{merge, unused_key};
@@ -102,7 +103,7 @@ fn answer_parts(
     }
     for (place, (name, table)) in tables.into_iter().enumerate() {
         let gap = if place == 0 { "" } else { "\n" };
-        let name = runs::printable(&anonymity.heading(name, format));
+        let name = store::printable(&anonymity.heading(name, format));
         emit(match format {
             TableFormat::Md => format!("{gap}## `{}`\n\n", name.replace('`', "'")),
             TableFormat::Latex => format!("{gap}% {name}\n"),
@@ -220,7 +221,7 @@ fn print_job_notes(plan: &Plan, states: &[JobState]) {
             0 => String::new(),
             count => format!(" and {count} more"),
         };
-        let note = runs::printable(note);
+        let note = store::printable(note);
         say(&format!("note: {note} (job {}{others})", short(jobs[0])));
     }
     if jobs_by_note.len() > MAX_NOTES {

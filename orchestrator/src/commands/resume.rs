@@ -1,6 +1,6 @@
 //! `orch resume` and `orch retry`.
 
-use runs::Store;
+use store::Store;
 
 use super::execute::{Execution, Options};
 use super::sessions_of;
@@ -86,7 +86,7 @@ fn resume(
             .flags
             .retain(|flag, _| flag == "wandb" || flag == "on" && in_slurm);
     }
-    sweep.started = runs::now();
+    sweep.started = store::now();
     sweep.sequence = store.next_sequence()?;
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
     let workload = paper::workload(&settings, folders);

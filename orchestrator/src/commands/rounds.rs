@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use runs::{Store, Sweep};
+use store::{Store, Sweep};
 use sweeps::{Job, JobId, Plan, Run};
 
 use super::lost_trials::is_lost;
@@ -49,7 +49,7 @@ fn value(
 }
 
 /// Keeps what `resume` needs to go on from one round to the next. It comes before [`save`].
-pub fn save_outcomes(store: &Store, id: runs::SweepId, whole: &Plan) -> anyhow::Result<()> {
+pub fn save_outcomes(store: &Store, id: store::SweepId, whole: &Plan) -> anyhow::Result<()> {
     if whole.has_searches() {
         store.save_outcomes(id, whole)?;
     }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use runs::{SessionHandle, Store, SweepId};
+use store::{SessionHandle, Store, SweepId};
 use sweeps::Plan;
 
 /// The living coordinators of a sweep, and of any sweep that includes it.

@@ -1,7 +1,7 @@
 //! `orch show`.
 
-use runs::{Attempt, Outcome, Start, Store, grid};
 use serde_json::json;
+use store::{Attempt, Outcome, Start, Store, grid};
 use sweeps::{Content, Input};
 
 use super::overview::Overview;

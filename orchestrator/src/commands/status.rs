@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use runs::{Attempt, Store, Sweep, SweepId, grid};
 use serde::Serialize;
 use serde_json::json;
+use store::{Attempt, Store, Sweep, SweepId, grid};
 use sweeps::{JobId, Plan};
 
 use super::overview::{Overview, Phase, choices};
@@ -45,7 +45,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let session = sessions_of(store, sweep.id)?.into_iter().next();
     let report: Option<Report> = session.as_ref().and_then(|session| session.report().ok()?);
     let holder = store.holder_elsewhere()?;
-    let is_live = session.is_some() || holder.is_some() && sweep.host != runs::host();
+    let is_live = session.is_some() || holder.is_some() && sweep.host != store::host();
     let in_slurm = if session.is_some() {
         Vec::new()
     } else {

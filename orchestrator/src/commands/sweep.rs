@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use runs::{Store, Sweep};
+use store::{Store, Sweep};
 use sweeps::{Overrides, Recipe};
 
 use super::execute::{Execution, Options};
@@ -69,7 +69,7 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         recipe: plan.recipe.clone(),
         own: plan.own,
         runs: plan.table_runs().count(),
-        started: runs::now(),
+        started: store::now(),
         sequence: store.next_sequence()?,
         host: machine::host(),
         settings: recipe.settings().clone(),

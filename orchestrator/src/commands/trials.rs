@@ -1,8 +1,8 @@
 //! The trials of a search, which are in no table, for the report and for W&B.
 
+use cover_protocol::settings::stage;
 use indexmap::IndexSet;
-use protocol::settings::stage;
-use runs::{RunResult, identity};
+use results::{RunResult, identity};
 use sweeps::{Key, Plan, Report, Run};
 
 /// What a run is known by, in every sweep and round that has it.

@@ -1,7 +1,7 @@
 //! Names the parameters that a user's program never got.
 
 use indexmap::IndexSet;
-use runs::{Store, has_opened_params, quoted_list};
+use store::{Store, has_opened_params, quoted_list};
 use sweeps::{Job, Key, Plan};
 
 /// For a dry run: the parameters that the program must read from `ORCH_PARAMS`.

@@ -1,7 +1,8 @@
 //! Whether output that is meant to be published names users, hosts and folders.
 
-use runs::report::Anonymizer;
-use runs::{Plain, Store, Table};
+use results::report::Anonymizer;
+use results::{Plain, Table};
+use store::Store;
 
 use super::{TableFormat, say};
 

@@ -6,8 +6,8 @@ mod words;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
 use clap::ValueEnum;
-use runs::printable;
 use serde::Serialize;
+use store::printable;
 
 pub use anonymity::Anonymity;
 pub use words::{counted, date, duration, last_lines, size};

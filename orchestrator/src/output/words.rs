@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use runs::printable;
+use store::printable;
 
 /// A length of time, in its two largest units.
 pub fn duration(seconds: f64) -> String {
@@ -16,7 +16,7 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// A time of [`runs::now`], in UTC.
+/// A time of [`store::now`], in UTC.
 pub fn date(time: f64) -> String {
     let since = Duration::try_from_secs_f64(time).unwrap_or_default();
     humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()

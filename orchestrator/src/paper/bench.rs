@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use protocol::baselines::{self, BASELINES, Baseline};
-use protocol::pattern::Modality;
-use protocol::settings::Precision;
-use protocol::{RunConfig, backbone_folder};
+use cover_protocol::baselines::{self, BASELINES, Baseline};
+use cover_protocol::pattern::Modality;
+use cover_protocol::settings::Precision;
+use cover_protocol::{RunConfig, backbone_folder};
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::backbone::Backbone;

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
-use protocol::annotations;
-use protocol::corpus::{SplitName, known};
-use protocol::mrbench_h::{Answer, Category, Item, Scores};
-use runs::{Entry, Plain};
+use cover_protocol::annotations;
+use cover_protocol::corpus::{SplitName, known};
+use cover_protocol::mrbench_h::{Answer, Category, Item, Scores};
+use results::{Entry, Plain};
 use serde_json::{Value, json};
 
 use crate::exit::refusal;

@@ -1,11 +1,12 @@
 //! The report's charts of the paper's metrics and parameters.
 
+use cover_protocol::masks::RATES;
+use cover_protocol::pattern::{Key, Modality};
 use indexmap::IndexMap;
-use protocol::masks::RATES;
-use protocol::pattern::{Key, Modality};
-use runs::report::figures::{Panel, Row, cut, mean};
-use runs::report::{Chart, MOST_SERIES, Point, Section, Series};
-use runs::{Cell, Metric, Store, Table, identity, read_json};
+use results::report::figures::{Panel, Row, cut, mean};
+use results::report::{Chart, MOST_SERIES, Point, Section, Series};
+use results::{Cell, Metric, Table, identity};
+use store::{Store, read_json};
 use sweeps::{Run, Value};
 
 use super::tables;

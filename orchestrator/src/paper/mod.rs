@@ -14,7 +14,7 @@ pub mod stages;
 mod stored_inputs;
 pub mod tables;
 
-use protocol::Paper;
+use cover_protocol::Paper;
 use sweeps::{Job, Value};
 
 use crate::settings::{Devices, Folders, Settings};

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use protocol::corpus::Corpus;
-use protocol::settings::stage;
-use protocol::submission;
-use runs::Store;
+use cover_protocol::corpus::Corpus;
+use cover_protocol::settings::stage;
+use cover_protocol::submission;
+use store::Store;
 use sweeps::Job;
 
 use super::stages::{CORPUS, PREDICTIONS};

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use protocol::annotations::{self, Case};
-use protocol::corpus::{Corpus, Split};
-use protocol::diagnosis::Diagnosis;
-use protocol::mrbench_h::{self, Clips, Item};
-use protocol::pattern::Key;
-use protocol::settings::{Predict, Steer, Steering, input, stage};
-use protocol::table::{PredictionTable, Predictions};
+use cover_protocol::annotations::{self, Case};
+use cover_protocol::corpus::{Corpus, Split};
+use cover_protocol::diagnosis::Diagnosis;
+use cover_protocol::mrbench_h::{self, Clips, Item};
+use cover_protocol::pattern::Key;
+use cover_protocol::settings::{Predict, Steer, Steering, input, stage};
+use cover_protocol::table::{PredictionTable, Predictions};
 use sweeps::{Params, from_params};
 use trainer::fusion::Fusion;
 use trainer::parameters::{Named, Weights};

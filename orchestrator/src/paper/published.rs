@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::{Context as _, ensure};
+use cover_protocol::corpus::Corpus;
+use cover_protocol::mrbench_h::is_pooled;
+use cover_protocol::published::{self, Figure};
+use cover_protocol::settings::stage;
 use indexmap::{IndexMap, IndexSet};
-use protocol::corpus::Corpus;
-use protocol::mrbench_h::is_pooled;
-use protocol::published::{self, Figure};
-use protocol::settings::stage;
-use runs::{Cell, Published, Store, identity};
+use results::{Cell, Published, identity};
+use store::Store;
 use sweeps::{Run, Value};
 
 use super::stages::CORPUS;
@@ -154,8 +155,8 @@ fn attach(cell: &mut Cell, figures: &[Figure]) {
 
 #[cfg(test)]
 mod tests {
-    use protocol::corpus::known::CORPORA;
-    use runs::RunResult;
+    use cover_protocol::corpus::known::CORPORA;
+    use results::RunResult;
     use sweeps::Params;
 
     use super::*;
@@ -178,7 +179,7 @@ mod tests {
             ("n_unanswered", 0.0),
         ];
         let metrics = metrics.map(|(name, value)| (name.to_owned(), Some(value)));
-        runs::summarise(&[(&run, RunResult::Done(metrics.into()))]).remove(0)
+        results::summarise(&[(&run, RunResult::Done(metrics.into()))]).remove(0)
     }
 
     #[test]

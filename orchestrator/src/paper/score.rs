@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::Context as _;
-use protocol::diagnosis::Diagnosis;
-use protocol::evaluate::{self, BEST_EPOCH, HistoryEntry};
-use protocol::mrbench_h::{self, Clips};
-use protocol::settings::{role, stage};
-use runs::{Index, Metrics, RunResult, Store, Success, read_json};
+use cover_protocol::diagnosis::Diagnosis;
+use cover_protocol::evaluate::{self, BEST_EPOCH, HistoryEntry};
+use cover_protocol::mrbench_h::{self, Clips};
+use cover_protocol::settings::{role, stage};
+use results::RunResult;
+use store::{Index, Metrics, Store, Success, read_json};
 use sweeps::{COMMAND, Run, from_params};
 
 use super::stages::{CORPUS, HISTORY, PREDICTIONS};

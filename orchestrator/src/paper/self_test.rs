@@ -1,8 +1,8 @@
 //! The self-test that `orch doctor` runs: the kernels of Table 1's backbone, and the baselines'.
 
 use anyhow::{Context, Result};
-use protocol::RunConfig;
-use protocol::settings::Precision;
+use cover_protocol::RunConfig;
+use cover_protocol::settings::Precision;
 use trainer::backbone::Backbone;
 use trainer::self_test::DecoderShape;
 

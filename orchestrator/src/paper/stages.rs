@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use protocol::annotations::{self, CaseType};
-use protocol::corpus::Corpus;
-use protocol::files;
-use protocol::settings::{Annotate, DEMO, Precision, Training, UnimodalLabels, input, stage};
+use cover_protocol::annotations::{self, CaseType};
+use cover_protocol::corpus::Corpus;
+use cover_protocol::settings::{Annotate, DEMO, Precision, Training, UnimodalLabels, input, stage};
+use formats::files;
 use sweeps::{Params, Value, from_params};
 use trainer::backbone::Backbone;
 use trainer::baselines::Model;
@@ -57,7 +57,7 @@ pub fn run(job: &Context) -> Result<Ended> {
 
 fn prepare(job: &Context) -> Result<()> {
     let source = job.input(input::CORPUS).ok();
-    protocol::prepare::run(
+    cover_protocol::prepare::run(
         &from_params(&job.job.params)?,
         source,
         &job.out.join(CORPUS),
@@ -66,7 +66,7 @@ fn prepare(job: &Context) -> Result<()> {
 
 fn hide(job: &Context) -> Result<()> {
     let settings = from_params(&job.job.params)?;
-    protocol::corpus::hide(&corpus(job)?, settings, &job.out.join(CORPUS))
+    cover_protocol::corpus::hide(&corpus(job)?, settings, &job.out.join(CORPUS))
 }
 
 pub(super) fn corpus(job: &Context) -> Result<Corpus> {
@@ -252,7 +252,7 @@ fn withheld_memory(note: &Path) -> Result<u64> {
 
 pub(super) fn is_baseline(params: &Params) -> bool {
     let method = params.get("method").and_then(Value::as_str);
-    method.and_then(protocol::baselines::find).is_some()
+    method.and_then(cover_protocol::baselines::find).is_some()
 }
 
 /// The baseline of a training's parameters, for a corpus.
@@ -282,7 +282,7 @@ fn train_baseline(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
 
 fn save(job: &Context, best: &Named, trained: &Trained) -> Result<()> {
     tensor_file::write(&job.out.join(BEST), best, None)?;
-    protocol::files::write(
+    formats::files::write(
         &job.out.join(HISTORY),
         &serde_json::to_vec(&trained.history)?,
     )?;

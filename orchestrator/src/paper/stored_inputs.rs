@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use protocol::hub::{Hub, ModelName};
-use protocol::settings::stage;
-use runs::Store;
+use cover_protocol::settings::stage;
+use formats::hub::{Hub, ModelName};
+use store::Store;
 use sweeps::{Content, Input, JobId, Plan};
 
 use crate::names::positions;

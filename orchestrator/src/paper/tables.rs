@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use cover_protocol::settings::stage;
+use cover_protocol::{evaluate, mrbench_h};
 use indexmap::{IndexMap, IndexSet};
-use protocol::settings::stage;
-use protocol::{evaluate, mrbench_h};
-use runs::{Cell, Metric, RunResult, Table};
+use results::{Cell, Metric, RunResult, Table};
 use sweeps::{Plan, Run, Value};
 
 /// The metrics that count the consensus and the conflict cases.
@@ -70,7 +70,7 @@ fn repeated_run_notes(results: &[(&Run, RunResult)]) -> Vec<String> {
         if !run.jobs.contains_key(stage::TRAIN) {
             continue;
         }
-        let identity = runs::identity(&(&run.label, &run.jobs, &run.evaluation));
+        let identity = results::identity(&(&run.label, &run.jobs, &run.evaluation));
         let first = *first_cells.entry(identity).or_insert(&run.cell);
         let differing = run
             .cell
@@ -145,7 +145,7 @@ pub fn mark_pooled(table: &mut Table, fold: bool) {
         table.columns.retain(|key| key != "dataset");
         table.cells.retain_mut(|cell| {
             let corpus = cell.place.remove("dataset");
-            let is_new = seen.insert(runs::identity(&(&cell.label, &cell.place)));
+            let is_new = seen.insert(results::identity(&(&cell.label, &cell.place)));
             is_new || corpus.is_none()
         });
     }

@@ -12,27 +12,27 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use sweeps::{
-    Fault, Graph, Host, JobId, JobSpec, Overrides, Params, Plan, Reads, Recipe, RecipeError, Value,
-    Workload,
+    Diagnostic, Graph, Host, JobId, JobSpec, Overrides, Params, Plan, Reads, Recipe, RecipeError,
+    Value, Workload,
 };
 
 /// A workload with presets, a key that only one model reads, and a key that only scores.
 struct Toy;
 
 impl Workload for Toy {
-    fn check_key(&self, key: &str) -> Result<(), Fault> {
+    fn check_key(&self, key: &str) -> Result<(), Diagnostic> {
         const KEYS: [&str; 8] = [
             "model", "corpus", "seed", "lr", "depth", "epochs", "cutoff", "range",
         ];
         match KEYS.contains(&key) {
             true => Ok(()),
-            false => Err(Fault::new(format!("unknown parameter `{key}`")).suggest(key, KEYS)),
+            false => Err(Diagnostic::new(format!("unknown parameter `{key}`")).suggest(key, KEYS)),
         }
     }
 
-    fn canonical(&self, key: &str, value: &Value, _folder: &Path) -> Result<Value, Fault> {
+    fn canonical(&self, key: &str, value: &Value, _folder: &Path) -> Result<Value, Diagnostic> {
         match key {
-            "lr" if value.as_f64().is_none() => Err(Fault::new("`lr` must be a number")),
+            "lr" if value.as_f64().is_none() => Err(Diagnostic::new("`lr` must be a number")),
             _ => Ok(value.clone()),
         }
     }
@@ -54,9 +54,9 @@ impl Workload for Toy {
         }
     }
 
-    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Fault> {
+    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Diagnostic> {
         if params["epochs"] == Value::Int(13) {
-            return Err(Fault::new("unlucky").about(&["epochs"]));
+            return Err(Diagnostic::new("unlucky").about(&["epochs"]));
         }
         let (evaluation, params) = params
             .clone()

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use protocol::baselines::BASELINES;
+use cover_protocol::baselines::BASELINES;
 use serde_json::Value;
 
 use super::{counted, gpu_logs, on_gpu, project, run};

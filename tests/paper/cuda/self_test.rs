@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use protocol::baselines::BASELINES;
+use cover_protocol::baselines::BASELINES;
 
 use super::{counted, gpu_logs, on_gpu, project, run};
 use crate::project::{Project, assert_has};

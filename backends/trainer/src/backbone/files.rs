@@ -3,9 +3,9 @@
 use super::{Backbone, Source, prompt};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use burn::tensor::DType;
+use cover_protocol::pattern::Key;
+use formats::backbone::{DecoderConfig, weight_files};
 use memmap2::Mmap;
-use protocol::backbone::{DecoderConfig, weight_files};
-use protocol::pattern::Key;
 use safetensors::tensor::{Dtype, Metadata, SafeTensors};
 use std::borrow::Cow;
 use std::fs::File;

@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::kernels::{Matrix, RmsNorm};
 use anyhow::{Result, ensure};
 use burn::tensor::{DType, TensorData};
-use protocol::backbone::DecoderConfig;
+use formats::backbone::DecoderConfig;
 use std::borrow::Cow;
 
 const EMBEDDINGS: &str = "embed_tokens.weight";

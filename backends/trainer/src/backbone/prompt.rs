@@ -1,6 +1,6 @@
 //! The instruction in front of every view. It is a model input: one changed byte changes results.
 
-use protocol::pattern::{Key, Modality};
+use cover_protocol::pattern::{Key, Modality};
 
 /// The prompt for a sample that has `key`. It ends with a space.
 pub fn text(key: Key) -> String {

@@ -3,9 +3,9 @@
 use crate::kernels::Matrix;
 use crate::layers::mean;
 use crate::pass::Pass;
+use cover_protocol::corpus::{Split, SplitName};
+use cover_protocol::pattern::{Key, Modality};
 use half::slice::HalfFloatSliceExt;
-use protocol::corpus::{Split, SplitName};
-use protocol::pattern::{Key, Modality};
 
 /// A method knows a sample by its row: its place in the batch.
 #[derive(Clone, Debug)]

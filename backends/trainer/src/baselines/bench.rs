@@ -7,9 +7,9 @@ use crate::draws::Draws;
 use crate::parameters::Init;
 use crate::training::{Learner, Optimiser};
 use anyhow::Result;
-use protocol::corpus::SplitName;
-use protocol::metrics::quantile;
-use protocol::pattern::Key;
+use cover_protocol::corpus::SplitName;
+use cover_protocol::metrics::quantile;
+use cover_protocol::pattern::Key;
 use serde::Serialize;
 
 /// Step times are medians.

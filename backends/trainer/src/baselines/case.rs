@@ -1,7 +1,7 @@
 //! A sample under a pattern.
 
 use super::Batch;
-use protocol::pattern::Key;
+use cover_protocol::pattern::Key;
 
 /// A row of a batch, with only these modalities.
 #[derive(Clone, Copy, Debug)]

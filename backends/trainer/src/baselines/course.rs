@@ -8,11 +8,11 @@ use crate::training::{
     self, Course, Epoch, Learner, Lesson, Optimiser, Pace, Step, Trained, Visit, Watcher,
 };
 use anyhow::{Result, ensure};
-use protocol::corpus::{Corpus, LabelRange, Split};
-use protocol::evaluate::Scorer;
-use protocol::metrics::Regression;
-use protocol::pattern::Key;
-use protocol::table::{PredictionTable, Predictions};
+use cover_protocol::corpus::{Corpus, LabelRange, Split};
+use cover_protocol::evaluate::Scorer;
+use cover_protocol::metrics::Regression;
+use cover_protocol::pattern::Key;
+use cover_protocol::table::{PredictionTable, Predictions};
 use serde_json::{Value, json};
 use std::path::Path;
 use std::time::Duration;

@@ -12,8 +12,8 @@ use crate::parameters::{Init, Layout};
 use crate::pass::Pass;
 use crate::training::Clip;
 use burn::tensor::activation::sigmoid;
-use protocol::baselines::misa;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::baselines::misa;
+use cover_protocol::pattern::{Key, Modality};
 
 /// The pairs of modalities that the losses compare.
 const PAIRS: [[usize; 2]; 3] = [[0, 2], [0, 1], [1, 2]];

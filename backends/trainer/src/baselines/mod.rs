@@ -30,7 +30,7 @@ use crate::kernels::Matrix;
 use crate::parameters::Named;
 use crate::pass::Pass;
 use anyhow::{Result, bail};
-use protocol::pattern::Key;
+use cover_protocol::pattern::Key;
 use serde_json::Value;
 
 /// The terms of a loss by name, each `[1, 1]`. The last is `total`, which is minimised.

@@ -7,8 +7,8 @@ use crate::parameters::{Layout, Layouts, Named, Weights};
 use crate::pass::Pass;
 use crate::training::Step;
 use anyhow::Result;
-use protocol::baselines::{Common, HiddenFeatures, Settings};
-use protocol::pattern::Key;
+use cover_protocol::baselines::{Common, HiddenFeatures, Settings};
+use cover_protocol::pattern::Key;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -10,8 +10,8 @@ use crate::parameters::Layout;
 use crate::pass::Pass;
 use crate::training::Decay;
 use burn::tensor::activation::softmax;
-use protocol::baselines::momke;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::baselines::momke;
+use cover_protocol::pattern::{Key, Modality};
 
 /// The order of a router's outputs, and of the modalities side by side.
 pub const ORDER: [Modality; 3] = [Modality::Audio, Modality::Text, Modality::Visual];

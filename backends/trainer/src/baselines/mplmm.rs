@@ -11,8 +11,8 @@ use crate::operations::{affine, batched_product, gelu};
 use crate::parameters::{Init, Layout, Named, Slot};
 use crate::pass::Pass;
 use crate::training::Clip;
-use protocol::baselines::mplmm;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::baselines::mplmm;
+use cover_protocol::pattern::{Key, Modality};
 
 /// How the names begin of the backbone's tensors that the second stage freezes.
 const FROZEN: [&str; 3] = ["trans_", "proj1.", "proj2."];

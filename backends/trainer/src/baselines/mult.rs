@@ -9,8 +9,8 @@ use crate::operations::{Convolution, Geometry, relu, rows::select};
 use crate::parameters::Layout;
 use crate::pass::Pass;
 use crate::training::Clip;
-use protocol::baselines::mult;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::baselines::mult;
+use cover_protocol::pattern::{Key, Modality};
 
 /// The modalities in the tensors' names.
 pub const LETTERS: [&str; 3] = ["l", "a", "v"];

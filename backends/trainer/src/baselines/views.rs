@@ -5,7 +5,7 @@ use super::{Batch, Case};
 use crate::kernels::Matrix;
 use crate::operations::rows::select;
 use crate::pass::Pass;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::pattern::{Key, Modality};
 
 /// The modalities in most of the baselines' tensor names.
 pub const NAMES: [&str; 3] = ["text", "audio", "vision"];

@@ -15,9 +15,9 @@ use crate::parameters::{Layout, Slot};
 use crate::pass::Pass;
 use anyhow::Result;
 use burn::tensor::DType;
+use formats::backbone::DecoderConfig;
 use layer::Layer;
 use lora::Adapters;
-use protocol::backbone::DecoderConfig;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 

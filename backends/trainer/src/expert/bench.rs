@@ -6,9 +6,9 @@ use crate::draws::Draws;
 use crate::parameters::Init;
 use crate::training::{self, Watcher};
 use anyhow::Result;
+use cover_protocol::corpus::{self, Corpus, Description, LabelRange, Samples, SplitName};
+use cover_protocol::pattern::Modality;
 use half::vec::HalfFloatVecExt;
-use protocol::corpus::{self, Corpus, Description, LabelRange, Samples, SplitName};
-use protocol::pattern::Modality;
 use std::path::Path;
 use std::time::Instant;
 

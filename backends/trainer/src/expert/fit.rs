@@ -8,10 +8,10 @@ use crate::parameters::{Layout, Weights};
 use crate::pass::Pass;
 use crate::training::{Course, Lesson, Optimiser, Step, Watcher};
 use anyhow::Result;
+use cover_protocol::corpus::{Corpus, Split};
+use cover_protocol::metrics::Regression;
+use cover_protocol::pattern::Modality;
 use half::slice::HalfFloatSliceExt;
-use protocol::corpus::{Corpus, Split};
-use protocol::metrics::Regression;
-use protocol::pattern::Modality;
 use serde_json::Value;
 use std::time::Duration;
 

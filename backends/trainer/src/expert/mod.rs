@@ -11,10 +11,10 @@ pub use network::Network;
 
 use crate::training::{self, Watcher};
 use anyhow::{Context, Result, ensure};
-use protocol::corpus::Corpus;
-use protocol::files;
-use protocol::masks::{self, FOLDS};
-use protocol::pattern::Modality;
+use cover_protocol::corpus::Corpus;
+use cover_protocol::masks::{self, FOLDS};
+use cover_protocol::pattern::Modality;
+use formats::files;
 use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

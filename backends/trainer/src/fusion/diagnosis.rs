@@ -10,9 +10,9 @@ use crate::pass::Pass;
 use crate::training::Watcher;
 use anyhow::{Result, ensure};
 use burn::tensor::DType;
-use protocol::corpus::Split;
-use protocol::diagnosis::Probe;
-use protocol::pattern::Key;
+use cover_protocol::corpus::Split;
+use cover_protocol::diagnosis::Probe;
+use cover_protocol::pattern::Key;
 use std::array::from_fn;
 
 impl Fusion {

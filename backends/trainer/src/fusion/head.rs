@@ -7,7 +7,7 @@ use crate::operations::{rows, standardised};
 use crate::parameters::{Init, Layout, Slot};
 use crate::pass::Pass;
 use burn::tensor::Tensor;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::pattern::{Key, Modality};
 
 const ATTENTION_HEADS: usize = 4;
 

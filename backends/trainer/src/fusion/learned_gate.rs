@@ -10,8 +10,8 @@ use crate::layers::{Affine, Linear, cosine_distance};
 use crate::parameters::{Init, Layout};
 use crate::pass::Pass;
 use burn::tensor::Tensor;
-use protocol::pattern::Key;
-use protocol::settings::LearnedGate;
+use cover_protocol::pattern::Key;
+use cover_protocol::settings::LearnedGate;
 
 /// The widths of the projected difference, of all that a network reads, and of its hidden layer.
 const PROJECTED: usize = 32;

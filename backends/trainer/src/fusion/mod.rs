@@ -27,12 +27,12 @@ use crate::operations::rows;
 use crate::parameters::{Init, Layout, Slot, Weights};
 use crate::pass::Pass;
 use anyhow::Result;
+use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::settings::Training;
 use head::Head;
 use learned_gate::Gates;
 use packing::{SPECIAL, Sequences};
 use projection::Projection;
-use protocol::pattern::{Key, Modality};
-use protocol::settings::Training;
 use std::sync::Arc;
 
 /// The model's structure and its frozen part. What is trained is in [`Weights`].

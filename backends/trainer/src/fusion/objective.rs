@@ -8,8 +8,8 @@ use crate::kernels::Matrix;
 use crate::pass::Pass;
 use burn::tensor::Tensor;
 use burn::tensor::activation::log_sigmoid;
-use protocol::pattern::{Key, Modality};
-use protocol::settings::{GateAgreement, GateTargets, LearnedGate, Regression};
+use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::settings::{GateAgreement, GateTargets, LearnedGate, Regression};
 
 /// How near a judgment must be to agree under [`GateAgreement::Close`].
 const CLOSE: f32 = 0.15;
@@ -44,7 +44,7 @@ fn full_view(predicted: &Predicted, samples: usize) -> [Matrix; 3] {
         .map(|y| y.clone().narrow(0, 0, samples).reshape([1, samples]))
 }
 
-/// The disagreement gate's weights of audio and visual, `[2, B]`. This is `protocol::gate` on the
+/// The disagreement gate's weights of audio and visual, `[2, B]`. This is `cover_protocol::gate` on the
 /// device, so that a step need not wait for it.
 fn disagreement(singles: &Matrix, present: &Matrix, tau: f64) -> Term<2> {
     let rows = |all: &Matrix, first, count| Term::of(all.clone().narrow(0, first, count));

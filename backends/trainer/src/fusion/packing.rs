@@ -5,7 +5,7 @@
 
 use crate::decoder::Rows;
 use crate::kernels::{Group, RowMix};
-use protocol::pattern::{Key, Modality};
+use cover_protocol::pattern::{Key, Modality};
 use std::collections::BTreeMap;
 use std::ops::Range;
 

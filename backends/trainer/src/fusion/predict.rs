@@ -7,10 +7,10 @@ use crate::parameters::Weights;
 use crate::pass::Pass;
 use crate::training::Watcher;
 use anyhow::Result;
-use protocol::corpus::Split;
-use protocol::pattern::Key;
-use protocol::settings::Steering;
-use protocol::table::Predictions;
+use cover_protocol::corpus::Split;
+use cover_protocol::pattern::Key;
+use cover_protocol::settings::Steering;
+use cover_protocol::table::Predictions;
 
 /// Samples predicted at once. They do not interact, so this only trades memory for speed.
 pub const EVALUATION_BATCH: usize = 32;

@@ -5,7 +5,7 @@ use crate::kernels::Matrix;
 use crate::layers::{BatchNorm, Linear};
 use crate::parameters::Layout;
 use crate::pass::Pass;
-use protocol::pattern::Modality;
+use cover_protocol::pattern::Modality;
 
 pub struct Projection {
     name: String,

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::formula::Term;
 use crate::pass::Pass;
 use burn::tensor::Tensor;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::pattern::{Key, Modality};
 
 /// Text, audio and visual alone, and the content-free view.
 pub const REFERENCES: usize = 4;

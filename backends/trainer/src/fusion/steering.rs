@@ -14,10 +14,10 @@ use crate::pass::Pass;
 use crate::training::Watcher;
 use anyhow::{Result, ensure};
 use burn::tensor::{DType, Tensor};
-use protocol::corpus::Corpus;
-use protocol::metrics::{Regression, quantile};
-use protocol::pattern::{Key, Modality};
-use protocol::settings::{Steer, Steering};
+use cover_protocol::corpus::Corpus;
+use cover_protocol::metrics::{Regression, quantile};
+use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::settings::{Steer, Steering};
 
 /// Calibration steers the validation samples that are further from their text than this share.
 const QUANTILE: f64 = 0.85;

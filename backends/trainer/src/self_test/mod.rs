@@ -13,7 +13,7 @@ use crate::kernels::{Heads, Matrix};
 use crate::parameters::Init;
 use anyhow::{Context, Result, ensure};
 use burn::tensor::DType;
-use protocol::backbone::DecoderConfig;
+use formats::backbone::DecoderConfig;
 
 /// The rows of most inputs. The number fills no tile exactly.
 const ROWS: usize = 301;

@@ -66,7 +66,7 @@ fn checksum(named: &Named) -> u32 {
     let values = named
         .values()
         .map(|(_, values)| bytemuck::cast_slice(values));
-    protocol::files::crc32(values)
+    formats::files::crc32(values)
 }
 
 impl State {

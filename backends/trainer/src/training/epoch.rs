@@ -3,9 +3,9 @@
 
 use super::Lesson;
 use crate::draws::Draws;
-use protocol::corpus::Split;
-use protocol::masks;
-use protocol::pattern::Key;
+use cover_protocol::corpus::Split;
+use cover_protocol::masks;
+use cover_protocol::pattern::Key;
 
 /// A batch's patterns, and its place in the training.
 pub struct Visit {

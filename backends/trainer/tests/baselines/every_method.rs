@@ -2,8 +2,8 @@
 
 use crate::subject::{Subject, corpus};
 use crate::support::{assert_close, merge};
-use protocol::metrics::Regression;
-use protocol::pattern::Key;
+use cover_protocol::metrics::Regression;
+use cover_protocol::pattern::Key;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -115,7 +115,7 @@ macro_rules! methods {
             #[test]
             fn resumes_exactly_in_every_stage() {
                 resumes_exactly(NAME, &$sizes, "never");
-                if protocol::baselines::find(NAME).is_some_and(|baseline| baseline.reads_hidden) {
+                if cover_protocol::baselines::find(NAME).is_some_and(|baseline| baseline.reads_hidden) {
                     resumes_exactly(NAME, &$sizes, "targets");
                 }
             }
@@ -141,7 +141,7 @@ methods! {
 
 #[test]
 fn no_baseline_is_left_out() {
-    for baseline in protocol::baselines::BASELINES {
+    for baseline in cover_protocol::baselines::BASELINES {
         assert!(METHODS.contains(&baseline.name), "{}", baseline.name);
     }
 }

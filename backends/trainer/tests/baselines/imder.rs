@@ -2,8 +2,8 @@
 
 use crate::recovery::*;
 use crate::support::*;
-use protocol::corpus::SplitName;
-use protocol::pattern::Key;
+use cover_protocol::corpus::SplitName;
+use cover_protocol::pattern::Key;
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::baselines::imder::{Drawer, Imder, Noise, Purpose};

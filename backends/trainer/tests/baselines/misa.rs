@@ -2,7 +2,7 @@
 
 use crate::mult::{GRADIENTS, VALUES};
 use crate::support::*;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::pattern::{Key, Modality};
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::baselines::Model;

@@ -1,7 +1,7 @@
 //! MMIN against the vectors of its authors' modules.
 
 use crate::support::*;
-use protocol::pattern::Key;
+use cover_protocol::pattern::Key;
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::baselines::mmin::{GROUPS, Mmin};

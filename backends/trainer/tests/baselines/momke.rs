@@ -2,7 +2,7 @@
 
 use crate::mmin::{CLOSE, assert_patterns, regimes};
 use crate::support::*;
-use protocol::pattern::Modality;
+use cover_protocol::pattern::Modality;
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::baselines::momke::{Momke, ORDER};

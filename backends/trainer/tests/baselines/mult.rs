@@ -80,7 +80,11 @@ pub fn parameters(method: &str, hidden_features: &str) -> [usize; 4] {
         ("simsv2", [768, 25, 177]),
     ];
     corpora.map(|(corpus, dims)| {
-        let preset = json!(protocol::baselines::find(method).unwrap().preset(corpus));
+        let preset = json!(
+            cover_protocol::baselines::find(method)
+                .unwrap()
+                .preset(corpus)
+        );
         let settings = settings(
             method,
             &[&preset, &json!({ "hidden_features": hidden_features })],

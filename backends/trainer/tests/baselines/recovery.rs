@@ -24,7 +24,7 @@ pub fn assert_first_stage<B: Baseline>(
     assert_eq!(model.stages[0].complete, regime == "targets");
     let (prefix, pass) = (format!("stage1_{regime}."), model.evaluation(weights));
     let batch = if model.stages[0].complete {
-        let (batch, all) = (case.complete(), [protocol::pattern::Key::TAV]);
+        let (batch, all) = (case.complete(), [cover_protocol::pattern::Key::TAV]);
         let found = model.method.predict(&pass, 0, &batch, &all);
         case.assert(&format!("{prefix}pred"), found, tolerance);
         batch
@@ -103,7 +103,7 @@ pub fn assert_any_single_pattern_trains<B: Baseline>(
     model: &Model<B>,
     weights: &Weights,
 ) {
-    for key in protocol::pattern::Key::PATTERNS {
+    for key in cover_protocol::pattern::Key::PATTERNS {
         let mut batch = case.batch();
         batch.keys.fill(key);
         let step = model.step(weights, 1, &batch, trainer::draws::Draws::new(0));

@@ -1,12 +1,12 @@
 //! A small generated corpus, and any of the twelve methods behind one interface.
 
 use crate::support::{merge, settings};
+use cover_protocol::RunConfig;
+use cover_protocol::corpus::{self, Corpus, Description, LabelRange, Samples, Split, SplitName};
+use cover_protocol::masks::RandomState;
+use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::table::Predictions;
 use half::f16;
-use protocol::RunConfig;
-use protocol::corpus::{self, Corpus, Description, LabelRange, Samples, Split, SplitName};
-use protocol::masks::RandomState;
-use protocol::pattern::{Key, Modality};
-use protocol::table::Predictions;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -75,7 +75,7 @@ impl Subject {
     pub fn new(method: &str, sizes: &Value, epochs: usize, hidden_features: &str) -> Self {
         let engine = Engine::cpu();
         let quick = json!({ "batch": BATCH, "lr": 3e-3 });
-        if protocol::baselines::find(method).is_none() {
+        if cover_protocol::baselines::find(method).is_none() {
             let set = ["dataset=demo".into(), format!("method={method}")];
             let mut settings = json!(RunConfig::preset(&set, true).unwrap().training().unwrap());
             [&quick, &json!({ "epochs": epochs }), sizes]

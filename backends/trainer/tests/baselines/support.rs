@@ -1,7 +1,7 @@
 //! Reading a baseline's reference vectors, and comparing with them.
 
-use protocol::corpus::SplitName;
-use protocol::pattern::Key;
+use cover_protocol::corpus::SplitName;
+use cover_protocol::pattern::Key;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::path::Path;
@@ -26,7 +26,7 @@ macro_rules! on_devices {
             #[test]
             #[ignore = "needs a CUDA card, or tests/cuda/run"]
             fn $test() {
-                super::$test(&trainer::Engine::cuda(protocol::settings::Precision::F32).unwrap());
+                super::$test(&trainer::Engine::cuda(cover_protocol::settings::Precision::F32).unwrap());
             }
         )*}
     };
@@ -38,7 +38,11 @@ pub type Tolerance = fn(f32, f32) -> f32;
 
 /// A training's parameters: MOSI's preset, then each of `layers`.
 pub fn settings(method: &str, layers: &[&Value]) -> Value {
-    let mut all = json!(protocol::baselines::find(method).unwrap().preset("mosi"));
+    let mut all = json!(
+        cover_protocol::baselines::find(method)
+            .unwrap()
+            .preset("mosi")
+    );
     let common = json!({ "method": method, "seed": 0, "hidden_features": "targets" });
     merge(&mut all, &common);
     for (key, _) in layers.iter().flat_map(|layer| layer.as_object().unwrap()) {

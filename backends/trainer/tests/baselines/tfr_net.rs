@@ -2,7 +2,7 @@
 
 use crate::mult::{GRADIENTS, VALUES, parameters};
 use crate::support::*;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::pattern::{Key, Modality};
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::baselines::tfr_net::TfrNet;

@@ -2,7 +2,7 @@
 
 use crate::step::load;
 use crate::support::*;
-use protocol::settings::Precision;
+use cover_protocol::settings::Precision;
 use serde_json::json;
 use trainer::Engine;
 use trainer::draws::Draws;

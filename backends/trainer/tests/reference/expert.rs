@@ -1,8 +1,8 @@
 //! The unimodal experts.
 
 use crate::support::*;
-use protocol::corpus::Corpus;
-use protocol::metrics::Regression;
+use cover_protocol::corpus::Corpus;
+use cover_protocol::metrics::Regression;
 use std::sync::atomic::{AtomicBool, Ordering};
 use trainer::Engine;
 use trainer::draws::Draws;
@@ -50,7 +50,7 @@ fn prediction_loss_and_gradients_are_the_authors() {
 fn experts_learn_out_of_fold_and_continue_where_they_stopped() {
     let scratch = tempfile::tempdir().unwrap();
     let path = |name: &str| scratch.path().join(name);
-    protocol::demo::write(4, &path("corpus")).unwrap();
+    cover_protocol::demo::write(4, &path("corpus")).unwrap();
     let corpus = Corpus::open(&path("corpus")).unwrap();
     let judgments = judge(&corpus, 5, 1, 0, &path("unbroken"), &Watcher::NONE)
         .unwrap()

@@ -2,8 +2,8 @@
 
 use crate::support::*;
 use burn::tensor::DType;
-use protocol::pattern::{Key, Modality};
-use protocol::settings::Steering;
+use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::settings::Steering;
 use serde_json::Value;
 use trainer::Engine;
 use trainer::backbone::{Backbone, prompt};
@@ -159,7 +159,7 @@ fn robust_mode(case: &Case) {
                 }
             });
             assert_eq!(
-                protocol::gate::weights(key, singles, tau),
+                cover_protocol::gate::weights(key, singles, tau),
                 [0, 1].map(|j| wanted("gate_weights", 2)[j * samples + sample])
             );
         }

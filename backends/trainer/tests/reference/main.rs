@@ -56,13 +56,13 @@ on_device!(cpu = trainer::Engine::cpu());
 #[cfg(feature = "cuda")]
 on_device!(
     #[ignore = "needs a CUDA card, or tests/cuda/run"]
-    cuda = trainer::Engine::cuda(protocol::settings::Precision::F32).unwrap()
+    cuda = trainer::Engine::cuda(cover_protocol::settings::Precision::F32).unwrap()
 );
 
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs a CUDA card, or tests/cuda/run"]
 fn formulas_on_cuda_are_the_cpus() {
-    let precision = protocol::settings::Precision::F32;
+    let precision = cover_protocol::settings::Precision::F32;
     formulas::agree_with_the_cpus(&trainer::Engine::cuda(precision).unwrap());
 }

@@ -1,7 +1,7 @@
 //! One training step: outputs, losses, every gradient and the running statistics.
 
 use crate::support::*;
-use protocol::pattern::Key;
+use cover_protocol::pattern::Key;
 use serde_json::{Value, json};
 use trainer::Engine;
 use trainer::draws::Draws;

@@ -1,8 +1,8 @@
 //! Reading the reference vectors, and comparing with them.
 
 use burn::tensor::Tensor;
-use protocol::pattern::{Key, Modality};
-use protocol::settings::Training;
+use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::settings::Training;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};

@@ -2,9 +2,9 @@
 
 use crate::support::*;
 use anyhow::Result;
-use protocol::corpus::LabelRange;
-use protocol::evaluate::Scorer;
-use protocol::pattern::{Key, Modality};
+use cover_protocol::corpus::LabelRange;
+use cover_protocol::evaluate::Scorer;
+use cover_protocol::pattern::{Key, Modality};
 use serde_json::Value;
 use std::time::Duration;
 use trainer::Engine;

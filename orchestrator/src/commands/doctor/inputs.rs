@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use protocol::corpus::known::{CORPORA, Known};
-use protocol::hub::{Hub, ModelName};
-use protocol::settings::CorpusSource;
-use protocol::{DataFolder, prepare};
+use cover_protocol::corpus::known::{CORPORA, Known};
+use cover_protocol::settings::CorpusSource;
+use cover_protocol::{DataFolder, prepare};
+use formats::hub::{Hub, ModelName};
 use rayon::prelude::*;
-use runs::Store;
 use sha2::{Digest, Sha256};
+use store::Store;
 use sweeps::{Missing, Overrides, Plan, Recipe};
 
 use super::Findings;

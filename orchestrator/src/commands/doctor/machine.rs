@@ -4,7 +4,7 @@ use std::path::Path;
 
 use launch::{Share, slurm};
 use nix::unistd::{AccessFlags, access};
-use runs::Store;
+use store::Store;
 
 use super::Findings;
 use crate::coordinator::describe_load;

@@ -6,8 +6,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigHandler, Signal, signal};
-use runs::wandb::{Mode, Project};
-use runs::{Store, SweepId};
+use store::{Store, SweepId};
+use wandb::{Mode, Project};
 
 use super::delivery::Delivery;
 use crate::coordinator::board::tell;

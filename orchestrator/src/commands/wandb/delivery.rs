@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use runs::wandb::{Account, Client, Project, Sent, Trouble, Uploader};
-use runs::{Store, SweepId};
+use store::{Store, SweepId};
+use wandb::{Account, Client, Project, Sent, Trouble, Uploader};
 
 use super::snapshots::Snapshots;
 

@@ -10,9 +10,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
-use runs::wandb::{Account, Client, Mode, ProgramEnv, Project, Sent};
-use runs::{Store, Sweep, SweepId};
+use store::{Store, Sweep, SweepId};
 use sweeps::{JobId, Plan};
+use wandb::{Account, Client, Mode, ProgramEnv, Project, Sent};
 
 use crate::exit::{refusal, refuse};
 use crate::names::find_sweep;
@@ -157,7 +157,7 @@ fn export(
 ) -> anyhow::Result<String> {
     let mut outcomes = Vec::new();
     Snapshots::new(store, sweep).pass(|run| {
-        outcomes.push(runs::wandb::export(store, project, run, out)?);
+        outcomes.push(wandb::export(store, project, run, out)?);
         progress();
         Ok(true)
     })?;

@@ -6,13 +6,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use protocol::annotations::{self, Case};
-use protocol::corpus::known::{self, Known};
-use protocol::corpus::{Corpus, LabelRange, SplitName};
-use protocol::settings::{CUSTOM, CorpusSource, DEMO, Prepare, input};
-use protocol::{DataFolder, RunConfig, backbone_folder, demo, prepare};
-use runs::Store;
+use cover_protocol::annotations::{self, Case};
+use cover_protocol::corpus::known::{self, Known};
+use cover_protocol::corpus::{Corpus, LabelRange, SplitName};
+use cover_protocol::settings::{CUSTOM, CorpusSource, DEMO, Prepare, input};
+use cover_protocol::{DataFolder, RunConfig, backbone_folder, demo, prepare};
 use serde_json::json;
+use store::Store;
 use sweeps::Digest;
 
 use crate::machine;
@@ -211,5 +211,5 @@ impl Inputs<'_> {
 }
 
 fn blake3_of(file: &Path) -> Result<Digest> {
-    protocol::files::read_mapped(file, |bytes| Ok(blake3::hash(&bytes).into()))
+    formats::files::read_mapped(file, |bytes| Ok(blake3::hash(&bytes).into()))
 }

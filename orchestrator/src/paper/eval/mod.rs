@@ -6,14 +6,14 @@ mod overrides;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use protocol::RunConfig;
-use protocol::corpus::Corpus;
-use protocol::evaluate::Scorer;
-use protocol::hub::{Hub, RUN_WEIGHTS, RunName};
-use protocol::mrbench_h::{Answer, Item};
-use protocol::pattern::Key;
-use protocol::settings::Steering;
-use runs::Store;
+use cover_protocol::RunConfig;
+use cover_protocol::corpus::Corpus;
+use cover_protocol::evaluate::Scorer;
+use cover_protocol::mrbench_h::{Answer, Item};
+use cover_protocol::pattern::Key;
+use cover_protocol::settings::Steering;
+use formats::hub::{Hub, RUN_WEIGHTS, RunName};
+use store::Store;
 use trainer::tensor_file;
 use trainer::training::Watcher;
 

@@ -1,9 +1,9 @@
 //! Checking that each `--set` of an evaluation has an effect.
 
 use anyhow::{Result, bail};
-use protocol::RunConfig;
-use protocol::corpus::known;
-use protocol::settings::{DEMO, Mode, Steer};
+use cover_protocol::RunConfig;
+use cover_protocol::corpus::known;
+use cover_protocol::settings::{DEMO, Mode, Steer};
 
 use super::Args;
 use crate::output::say;

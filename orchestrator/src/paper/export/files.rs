@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use protocol::files;
+use formats::files;
 use rayon::prelude::*;
 use sweeps::Run;
 

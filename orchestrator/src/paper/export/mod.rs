@@ -11,16 +11,16 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use protocol::RunConfig;
-use protocol::annotations::{self, Case};
-use protocol::corpus::{Corpus, SplitName};
-use protocol::diagnosis::Diagnosis;
-use protocol::evaluate::Scorer;
-use protocol::mrbench_h::{Answer, Clips};
-use protocol::settings::{Evaluation, input, role, stage};
-use protocol::table::PredictionTable;
-use runs::Store;
+use cover_protocol::RunConfig;
+use cover_protocol::annotations::{self, Case};
+use cover_protocol::corpus::{Corpus, SplitName};
+use cover_protocol::diagnosis::Diagnosis;
+use cover_protocol::evaluate::Scorer;
+use cover_protocol::mrbench_h::{Answer, Clips};
+use cover_protocol::settings::{Evaluation, input, role, stage};
+use cover_protocol::table::PredictionTable;
 use serde_json::Value;
+use store::Store;
 use sweeps::{Content, JobId, Plan, Run, from_params};
 
 use super::stages::{BEST, CORPUS, HISTORY, PREDICTIONS};

@@ -11,8 +11,8 @@ use crate::layers::Linear;
 use crate::operations::rows::{gather, select};
 use crate::parameters::{Init, Slot, Spec};
 use crate::pass::Pass;
+use cover_protocol::baselines::dicmor;
 use flow::Flow;
-use protocol::baselines::dicmor;
 use std::f32::consts::{LN_2, TAU};
 
 /// From −3 to 3, as the priors' tensors are named.

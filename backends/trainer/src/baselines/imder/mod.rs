@@ -13,7 +13,7 @@ use super::{Case, Parts};
 use crate::kernels::Matrix;
 use crate::layers::Linear;
 use crate::pass::Pass;
-use protocol::baselines::imder;
+use cover_protocol::baselines::imder;
 use score::Score;
 
 /// The earliest time at which the score loss is taken.

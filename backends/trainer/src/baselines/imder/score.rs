@@ -6,7 +6,7 @@ use crate::layers::{Affine, Linear};
 use crate::operations::{Convolution, Geometry, GroupNorm, Taps};
 use crate::parameters::{Init, Layout, Slot};
 use crate::pass::Pass;
-use protocol::baselines::imder::Imder;
+use cover_protocol::baselines::imder::Imder;
 use std::f32::consts::TAU;
 
 /// The deviation of the fixed frequencies that encode the time.

@@ -6,7 +6,7 @@ use crate::operations::rows::{gather, select};
 use crate::operations::{Attention, gelu, leaky_relu};
 use crate::parameters::{Init, Layout, Slot};
 use crate::pass::Pass;
-use protocol::baselines::lnln::Lnln;
+use cover_protocol::baselines::lnln::Lnln;
 
 const LEAK: f32 = 0.1;
 

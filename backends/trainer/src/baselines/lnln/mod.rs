@@ -12,9 +12,9 @@ use crate::parameters::{Init, Slot};
 use crate::pass::Pass;
 use crate::training::Decay;
 use burn::tensor::activation::{log_softmax, sigmoid};
+use cover_protocol::baselines::lnln;
+use cover_protocol::pattern::{Key, Modality};
 use layers::{HyperLayer, Judge, Layer, Stack, joined, placed, repeated};
-use protocol::baselines::lnln;
-use protocol::pattern::{Key, Modality};
 use std::f64::consts::PI;
 
 /// Each modality's tokens for every source that a pass needs.

@@ -9,8 +9,8 @@ use crate::operations::lstm::{Lstm, by_frame};
 use crate::operations::{leaky_relu, peak, relu};
 use crate::parameters::{Init, Layout};
 use crate::pass::Pass;
-use protocol::baselines::mmin::{KERNELS, Mmin};
-use protocol::pattern::Modality;
+use cover_protocol::baselines::mmin::{KERNELS, Mmin};
+use cover_protocol::pattern::Modality;
 
 /// The order of the modalities in a joint code.
 pub const JOINT: [Modality; 3] = [Modality::Audio, Modality::Text, Modality::Visual];

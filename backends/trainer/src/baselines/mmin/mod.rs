@@ -13,9 +13,9 @@ use crate::operations::rows::gather;
 use crate::parameters::Named;
 use crate::pass::Pass;
 use crate::training::Clip;
+use cover_protocol::baselines::mmin;
+use cover_protocol::pattern::Key;
 use layers::{Chain, JOINT};
-use protocol::baselines::mmin;
-use protocol::pattern::Key;
 use std::collections::HashMap;
 use std::sync::Mutex;
 

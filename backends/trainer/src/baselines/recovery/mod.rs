@@ -13,7 +13,7 @@ use crate::kernels::Matrix;
 use crate::operations::rows::select;
 use crate::pass::Pass;
 use crate::training::Clip;
-use protocol::pattern::Key;
+use cover_protocol::pattern::Key;
 use refiner::Refiner;
 
 /// How the names of the second stage's new tensors begin.

@@ -6,7 +6,7 @@ use crate::kernels::Matrix;
 use crate::layers::Linear;
 use crate::operations::rows::select;
 use crate::pass::Pass;
-use protocol::pattern::Modality;
+use cover_protocol::pattern::Modality;
 
 /// For each target, the order in which its two sources are joined.
 const JOINED: [[usize; 2]; 3] = [[2, 1], [0, 2], [0, 1]];

@@ -8,8 +8,8 @@ use crate::kernels::Matrix;
 use crate::layers::{Linear, total};
 use crate::operations::rows::select;
 use crate::pass::Pass;
-use protocol::baselines::tfr_net::TfrNet;
-use protocol::pattern::Modality;
+use cover_protocol::baselines::tfr_net::TfrNet;
+use cover_protocol::pattern::Modality;
 
 /// Under the root of a length, and beside a count.
 const LENGTH_EPSILON: f32 = 1e-12;

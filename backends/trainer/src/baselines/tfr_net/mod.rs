@@ -13,9 +13,9 @@ use crate::parameters::Layout;
 use crate::pass::Pass;
 use crate::training::{Clip, Decay};
 use burn::tensor::activation::sigmoid;
+use cover_protocol::baselines::tfr_net;
+use cover_protocol::pattern::{Key, Modality};
 use generator::Generator;
-use protocol::baselines::tfr_net;
-use protocol::pattern::{Key, Modality};
 
 const ALIGNMENT: &str = "align_subnet.Model.";
 const FUSION: &str = "fusion_subnet.Model.";

@@ -1,0 +1,194 @@
+//! Diagnosis: which modality the fused state follows in each layer, and whether a conflict shows.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::annotations::{Case, CaseType};
+use crate::corpus::LabelRange;
+use crate::metrics::{auroc, early_late, four_decimals, mean, polarity, share};
+use crate::pattern::{Key, Modality};
+use formats::files;
+
+/// The file in a diagnosis job's output.
+pub const FILE: &str = "diagnosis.json";
+
+const ALL: &str = "all";
+const TYPED: [(&str, CaseType); 2] = [
+    ("consensus", CaseType::Consensus),
+    ("conflict", CaseType::Conflict),
+];
+const SCORES: [&str; 2] = ["state", "prediction"];
+
+/// What the five views of one sample show.
+#[derive(Clone, Debug, Default)]
+pub struct Probe {
+    /// The reliance on text, audio and visual, at each depth.
+    reliance: Vec<[f64; 3]>,
+    /// How far the last fused state is from the text's.
+    distance: f64,
+    /// The single views' predictions, on the [0,1] scale.
+    singles: [f32; 3],
+}
+
+impl Probe {
+    /// `states` has, for each depth, the mean fusion state of the full, text, audio, visual and
+    /// content-free views.
+    pub fn new<'a>(states: impl IntoIterator<Item = [&'a [f32]; 5]>, singles: [f32; 3]) -> Self {
+        let mut probe = Self {
+            singles,
+            ..Self::default()
+        };
+        for [full, text, audio, visual, free] in states {
+            let content = |state: &[f32]| -> Vec<f32> {
+                state
+                    .iter()
+                    .zip(free)
+                    .map(|(own, free)| own - free)
+                    .collect()
+            };
+            let fused = content(full);
+            let follows = |single| cosine(&fused, &content(single));
+            probe.reliance.push([text, audio, visual].map(follows));
+            probe.distance = 1.0 - cosine(full, text);
+        }
+        probe
+    }
+}
+
+fn cosine(a: &[f32], b: &[f32]) -> f64 {
+    let dot = |a: &[f32], b: &[f32]| -> f64 {
+        let products = a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b));
+        products.sum()
+    };
+    let length = |vector| dot(vector, vector).sqrt().max(1e-8);
+    dot(a, b) / (length(a) * length(b))
+}
+
+/// The authors' `diagnosis_<pattern>.json`. A figure that is undefined is `None`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    /// The pattern that every sample was given.
+    pub pattern: String,
+    /// The sizes of the groups `consensus`, `conflict` and `all`.
+    pub n: BTreeMap<String, usize>,
+    /// By group, unless it is empty, and by modality's letter: the mean at each depth from 0 on.
+    pub reliance: BTreeMap<String, BTreeMap<String, Vec<f64>>>,
+    /// How well the scores `state` and `prediction` tell conflict from consensus.
+    pub auroc: BTreeMap<String, Option<f64>>,
+    /// By group, the share on which the face and the words give opposite signs.
+    pub disagreement: BTreeMap<String, Option<f64>>,
+}
+
+impl Diagnosis {
+    /// Sums up one probe for each case.
+    pub fn of(pattern: Key, probes: &[Probe], cases: &[Case], range: LabelRange) -> Self {
+        assert_eq!(probes.len(), cases.len(), "one probe for each case");
+        let [consensus, conflict] = TYPED.map(|(name, wanted)| {
+            let members = probes.iter().zip(cases);
+            let members = members.filter(|(_, case)| case.case_type == wanted);
+            (name, members.map(|(probe, _)| probe).collect::<Vec<_>>())
+        });
+        let judgments = |probe: &Probe| probe.singles.map(|unit| range.to_label(unit));
+        let opposition = |probe: &Probe| {
+            let [text, audio, visual] = judgments(probe);
+            let against = |other: f32| -f64::from(other) * f64::from(polarity(text));
+            against(audio).max(against(visual))
+        };
+        let opposed = |probe: &&Probe| {
+            let [text, _, visual] = judgments(probe).map(polarity);
+            text * visual < 0
+        };
+        let separation = |score: &dyn Fn(&Probe) -> f64| {
+            let typed = consensus.1.iter().chain(&conflict.1);
+            let scores: Vec<_> = typed.map(|probe| score(probe)).collect();
+            let positive = (0..scores.len()).map(|index| index >= consensus.1.len());
+            defined(auroc(&scores, &positive.collect::<Vec<_>>()))
+        };
+        let areas = [separation(&|probe| probe.distance), separation(&opposition)];
+        let groups = [consensus, conflict, (ALL, probes.iter().collect())];
+        Self {
+            pattern: pattern.name().into(),
+            n: (groups.iter())
+                .map(|(name, members)| (name.to_string(), members.len()))
+                .collect(),
+            reliance: (groups.iter().filter(|(_, members)| !members.is_empty()))
+                .map(|(name, members)| (name.to_string(), mean_reliance(members)))
+                .collect(),
+            auroc: SCORES.map(String::from).into_iter().zip(areas).collect(),
+            disagreement: (groups[..TYPED.len()].iter())
+                .map(|(name, members)| {
+                    let rate = share(members.iter().map(opposed));
+                    (name.to_string(), defined(rate))
+                })
+                .collect(),
+        }
+    }
+
+    /// Reads the output folder of a diagnosis job.
+    pub fn load(folder: &Path) -> Result<Self> {
+        files::read_mapped(&folder.join(FILE), |map| Ok(serde_json::from_slice(&map)?))
+    }
+
+    /// Writes what [`Self::load`] reads.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        files::write(&folder.join(FILE), &serde_json::to_vec(self)?)
+    }
+
+    /// Its figures under the names of [`metric_names`]. An undefined one is NaN.
+    pub fn metrics(&self) -> Vec<(String, f64)> {
+        let figure = |figures: &BTreeMap<_, Option<f64>>, name: &str| {
+            figures.get(name).copied().flatten().unwrap_or(f64::NAN)
+        };
+        let mut metrics = Vec::new();
+        metrics.extend(SCORES.map(|name| (format!("auroc.{name}"), figure(&self.auroc, name))));
+        for (name, _) in TYPED {
+            metrics.push((
+                format!("disagreement.{name}"),
+                figure(&self.disagreement, name),
+            ));
+        }
+        for group in [ALL].into_iter().chain(TYPED.map(|(name, _)| name)) {
+            let prefix = match group {
+                ALL => "reliance".to_owned(),
+                _ => format!("reliance.{group}"),
+            };
+            for letter in Modality::ALL.map(Modality::letter) {
+                let curve = self
+                    .reliance
+                    .get(group)
+                    .and_then(|curves| curves.get(letter));
+                let means = early_late(curve.map_or(&[], Vec::as_slice));
+                let names = ["early", "late"].map(|part| format!("{prefix}.{letter}.{part}"));
+                metrics.extend(names.into_iter().zip(means));
+            }
+        }
+        metrics
+    }
+}
+
+/// The names that [`Diagnosis::metrics`] gives.
+pub fn metric_names() -> impl Iterator<Item = String> {
+    let empty = Diagnosis::of(Key::TAV, &[], &[], LabelRange::symmetric(1.0));
+    empty.metrics().into_iter().map(|(name, _)| name)
+}
+
+fn defined(value: f64) -> Option<f64> {
+    value.is_finite().then_some(value)
+}
+
+fn mean_reliance(members: &[&Probe]) -> BTreeMap<String, Vec<f64>> {
+    let curve = |modality: Modality| {
+        let at = |depth: usize| {
+            let values = members
+                .iter()
+                .map(|probe| probe.reliance[depth][modality.index()]);
+            four_decimals(mean(values))
+        };
+        let depths = 0..members[0].reliance.len();
+        (modality.letter().to_owned(), depths.map(at).collect())
+    };
+    Modality::ALL.map(curve).into()
+}

@@ -1,0 +1,115 @@
+//! Finding and pinning the decoder that a run names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use sweeps::{Diagnostic, Graph, InputId};
+
+use super::{fault, is_path};
+use crate::settings::DEMO;
+use formats::backbone::{self, CONFIG, DEMO_LAYERS, DecoderConfig, TOKENIZER, TOKENIZER_CONFIG};
+use formats::hub::{Hub, ModelName};
+
+/// What planning knows of a backbone.
+#[derive(Clone, Debug)]
+pub(super) struct Backbone {
+    /// Its name in a job's parameters, where no path and no branch may appear.
+    pub name: String,
+    pub files: Option<InputId>,
+    /// `None` until its `config.json` is at hand.
+    pub layers: Option<usize>,
+    /// The weights of one layer, roughly, to estimate costs.
+    pub layer_size: f64,
+    /// See [`backbone::overrides_rope_parameters`].
+    pub overrides_rope_parameters: bool,
+}
+
+impl Backbone {
+    /// Adds a backbone to the plan's inputs, its missing files or its downloads. A hub model is
+    /// taken at `stored_commit` if there is one, and else at the commit that the cache has.
+    pub fn pin(
+        name: &str,
+        stored_commit: Option<&str>,
+        hub: &Hub,
+        graph: &mut Graph,
+    ) -> Result<Self, Diagnostic> {
+        // A baseline's run names none, and needs files no more than the demo does.
+        if name == DEMO || name.is_empty() {
+            return Ok(Self {
+                name: DEMO.into(),
+                files: None,
+                layers: Some(DEMO_LAYERS),
+                layer_size: 1e5,
+                overrides_rope_parameters: false,
+            });
+        }
+        let Some(model) = ModelName::parse(name) else {
+            return Self::pin_folder(name, graph);
+        };
+        let wanted = stored_commit.map_or(model.clone(), |commit| model.at(commit));
+        if let Some(commit) = hub.cached_commit(&wanted) {
+            let folder = hub.snapshot(&model, &commit);
+            let files = graph.revision(name, &folder, &commit)?;
+            return Self::read(&model.repository, files, &folder).map_err(fault);
+        }
+        let download = graph.download(&wanted.to_string())?;
+        let files = match stored_commit {
+            // The commit alone names the jobs, so a dry run counts those that are done.
+            Some(commit) => graph.revision(name, &hub.snapshot(&model, commit), commit)?,
+            None => download,
+        };
+        Ok(Self::unread(&model.repository, files))
+    }
+
+    fn pin_folder(name: &str, graph: &mut Graph) -> Result<Self, Diagnostic> {
+        let folder = Path::new(name);
+        if !folder.exists() {
+            let source =
+                "the model folder that `backbone` names; a hub name looks like Qwen/Qwen3-0.6B";
+            return Ok(Self::unread("folder", graph.missing(name, folder, source)?));
+        }
+        DecoderConfig::read(folder).map_err(fault)?;
+        let mut names = backbone::check_files(folder).map_err(fault)?;
+        names.extend([CONFIG, TOKENIZER, TOKENIZER_CONFIG].map(String::from));
+        Self::read("folder", graph.folder(name, folder, &names)?, folder).map_err(fault)
+    }
+
+    /// A backbone whose `config.json` is in `folder`.
+    fn read(name: &str, files: InputId, folder: &Path) -> Result<Self> {
+        let config = DecoderConfig::read(folder)?;
+        Ok(Self {
+            layers: Some(config.layers),
+            layer_size: layer_size(config.hidden_size),
+            overrides_rope_parameters: backbone::overrides_rope_parameters(folder)?,
+            ..Self::unread(name, files)
+        })
+    }
+
+    /// A backbone whose `config.json` is not at hand.
+    fn unread(name: &str, files: InputId) -> Self {
+        Self {
+            name: name.into(),
+            files: Some(files),
+            layers: None,
+            layer_size: layer_size(1024),
+            overrides_rope_parameters: false,
+        }
+    }
+}
+
+fn layer_size(width: usize) -> f64 {
+    14.0 * (width as f64).powi(2)
+}
+
+/// The folder of a [`super::RunConfig`]'s backbone, which is downloaded first if it has a hub name
+/// and is not in the cache. `progress` is told of each file as it starts.
+pub fn backbone_folder(name: &str, progress: &mut dyn FnMut(&str)) -> Result<PathBuf> {
+    if is_path(name) {
+        backbone::check_files(name.as_ref())?;
+        return Ok(name.into());
+    }
+    let hub = Hub::from_env();
+    let model = ModelName::parse(name).with_context(|| format!("`{name}` is not a hub name"))?;
+    let commit = hub.pin(&model)?;
+    hub.fetch(&model, &commit, progress)
+}

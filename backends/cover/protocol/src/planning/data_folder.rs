@@ -1,0 +1,269 @@
+//! Finding corpora and supplied annotations.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use sweeps::{Diagnostic, Graph, InputId};
+
+use super::{fault, is_path, kinds};
+use crate::corpus::known::{self, Judges, Known};
+use crate::corpus::{LabelRange, SplitName};
+use crate::mrbench_h::Item;
+use crate::prepare::Survey;
+use crate::settings::{CUSTOM, CorpusSource, DEMO};
+use crate::{demo, prepare};
+
+/// The names of inputs start with these, and end with the dataset.
+const CORPUS: &str = "corpus ";
+const ANNOTATIONS: &str = "annotations of ";
+/// MR-Bench-H's file in the data folder, and the name of that input.
+const ITEMS: &str = "mrbench_h/test.jsonl";
+
+/// Where the user keeps the corpora. Nothing is ever written there.
+#[derive(Clone, Debug, Default)]
+pub struct DataFolder {
+    /// In the authors' layout, or MMSA's download as it comes.
+    pub root: PathBuf,
+    /// `[data]`: the files that are elsewhere, by corpus.
+    pub files: BTreeMap<String, PathBuf>,
+}
+
+/// What planning knows of one dataset at one number of frames.
+#[derive(Clone, Debug)]
+pub(super) struct Dataset {
+    /// Its name in a job's parameters, where no path may appear.
+    pub name: &'static str,
+    pub source: CorpusSource,
+    /// `None` for a user's own pickle, whose range is a parameter.
+    pub label_range: Option<LabelRange>,
+    pub judges: Judges,
+    pub train_samples: Option<usize>,
+    /// See [`Survey::transposed_text_bert`].
+    pub transposed_text_bert: bool,
+    pub file: Option<InputId>,
+    /// The annotations that take the experts' place.
+    pub supplied: Option<InputId>,
+}
+
+impl DataFolder {
+    /// Finds a dataset's files and adds them to the plan's inputs, or to its missing files.
+    pub(super) fn pin(
+        &self,
+        dataset: &str,
+        frames: usize,
+        graph: &mut Graph,
+    ) -> Result<Dataset, Diagnostic> {
+        if dataset == DEMO {
+            graph.note("The demo corpus is synthetic: its figures show the method at work, and are no result.");
+            return Ok(Dataset {
+                name: DEMO,
+                source: CorpusSource::Demo,
+                label_range: Some(demo::LABEL_RANGE),
+                judges: Judges::Human,
+                train_samples: Some(demo::SAMPLES[0]),
+                transposed_text_bert: false,
+                file: None,
+                supplied: None,
+            });
+        }
+        if is_path(dataset) {
+            return pin_own_pickle(dataset, graph);
+        }
+        let known = kinds::corpus(dataset)?;
+        let (source, file, survey) = self.pin_corpus(known, frames, graph)?;
+        Ok(Dataset {
+            name: known.name,
+            source,
+            label_range: Some(known.label_range),
+            judges: known.judges,
+            train_samples: survey
+                .map(|survey| survey.train_samples)
+                .or(known.train_samples),
+            transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),
+            file: Some(file),
+            supplied: match known.judges {
+                Judges::Human => None,
+                Judges::Experts => self.pin_annotations(known, graph)?,
+            },
+        })
+    }
+
+    /// Checks and pins MR-Bench-H's file: the one at `path`, or if that is empty the data folder's.
+    pub(super) fn pin_items(&self, path: &str, graph: &mut Graph) -> Result<InputId, Diagnostic> {
+        let name = if path.is_empty() { ITEMS } else { path };
+        let path = self.root.join(name);
+        if !path.exists() {
+            let source = "MR-Bench-H: get it from data/test.jsonl of https://huggingface.co/datasets/Bluexxx/MR-Bench-H";
+            return graph.missing(name, &path, source);
+        }
+        Item::read_all(&path).map_err(|error| fault(error).about(&["mrbench_h"]))?;
+        graph.file(name, &path)
+    }
+
+    /// The places where the input of this name could be.
+    pub(super) fn locate(&self, input: &str) -> Vec<PathBuf> {
+        if input == ITEMS {
+            return vec![self.root.join(ITEMS)];
+        }
+        if input.starts_with(ANNOTATIONS) {
+            return vec![self.annotations()];
+        }
+        let corpus = input
+            .strip_prefix(CORPUS)
+            .and_then(|rest| rest.split_once(' '));
+        let Some((known, kind)) = corpus.and_then(|(name, kind)| Some((known::find(name)?, kind)))
+        else {
+            return Vec::new();
+        };
+        let places = self.places(known).unwrap_or_default();
+        places
+            .into_iter()
+            .filter(|path| describe(CorpusSource::of(path)) == kind)
+            .collect()
+    }
+
+    /// A corpus's possible files, the preferred first. `[data]` rules out all others.
+    pub fn places(&self, known: &Known) -> Result<Vec<PathBuf>, Diagnostic> {
+        let mut elsewhere = None;
+        for (name, path) in &self.files {
+            let named = kinds::corpus(name).map_err(|fault| Diagnostic {
+                message: format!("{} in `[data]`", fault.message),
+                ..fault
+            })?;
+            if named.name == known.name {
+                elsewhere = Some(path);
+            }
+        }
+        if let Some(path) = elsewhere {
+            return Ok(vec![path.clone()]);
+        }
+        let processed = self.root.join(format!("processed/{}.pt", known.name));
+        let folders = [self.root.join("raw"), self.root.clone()];
+        let names = || [&known.raw_file].into_iter().chain(known.downloaded_files);
+        let pickles = folders
+            .iter()
+            .flat_map(|folder| names().map(|name| folder.join(name)));
+        Ok([processed].into_iter().chain(pickles).collect())
+    }
+
+    fn pin_corpus(
+        &self,
+        known: &Known,
+        frames: usize,
+        graph: &mut Graph,
+    ) -> Result<(CorpusSource, InputId, Option<Survey>), Diagnostic> {
+        let name = |source| format!("{CORPUS}{} {}", known.name, describe(source));
+        let places = self.places(known)?;
+        let mut advice = format!("{}: get it from {}", known.title, known.source);
+        for path in places.iter().filter(|path| path.exists()) {
+            let source = CorpusSource::of(path);
+            if source == CorpusSource::Processed {
+                let found = prepare::processed_frames(path).map_err(fault)?;
+                if found != frames {
+                    let mismatch = format!("{} has {found} frames, not {frames}", path.display());
+                    if places.len() == 1 {
+                        return Err(Diagnostic::new(mismatch).about(&["frames", "dataset"]));
+                    }
+                    advice = format!("{advice} ({mismatch})");
+                    continue;
+                }
+            }
+            let survey = match source {
+                CorpusSource::Processed => prepare::survey_processed(path),
+                CorpusSource::Raw | CorpusSource::Demo => prepare::survey(path),
+            };
+            let survey = survey.map_err(|error| fault(error).about(&["dataset"]))?;
+            return Ok((source, graph.file(&name(source), path)?, Some(survey)));
+        }
+        let expected = places
+            .iter()
+            .find(|path| CorpusSource::of(path) == CorpusSource::Raw)
+            .unwrap_or(&places[0]);
+        Ok((
+            CorpusSource::Raw,
+            graph.missing(&name(CorpusSource::Raw), expected, &advice)?,
+            None,
+        ))
+    }
+
+    /// Where supplied MR-Bench-A annotations are.
+    pub fn annotations(&self) -> PathBuf {
+        self.root.join("mrbench_a")
+    }
+
+    /// Supplied annotations count if any split has them, and then every split must.
+    fn pin_annotations(
+        &self,
+        known: &Known,
+        graph: &mut Graph,
+    ) -> Result<Option<InputId>, Diagnostic> {
+        let folder = self.annotations();
+        let names =
+            SplitName::REQUIRED.map(|split| format!("{}_{}.jsonl", known.name, split.as_str()));
+        let absent: Vec<_> = names
+            .iter()
+            .filter(|name| !folder.join(name).is_file())
+            .collect();
+        for name in &absent {
+            let packed = folder.join(format!("{name}.gz"));
+            if packed.is_file() {
+                let message = format!(
+                    "{} is compressed, and supplied annotations must be plain JSONL",
+                    packed.display()
+                );
+                return Err(Diagnostic::new(message).hint("unpack it with `gunzip`"));
+            }
+        }
+        if absent.len() == names.len() {
+            return Ok(None);
+        }
+        for name in absent {
+            let advice = "MR-Bench-A annotations, which the other splits have: get them from data/mrbench_a of https://github.com/peacelwh/CoVeR";
+            graph.missing(name, &folder.join(name), advice)?;
+        }
+        graph
+            .folder(&format!("{ANNOTATIONS}{}", known.name), &folder, &names)
+            .map(Some)
+    }
+}
+
+fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Diagnostic> {
+    let path = Path::new(dataset);
+    let (file, survey) = match path.exists() {
+        true => {
+            let survey = prepare::survey(path).map_err(|error| fault(error).about(&["dataset"]))?;
+            (graph.file(dataset, path)?, Some(survey))
+        }
+        false => (
+            graph.missing(dataset, path, "the pickle that `dataset` names")?,
+            None,
+        ),
+    };
+    if survey.is_some_and(|survey| survey.has_partial_unimodal_labels) {
+        graph.note("A corpus has unimodal labels in only some of its splits, so experts' judgments take their place in all.");
+    }
+    let human = survey
+        .as_ref()
+        .is_some_and(|survey| survey.has_unimodal_labels);
+    Ok(Dataset {
+        name: CUSTOM,
+        source: CorpusSource::Raw,
+        label_range: None,
+        judges: if human {
+            Judges::Human
+        } else {
+            Judges::Experts
+        },
+        train_samples: survey.map(|survey| survey.train_samples),
+        transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),
+        file: Some(file),
+        supplied: None,
+    })
+}
+
+fn describe(source: CorpusSource) -> &'static str {
+    match source {
+        CorpusSource::Processed => "(processed)",
+        CorpusSource::Raw | CorpusSource::Demo => "(raw)",
+    }
+}

@@ -1,0 +1,279 @@
+//! The `config.json` of a run folder in the authors' layout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use sweeps::{Digest, JobId, Params, Value, from_params};
+
+use super::parameters::{self, RENAMED, Readers};
+use super::{DataFolder, Paper, kinds, number, presets, text};
+use crate::settings::{Evaluation, Steer, Training};
+use formats::hub::ModelName;
+
+/// Keys of the file that no recipe has. They are kept as text.
+const NAMES_AND_FOLDERS: [&str; 9] = [
+    RunConfig::JOB,
+    "corpus_digest",
+    "corpus_file",
+    "llm_revision",
+    "dataset",
+    "name",
+    "data_dir",
+    "mrbench_dir",
+    "judge_labels_dir",
+];
+
+/// The parameters in which rows that share a training can differ.
+const EVALUATION_ONLY: [&str; 7] = [
+    "mode",
+    "tau_test",
+    "steering",
+    "steering_alpha",
+    "steering_tau",
+    "diagnose",
+    "mrbench_h",
+];
+const DATA_DIR: &str = "data/processed";
+const MRBENCH_DIR: &str = "data/mrbench_a";
+
+/// How a finished run was trained, and how to evaluate it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunConfig {
+    /// Those that the run reads. Its `backbone` is `demo`, a hub name or an absolute path: see
+    /// [`super::backbone_folder`].
+    pub params: Params,
+    /// Its `tau_test` is the one that was set, or else the run's own τ, whatever the mode.
+    pub evaluation: Evaluation,
+    pub steering: Steer,
+    pub method: String,
+    pub seed: u64,
+    pub dataset: String,
+    /// The folder of `<dataset>.pt`. The file gives it relative to the working directory.
+    pub data_dir: PathBuf,
+    /// The folder of the annotations, likewise.
+    pub mrbench_dir: PathBuf,
+    /// The corpus's file: the one that was set, or else where an exported run's was.
+    pub corpus_file: Option<PathBuf>,
+    /// The digest of the file that an exported run was trained on, unless another corpus was set.
+    pub corpus_digest: Option<Digest>,
+    /// An exported run's training in the store that it came from.
+    pub job: Option<JobId>,
+    /// The keys that were set, in our names.
+    pub overridden: Vec<String>,
+    /// The keys of the file that mean nothing to orch.
+    pub unknown_keys: Vec<String>,
+    /// Only if it was set: the authors keep T in the processed file.
+    pub frames: Option<usize>,
+}
+
+impl RunConfig {
+    /// The folder in an exported run's that has the annotations which it was scored with.
+    pub const ANNOTATIONS: &str = "mrbench_a";
+    /// The key of an exported `config.json` that names the training in the store.
+    pub const JOB: &str = "orch_job";
+
+    /// Reads a run's `config.json`, which may have unknown keys, and applies each
+    /// `KEY=VALUE` of `set`, in the authors' names or in ours. `cpu` means f32.
+    pub fn read(run_dir: &Path, set: &[String], cpu: bool) -> Result<Self> {
+        let path = run_dir.join("config.json");
+        let (mut params, mut names) = read_overrides(set, cpu)?;
+        let overridden =
+            Vec::from_iter(params.keys().chain(names.keys()).map(|key| key.to_string()));
+        let is_set = |key: &str| overridden.iter().any(|set| set == key);
+        ensure!(
+            !cpu || text(&params, "precision") != "bf16",
+            "this device runs f32 only, and `precision` is set to bf16"
+        );
+        let unknown_keys = read_file(&path, &mut params, &mut names)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            names.contains_key("dataset"),
+            "{} has no `dataset`",
+            path.display()
+        );
+
+        // What the file says of its own corpus and backbone does not hold for others.
+        for (key, replaced_by) in [
+            ("corpus_file", "dataset"),
+            ("corpus_digest", "dataset"),
+            ("llm_revision", "backbone"),
+        ] {
+            if is_set(replaced_by) && !is_set(key) {
+                names.remove(key);
+            }
+        }
+        let beside = run_dir.join(Self::ANNOTATIONS);
+        if !is_set("mrbench_dir") && beside.is_dir() {
+            names.insert("mrbench_dir".into(), (*beside.to_string_lossy()).into());
+        }
+        if cpu {
+            params.remove("precision");
+        }
+        let mut config = Self::complete(params, &names, cpu)?;
+        if let Some(revision) = names.get("llm_revision") {
+            match ModelName::parse(text(&config.params, "backbone")) {
+                Some(model) => {
+                    let pinned = model.at(&revision.to_string()).to_string();
+                    config
+                        .params
+                        .insert("backbone".into(), pinned.as_str().into());
+                }
+                None => ensure!(
+                    !is_set("llm_revision"),
+                    "`llm_revision` is set, but the run has no backbone from the hub"
+                ),
+            }
+        }
+        Ok(Self {
+            overridden,
+            unknown_keys,
+            ..config
+        })
+    }
+
+    /// Whether this key, in our name for it, was set and does not come from the file.
+    pub fn is_overridden(&self, key: &str) -> bool {
+        self.overridden.iter().any(|set| set == key)
+    }
+
+    /// The preset of a run that is given by `set` alone.
+    pub fn preset(set: &[String], cpu: bool) -> Result<Self> {
+        let (params, names) = read_overrides(set, cpu)?;
+        Self::complete(params, &names, cpu)
+    }
+
+    /// The settings of a run of one of the language-model methods.
+    pub fn training(&self) -> Result<Training> {
+        Ok(from_params(&self.params)?)
+    }
+
+    /// The `config.json` of a run of a plan, in the authors' names where they have one.
+    pub fn export(params: &Params) -> Result<serde_json::Map<String, serde_json::Value>> {
+        let mut params = params.clone();
+        let is_language_model = Readers::LanguageModel.include(&params);
+        params.retain(|key, _| !EVALUATION_ONLY.contains(&&**key));
+        let mut config = serde_json::Map::new();
+        if is_language_model {
+            // What the authors write for a setting that the method does not read.
+            config = serde_json::from_value(serde_json::json!({
+                "tau": null, "lambda_uni": 0.0, "lora_dropout": 0.1, "gate_warmup": 3.0,
+                "mask_seed": 0, "eval_batch": 32,
+            }))?;
+        }
+        for (key, value) in params {
+            let renamed = RENAMED.iter().find(|(_, ours)| **ours == *key);
+            let key = renamed.map_or(&*key, |(theirs, _)| theirs);
+            config.insert(key.into(), serde_json::to_value(value)?);
+        }
+        let folders = [
+            ("data_dir", DATA_DIR),
+            ("mrbench_dir", MRBENCH_DIR),
+            ("judge_labels_dir", MRBENCH_DIR),
+        ];
+        config.extend(folders.map(|(key, folder)| (key.into(), folder.into())));
+        Ok(config)
+    }
+
+    fn complete(mut params: Params, names: &Params, cpu: bool) -> Result<Self> {
+        let name = |key: &str| names.get(key).map(Value::to_string);
+        let dataset = name("dataset").context("there is no `dataset`")?;
+        let dataset = if dataset.contains(['/', '.']) {
+            in_working_directory(&dataset)
+                .to_string_lossy()
+                .into_owned()
+        } else {
+            kinds::corpus(&dataset).map_or(dataset, |known| known.name.into())
+        };
+        params.insert("dataset".into(), dataset.as_str().into());
+        let frames = params
+            .get("frames")
+            .and_then(Value::as_f64)
+            .map(|frames| frames as usize);
+        presets::fill(&mut params, cpu);
+        let (evaluation, steering) = (from_params(&params)?, from_params(&params)?);
+        parameters::keep_read(&mut params);
+        let folder =
+            |key, default: &str| in_working_directory(&name(key).unwrap_or(default.into()));
+        let digest = name("corpus_digest").map(|digest| digest.parse::<Digest>());
+        Ok(Self {
+            seed: number(&params, "seed") as u64,
+            corpus_file: name("corpus_file").map(|file| in_working_directory(&file)),
+            corpus_digest: digest
+                .transpose()
+                .map_err(|cause| anyhow!("`corpus_digest`: {cause}"))?,
+            job: name(Self::JOB).and_then(|job| job.parse().ok()),
+            overridden: Vec::new(),
+            unknown_keys: Vec::new(),
+            evaluation,
+            steering,
+            method: text(&params, "method").into(),
+            dataset,
+            data_dir: folder("data_dir", DATA_DIR),
+            mrbench_dir: folder("mrbench_dir", MRBENCH_DIR),
+            frames,
+            params,
+        })
+    }
+}
+
+fn in_working_directory(path: &str) -> PathBuf {
+    sweeps::written_path(path, Path::new("."))
+}
+
+fn our_name(key: &str) -> &str {
+    RENAMED
+        .iter()
+        .find(|(theirs, _)| *theirs == key)
+        .map_or(key, |(_, ours)| ours)
+}
+
+/// The parameters that are set, and the names and folders.
+fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
+    let paper = Paper::new(DataFolder::default(), cpu);
+    let (mut params, mut names) = (Params::new(), Params::new());
+    for setting in set {
+        let (key, value) = setting
+            .split_once('=')
+            .with_context(|| format!("--set {setting}: expected KEY=VALUE"))?;
+        let key = our_name(key.trim());
+        if NAMES_AND_FOLDERS.contains(&key) {
+            names.insert(key.into(), value.trim().trim_matches(['"', '\'']).into());
+        } else if key == "tau" && value.trim() == "null" {
+            params.insert("gate".into(), Value::Bool(false));
+        } else {
+            let parsed = sweeps::parse_setting(&format!("{key}={value}"), &paper);
+            params.extend([parsed.map_err(|error| anyhow!("{error:#}"))?]);
+        }
+    }
+    Ok((params, names))
+}
+
+/// Adds what the file says and no override does, and returns its unknown keys.
+fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<Vec<String>> {
+    let json = fs::read_to_string(path)?;
+    let file: serde_json::Map<_, _> = serde_json::from_str(json.trim_start_matches('\u{feff}'))?;
+    ensure!(
+        file.contains_key("method") || params.contains_key("method"),
+        "it has no `method`, so it is not a run's"
+    );
+    if file.get("tau").is_some_and(|tau| tau.is_null()) && !params.contains_key("tau") {
+        params.entry("gate".into()).or_insert(Value::Bool(false));
+    }
+    let mut unknown_keys = Vec::new();
+    for (key, json) in file.into_iter().filter(|(_, json)| !json.is_null()) {
+        let key = our_name(&key);
+        let value = || Value::try_from(json).map_err(|cause| anyhow!("`{key}`: {cause}"));
+        if NAMES_AND_FOLDERS.contains(&key) {
+            names.entry(key.into()).or_insert(value()?);
+        } else if let Ok(parameter) = parameters::find(key) {
+            if !params.contains_key(key) {
+                let value = parameter.kind.read(key, &value()?, Path::new("."))?;
+                params.insert(key.into(), value);
+            }
+        } else {
+            unknown_keys.push(key.to_owned());
+        }
+    }
+    Ok(unknown_keys)
+}

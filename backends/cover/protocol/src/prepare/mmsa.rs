@@ -1,0 +1,79 @@
+//! The pickles of the MMSA toolkit.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::text_bert::{self, AxisOrder};
+use super::{
+    Sequences, Source, Survey, convert_mapped, is_empty, per_sample, read_samples,
+    write_preprocessed,
+};
+use crate::corpus::{LabelRange, Samples, SplitName};
+use crate::pattern::Modality;
+use formats::files;
+use formats::pickle::{self, Object, Pickle};
+
+const FEATURE_KEYS: [&str; 3] = ["text", "audio", "vision"];
+const TEXT_BERT: &str = "text_bert";
+const LENGTH_KEYS: [&str; 3] = [TEXT_BERT, "audio_lengths", "vision_lengths"];
+const LABEL_KEY: &str = "regression_labels";
+const UNIMODAL_KEYS: [&str; 3] = [
+    "regression_labels_T",
+    "regression_labels_A",
+    "regression_labels_V",
+];
+
+/// Preprocesses a pickle into the prepared corpus `out`, called `name`.
+pub fn from_pickle(
+    input: &Path,
+    name: &str,
+    label_range: LabelRange,
+    frames: usize,
+    out: &Path,
+) -> Result<()> {
+    convert_mapped(input, |bytes| {
+        let pickle = Pickle::parse(bytes)?;
+        let source = Source::read(pickle.root(), read_split)?;
+        write_preprocessed(&source, name, label_range, frames, out)
+    })
+}
+
+/// Looks at a pickle's structure without reading its features.
+pub fn survey(input: &Path) -> Result<Survey> {
+    files::read_mapped(input, |map| {
+        let pickle = Pickle::parse(&map)?;
+        let mut survey = Survey::of(pickle.root(), UNIMODAL_KEYS)?;
+        for name in SplitName::ALL {
+            let order = pickle.root().optional(name.as_str(), text_bert_order)?;
+            survey.transposed_text_bert |= order.flatten() == Some(AxisOrder::StepsFirst);
+        }
+        Ok(survey)
+    })
+}
+
+fn text_bert_order(split: Object) -> Result<Option<AxisOrder>> {
+    if is_empty(split)? {
+        return Ok(None);
+    }
+    split.optional(TEXT_BERT, |field| AxisOrder::of(&pickle::numbers(field)?))
+}
+
+fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
+    let samples = read_samples(split, LABEL_KEY, UNIMODAL_KEYS, pickle::numbers)?;
+    let features = Modality::try_map(|modality| -> Result<_> {
+        let mut sequences = split.required(FEATURE_KEYS[modality.index()], |features| {
+            Sequences::new(pickle::numbers(features)?, samples.ids.len())
+        })?;
+        split.optional(LENGTH_KEYS[modality.index()], |field| {
+            let array = pickle::numbers(field)?;
+            let lengths = match modality {
+                Modality::Text => text_bert::lengths(&array, sequences.steps())?,
+                Modality::Audio | Modality::Visual => per_sample(&array)?,
+            };
+            sequences.shorten(&lengths)
+        })?;
+        Ok(sequences)
+    })?;
+    Ok((samples, features))
+}

@@ -1,0 +1,230 @@
+//! The `prepare` stage: an MMSA pickle or the authors' processed file becomes a prepared corpus.
+
+mod features;
+mod mmsa;
+mod processed;
+mod text_bert;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+pub use features::resample;
+pub(crate) use features::write_preprocessed;
+pub use mmsa::{from_pickle, survey};
+pub use processed::{from_processed, processed_frames, survey_processed};
+
+use crate::corpus::{Description, LabelRange, Samples, SplitName};
+use crate::demo;
+use crate::pattern::Modality;
+use crate::settings::{CorpusSource, Prepare};
+use formats::array::Array;
+use formats::pickle::{self, Object};
+
+/// Runs the stage. `input` is the pickle or the processed file; the demo has none.
+pub fn run(settings: &Prepare, input: Option<&Path>, out: &Path) -> Result<()> {
+    let [lo, hi] = settings.label_range;
+    let convert = match settings.source {
+        CorpusSource::Demo => return demo::write(settings.frames, out),
+        CorpusSource::Raw => from_pickle,
+        CorpusSource::Processed => from_processed,
+    };
+    let input = input.context("the job has no corpus file")?;
+    convert(
+        input,
+        &settings.dataset,
+        LabelRange { lo, hi },
+        settings.frames,
+        out,
+    )
+}
+
+/// What planning needs to know of a corpus's file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Survey {
+    /// The size of the training split.
+    pub train_samples: usize,
+    /// Whether the training, validation and test splits all have human unimodal labels.
+    pub has_unimodal_labels: bool,
+    /// Whether only some of them have, so that those labels are not used.
+    pub has_partial_unimodal_labels: bool,
+    /// Whether a split's `text_bert` is samples × steps × 3.
+    pub transposed_text_bert: bool,
+}
+
+impl Survey {
+    /// Looks at a file's top-level dict, without reading a feature.
+    fn of(root: Object, unimodal_keys: [&str; 3]) -> Result<Self> {
+        let mut labelled_splits = 0;
+        for name in SplitName::REQUIRED {
+            ensure!(
+                !root.required(name.as_str(), is_empty)?,
+                "the split `{name}` has no samples"
+            );
+            if root.required(name.as_str(), |split| has_any(split, unimodal_keys))? {
+                labelled_splits += 1;
+            }
+        }
+        let has_unimodal_labels = labelled_splits == SplitName::REQUIRED.len();
+        Ok(Self {
+            train_samples: root.required(SplitName::Train.as_str(), count_samples)?,
+            has_unimodal_labels,
+            has_partial_unimodal_labels: labelled_splits > 0 && !has_unimodal_labels,
+            transposed_text_bert: false,
+        })
+    }
+}
+
+/// One modality of one split, as its source has it.
+pub(crate) struct Sequences<'a> {
+    /// Samples × steps × width.
+    array: Array<'a>,
+    /// How many of each sample's steps are not padding: at least 1, and at most all.
+    lengths: Vec<usize>,
+}
+
+impl<'a> Sequences<'a> {
+    /// Sequences without padding, from an array that must have `samples` of them.
+    pub fn new(array: Array<'a>, samples: usize) -> Result<Self> {
+        let shape = array.shape();
+        ensure!(
+            shape.len() == 3 && !shape[1..].contains(&0),
+            "expected samples × steps × features, found the shape {shape:?}"
+        );
+        ensure!(
+            shape[0] == samples,
+            "it has {} samples, but there are {samples} ids",
+            shape[0]
+        );
+        Ok(Self {
+            lengths: vec![shape[1]; samples],
+            array,
+        })
+    }
+
+    fn shorten(&mut self, lengths: &[f32]) -> Result<()> {
+        ensure!(
+            lengths.len() == self.lengths.len(),
+            "it has {} lengths for {} samples",
+            lengths.len(),
+            self.lengths.len()
+        );
+        for (kept, &length) in self.lengths.iter_mut().zip(lengths) {
+            ensure!(length.is_finite(), "a length is {length}");
+            *kept = (length as usize).clamp(1, *kept);
+        }
+        Ok(())
+    }
+
+    fn steps(&self) -> usize {
+        self.array.shape()[1]
+    }
+
+    fn width(&self) -> usize {
+        self.array.shape()[2]
+    }
+}
+
+/// A corpus as its source has it.
+#[derive(Default)]
+pub(crate) struct Source<'a> {
+    pub samples: BTreeMap<SplitName, Samples>,
+    pub features: BTreeMap<SplitName, [Sequences<'a>; 3]>,
+}
+
+impl<'a> Source<'a> {
+    /// Reads each split of a file's top-level dict. An empty pool is no pool.
+    fn read(
+        root: Object<'a>,
+        mut read: impl FnMut(Object<'a>) -> Result<(Samples, [Sequences<'a>; 3])>,
+    ) -> Result<Self> {
+        let mut source = Self::default();
+        for name in SplitName::ALL {
+            let empty = root.optional(name.as_str(), is_empty)?;
+            if name == SplitName::Pool && empty != Some(false) {
+                continue;
+            }
+            ensure!(empty != Some(true), "the split `{name}` has no samples");
+            let (samples, features) = root.required(name.as_str(), &mut read)?;
+            source.samples.insert(name, samples);
+            source.features.insert(name, features);
+        }
+        Ok(source)
+    }
+
+    /// Refuses splits whose feature widths differ.
+    fn describe(&self, name: &str, label_range: LabelRange, frames: usize) -> Result<Description> {
+        let dims = self.features[&SplitName::Train]
+            .each_ref()
+            .map(Sequences::width);
+        for (split, features) in &self.features {
+            for modality in Modality::ALL {
+                let (width, expected) =
+                    (features[modality.index()].width(), dims[modality.index()]);
+                ensure!(
+                    width == expected,
+                    "the {} features are {expected} wide in `train`, but {width} in `{split}`",
+                    modality.name()
+                );
+            }
+        }
+        Ok(Description {
+            name: name.to_owned(),
+            label_range,
+            frames,
+            dims,
+        })
+    }
+}
+
+fn is_empty(split: Object) -> Result<bool> {
+    if split.items().is_ok_and(|items| items.len() == 0) || split.entries()?.next().is_none() {
+        return Ok(true);
+    }
+    Ok(count_samples(split)? == 0)
+}
+
+fn count_samples(split: Object) -> Result<usize> {
+    split.required("id", pickle::len)
+}
+
+/// One number for each sample. A column, as some tools save labels, is the same thing.
+fn per_sample(array: &Array) -> Result<Vec<f32>> {
+    let shape = array.shape();
+    ensure!(
+        !shape.is_empty() && shape[1..].iter().all(|&size| size == 1),
+        "expected one number for each sample, found the shape {shape:?}"
+    );
+    Ok(array.to_vec())
+}
+
+/// Reads a split's ids, its labels under `label_key`, and its unimodal labels if it has any.
+fn read_samples<'a>(
+    split: Object<'a>,
+    label_key: &str,
+    unimodal_keys: [&str; 3],
+    array: impl Fn(Object<'a>) -> Result<Array<'a>>,
+) -> Result<Samples> {
+    let labels = |key| split.required(key, |labels| per_sample(&array(labels)?));
+    let unimodal = has_any(split, unimodal_keys)?
+        .then(|| Modality::try_map(|modality| labels(unimodal_keys[modality.index()])));
+    Ok(Samples {
+        ids: split.required("id", pickle::strings)?,
+        labels: labels(label_key)?,
+        unimodal: unimodal.transpose()?,
+        keys: None,
+    })
+}
+
+fn has_any(split: Object, keys: [&str; 3]) -> Result<bool> {
+    keys.iter()
+        .try_fold(false, |found, key| Ok(found || split.get(key)?.is_some()))
+}
+
+/// Maps `input` for `convert`, naming it in any error.
+fn convert_mapped(input: &Path, convert: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+    formats::files::map(input)
+        .and_then(|map| convert(&map))
+        .with_context(|| format!("cannot prepare `{}`", input.display()))
+}

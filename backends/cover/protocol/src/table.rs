@@ -1,0 +1,253 @@
+//! The prediction table: what a trained model answers for every sample under every pattern.
+//!
+//! Samples do not interact in evaluation, so each missing rate, test-time τ and MR-Bench-A figure
+//! is a look-up here. The file is safetensors, with samples in the corpus's order.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+
+use crate::gate;
+use crate::pattern::{Key, Modality};
+use crate::settings::{Steering, ValidMode};
+use formats::files;
+
+/// The version of the file's layout.
+const FORMAT: u32 = 1;
+/// The metadata entry that holds the [`Header`].
+const HEADER_KEY: &str = "table";
+
+/// One split's predictions, on the [0,1] scale.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Predictions {
+    /// Each sample's prediction under each of [`Key::PATTERNS`].
+    pub patterns: [Vec<f32>; 7],
+    /// The empty view's prediction, which is the same for all samples. Robust mode needs it.
+    pub empty: Option<f32>,
+    /// The ungated text, audio and visual views, if they differ from the patterns T, A and V.
+    pub singles: Option<[Vec<f32>; 3]>,
+    /// For steering: whether the text reference fired, under each of [`Key::PATTERNS`].
+    pub text_gate: Option<[Vec<bool>; 7]>,
+}
+
+impl Predictions {
+    /// Predictions with nothing but the patterns, from each pattern's row.
+    pub fn from_fn(row: impl FnMut(Key) -> Vec<f32>) -> Self {
+        Self {
+            patterns: Key::PATTERNS.map(row),
+            ..Self::default()
+        }
+    }
+
+    /// The number of samples.
+    pub fn len(&self) -> usize {
+        self.patterns[0].len()
+    }
+
+    /// Whether there are no samples.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Every sample's single view of a modality that it has.
+    pub fn single(&self, modality: Modality) -> &[f32] {
+        match &self.singles {
+            Some(singles) => &singles[modality.index()],
+            // The patterns end with T, A and V.
+            None => &self.patterns[Key::PATTERNS.len() - Modality::ALL.len() + modality.index()],
+        }
+    }
+
+    /// Each sample's prediction under its own pattern: in robust mode with a `tau`, else in
+    /// accuracy mode.
+    pub fn look_up(&self, keys: &[Key], tau: Option<f64>) -> Result<Vec<f32>> {
+        self.check_lengths(keys.len())?;
+        let robust = match (tau, self.empty) {
+            (Some(_), None) => {
+                bail!("robust mode needs the empty view, which this method does not have")
+            }
+            (tau, empty) => tau.zip(empty),
+        };
+        let predict = |(sample, &key): (usize, &Key)| {
+            let pattern = key.pattern_index().context("a sample has no modality")?;
+            let full = self.patterns[pattern][sample];
+            Ok(robust.map_or(full, |(tau, empty)| {
+                let single = |modality| {
+                    if key.has(modality) {
+                        self.single(modality)[sample]
+                    } else {
+                        empty
+                    }
+                };
+                gate::robust(key, full, Modality::ALL.map(single), tau)
+            }))
+        };
+        keys.iter().enumerate().map(predict).collect()
+    }
+
+    /// Refuses predictions that are not for `samples` samples, or not all finite.
+    pub fn check(&self, samples: usize) -> Result<()> {
+        self.check_lengths(samples)?;
+        ensure!(
+            self.rows()
+                .flatten()
+                .chain(&self.empty)
+                .all(|value| value.is_finite()),
+            "a prediction is not finite: the model has diverged"
+        );
+        Ok(())
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &Vec<f32>> {
+        self.patterns.iter().chain(self.singles.iter().flatten())
+    }
+
+    pub(crate) fn check_lengths(&self, samples: usize) -> Result<()> {
+        let flags = self.text_gate.iter().flatten().map(Vec::len);
+        for found in self.rows().map(Vec::len).chain(flags) {
+            ensure!(
+                found == samples,
+                "there are {found} predictions for {samples} samples"
+            );
+        }
+        Ok(())
+    }
+
+    /// The tensors of the split, by name, as rows.
+    fn tensors(&self, split: &str) -> Vec<(String, Vec<Vec<f32>>)> {
+        let numbers = |flags: &Vec<bool>| flags.iter().map(|&flag| f32::from(flag)).collect();
+        let parts = [
+            ("patterns", Some(self.patterns.to_vec())),
+            ("empty", self.empty.map(|empty| vec![vec![empty]])),
+            ("singles", self.singles.clone().map(Vec::from)),
+            (
+                "text_gate",
+                self.text_gate
+                    .as_ref()
+                    .map(|rows| rows.iter().map(numbers).collect()),
+            ),
+        ];
+        parts
+            .into_iter()
+            .filter_map(|(part, rows)| Some((format!("{split}.{part}"), rows?)))
+            .collect()
+    }
+
+    fn load(file: &SafeTensors, split: &str) -> Result<Self> {
+        let flags = |row: Vec<f32>| row.into_iter().map(|flag| flag != 0.0).collect();
+        let loaded = Self {
+            patterns: rows(file, split, "patterns")?
+                .with_context(|| format!("it has no `{split}` predictions"))?,
+            empty: rows(file, split, "empty")?.and_then(|[row]| row.first().copied()),
+            singles: rows(file, split, "singles")?,
+            text_gate: rows(file, split, "text_gate")?.map(|rows| rows.map(flags)),
+        };
+        loaded.check(loaded.len())?;
+        Ok(loaded)
+    }
+}
+
+/// The rows of a float32 matrix, if the file has it.
+fn rows<const N: usize>(
+    file: &SafeTensors,
+    split: &str,
+    part: &str,
+) -> Result<Option<[Vec<f32>; N]>> {
+    let Ok(tensor) = file.tensor(&format!("{split}.{part}")) else {
+        return Ok(None);
+    };
+    let (Dtype::F32, &[count, width]) = (tensor.dtype(), tensor.shape()) else {
+        bail!("`{split}.{part}` is not a float32 matrix");
+    };
+    ensure!(count == N, "`{split}.{part}` has {count} rows, not {N}");
+    let values: Vec<f32> = bytemuck::pod_collect_to_vec(tensor.data());
+    Ok(Some(std::array::from_fn(|row| {
+        values[row * width..][..width].to_vec()
+    })))
+}
+
+/// The result of a training, or of steering a trained model.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PredictionTable {
+    /// The validation split.
+    pub valid: Predictions,
+    /// The test split.
+    pub test: Predictions,
+    /// The training's τ: the default at test time.
+    pub tau: Option<f64>,
+    /// Whether the validation score that chose the epoch used that τ.
+    pub valid_mode: ValidMode,
+    /// Under permanent missingness, the one pattern of each validation sample.
+    pub valid_keys: Option<Vec<Key>>,
+    /// Set if the predictions are steered.
+    pub steering: Option<Steering>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    tau: Option<f64>,
+    #[serde(default)]
+    valid_mode: ValidMode,
+    valid_keys: Option<Vec<usize>>,
+    steering: Option<Steering>,
+}
+
+impl PredictionTable {
+    /// Writes the table whole or not at all. A prediction that is not finite is an error.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        self.valid.check(self.valid.len())?;
+        self.test.check(self.test.len())?;
+        let matrices = [self.valid.tensors("valid"), self.test.tensors("test")].concat();
+        let flat: Vec<_> = matrices.iter().map(|(_, rows)| rows.concat()).collect();
+        let mut views = Vec::new();
+        for ((name, rows), values) in matrices.iter().zip(&flat) {
+            let shape = vec![rows.len(), rows[0].len()];
+            views.push((
+                name,
+                TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?,
+            ));
+        }
+        let header = Header {
+            format: FORMAT,
+            tau: self.tau,
+            valid_mode: self.valid_mode,
+            valid_keys: self
+                .valid_keys
+                .as_ref()
+                .map(|keys| keys.iter().map(|key| key.index()).collect()),
+            steering: self.steering,
+        };
+        let entries = HashMap::from([(HEADER_KEY.to_owned(), serde_json::to_string(&header)?)]);
+        files::write(path, &safetensors::serialize(views, Some(entries))?)
+    }
+
+    /// Reads a table written by [`Self::save`].
+    pub fn load(path: &Path) -> Result<Self> {
+        files::read_mapped(path, |map| {
+            let (_, metadata) =
+                SafeTensors::read_metadata(&map).context("it is not a whole prediction table")?;
+            let header: Header = files::header(&metadata, HEADER_KEY, FORMAT)?;
+            let keys = |numbers: Vec<usize>| {
+                numbers
+                    .into_iter()
+                    .map(Key::new)
+                    .collect::<Option<_>>()
+                    .context("a validation pattern is not a key")
+            };
+            let file = SafeTensors::deserialize(&map)?;
+            Ok(Self {
+                valid: Predictions::load(&file, "valid")?,
+                test: Predictions::load(&file, "test")?,
+                tau: header.tau,
+                valid_mode: header.valid_mode,
+                valid_keys: header.valid_keys.map(keys).transpose()?,
+                steering: header.steering,
+            })
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! The paper's workload, from a recipe to a plan.
+
+mod backbones;
+mod baselines;
+mod data_files;
+mod hub;
+mod hub_client;
+mod parameters;
+mod published;
+mod run_config;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cover_protocol::{DataFolder, Paper};
+use formats::hub::Hub;
+use sweeps::{Host, Job, JobId, Overrides, Plan, Recipe};
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../..")
+        .join(path)
+}
+
+fn golden(path: &str) -> PathBuf {
+    repository("tests/golden/cover").join(path)
+}
+
+/// A user's folder, with a data folder and a hub cache of its own. The hub is off.
+struct User {
+    folder: tempfile::TempDir,
+    files: BTreeMap<String, PathBuf>,
+    variables: BTreeMap<&'static str, String>,
+    cpu: bool,
+    dry_run: bool,
+}
+
+impl User {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path().join("hf").display().to_string();
+        let variables = [("HF_HOME", home), ("HF_HUB_OFFLINE", "1".into())].into();
+        Self {
+            folder,
+            files: BTreeMap::new(),
+            variables,
+            cpu: false,
+            dry_run: true,
+        }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().canonicalize().unwrap().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    fn copy(&self, vector: &str, name: &str) {
+        self.write(name, fs::read(golden(vector)).unwrap());
+    }
+
+    fn paper(&self) -> Paper {
+        let data = DataFolder {
+            root: self.path("data"),
+            files: self.files.clone(),
+        };
+        Paper::with_hub(
+            data,
+            self.cpu,
+            Hub::from_variables(|name| self.variables.get(name).cloned()),
+        )
+    }
+
+    fn host(&self) -> Host {
+        Host {
+            store: self.path("store"),
+            digests: self.path("store/digests"),
+            dry_run: self.dry_run,
+        }
+    }
+
+    /// Plans a recipe file, with the `--set`s that `set` has between its spaces.
+    fn plan_file(&self, recipe: &Path, set: &str) -> Result<Plan, String> {
+        let overrides = Overrides {
+            set: set.split_whitespace().map(String::from).collect(),
+            only: Vec::new(),
+        };
+        let plan = Recipe::load(recipe)
+            .and_then(|recipe| sweeps::plan(&recipe, &overrides, &mut self.paper(), &self.host()));
+        plan.map_err(|error| format!("{error:#}"))
+    }
+
+    /// Plans a recipe with these `[params]`. `;` stands for a line break.
+    fn plan(&self, params: &str) -> Result<Plan, String> {
+        self.write("r.toml", format!("[params]\n{}", params.replace(';', "\n")));
+        self.plan_file(&self.path("r.toml"), "")
+    }
+
+    fn table1(&self, set: &str) -> Plan {
+        self.plan_file(&repository("recipes/table1.toml"), set)
+            .unwrap()
+    }
+
+    #[track_caller]
+    fn refuses(&self, params: &str, expected: &str) {
+        assert_mentions(self.plan(params).map(|plan| plan.runs), expected);
+    }
+}
+
+#[track_caller]
+fn assert_mentions<T: std::fmt::Debug>(result: Result<T, impl std::fmt::Display>, expected: &str) {
+    let message = format!("{:#}", result.expect_err(expected));
+    assert!(
+        message.contains(expected),
+        "expected `{expected}` in: {message}"
+    );
+}
+
+fn stage<'a>(plan: &'a Plan, stage: &str) -> Vec<&'a Job> {
+    plan.jobs
+        .iter()
+        .filter(|job| &*job.stage == stage)
+        .collect()
+}
+
+fn ids(plan: &Plan) -> BTreeSet<JobId> {
+    plan.jobs.iter().map(|job| job.id).collect()
+}

@@ -1,0 +1,338 @@
+use cover_protocol::settings::{
+    Annotate, Evaluation, Method, Mode, Precision, Prepare, Steering, Training, UnimodalLabels,
+};
+use sweeps::{Plan, Value, from_params};
+
+use crate::{User, assert_mentions, golden, ids, repository, stage};
+
+fn counts(plan: &Plan) -> [usize; 4] {
+    ["prepare", "annotate", "train", "predict"].map(|name| stage(plan, name).len())
+}
+
+fn training(plan: &Plan) -> Training {
+    from_params(&stage(plan, "train")[0].params).unwrap()
+}
+
+#[test]
+fn presets_are_the_authors() {
+    let text = std::fs::read_to_string(golden("functions/recipes.json")).unwrap();
+    let cases: Vec<serde_json::Value> = serde_json::from_str(&text).unwrap();
+    assert_eq!(cases.len(), 3 * 7 * 2);
+    for case in cases {
+        let params = format!(
+            "method = {};dataset = {};preset = {}",
+            case["method"], case["dataset"], case["recipe"]
+        );
+        let plan = User::new().plan(&params).unwrap();
+        let training = serde_json::to_value(training(&plan)).unwrap();
+        let of_run = |key: &str| plan.runs[0].params.get(key).cloned();
+        for (key, expected) in case["expected"].as_object().unwrap() {
+            let found = match &**key {
+                "llm_path" => of_run("backbone"),
+                "num_workers" => of_run("rate_streams"),
+                "recipe" => of_run("preset"),
+                "dataset" => of_run(key),
+                _ => training[key].clone().try_into().ok(),
+            };
+            assert_eq!(
+                found.as_ref().map(Value::normalized),
+                Value::try_from(expected.clone())
+                    .ok()
+                    .as_ref()
+                    .map(Value::normalized),
+                "{key} of {params}"
+            );
+        }
+    }
+}
+
+#[test]
+fn table1_is_80_runs_from_50_trainings() {
+    let user = User::new();
+    let plan = user.table1("");
+    assert_eq!((plan.runs.len(), counts(&plan)), (80, [2, 2, 50, 10]));
+    let missing: Vec<_> = plan.missing.iter().map(|file| file.path.clone()).collect();
+    assert_eq!(
+        missing,
+        [
+            "data/raw/MOSI/aligned_50.pkl",
+            "data/raw/SIMSv2/sims_unaligned.pkl"
+        ]
+        .map(|name| user.path(name))
+    );
+    assert!(plan.missing[0].source.contains("MMSA"));
+    assert_eq!(plan.downloads, ["Qwen/Qwen3-0.6B"]);
+    assert_eq!(std::fs::read_dir(user.path("")).unwrap().count(), 0);
+}
+
+#[test]
+fn every_job_and_run_of_table1_has_typed_settings() {
+    let plan = User::new().table1("seed=42 dataset=simsv2");
+    assert_eq!(
+        from_params::<Prepare>(&plan.jobs[0].params)
+            .unwrap()
+            .label_range,
+        [-1.0, 1.0]
+    );
+    assert_eq!(
+        from_params::<Annotate>(&plan.jobs[1].params).unwrap(),
+        Annotate::Human
+    );
+    let predict = stage(&plan, "predict")[0];
+    assert_eq!(
+        from_params::<Steering>(&predict.params).unwrap(),
+        Steering {
+            alpha: 0.1,
+            tau_d: 0.15,
+            text_only: false
+        }
+    );
+    assert_eq!(
+        from_params::<Training>(&predict.params).unwrap(),
+        training(&plan)
+    );
+
+    let trainings = stage(&plan, "train")
+        .into_iter()
+        .map(|job| from_params::<Training>(&job.params).unwrap());
+    let found: Vec<_> = trainings
+        .map(|t| {
+            (
+                t.method,
+                t.tau,
+                t.conflict_weight,
+                t.learned_gate.is_some(),
+                t.unimodal_labels,
+            )
+        })
+        .collect();
+    let human = Some(UnimodalLabels::Human);
+    let expected = [
+        (Method::LlmFusion, None, 1.0, false, None),
+        (Method::LearnedGate, None, 1.0, true, human),
+        (Method::LlmFusion, None, 5.0, false, None),
+        (Method::Cover, None, 1.0, false, human),
+        (Method::Cover, Some(0.3), 1.0, false, human),
+    ];
+    assert_eq!(found, expected);
+
+    let evaluations = plan
+        .runs
+        .iter()
+        .map(|run| from_params::<Evaluation>(&run.evaluation).unwrap());
+    let special: Vec<_> = evaluations
+        .map(|e| (e.mode, e.tau_test))
+        .filter(|e| *e != (Mode::Accuracy, None))
+        .collect();
+    assert_eq!(
+        special,
+        [
+            (Mode::Steering, None),
+            (Mode::Robust, Some(0.3)),
+            (Mode::Robust, Some(0.3))
+        ]
+    );
+}
+
+#[test]
+fn a_training_waits_for_annotations_only_if_it_reads_them() {
+    let waiting = |set| {
+        let plan = User::new().table1(set);
+        Vec::from_iter(
+            stage(&plan, "train")
+                .iter()
+                .map(|job| job.needs.contains_key("annotate")),
+        )
+    };
+    assert_eq!(
+        waiting("seed=42 dataset=mosi"),
+        [false, false, true, true, true]
+    );
+    assert_eq!(
+        waiting("seed=42 dataset=simsv2"),
+        [false, false, true, false, false]
+    );
+}
+
+#[test]
+fn a_change_renames_only_the_jobs_that_read_it() {
+    let user = User::new();
+    let before = ids(&user.table1(""));
+    for (set, new_jobs) in [
+        ("seed+=[47]", 12),
+        ("tau=[0.3,0.4]", 10),
+        ("tau_test=0.2 rate_streams=4 eval_batch=8", 0),
+        ("steering_alpha=0.3", 10),
+        ("expert_epochs=3", 1 + 15),
+        ("epochs=3", 60),
+        ("frames=10", 64),
+    ] {
+        assert_eq!(
+            ids(&user.table1(set)).difference(&before).count(),
+            new_jobs,
+            "{set}"
+        );
+    }
+}
+
+#[test]
+fn the_demo_needs_no_file_and_says_what_it_is() {
+    let user = User {
+        dry_run: false,
+        ..User::new()
+    };
+    let plan = user
+        .plan_file(&repository("recipes/demo.toml"), "")
+        .unwrap();
+    assert_eq!((plan.runs.len(), counts(&plan)), (40, [1, 1, 25, 5]));
+    assert!(plan.inputs.is_empty() && plan.notes[0].contains("synthetic"));
+    assert_eq!(training(&plan).precision, Precision::F32);
+}
+
+#[test]
+fn a_short_run_on_the_cpu_plans() {
+    let user = User {
+        cpu: true,
+        ..User::new()
+    };
+    let plan = user.table1(
+        "dataset=mosi backbone=HuggingFaceTB/SmolLM2-135M-Instruct backbone_layers=4 frames=10 \
+         epochs=3 seed=42 expert_epochs=3 expert_seeds=1",
+    );
+    assert_eq!((plan.runs.len(), counts(&plan)), (8, [1, 1, 5, 1]));
+    assert_eq!(
+        from_params::<Annotate>(&plan.jobs[1].params).unwrap(),
+        Annotate::Experts {
+            expert_epochs: 3,
+            expert_seeds: 1
+        }
+    );
+    assert_eq!(
+        (training(&plan).precision, training(&plan).backbone_layers),
+        (Precision::F32, Some(4))
+    );
+    assert_eq!(training(&User::new().table1("")).precision, Precision::Bf16);
+    user.refuses(
+        "dataset = 'mosi';precision = 'bf16'",
+        "r.toml:3: the CPU runs f32 only, and `precision` is bf16\n(hint: leave `precision` out, add `--set precision=f32`",
+    );
+}
+
+#[test]
+fn other_spellings_give_the_same_jobs() {
+    let user = User::new();
+    let clean = "dataset = 'mosi';method = 'llm_fusion';lr = 0.0001;batch = 1000;epochs = 30";
+    for respelled in [
+        "dataset = 'MOSI';method = 'LLM-Fusion';lr = '1e-4';batch = 1e3;epochs = 30.0",
+        "batch = '1000';lr = 1e-4;method = 'llm_fusion';dataset = 'CMU-MOSI';share_views = 'True';backbone = 'Qwen/Qwen3-0.6B@main'",
+    ] {
+        assert_eq!(
+            ids(&user.plan(respelled).unwrap()),
+            ids(&user.plan(clean).unwrap())
+        );
+    }
+}
+
+#[test]
+fn a_recipe_as_an_editor_on_windows_saves_it_gives_the_same_jobs() {
+    let user = User::new();
+    let pickle = "e2e/data/raw/SIMS/unaligned_39.pkl";
+    user.copy(pickle, "plain.pkl");
+    user.copy(pickle, "mes données/语料 1.pkl");
+    let clean =
+        "dataset = 'plain.pkl';label_range = [-1, 1];method = 'tfr_net';[matrix];seed = [7]";
+    let saved = "\u{feff}# Été\n[params]\ndataset = '语料 1.pkl'\nlabel_range = ['-1', 1.0]\n\
+                 [matrix]\nseed = 7.0\n[[variant]]\nlabel = '模型 é'\nmethod = 'TFR-Net'\n";
+    user.write("mes données/表 1.toml", saved.replace('\n', "\r\n"));
+    let plan = user
+        .plan_file(&user.path("mes données/表 1.toml"), "")
+        .unwrap();
+    assert_eq!(ids(&plan), ids(&user.plan(clean).unwrap()));
+    assert_eq!((&*plan.name, &*plan.runs[0].label), ("表 1", "模型 é"));
+}
+
+#[test]
+fn bad_parameters_are_refused() {
+    let user = User::new();
+    for (params, expected) in [
+        (
+            "lamda_uni = 1",
+            "r.toml:3: unknown parameter `lamda_uni`\n(hint: did you mean `lambda_uni`?)",
+        ),
+        ("num_workers = 1", "did you mean `rate_streams`?"),
+        ("method = 'covr'", "did you mean `cover`?"),
+        (
+            "missing = 'permanent';conflict_weight = 5",
+            "permanent missingness hides",
+        ),
+        (
+            "missing = 'permanent';mode = 'steering';steering = 'calibrated'",
+            "complete validation samples",
+        ),
+        ("steering = 'calibrated'", "no run reads `steering`"),
+        ("diagnose = 'TAX'", "`diagnose` cannot be `TAX`"),
+        (
+            "method = 'learned_gate';diagnose = 'TAV'",
+            "no run reads `diagnose`",
+        ),
+        ("mrbench_h = 'r.toml'", "on line 1"),
+        ("epochs = 2.5", "`epochs` must be a whole number"),
+        ("epochs = true", "`epochs` must be a whole number"),
+        ("lr = 0", "`lr` must be a number above 0"),
+        ("lr = 'inf'", "`lr` must be a number above 0"),
+        ("lr = '0,001'", "a decimal 0.5"),
+        ("lr = [1, 2]", "belongs in a `matrix`"),
+        ("dropout = 1", "from 0 to under 1"),
+        (
+            "method = 'llm_fusion';tau = 0.3",
+            "r.toml:4: no run reads `tau`",
+        ),
+        (
+            "tau_test = 0.3",
+            "it is read by runs with `mode = \"robust\"`",
+        ),
+        ("label_range = [-1, 1]", "no run reads `label_range`"),
+        ("label_range = [1, 5]", "with 0 in the middle"),
+        (
+            "gate = false;mode = 'robust'",
+            "r.toml:4: robust mode needs a threshold",
+        ),
+        (
+            "method = 'learned_gate';mode = 'steering'",
+            "cannot be steered",
+        ),
+        (
+            "mode = 'steering';backbone_layers = 3",
+            "r.toml:4: steering needs a backbone of 4 layers",
+        ),
+        (
+            "backbone = 'demo';backbone_layers = 99",
+            "r.toml:4: `backbone_layers` is 99",
+        ),
+        (
+            "batch = 1285",
+            "r.toml:3: `batch` is 1285, but the training split has 1284",
+        ),
+        (
+            "[[select]];search = { lr = [1, 2] };metric = 'val.corr'",
+            "r.toml:5: unknown metric `val.corr`\n(hint: select on `valid.Corr`)",
+        ),
+        (
+            "[[select]];search = { lr = [1, 2] };metric = 'Avg.Corr'",
+            "measured on the test split",
+        ),
+        (
+            "[report];metrics = ['Avg.corr']",
+            "did you mean `Avg.Corr`?",
+        ),
+    ] {
+        user.refuses(&format!("dataset = 'mosi';{params}"), expected);
+    }
+    user.refuses("", "no `dataset` is given");
+    user.refuses("dataset = 'mosii'", "did you mean `mosi`?");
+    user.refuses("dataset = 'mine.pkl'", "needs a `label_range`");
+    assert_mentions(
+        user.plan_file(&repository("recipes/table1.toml"), "gate=false"),
+        "identical",
+    );
+}

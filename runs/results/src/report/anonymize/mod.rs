@@ -1,0 +1,257 @@
+//! Removes what identifies a user or a machine from output that is meant to be published.
+
+mod table;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use nix::unistd::{Uid, User};
+use regex::{Captures, Regex};
+
+/// Names of accounts and machines that identify nobody, and that results use as ordinary words.
+const COMMON_NAMES: [&str; 7] = ["adam", "cpu", "gpu", "localhost", "root", "test", "user"];
+/// The endings of the names of variables that hold a credential.
+const SECRET_NAMES: [&str; 4] = ["KEY", "PASSWORD", "SECRET", "TOKEN"];
+const MIN_SECRET_LENGTH: usize = 12;
+
+/// One character of a file's name, as far as running text shows where a path ends.
+const NAME: &str = r#"[^\s/"'`,;:<>|()\[\]{}]"#;
+
+/// The end of a colour code, or a spelled-out control character. Its last letter starts no word.
+const ESCAPE: &str = r"\[[\d;]*[mK]|\\[nrt]";
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is fixed, but for escaped text")
+}
+
+static URL: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"\b[A-Za-z][A-Za-z0-9+.-]*://(?<rest>[^\s"'`,<>|()\[\]{}]+)"#));
+
+/// Patterns that need no knowledge of this machine, each with its replacement.
+static PATTERNS: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
+    let credential =
+        r#"(?i)((?:api[_-]?key|password|secret|token)["']?\s*[=:]\s*["']?)[\w.+/-]{20,}"#;
+    // A git remote or an scp target, or else a mail address.
+    let address = format!(r"[\w.+-]+@(?:[A-Za-z][\w.-]*:(?:/|{NAME})+|[\w.-]+\.[A-Za-z]{{2,}}\b)");
+    let institution = r"\b(?:[\w-]+\.)+(?:(?:ac|edu)\.[a-z]{2}|edu|gov)\b";
+    [
+        (regex(credential), "${1}<secret>"),
+        (regex(&address), "<address>"),
+        (regex(institution), "<host>"),
+        (regex(r"\b\d{1,3}(?:\.\d{1,3}){3}(:\d+)"), "<host>${1}"),
+    ]
+});
+
+/// Shortens absolute paths and URLs to their last part, and masks host names, user names and
+/// credentials.
+#[derive(Debug)]
+pub struct Anonymizer {
+    /// Folders of which no part is shown, the longest first.
+    folders: Vec<String>,
+    paths: Regex,
+    /// Each name as a whole word, and its replacement.
+    names: Vec<(Regex, &'static str)>,
+    secrets: Vec<String>,
+}
+
+impl Anonymizer {
+    /// For this user and this machine, and for the `hosts` and `folders` that a sweep has used.
+    pub fn new(mut hosts: Vec<String>, mut folders: Vec<PathBuf>) -> Self {
+        hosts.push(store::host());
+        folders.extend(env::home_dir().into_iter().chain(env::current_dir()));
+        let real = Vec::from_iter(folders.iter().flat_map(|folder| folder.canonicalize()));
+        folders.extend(real);
+        let account = User::from_uid(Uid::current()).ok().flatten();
+        let users = ["USER", "LOGNAME"].into_iter().flat_map(env::var);
+        let users = users.chain(account.map(|account| account.name));
+        let secrets = env::vars_os().filter_map(|(name, value)| {
+            let (name, value) = (name.into_string().ok()?, value.into_string().ok()?);
+            let is_secret = SECRET_NAMES.iter().any(|ending| name.ends_with(ending));
+            (is_secret && value.len() >= MIN_SECRET_LENGTH).then_some(value)
+        });
+        Self::of(&hosts, &Vec::from_iter(users), &folders, secrets.collect())
+    }
+
+    fn of(hosts: &[String], users: &[String], folders: &[PathBuf], secrets: Vec<String>) -> Self {
+        let ancestors = folders.iter().flat_map(|folder| folder.ancestors());
+        let ancestors =
+            ancestors.filter(|folder| folder.is_absolute() && folder.parent().is_some());
+        let mut folders = Vec::from_iter(ancestors.map(|folder| folder.display().to_string()));
+        folders.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        folders.dedup();
+        // A known folder is matched as it is, since its name may hold any character.
+        let known = folders.iter().filter(|folder| folder.rfind('/') > Some(0));
+        let known = Vec::from_iter(known.map(|folder| regex::escape(folder) + r"\b{end-half}|"));
+        // Spaces count as part of a folder's name, but not after what looks like a file's.
+        let part = format!(r"/+(?:[\w-]+(?: [\w(&][\w()&-]*){{1,3}}/+)*{NAME}+");
+        let before = format!(r"^|_|[^\w./<)\]}}*~-]|(?:^|\s)-[A-Za-z]|{ESCAPE}");
+        let start = format!(r"{}~[A-Za-z][\w.-]*{part}|/{NAME}+{part}", known.concat());
+        let short_hosts = hosts.iter().filter_map(|host| host.split('.').next());
+        let names = [
+            (words(short_hosts, r"(?:\.[\w-]+)*"), "${1}<host>${2}"),
+            (
+                words(users.iter().map(|user| &**user), ""),
+                "${1}<user>${2}",
+            ),
+        ];
+        Self {
+            paths: regex(&format!(
+                "(?<before>{before})(?<path>(?:{start}){NAME}*(?:{part})*)"
+            )),
+            names: (names.into_iter())
+                .filter_map(|(words, mask)| Some((words?, mask)))
+                .collect(),
+            folders,
+            secrets,
+        }
+    }
+
+    /// The text as it may be published.
+    pub fn text(&self, text: &str) -> String {
+        self.keeping(text, 1)
+    }
+
+    /// As [`Self::text`], with up to `depth` last parts of each path.
+    fn keeping(&self, text: &str, depth: usize) -> String {
+        let mut text = text.to_owned();
+        for secret in &self.secrets {
+            text = text.replace(secret, "<secret>");
+        }
+        text = URL
+            .replace_all(&text, |url: &Captures<'_>| {
+                self.shorten_url(&url["rest"], depth)
+            })
+            .into_owned();
+        for (pattern, mask) in &*PATTERNS {
+            text = pattern.replace_all(&text, *mask).into_owned();
+        }
+        let shorten = |found: &Captures<'_>| {
+            found["before"].to_owned() + &self.shorten_path(&found["path"], depth)
+        };
+        text = self.paths.replace_all(&text, shorten).into_owned();
+        for (name, mask) in &self.names {
+            // Two names with one character between them cannot both match in one pass.
+            for _ in 0..2 {
+                text = name.replace_all(&text, *mask).into_owned();
+            }
+        }
+        text
+    }
+
+    /// Keeps a URL's file name. `rest` is what follows its scheme.
+    fn shorten_url(&self, rest: &str, depth: usize) -> String {
+        if rest.starts_with('/') {
+            return self.shorten_path(rest, depth);
+        }
+        let path = rest.split(['?', '#']).next().unwrap_or_default();
+        let name = path
+            .split_once('/')
+            .and_then(|(_, path)| path.rsplit('/').next());
+        match name.filter(|name| name.contains('.') && !name.ends_with(".git")) {
+            Some(name) => format!(".../{name}"),
+            None => "<url>".to_owned(),
+        }
+    }
+
+    fn shorten_path(&self, path: &str, depth: usize) -> String {
+        let path = Path::new(path);
+        let parts = Vec::from_iter(path.iter().map(|part| part.to_string_lossy()));
+        let known = self.folders.iter().find(|folder| path.starts_with(folder));
+        let known = known.map_or(0, |folder| Path::new(folder).iter().count());
+        let account = parts
+            .iter()
+            .position(|part| ["home", "Users"].contains(&&**part));
+        let private = known.max(account.map_or(0, |position| position + 2));
+        // The top folders, as in /scratch/alice, name the site and the user.
+        let top = 3.min(parts.len() - 1);
+        let first = parts.len().saturating_sub(depth).max(private).max(top);
+        match parts.get(first..) {
+            Some([]) | None => "<path>".to_owned(),
+            Some(kept) => format!(".../{}", kept.join("/")),
+        }
+    }
+}
+
+/// Matches any of `names` followed by `suffix`, between two characters that are no letter or digit.
+fn words<'a>(names: impl Iterator<Item = &'a str>, suffix: &str) -> Option<Regex> {
+    let is_telling = |name: &&str| {
+        name.len() > 1 && name.contains(char::is_alphabetic) && !COMMON_NAMES.contains(name)
+    };
+    let mut names = Vec::from_iter(names.filter(is_telling).map(regex::escape));
+    names.sort_unstable_by(|a, b| b.cmp(a));
+    names.dedup();
+    let edge = r"[^\p{L}\p{N}]";
+    let pattern = format!(
+        "(^|{edge}|{ESCAPE})(?i:{}){suffix}($|{edge})",
+        names.join("|")
+    );
+    (!names.is_empty()).then(|| regex(&pattern))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn anonymizer() -> Anonymizer {
+        Anonymizer::of(
+            &["node17.lab.test".to_owned()],
+            &["zelda".to_owned(), "adam".to_owned()],
+            &["/work/zelda/my (new) thesis".into()],
+            vec!["0123456789abcdef".to_owned()],
+        )
+    }
+
+    #[test]
+    fn what_identifies_a_user_or_a_machine_is_removed() {
+        for (text, wanted) in [
+            ("/data/lab/train.csv", ".../train.csv"),
+            ("/data/train.csv", ".../train.csv"),
+            ("/mnt/Lab Share/x y/a.pt", ".../a.pt"),
+            ("in /work/zelda/my (new) thesis now", "in <path> now"),
+            ("/work/zelda/my (new) thesis/src/a.py:3", ".../a.py:3"),
+            ("/mnt/data (old)/lab/a.pt", ".../a.pt"),
+            (r"[35m/a/b \n/c/d [1mzelda", r"[35m.../b \n.../d [1m<user>"),
+            ("acc_/a/b/c", "acc_.../c"),
+            ("/work/zelda2/a.py", ".../a.py"),
+            ("File \"/opt/py/m.py\", line 2", "File \".../m.py\", line 2"),
+            (
+                "python /a/b.py d/e --x=/f/g",
+                "python .../b.py d/e --x=.../g",
+            ),
+            ("cc -I/opt/x/include", "cc -I.../include"),
+            ("PATH=/a/b:/c/d", "PATH=.../b:.../d"),
+            ("[/a/b, /c/d]", "[.../b, .../d]"),
+            ("/home/link and ~link/x", "<path> and .../x"),
+            (
+                "file:///a/b/c.db s3://lab/d/e.csv?k=1",
+                ".../c.db .../e.csv",
+            ),
+            ("https://me:pw@git.test/me/repo.git", "<url>"),
+            (
+                "git@git.test:me/repo.git me@lab.test",
+                "<address> <address>",
+            ),
+            ("node17 node17.lab.test NODE17:0", "<host> <host> <host>:0"),
+            ("db.cs.example.edu, 127.0.0.2:80", "<host>, <host>:80"),
+            ("../zelda/run_zelda_1", "../<user>/run_<user>_1"),
+            ("it is 0123456789abcdef", "it is <secret>"),
+            ("HF_TOKEN=hf_abcdefghijklmnopqrst", "HF_TOKEN=<secret>"),
+        ] {
+            assert_eq!(anonymizer().text(text), wanted);
+        }
+    }
+
+    #[test]
+    fn other_text_stays_as_it_is() {
+        for text in [
+            "w/o gate, a / b, 3/5, 2 it/s, val/acc, (a)/(b)/c",
+            "data/train.csv ../data/x ./a/b ~/data/x",
+            "</svg></b>",
+            "adam node170 zeldas Qwen/Qwen2.5-7B@v1.0 acc@5 AP@0.5:0.95",
+            "max_tokens=512 cudnn 9.1.0.70 torch.nn.Module",
+        ] {
+            assert_eq!(anonymizer().text(text), text);
+        }
+    }
+}

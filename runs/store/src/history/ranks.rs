@@ -1,0 +1,181 @@
+//! Averages what the ranks of a distributed program report for one step, so that neither a result
+//! nor a curve depends on which rank wrote last.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use indexmap::IndexMap;
+use sweeps::Key;
+
+use super::Reading;
+use super::position::{Position, is_counter};
+
+/// The fields by which a row says which rank wrote it.
+const RANK_FIELDS: [&str; 3] = ["rank", "global_rank", "local_rank"];
+
+fn rank(row: &Reading) -> Option<u64> {
+    let rank = RANK_FIELDS.iter().find_map(|field| row.get(field)?)?;
+    (rank >= 0.0 && rank.fract() == 0.0).then_some(rank as u64)
+}
+
+/// The rows, with one mean in place of the ranks' values of a metric at one step.
+///
+/// Values are the ranks' if their rows have different `rank` fields, of which one is 0, or else if
+/// the step has exactly `world_size` of them. Rows without a counter count as one step only where
+/// they follow the last step that the ranks share, since rank 0 may also write that many rows.
+pub fn average_ranks(rows: Vec<Reading>, world_size: Option<usize>) -> Vec<Reading> {
+    average(rows, world_size).rows
+}
+
+/// What [`average`] returns.
+pub(super) struct Averaged {
+    pub rows: Vec<Reading>,
+    /// The metrics for which the ranks reported different values.
+    pub disagreed: BTreeSet<Key>,
+    /// For each metric, the last step that has a mean.
+    last_means: HashMap<Key, Position>,
+}
+
+impl Averaged {
+    /// For a file in which rows were lost, so that some steps lack a rank and have no mean. Removes
+    /// such a step where a slow rank wrote it after the last mean. Fails with a metric's name if
+    /// that metric's last step is one of them.
+    pub fn drop_incomplete_steps(&mut self) -> Result<(), Key> {
+        let (mut passed, mut incomplete) = (HashSet::new(), None);
+        self.rows.retain(|row| {
+            let position = Position::of(row);
+            let mut is_late = false;
+            for (name, _) in row.values.iter() {
+                let Some((name, last_mean)) = self.last_means.get_key_value(name) else {
+                    continue;
+                };
+                match position.compare(last_mean) {
+                    Some(Ordering::Equal) => {
+                        passed.insert(name);
+                    }
+                    Some(Ordering::Less) if passed.contains(name) => is_late = true,
+                    Some(Ordering::Greater) if passed.contains(name) => incomplete = Some(name),
+                    _ => {}
+                }
+            }
+            !is_late
+        });
+        incomplete.cloned().map_or(Ok(()), Err)
+    }
+}
+
+/// Does the work of [`average_ranks`].
+pub(super) fn average(rows: Vec<Reading>, world_size: Option<usize>) -> Averaged {
+    let mut groups: IndexMap<_, Vec<usize>> = IndexMap::new();
+    let mut occurrences: HashMap<_, usize> = HashMap::new();
+    for (index, row) in rows.iter().enumerate() {
+        let position = Position::of(row);
+        // A rank's n-th row of a step belongs with the other ranks' n-th rows.
+        let occurrence = rank(row).map(|rank| {
+            let names = Vec::from_iter(row.names().take(RANK_FIELDS.len()));
+            let count = occurrences.entry((position, rank, names)).or_default();
+            *count += 1;
+            *count
+        });
+        if occurrence.is_some() {
+            groups.entry((position, 0, occurrence)).or_default()
+        } else if world_size.is_some() {
+            groups.entry((position, row.labels, None)).or_default()
+        } else {
+            continue;
+        }
+        .push(index);
+    }
+    let mut disagreed = BTreeSet::new();
+    let mut replacements = HashMap::new();
+    let mut last_means = HashMap::new();
+    // The index of the first row of the last step that has a mean.
+    let mut last_step_start = None;
+    let (steps, uncounted): (Vec<_>, Vec<_>) = groups
+        .iter()
+        .filter(|(_, members)| members.len() > 1)
+        .partition(|((position, ..), _)| position.is_known());
+    for ((position, _, occurrence), members) in steps.into_iter().chain(uncounted) {
+        let mut members = &members[..];
+        if !position.is_known() && occurrence.is_none() {
+            let Some(start) = last_step_start else {
+                continue;
+            };
+            members = &members[members.partition_point(|&at| at < start)..];
+        }
+        let means = means(
+            members.iter().map(|&at| &rows[at]),
+            world_size,
+            &mut disagreed,
+        );
+        if means.is_empty() {
+            continue;
+        }
+        if position.is_known() {
+            last_step_start = Some(members[0]);
+            last_means.extend(means.keys().map(|name| (name.clone(), *position)));
+        }
+        // The first row with a metric gets its mean, which keeps the steps in their order.
+        let mut placed = HashSet::new();
+        for &at in members {
+            let rest = rows[at].filtered(|(name, _)| {
+                let is_repeated = means.contains_key(name) && !placed.insert(name.clone());
+                !is_repeated && !RANK_FIELDS.contains(&&**name)
+            });
+            let with_means = |row: Reading| Reading {
+                values: (row.values.iter())
+                    .map(|(name, own)| (name.clone(), *means.get(name).unwrap_or(own)))
+                    .collect(),
+                ..row
+            };
+            replacements.insert(at, rest.map(with_means));
+        }
+    }
+    let rows = rows.into_iter().enumerate();
+    let rows = rows.filter_map(|(at, row)| replacements.remove(&at).unwrap_or(Some(row)));
+    Averaged {
+        rows: rows.collect(),
+        disagreed,
+        last_means,
+    }
+}
+
+/// The mean of each metric that the ranks have reported in these rows of one step.
+fn means<'a>(
+    rows: impl Iterator<Item = &'a Reading>,
+    world_size: Option<usize>,
+    disagreed: &mut BTreeSet<Key>,
+) -> HashMap<Key, Option<f64>> {
+    let mut reports: IndexMap<&Key, Vec<_>> = IndexMap::new();
+    for row in rows {
+        let rank = rank(row);
+        for (name, value) in row.values.iter() {
+            if !is_counter(name) && !RANK_FIELDS.contains(&&**name) {
+                reports.entry(name).or_default().push((rank, *value));
+            }
+        }
+    }
+    let mut means = HashMap::new();
+    for (name, reports) in reports {
+        let ranks: HashSet<_> = reports.iter().map(|(rank, _)| *rank).collect();
+        let is_per_rank = if ranks.contains(&None) {
+            Some(reports.len()) == world_size
+        } else {
+            ranks.len() == reports.len() && ranks.contains(&Some(0))
+        };
+        if !is_per_rank || reports.len() < 2 {
+            continue;
+        }
+        if reports.iter().any(|(_, value)| *value != reports[0].1) {
+            disagreed.insert(name.clone());
+        }
+        let values: Option<Vec<f64>> = reports.iter().map(|(_, value)| *value).collect();
+        let mean = values.and_then(|mut values| {
+            // Rounding must not depend on the order of the rows either.
+            values.sort_by(f64::total_cmp);
+            crate::mean(&values)
+        });
+        means.insert(name.clone(), mean);
+    }
+    means
+}
