@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use results::report::{Anonymizer, Part, Report, curves, figures};
-use results::{Cell, RunResult};
+use ::results::report::{Anonymizer, Part, Report, curves, figures};
+use ::results::{Cell, RunResult};
 use store::{At, Store};
 use sweeps::{COMMAND, Plan, Run};
 

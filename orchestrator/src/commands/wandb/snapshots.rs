@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use results::{RunResult, identity};
+use ::results::{RunResult, identity};
 use store::{Attempt, JobState, Journal, Store, SweepId, printable};
 use sweeps::{JobId, Plan, Run};
 use wandb::{Ending, Snapshot};
@@ -193,7 +193,7 @@ fn group(plan: &Plan, positions: &HashMap<JobId, usize>, run: &Run) -> String {
         (job.version, Vec::from_iter(contents))
     };
     let sources = identity(&Vec::from_iter(run.jobs.values().map(source)));
-    let settings = results::settings(run);
+    let settings = ::results::settings(run);
     let digest = blake3::hash(&[settings, sources].concat()).to_hex();
     titled(run, &format!(" ({})", &digest[..GROUP_DIGITS]))
 }
@@ -204,6 +204,6 @@ fn config(run: &Run) -> indexmap::IndexMap<String, serde_json::Value> {
         .iter()
         .map(|(key, value)| (key.to_string(), serde_json::json!(value)));
     params
-        .chain([(results::LABEL.to_owned(), (*run.label).into())])
+        .chain([(::results::LABEL.to_owned(), (*run.label).into())])
         .collect()
 }
