@@ -3,10 +3,12 @@
 mod compare;
 mod condition;
 pub mod report;
+mod reporter;
 mod summary;
 mod table;
 pub use compare::{Difference, compare};
 pub use condition::Condition;
+pub use reporter::{CommandReporter, JobResults, Reporter};
 pub use summary::{
     Cell, LABEL, Member, Published, RunResult, Statistic, identity, pool, settings, summarise,
     value_of,

@@ -1,0 +1,132 @@
+//! The reporting half of a workload: how its runs are scored, tabulated and charted.
+
+use std::collections::BTreeMap;
+
+use anyhow::bail;
+use store::{Metrics, Reading, Store, Success};
+use sweeps::{Diagnostic, Plan, Run};
+
+use crate::report::Section;
+use crate::report::figures::Panel;
+use crate::{Cell, Metric, RunResult, Table};
+
+/// The results of a run's jobs, by role.
+pub type JobResults<'a> = BTreeMap<&'a str, &'a Success>;
+
+/// What a workload adds to tables, reports and W&B runs.
+///
+/// The default of every method is the behaviour for users' commands, which report their own
+/// metrics. The methods for tables and reports are called only if [`Reporter::owns_plan`] holds for
+/// one of the table's plans, so an implementation need not check that. Such a table may still
+/// contain runs of users' commands.
+pub trait Reporter: Sync {
+    /// Whether a plan has jobs of this workload.
+    fn owns_plan(&self, _plan: &Plan) -> bool {
+        false
+    }
+
+    /// Whether this workload computes a run's metrics, with [`Reporter::score`]. The metrics of any
+    /// other run are those that the user's program reported.
+    fn owns_run(&self, _run: &Run) -> bool {
+        false
+    }
+
+    // Runs
+
+    /// Computes the metrics of an owned run whose jobs have all succeeded. The caller caches them.
+    fn score(&self, _run: &Run, _jobs: &JobResults<'_>, _store: &Store) -> anyhow::Result<Metrics> {
+        bail!("this build of orch does not include the workload that planned the run")
+    }
+
+    /// Adds the metrics that are computed from several of a plan's runs together.
+    fn add_pooled_metrics(&self, _results: &mut [(&Run, RunResult)]) {}
+
+    /// Whether a metric of an owned run may be shown if the run is a trial of a search.
+    fn shows_in_trials(&self, _metric: &str) -> bool {
+        true
+    }
+
+    /// The stage that trains a model, which is also its job's role in a run.
+    fn training_stage(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The rows that a job of [`Reporter::training_stage`] has reported so far.
+    fn history(&self, _job: &store::JobFolder) -> anyhow::Result<Vec<Reading>> {
+        Ok(Vec::new())
+    }
+
+    // Tables
+
+    /// The metrics that a table shows if its recipe names none.
+    fn default_metrics(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The requested metrics, together with those that must always be shown beside them.
+    fn with_companions(&self, metrics: Vec<String>) -> Vec<String> {
+        metrics
+    }
+
+    /// The scale, precision and direction of the metric `name` in a table of the metrics `shown`.
+    fn metric(&self, name: &str, _shown: &[String]) -> Metric {
+        Metric::named(name)
+    }
+
+    /// The parameters whose values make results incomparable, such as the data set. Each value gets
+    /// its own best result in bold and its own charts, and appears in the titles of jobs.
+    fn facets(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Sets a cell's caveat, and the numbers of cases behind its metrics.
+    fn annotate_cell(&self, _cell: &mut Cell) {}
+
+    /// The notes below a table of these runs.
+    fn notes(&self, _results: &[(&Run, RunResult)]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Adds the published figures to the cells (`--paper`), and returns notes about them. `runs` are
+    /// the runs that the cells index, and `shown` is the table's metrics. Unlike the other methods
+    /// for tables, this one is called for any plan, so that it can explain why there are no figures.
+    fn add_published(
+        &self,
+        _cells: &mut [Cell],
+        _runs: &[&Run],
+        _shown: &[String],
+        _store: &Store,
+    ) -> Result<Vec<String>, Diagnostic> {
+        Err(Diagnostic::new(
+            "--paper needs published figures, and this build of orch has none",
+        ))
+    }
+
+    /// Adjusts a table just before it is rendered. Cells that would show the same figures may be
+    /// merged if `merge_cells` is set; JSON and the report's charts need every cell.
+    fn finish_table(&self, _table: &mut Table, _merge_cells: bool) {}
+
+    // The HTML report
+
+    /// Whether a metric in the history of a [`Reporter::training_stage`] job gets a training curve.
+    fn has_curve(&self, _metric: &str) -> bool {
+        true
+    }
+
+    /// The sections that follow the training curves. `runs` are the runs that the cells index.
+    fn sections(
+        &self,
+        _table: &Table,
+        _panels: &[Panel<'_>],
+        _runs: &[&Run],
+        _store: &Store,
+    ) -> anyhow::Result<Vec<Section>> {
+        Ok(Vec::new())
+    }
+}
+
+/// The reporter for users' commands.
+#[derive(Clone, Copy, Debug)]
+pub struct CommandReporter;
+
+impl Reporter for CommandReporter {}
