@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::project::{Project, assert_has, fixture, snapshot};
+use crate::project::{Project, assert_has, fixture, read_tree};
 
 const TINY: &str = "--set frames=2 --set epochs=1 --set seed=42 --set backbone_layers=1";
 
@@ -15,7 +15,7 @@ fn runs(project: &Project, recipe: &str) -> Value {
 #[test]
 fn every_shipped_file_is_built_in_and_plans_as_it_does_from_the_disk() {
     let project = Project::empty();
-    let shipped = snapshot(&fixture("../../recipes"));
+    let shipped = read_tree(&fixture("../../recipes"));
     let names = shipped
         .iter()
         .filter(|(path, _)| path.extension().is_some_and(|end| end == "toml"));

@@ -83,20 +83,14 @@ fn every_usual_place_is_searched() {
     let folders = ["cuda_nvrtc/lib", "cublas/lib", "cuda_runtime/include"]
         .map(|folder| format!("{site}/nvidia/{folder}"));
     machine.install(folders.each_ref().map(String::as_str), "40.3");
-    let shared = "site/nvidia/cu40";
-    let (lib, include) = (format!("{shared}/lib"), format!("{shared}/include"));
-    machine.install([&lib, &lib, &include], "40.4");
     machine.0.write("toolkit/bin/nvcc", "");
-    let mut places = vec![
+    let places = [
         ("CUDA_PATH", "toolkit", "40.1"),
         ("CUDA_HOME", "toolkit", "40.1"),
         ("PATH", "toolkit/bin", "40.1"),
         ("CONDA_PREFIX", "conda", "40.2"),
         ("VIRTUAL_ENV", "venv", "40.3"),
     ];
-    if crate::project::is_installed("python3") {
-        places.push(("PYTHONPATH", "site", "40.4"));
-    }
     for (variable, folder, release) in places {
         let found = machine.doctor("NVRTC", |command| {
             command.env(variable, machine.0.path(folder));
@@ -107,6 +101,19 @@ fn every_usual_place_is_searched() {
         machine.add_to_library_path(command, "toolkit/lib64");
     });
     assert_has(&found, &["\"ok\"", "40.1", "toolkit/include"]);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn the_python_path_is_searched() {
+    crate::project::require_program("python3");
+    let machine = Machine::new(Project::empty());
+    let lib = "site/nvidia/cu40/lib";
+    machine.install([lib, lib, "site/nvidia/cu40/include"], "40.4");
+    let found = machine.doctor("NVRTC", |command| {
+        command.env("PYTHONPATH", machine.0.path("site"));
+    });
+    assert_has(&found, &["\"ok\"", "40.4"]);
 }
 
 #[test]
@@ -206,7 +213,7 @@ fn the_kernel_cache_of_a_network_home_is_on_a_local_disk() {
 #[test]
 fn a_users_program_keeps_its_library_path() {
     let script = r#"note path "$LD_LIBRARY_PATH|$CUDA_PATH|$ORCH_KERNEL_CACHE""#;
-    let machine = Machine::new(Project::new(1, script).cards(1));
+    let machine = Machine::new(Project::new(1, script).gpus(1));
     machine.install_toolkit("cuda", "40.4");
     let mut command = machine.command("sweep r.toml");
     assert_has(
@@ -214,7 +221,7 @@ fn a_users_program_keeps_its_library_path() {
         &["on GPU 0"],
     );
     let given = library_path(&command);
-    assert_eq!(machine.0.noted("path"), [format!("{}||", given.display())]);
+    assert_eq!(machine.0.events("path"), [format!("{}||", given.display())]);
 }
 
 /// The stand-in ends a process as soon as the trainer starts on it, and prints what that was given.
@@ -226,7 +233,7 @@ mod trainer {
 
     /// A machine with GPUs of these compute capabilities, and a recipe of two bf16 trainings.
     fn with_gpus(capabilities: &[&str]) -> Machine {
-        let machine = Machine::new(Project::empty().cards(capabilities.len()));
+        let machine = Machine::new(Project::empty().gpus(capabilities.len()));
         for (card, capability) in capabilities.iter().enumerate() {
             machine
                 .0

@@ -1,6 +1,6 @@
 //! The recipes' JSON Schema, judged by taplo, the validator of editors.
 
-use crate::project::{Project, is_installed};
+use crate::project::{Project, require_program};
 
 /// Each of these, and of the next, follows a line that names a dataset.
 const SOUND: &[&str] = &[
@@ -54,25 +54,24 @@ fn lint(project: &Project, files: &str) -> (bool, String) {
 }
 
 #[test]
+#[ignore = "needs taplo"]
 fn every_shipped_recipe_passes() {
-    if is_installed("taplo") {
-        let project = Project::empty();
-        let count = project.run("init", 0).stdout.matches(".toml").count();
-        let (passes, said) = lint(&project, "recipes/*.toml");
-        assert!(passes && said.contains(&format!("total={count}")), "{said}");
+    require_program("taplo");
+    let project = Project::empty();
+    let count = project.run("init", 0).stdout.matches(".toml").count();
+    let (passes, said) = lint(&project, "recipes/*.toml");
+    assert!(passes && said.contains(&format!("total={count}")), "{said}");
 
-        let mistaken = project.read("recipes/demo.toml").replace("frames", "frame");
-        project.write("recipes/demo.toml", &mistaken);
-        let (passes, said) = lint(&project, "recipes/*.toml");
-        assert!(!passes && said.contains("'frame'"), "{said}");
-    }
+    let mistaken = project.read("recipes/demo.toml").replace("frames", "frame");
+    project.write("recipes/demo.toml", &mistaken);
+    let (passes, said) = lint(&project, "recipes/*.toml");
+    assert!(!passes && said.contains("'frame'"), "{said}");
 }
 
 #[test]
+#[ignore = "needs taplo"]
 fn the_schema_and_the_planner_agree() {
-    if !is_installed("taplo") {
-        return;
-    }
+    require_program("taplo");
     let project = Project::empty();
     project.write("schema.json", &project.run("schema", 0).stdout);
     project.write("program.toml", "command = { run = ['true'], inputs = [] }");

@@ -11,14 +11,14 @@
 
 mod page;
 // Public, so that the parts that only the pool's tests use are not dead code here.
-#[path = "../pool/project.rs"]
+#[path = "../pool/project/mod.rs"]
 pub mod project;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
 use page::{Block, Page};
-use project::{ORCH, Project, is_installed};
+use project::{ORCH, Project, require_program};
 
 /// The reasons for which an example may go without being run.
 const NEEDS: [&str; 5] = ["gpu", "corpus", "cluster", "server", "cargo"];
@@ -69,19 +69,18 @@ fn commands(block: &Block) -> Vec<&str> {
     lines.filter(|line| line.starts_with("orch ")).collect()
 }
 
-fn check_recipe(project: &Project, block: &Block) -> Verdict {
-    let parent = block
-        .mark("extends")
-        .map(|name| format!("extends = {name:?}\n"));
-    let text = parent.unwrap_or_default() + &block.text;
-    let name = block.file_name().unwrap_or("example.toml");
-    project.write(name, &text);
-    bash(project, &format!("orch sweep {name} --dry-run"))?;
-    if !is_installed("taplo") {
-        return Ok(());
+/// A `toml` block as a whole recipe.
+fn recipe_text(block: &Block) -> String {
+    match block.mark("extends") {
+        Some(parent) => format!("extends = {parent:?}\n{}", block.text),
+        None => block.text.clone(),
     }
-    project.write("linted.toml", &format!("#:schema ./linted.json\n{text}"));
-    bash(project, "orch schema > linted.json; taplo lint linted.toml")
+}
+
+fn check_recipe(project: &Project, block: &Block) -> Verdict {
+    let name = block.file_name().unwrap_or("example.toml");
+    project.write(name, &recipe_text(block));
+    bash(project, &format!("orch sweep {name} --dry-run"))
 }
 
 fn check(project: &Project, block: &Block) -> Verdict {
@@ -136,6 +135,26 @@ fn every_example_works() {
             .collect()
     });
     assert!(failures.is_empty(), "{failures}");
+}
+
+#[test]
+#[ignore = "needs taplo"]
+fn every_recipe_matches_the_schema() {
+    require_program("taplo");
+    let project = Project::empty();
+    project.write("schema.json", &project.run("schema", 0).stdout);
+    for (path, page) in pages() {
+        for block in &page.blocks {
+            if block.language != "toml" || block.file_name() == Some("orch.toml") {
+                continue;
+            }
+            let text = format!("#:schema ./schema.json\n{}", recipe_text(block));
+            project.write("example.toml", &text);
+            if let Err(output) = bash(&project, "taplo lint example.toml") {
+                panic!("{}:{}\n{output}", path.display(), block.line);
+            }
+        }
+    }
 }
 
 #[test]

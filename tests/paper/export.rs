@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use crate::eval::authors;
-use crate::project::{Project, assert_has, snapshot};
+use crate::project::{Project, assert_has, read_tree};
 use crate::support::{assert_same, mean, python_json, with_corpora};
 
 const RECIPE: &str = r#"
@@ -198,7 +198,7 @@ variant = [
     ));
     project.run("sweep r.toml --devices cpu", 0);
     project.run("export --out out", 0);
-    for (file, bytes) in snapshot(&project.path("out")) {
+    for (file, bytes) in read_tree(&project.path("out")) {
         let text = String::from_utf8_lossy(&bytes);
         for private in ["ada-lab", "orch test", "tests/golden"] {
             assert!(!text.contains(private), "{private} in {}", file.display());

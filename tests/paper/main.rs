@@ -14,7 +14,7 @@ mod permanent;
 mod published;
 mod recipes;
 // Public, so that the parts that only the pool's tests use are not dead code here.
-#[path = "../pool/project.rs"]
+#[path = "../pool/project/mod.rs"]
 pub mod project;
 mod support;
 mod training;

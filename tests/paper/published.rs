@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::{Project, assert_has, is_installed};
+use crate::project::{Project, assert_has, require_program};
 use crate::support::assert_same;
 
 /// Noise in the shapes of MOSI, and annotations for it. The validation clips are all alike, so no
@@ -29,10 +29,9 @@ with open("data/raw/MOSI/aligned_50.pkl", "wb") as file:
 "#;
 
 #[test]
+#[ignore = "needs python3"]
 fn only_the_papers_settings_on_a_corpus_of_its_shape_get_its_figures() {
-    if !is_installed("python3") {
-        return;
-    }
+    require_program("python3");
     let project = Project::empty();
     let write_corpus = |test_clips: &str| {
         let mut python = project.program("python3");

@@ -41,21 +41,21 @@ fn the_best_model_survives_stops_kills_and_gc() {
         note ready; gate go; metric x 1"#;
     let project = project("", script);
     let sweep = project.start("sweep r.toml");
-    project.await_noted("ready", 1);
+    project.await_events("ready", 1);
     sweep.signal(Signal::SIGINT);
     sweep.ends_with(130);
     project.run("gc --yes", 0);
 
     let sweep = project.start("resume");
-    project.await_noted("ready", 2);
+    project.await_events("ready", 2);
     project.kill_all("orch runner");
-    project.await_noted("ready", 3);
+    project.await_events("ready", 3);
     project.open_gate("go");
     sweep.ends_with(0);
     project.run("gc --checkpoints --yes", 0);
 
     // A checkpoint may hold the best model's path, so every attempt must get the same one.
-    let folders = project.noted("out");
+    let folders = project.events("out");
     assert_eq!(folders, vec![folders[0].clone(); 3]);
     let output = output(&project);
     assert!(output.ends_with("attempt-3") && !output.is_symlink());

@@ -30,7 +30,7 @@ fn a_detached_sweep_survives_its_terminal_and_can_be_followed_and_cancelled() {
     logs.await_text("hello 1");
     project.open_gate("go1");
     assert_eq!(logs.ends_with(0).stdout, "hello 1\ngoodbye 1\n");
-    project.await_noted("start", 2);
+    project.await_events("start", 2);
     assert_has(
         &project.run("status", 0).stdout,
         &["running", "1 done, 1 running, 2 pending", "seed=2 on CPU"],
@@ -56,7 +56,7 @@ fn a_mistake_is_reported_before_detaching() {
 fn cancel_reaches_jobs_whose_coordinator_is_dead() {
     let project = Project::new(1, "trap '' TERM; note ready; gate never");
     let sweep = project.start("sweep r.toml");
-    project.await_noted("ready", 1);
+    project.await_events("ready", 1);
     sweep.kill();
     project.run("cancel --now", 0);
     assert!(
@@ -72,7 +72,7 @@ fn cancel_reaches_jobs_whose_coordinator_is_dead() {
 fn single_jobs_are_cancelled_and_the_rest_carry_on() {
     let project = Project::new(3, "[ $seed = 2 ] || gate never; metric x $seed");
     let sweep = project.start("sweep r.toml --jobs 1");
-    project.await_noted("start", 1);
+    project.await_events("start", 1);
     project.run(&format!("cancel {}", &project.job(3)[..8]), 0);
     project.run(&format!("cancel {}", &project.job(1)[..8]), 0);
     sweep.ends_with(1);
@@ -118,7 +118,7 @@ fn fail_fast_starts_nothing_more_but_keeps_what_is_under_way() {
 
 #[test]
 fn doctor_reports_cards_and_names_what_a_recipe_lacks() {
-    let project = Project::with(1, "[resources]\ngpus = 3", "").cards(2);
+    let project = Project::with(1, "[resources]\ngpus = 3", "").gpus(2);
     project.write("nvml/GPU-fake-1.0", "20480");
     assert_has(
         &project.run("doctor", 0).stdout,

@@ -118,7 +118,7 @@ fn survives_five_kills(victim: Victim, random: &mut StdRng) {
 fn jobs_that_outlive_the_coordinator_are_adopted_and_keep_their_slots() {
     let project = Project::new(4, "gate go; metric x $seed; note end");
     let first = project.start("sweep r.toml --jobs 2");
-    project.await_noted("start", 2);
+    project.await_events("start", 2);
     first.kill();
     assert_has(
         &project.run("status", 0).stdout,
@@ -129,17 +129,17 @@ fn jobs_that_outlive_the_coordinator_are_adopted_and_keep_their_slots() {
     project.open_gate("go");
     second.ends_with(0);
     assert_eq!(
-        (project.started(), project.most_at_once()),
+        (project.started(), project.max_concurrency()),
         (vec![1, 2, 3, 4], 2)
     );
 }
 
 #[test]
 fn a_stray_grandchild_is_gone_before_the_card_is_used_again() {
-    let project = Project::new(3, &format!("{STRAY} check; stray")).cards(1);
+    let project = Project::new(3, &format!("{STRAY} check; stray")).gpus(1);
     project.run("sweep r.toml", 0);
     assert_eq!(
-        (project.started().len(), project.noted("survivor").len()),
+        (project.started().len(), project.events("survivor").len()),
         (3, 0)
     );
     assert_eq!(project.processes(), []);
@@ -156,9 +156,9 @@ fn a_stray_is_found_after_its_runner_was_killed_and_a_bystander_is_spared() {
         let script = format!(
             r#"{STRAY} check; [ -e second ] && exit; stray; env > environment; note ready; gate never"#
         );
-        let project = Project::new(1, &script).cards(cards);
+        let project = Project::new(1, &script).gpus(cards);
         let sweep = project.start("sweep r.toml");
-        project.await_noted("ready", 1);
+        project.await_events("ready", 1);
         let environment = project.read("environment");
         let copied = environment.lines().filter_map(|line| line.split_once('='));
         let mut bystander = project.spawn(project.program("sleep").arg("600").envs(copied));
@@ -180,7 +180,7 @@ fn a_stray_is_found_after_its_runner_was_killed_and_a_bystander_is_spared() {
             }
         }
         assert_eq!(
-            (project.started().len(), project.noted("survivor").len()),
+            (project.started().len(), project.events("survivor").len()),
             (2, 0),
             "{next:?}"
         );
@@ -212,7 +212,7 @@ fn a_job_that_saves_and_exits_with_0_on_a_signal_continues_later() {
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let project = Project::new(1, script);
         let sweep = project.spawn(project.command("sweep r.toml").process_group(0));
-        project.await_noted("ready", 1);
+        project.await_events("ready", 1);
         killpg(sweep.pid(), signal).unwrap();
         sweep.ends_with(130);
         assert_eq!(project.json("results")[0]["n"], 0);
@@ -231,8 +231,8 @@ fn a_shutdown_that_signals_every_process_commits_no_half_result() {
         "trap 'exit 0' TERM; metric step 5; note ready $$ $PPID; gate never",
     );
     let sweep = project.start("sweep r.toml");
-    project.await_noted("ready", 1);
-    let pids: Vec<_> = project.noted("ready")[0]
+    project.await_events("ready", 1);
+    let pids: Vec<_> = project.events("ready")[0]
         .split(' ')
         .map(|pid| Pid::from_raw(pid.parse().unwrap()))
         .collect();
@@ -259,22 +259,22 @@ fn a_program_behind_a_wrapper_gets_its_time_to_save() {
         r#"(trap 'note saving; gate saved; note done; exit' TERM; note ready; gate never) & wait"#;
     let project = Project::new(1, script);
     let sweep = project.start("sweep r.toml");
-    project.await_noted("ready", 1);
+    project.await_events("ready", 1);
     sweep.signal(Signal::SIGINT);
-    project.await_noted("saving", 1);
+    project.await_events("saving", 1);
     assert_has(&project.run("status", 0).stdout, &["1 running"]);
     project.open_gate("saved");
     sweep.ends_with(130);
-    assert_eq!(project.noted("done").len(), 1);
+    assert_eq!(project.events("done").len(), 1);
 }
 
 #[test]
 fn a_second_ctrl_c_stops_at_once() {
     let project = Project::new(2, "trap 'note ignored' TERM; note ready; gate never");
     let sweep = project.start("sweep r.toml --jobs 1");
-    project.await_noted("ready", 1);
+    project.await_events("ready", 1);
     sweep.signal(Signal::SIGINT);
-    project.await_noted("ignored", 1);
+    project.await_events("ignored", 1);
     sweep.signal(Signal::SIGINT);
     sweep.ends_with(130);
     assert_eq!((project.started(), project.processes()), (vec![1], vec![]));
@@ -293,11 +293,11 @@ fn a_sweep_goes_on_with_its_own_program_when_orch_is_replaced() {
             .program(&installed)
             .args(["sweep", "r.toml", "--jobs", "1"]),
     );
-    project.await_noted("start", 1);
+    project.await_events("start", 1);
     fs::remove_file(&installed).unwrap();
     std::os::unix::fs::symlink("/bin/false", &installed).unwrap();
     project.kill_all("orch runner");
-    project.await_noted("start", 2);
+    project.await_events("start", 2);
     project.open_gate("go");
     sweep.ends_with(0);
 }

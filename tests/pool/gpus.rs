@@ -6,7 +6,7 @@ use crate::project::{Project, assert_has};
 
 fn cards_used(project: &Project) -> BTreeSet<String> {
     project
-        .noted("start")
+        .events("start")
         .iter()
         .map(|line| line.split_once(' ').unwrap_or_default().1.to_owned())
         .collect()
@@ -18,7 +18,7 @@ fn set(cards: &[&str]) -> BTreeSet<String> {
 
 #[test]
 fn jobs_get_the_inherited_cards_only() {
-    let project = Project::new(4, "note uuid $CUDA_VISIBLE_DEVICES $ORCH_GPU_UUIDS").cards(4);
+    let project = Project::new(4, "note uuid $CUDA_VISIBLE_DEVICES $ORCH_GPU_UUIDS").gpus(4);
     let sweep = |flags: &str, visible: &str| {
         project.spawn(
             project
@@ -32,12 +32,12 @@ fn jobs_get_the_inherited_cards_only() {
     );
     sweep("", "3,GPU-fake-1").ends_with(0);
     assert_eq!(
-        BTreeSet::from_iter(project.noted("uuid")),
+        BTreeSet::from_iter(project.events("uuid")),
         set(&["1 GPU-fake-1", "3 GPU-fake-3"])
     );
     sweep("--set seed=5", "").ends_with(0);
     project.run("sweep r.toml --set seed=6 --devices cpu", 0);
-    assert_eq!(project.noted("uuid")[4..], ["", ""]);
+    assert_eq!(project.events("uuid")[4..], ["", ""]);
 }
 
 #[test]
@@ -47,19 +47,19 @@ fn a_program_gets_numbers_in_the_order_of_the_bus_or_else_uuids() {
         (["2", "1"], "GPU-fake-1 FASTEST_FIRST"),
     ] {
         let script = "note given $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER";
-        let project = Project::new(1, script).cards(2);
+        let project = Project::new(1, script).gpus(2);
         project.write("nvml/bus-0", buses[0]);
         project.write("nvml/bus-1", buses[1]);
         let mut sweep = project.command("sweep r.toml --devices 1");
         sweep.env("CUDA_DEVICE_ORDER", "FASTEST_FIRST");
         project.spawn(&mut sweep).ends_with(0);
-        assert_eq!(project.noted("given"), [expected]);
+        assert_eq!(project.events("given"), [expected]);
     }
 }
 
 #[test]
 fn resume_keeps_to_the_cards_that_were_chosen() {
-    let project = Project::new(3, "test -e mended").cards(3);
+    let project = Project::new(3, "test -e mended").gpus(3);
     project.run("sweep r.toml --devices 2", 1);
     project.write("mended", "");
     project.run("resume", 0);
@@ -71,23 +71,23 @@ fn resume_keeps_to_the_cards_that_were_chosen() {
 
 #[test]
 fn a_job_can_have_several_cards_but_not_more_than_there_are() {
-    let project = Project::with(2, "[resources]\ngpus = 2", "note end").cards(3);
+    let project = Project::with(2, "[resources]\ngpus = 2", "note end").gpus(3);
     assert_has(
         &project.run("sweep r.toml --devices 1", 2).stderr,
         &["needs 2 GPUs"],
     );
     project.run("sweep r.toml", 0);
     assert_eq!(
-        (cards_used(&project), project.most_at_once()),
+        (cards_used(&project), project.max_concurrency()),
         (set(&["0,1"]), 1)
     );
-    let greedy = Project::with(1, "[resources]\ngpu_memory = \"40GiB\"", "").cards(1);
+    let greedy = Project::with(1, "[resources]\ngpu_memory = \"40GiB\"", "").gpus(1);
     assert_has(&greedy.run("sweep r.toml", 2).stderr, &["40.0 GiB"]);
 }
 
 #[test]
 fn a_card_that_a_stranger_fills_is_waited_for() {
-    let project = Project::new(1, "").cards(1);
+    let project = Project::new(1, "").gpus(1);
     project.write("nvml/GPU-fake-0.0", "20480");
     let sweep = project.start("sweep r.toml");
     project.await_status("1 waiting for a GPU with room");
@@ -104,7 +104,7 @@ fn a_card_that_a_stranger_fills_is_waited_for() {
 #[test]
 fn a_card_in_exclusive_process_mode_takes_one_job_and_a_prohibited_one_none() {
     let resources = "[resources]\ngpu_memory = \"1GiB\"";
-    let project = Project::with(3, resources, "sleep 0.1; note end").cards(2);
+    let project = Project::with(3, resources, "sleep 0.1; note end").gpus(2);
     project.write("nvml/mode-0", "3");
     project.write("nvml/mode-1", "2");
     project.write("nvml/GPU-fake-0.0", "300");
@@ -114,7 +114,7 @@ fn a_card_in_exclusive_process_mode_takes_one_job_and_a_prohibited_one_none() {
     std::fs::remove_file(project.path("nvml/GPU-fake-0.0")).unwrap();
     assert_has(&sweep.ends_with(0).stderr, &["GPU 1 is left out"]);
     assert_eq!(
-        (cards_used(&project), project.most_at_once()),
+        (cards_used(&project), project.max_concurrency()),
         (set(&["0"]), 1)
     );
 }
@@ -122,10 +122,10 @@ fn a_card_in_exclusive_process_mode_takes_one_job_and_a_prohibited_one_none() {
 #[test]
 fn two_sweeps_in_one_store_run_each_job_once() {
     for cards in [0, 3] {
-        let project = Project::new(12, "gate go; sleep 0.02; metric x $seed").cards(cards);
+        let project = Project::new(12, "gate go; sleep 0.02; metric x $seed").gpus(cards);
         let sweeps = ["", "--set seed=[1,2,3,4,5,6,13]", ""]
             .map(|set| project.start(&format!("sweep r.toml --jobs 2 {set}")));
-        project.await_noted("start", 3);
+        project.await_events("start", 3);
         project.open_gate("go");
         let tables = sweeps.map(|sweep| sweep.ends_with(0).stdout);
         assert_eq!(project.started(), Vec::from_iter(1..=13));
@@ -138,7 +138,7 @@ fn two_sweeps_in_one_store_run_each_job_once() {
 fn a_failure_in_one_sweep_is_not_repeated_by_another_that_waited_for_it() {
     let project = Project::new(1, "gate go; exit 3");
     let first = project.start("sweep r.toml");
-    project.await_noted("start", 1);
+    project.await_events("start", 1);
     let second = project.start("sweep r.toml");
     second.await_text("another sweep");
     project.open_gate("go");
@@ -156,16 +156,16 @@ fn sweeps_in_two_stores_never_overfill_a_card_that_still_reads_empty() {
             &format!("[resources]\n{resources}"),
             "gate go; sleep 0.05; note end",
         )
-        .cards(1);
+        .gpus(1);
         let sweeps =
             ["a", "b"].map(|store| project.start(&format!("sweep r.toml --store {store}")));
-        project.await_noted("start", fitting);
+        project.await_events("start", fitting);
         project.open_gate("go");
         for sweep in sweeps {
             sweep.ends_with(0);
         }
         assert_eq!(
-            (project.started().len(), project.most_at_once()),
+            (project.started().len(), project.max_concurrency()),
             (8, fitting)
         );
     }
@@ -178,18 +178,18 @@ fn declared_memory_shares_what_a_stranger_leaves_and_is_not_counted_twice() {
         "[resources]\ngpu_memory = \"6GiB\"",
         "hold 6000; gate go$seed; note end",
     )
-    .cards(1);
+    .gpus(1);
     project.write("nvml/GPU-fake-0.0", "5000");
     let sweep = project.start("sweep r.toml");
-    project.await_noted("start", 3);
+    project.await_events("start", 3);
     project.await_status("18.0 GiB reserved; other processes use 4.9 GiB");
     project.open_gate("go1");
-    project.await_noted("start", 4);
+    project.await_events("start", 4);
     for gate in ["go2", "go3", "go4"] {
         project.open_gate(gate);
     }
     sweep.ends_with(0);
-    assert_eq!(project.most_at_once(), 3);
+    assert_eq!(project.max_concurrency(), 3);
 }
 
 #[test]
@@ -198,13 +198,13 @@ fn small_jobs_share_a_card_once_one_has_been_measured() {
         6,
         "hold 5000; if [ $seed = 1 ]; then sleep 1.5; else gate go; fi; note end",
     )
-    .cards(1);
+    .gpus(1);
     let sweep = project.start("sweep r.toml");
-    project.await_noted("start", 4);
+    project.await_events("start", 4);
     project.open_gate("go");
     sweep.ends_with(0);
     assert!(project.read("events").starts_with("start 1 0\nend\n"));
-    assert_eq!(project.most_at_once(), 3);
+    assert_eq!(project.max_concurrency(), 3);
     assert_has(
         &project.run(&format!("show {}", project.job(1)), 0).stdout,
         &["4.9 GiB"],
@@ -218,9 +218,9 @@ fn a_job_that_runs_out_of_memory_gets_the_card_to_itself() {
         others=$(ls running.* | wc -l); rm running.$seed
         if [ $seed = 1 ] && [ ! -e tried ]; then touch tried; echo "RuntimeError: CUDA out of memory."; exit 1; fi
         metric beside $((others - 1))"#;
-    let project = Project::with(6, "[resources]\ngpu_memory = \"8GiB\"", script).cards(1);
+    let project = Project::with(6, "[resources]\ngpu_memory = \"8GiB\"", script).gpus(1);
     let sweep = project.start("sweep r.toml");
-    project.await_noted("start", 3);
+    project.await_events("start", 3);
     project.open_gate("go");
     assert_has(
         &sweep.ends_with(0).stderr,
@@ -234,14 +234,14 @@ fn a_job_that_runs_out_of_memory_gets_the_card_to_itself() {
         "[resources]\ngpu_memory = \"8GiB\"",
         "echo out of memory; exit 1",
     )
-    .cards(1);
+    .gpus(1);
     too_large.run("sweep r.toml", 1);
     assert_eq!(too_large.started(), [1, 1]);
 }
 
 #[test]
 fn a_card_on_which_every_job_dies_is_set_aside() {
-    let project = Project::new(12, "[ $card = 0 ] && exit 1; gate go; metric x $seed").cards(2);
+    let project = Project::new(12, "[ $card = 0 ] && exit 1; gate go; metric x $seed").gpus(2);
     let sweep = project.start("sweep r.toml");
     project.await_status("set aside");
     project.open_gate("go");
@@ -249,7 +249,7 @@ fn a_card_on_which_every_job_dies_is_set_aside() {
     assert_eq!(project.json("results")[0]["n"], 12);
     assert_eq!(
         project
-            .noted("start")
+            .events("start")
             .iter()
             .filter(|line| line.ends_with(" 0"))
             .count(),
@@ -260,7 +260,7 @@ fn a_card_on_which_every_job_dies_is_set_aside() {
 #[test]
 fn a_recipe_that_fails_everywhere_stops_early() {
     for cards in [0, 2] {
-        let project = Project::new(500, "echo no module named torch; exit 1").cards(cards);
+        let project = Project::new(500, "echo no module named torch; exit 1").gpus(cards);
         assert_has(
             &project.run("sweep r.toml --jobs 2", 1).stderr,
             &["stopped early", "no module named torch"],
@@ -271,11 +271,11 @@ fn a_recipe_that_fails_everywhere_stops_early() {
 
 #[test]
 fn cards_are_added_and_taken_out_during_a_sweep() {
-    let project = Project::new(4, "gate go; note finished $seed $card").cards(3);
+    let project = Project::new(4, "gate go; note finished $seed $card").gpus(3);
     let sweep = project.start("sweep r.toml --devices 0");
-    project.await_noted("start", 1);
+    project.await_events("start", 1);
     project.run("devices add 1,2", 0);
-    project.await_noted("start", 3);
+    project.await_events("start", 3);
     assert_has(&project.run("devices add 7", 2).stderr, &["`7`"]);
     project.run("devices remove 0", 0);
     assert_has(
@@ -286,7 +286,7 @@ fn cards_are_added_and_taken_out_during_a_sweep() {
     project.open_gate("go");
     sweep.ends_with(0);
     assert_eq!(
-        BTreeSet::from_iter(project.noted("finished")),
+        BTreeSet::from_iter(project.events("finished")),
         set(&["1 0", "2 2", "3 2", "4 2"])
     );
 }
@@ -296,14 +296,14 @@ fn long_jobs_start_first_and_their_times_give_the_time_left() {
     let script = r#"
         size=$(grep -o 'short\|long' "$ORCH_PARAMS"); note size $size
         if [ $seed != 1 ]; then gate go; elif [ $size = long ]; then sleep 1; fi"#;
-    let project = Project::with(1, "size = [\"short\", \"long\"]", script).cards(1);
+    let project = Project::with(1, "size = [\"short\", \"long\"]", script).gpus(1);
     project.run("sweep r.toml", 0);
     let sweep = project.start("sweep r.toml --set seed+=[2,3,4]");
     project.await_status(" left");
     project.open_gate("go");
     sweep.ends_with(0);
     assert_eq!(
-        project.noted("size")[2..],
+        project.events("size")[2..],
         ["long", "long", "long", "short", "short", "short"]
     );
 }

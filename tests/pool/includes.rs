@@ -14,7 +14,7 @@ fn project(script: &str) -> Project {
 fn a_part_is_seen_and_stopped_by_its_name() {
     let project = project("gate go");
     let sweep = project.start("sweep all.toml --jobs 2");
-    project.await_noted("start", 2);
+    project.await_events("start", 2);
     let status = |name: &str| project.run(&format!("status {name}"), 0).stdout;
     assert_has(&status(""), &["sweep all", "2 jobs: 2 running"]);
     assert_has(&status("r"), &["sweep r", "): running", "1 job: 1 running"]);

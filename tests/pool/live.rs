@@ -49,7 +49,7 @@ fn a_sweep_and_its_watcher_show_each_card() {
         for row in '1, "loss": 2, "val_acc": 0.75' '2, "loss": 0.5, "val_acc": 0.25'; do metric epoch "$row"; done
         [ $seed = 1 ] || gate go"#;
     let label = "[params]\nepochs = 9\n[[variant]]\nlabel = 'a label that is much too long for the room that is left to it'";
-    let project = Project::with(2, label, script).cards(2);
+    let project = Project::with(2, label, script).gpus(2);
     let wanted = [
         "[======      ] 1/2 jobs done, 1 running",
         "(idle)",
@@ -75,7 +75,7 @@ fn a_sweep_and_its_watcher_show_each_card() {
 fn without_a_terminal_a_watcher_writes_lines_and_ends_with_the_sweep() {
     let project = Project::new(1, "gate go");
     let sweep = project.start("sweep r.toml");
-    project.await_noted("start", 1);
+    project.await_events("start", 1);
     let watcher = project.start("status --watch");
     watcher.await_text("0/1 jobs done, 1 running");
     project.open_gate("go");

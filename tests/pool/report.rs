@@ -65,7 +65,7 @@ fn a_chart_appears_once_the_sweep_has_its_data() {
                 [[when]]\nmatch = { tau = 2, lambda_uni = 2 }\nskip = true";
     let project = Project::with(1, rows, script);
     let sweep = project.start("sweep r.toml");
-    project.await_noted("start", 1);
+    project.await_events("start", 1);
     let early = page(&project);
     assert!(
         headings(&early).is_empty() && early.contains("(running)"),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, assert_has, is_installed};
+use crate::project::{Project, assert_has, require_program};
 
 /// Three rows on two corpora. `acc` depends on the row's `gain`, the corpus and the seed.
 fn three_rows() -> Project {
@@ -162,10 +162,9 @@ fn a_rule_for_one_seed_takes_it_out_of_the_mean() {
 }
 
 #[test]
+#[ignore = "needs pdflatex"]
 fn the_latex_compiles_whatever_the_labels_hold() {
-    if !is_installed("pdflatex") {
-        return;
-    }
+    require_program("pdflatex");
     let every: String = (' '..='\u{17f}').chain("τ≤中😀\u{1b}–“".chars()).collect();
     let variant = |(index, label): (usize, &str)| {
         format!(

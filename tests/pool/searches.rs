@@ -30,7 +30,7 @@ fn project() -> Project {
 }
 
 fn ran(project: &Project) -> Vec<String> {
-    let mut ran = project.noted("ran");
+    let mut ran = project.events("ran");
     ran.sort();
     ran
 }
@@ -62,7 +62,7 @@ fn a_killed_search_goes_on_without_its_recipe_and_repeats_nothing() {
     for (held, started) in [("301", 3), ("351", 4), ("352", 5)] {
         project.write(&format!("hold-{held}"), "");
         let sweep = project.start(&format!("{command} --jobs 3"));
-        project.await_noted("ran", started);
+        project.await_events("ran", started);
         sweep.kill();
         std::fs::remove_file(project.path(&format!("hold-{held}"))).unwrap();
         project.await_status(&format!("{started} done"));
@@ -124,19 +124,19 @@ fn a_search_without_a_score_fails_and_says_why() {
 
 #[test]
 fn a_card_that_was_removed_stays_out_in_later_rounds() {
-    let project = project().cards(2);
+    let project = project().gpus(2);
     for held in ["201", "301", "401"] {
         project.write(&format!("hold-{held}"), "");
     }
     project.write("search.toml", &RECIPE.replace("[0, 5]", "[0, 5, 6, 7]"));
     let sweep = project.start("sweep search.toml");
-    project.await_noted("ran", 2);
+    project.await_events("ran", 2);
     project.run("devices remove 0", 0);
     for held in ["201", "301", "401"] {
         std::fs::remove_file(project.path(&format!("hold-{held}"))).unwrap();
     }
     sweep.ends_with(0);
-    let later = &project.noted("start")[2..];
+    let later = &project.events("start")[2..];
     assert!(
         later.len() == 5 && later.iter().all(|line| line.ends_with(" 1")),
         "{later:?}"

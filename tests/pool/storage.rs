@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use crate::project::{ORCH, Project, assert_has, fixture, snapshot};
+use crate::project::{ORCH, Project, assert_has, fixture, read_tree};
 
 #[test]
 fn a_lost_or_damaged_index_is_rebuilt_from_the_files() {
@@ -17,7 +17,7 @@ fn a_lost_or_damaged_index_is_rebuilt_from_the_files() {
     let (index, expected) = (project.path(".orch/index"), project.json("results r"));
     let mut random = StdRng::seed_from_u64(0);
     for round in 0..16 {
-        for (path, mut bytes) in snapshot(&index) {
+        for (path, mut bytes) in read_tree(&index) {
             let used = bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0);
             match round % 4 {
                 0 => bytes.fill_with(|| random.random()),
@@ -61,7 +61,7 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
     let project = Project::new(1, "");
     project.run("sweep r.toml", 0);
     project.write(".orch/format.json", r#"{"format": 2, "more": true}"#);
-    let before = snapshot(&project.path(".orch"));
+    let before = read_tree(&project.path(".orch"));
     for arguments in [
         "sweep r.toml --set seed=2",
         "resume",
@@ -75,7 +75,7 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
             &["format 2", "newer release"],
         );
     }
-    assert_eq!(snapshot(&project.path(".orch")), before);
+    assert_eq!(read_tree(&project.path(".orch")), before);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_folder_of_the_users_own_is_not_taken_for_a_store() {
     for arguments in ["sweep r.toml --store site", "gc --yes --store site"] {
         assert_has(&project.run(arguments, 2).stderr, &["is not a store"]);
     }
-    assert_eq!(snapshot(&project.path("site")).len(), 1);
+    assert_eq!(read_tree(&project.path("site")).len(), 1);
 }
 
 /// The kept project was run once, by the release that introduced format 1. Never make it again.
@@ -122,6 +122,7 @@ fn a_store_of_format_1_is_read_and_continued_in_another_place() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_full_disk_stops_launches_and_damages_nothing() {
     let private_disk = "mkdir -p disk && mount -t tmpfs -o size=8m tmpfs disk";
     // The third job fills the disk, cannot write its metric, and exits with 0 all the same.
@@ -140,13 +141,11 @@ fn a_full_disk_stops_launches_and_damages_nothing() {
         shell.env("ORCH_STORE", "disk/store");
         shell
     };
-    if !in_namespace("true")
-        .output()
-        .is_ok_and(|probe| probe.status.success())
-    {
-        eprintln!("skipped: this machine does not let a test mount a small disk of its own");
-        return;
-    }
+    let probe = in_namespace("true").output();
+    assert!(
+        probe.is_ok_and(|probe| probe.status.success()),
+        "this test needs `unshare --map-root-user --mount`, to mount a small disk"
+    );
     let steps = r#"{
         "$0" sweep r.toml --jobs 1 2> filling; echo $? > statuses
         "$0" sweep r.toml --jobs 1 2> full; echo $? >> statuses
@@ -180,7 +179,7 @@ fn gc_says_what_it_will_delete_and_keeps_results_unless_asked() {
     project.run("sweep r.toml", 0);
     project.run("sweep r.toml --set seed=[2,3]", 0);
     let count = |name: &str| {
-        snapshot(&project.path(".orch/jobs"))
+        read_tree(&project.path(".orch/jobs"))
             .iter()
             .filter(|(path, _)| path.ends_with(name))
             .count()
@@ -210,7 +209,7 @@ fn gc_leaves_a_running_sweep_alone() {
         r#"touch "$ORCH_CHECKPOINTS/last"; note ready; gate go; test -e "$ORCH_CHECKPOINTS/last""#,
     );
     let sweep = project.start("sweep r.toml");
-    project.await_noted("ready", 1);
+    project.await_events("ready", 1);
     assert_has(
         &project.run("gc --checkpoints --yes", 0).stderr,
         &["nothing to delete"],

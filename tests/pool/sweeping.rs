@@ -159,7 +159,7 @@ fn a_bf16_plan_does_not_start_on_the_cpu() {
     let mut cases = vec![(0, "reports no GPU")];
     cases.extend((!cfg!(feature = "cuda")).then_some((1, "without the `cuda` feature")));
     for (cards, why) in cases {
-        let project = Project::empty().cards(cards);
+        let project = Project::empty().gpus(cards);
         let mut sweep = project.command("sweep --set precision=bf16");
         let refusal = project
             .spawn(sweep.arg(fixture("../../recipes/demo.toml")))
@@ -171,13 +171,13 @@ fn a_bf16_plan_does_not_start_on_the_cpu() {
 
 #[test]
 fn later_settings_win() {
-    let project = Project::new(1, "").cards(5);
+    let project = Project::new(1, "").gpus(5);
     let card_of = |seed: usize, variable: Option<&str>, flags: &str| {
         let mut sweep = project.command(&format!("sweep r.toml --set seed={seed} {flags}"));
         project
             .spawn(sweep.envs(variable.map(|value| ("ORCH_DEVICES", value))))
             .ends_with(0);
-        project.noted(&format!("start {seed}")).remove(0)
+        project.events(&format!("start {seed}")).remove(0)
     };
     project.write("home/.config/orch/config.toml", "devices = 4");
     assert_eq!(card_of(1, None, ""), "4");

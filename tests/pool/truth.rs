@@ -103,7 +103,7 @@ fn each_way_of_failing_is_named() {
 fn editing_the_recipe_changes_nothing_in_a_sweep() {
     let project = Project::new(3, "gate go; [ $seed != 3 ] || test -e mended");
     let sweep = project.start("sweep r.toml --jobs 1");
-    project.await_noted("start", 1);
+    project.await_events("start", 1);
     project.write("r.toml", "not TOML");
     project.open_gate("go");
     sweep.ends_with(1);
@@ -161,7 +161,7 @@ fn saving_an_input_unchanged_fails_nothing() {
 
 #[test]
 fn show_gives_a_jobs_provenance() {
-    let project = with_data(Project::with(1, "[params]\nlr = 1e-4", "metric x 1")).cards(1);
+    let project = with_data(Project::with(1, "[params]\nlr = 1e-4", "metric x 1")).gpus(1);
     let git = |arguments: &str| {
         project
             .spawn(project.program("git").args(arguments.split(' ')))

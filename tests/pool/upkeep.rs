@@ -9,7 +9,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, assert_has, fixture, snapshot};
+use crate::project::{Project, assert_has, fixture, read_tree};
 
 fn job_folder(project: &Project, seed: usize) -> PathBuf {
     project.path(&format!(".orch/jobs/{}", project.job(seed)))
@@ -143,7 +143,7 @@ fn unreadable_output_neither_stops_a_sweep_nor_resists_gc() {
     run("sweep r.toml");
     assert_eq!(project.values("x"), json!({"1": 1.0, "2": 2.0}));
     run("gc --forget r --yes");
-    assert_eq!(snapshot(&project.path(".orch/jobs")), []);
+    assert_eq!(read_tree(&project.path(".orch/jobs")), []);
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn git_leaves_out_a_new_store_and_an_old_one() {
 fn the_latest_sweep_is_found_after_the_clock_is_set_back() {
     let project = Project::new(1, "metric x 1");
     project.run("sweep r.toml", 0);
-    let sweeps = snapshot(&project.path(".orch/sweeps"));
+    let sweeps = read_tree(&project.path(".orch/sweeps"));
     let is_entry = |(path, _): &&(PathBuf, _)| path.ends_with("sweep.json");
     let (path, bytes) = sweeps.iter().find(is_entry).unwrap();
     let mut entry: Value = serde_json::from_slice(bytes).unwrap();
@@ -234,7 +234,7 @@ fn a_used_up_quota_counts_as_a_full_disk() {
 #[test]
 fn a_failure_that_only_mentions_memory_is_not_out_of_memory() {
     let script = "echo 'CUDA out of memory, halving the batch'; echo 'KeyError: lr'; exit 1";
-    let project = Project::with(1, "[resources]\ngpu_memory = \"8GiB\"", script).cards(1);
+    let project = Project::with(1, "[resources]\ngpu_memory = \"8GiB\"", script).gpus(1);
     assert_has(
         &project.run("sweep r.toml", 1).stderr,
         &["seed=1: exit status 1"],

@@ -21,7 +21,7 @@ fn a_float_and_an_integer_stay_apart_from_the_program_to_the_table() {
     let project = project("matrix.x = [1, 1.0, 2]", &script);
     let csv = project.run("sweep r.toml --jobs 1 --format csv", 0).stdout;
     assert_has(&csv, &["\nr,1,1,", "\nr,1.0,1,"]);
-    let mut got = project.noted("got");
+    let mut got = project.events("got");
     got.sort();
     assert_eq!(got, [r#"1 {"x":1}"#, r#"1.0 {"x":1.0}"#, r#"2 {"x":2}"#]);
     for flags in ["--where x=1", "--all --where x=1.0"] {
@@ -51,7 +51,7 @@ fn a_key_that_never_reaches_the_program_fails_the_job_once() {
         &project.run("sweep r.toml", 1).stderr,
         &["`epochs` never reached the program"],
     );
-    assert_eq!(project.noted("ran").len(), 2);
+    assert_eq!(project.events("ran").len(), 2);
     let typo = project.run("sweep r.toml --set epochs=10 --set xx=2", 1);
     assert_has(&typo.stderr, &["`xx` never reached the program"]);
 
@@ -103,7 +103,7 @@ fn a_store_works_again_once_its_damaged_format_file_is_deleted() {
     assert_has(&project.start("sweep r.toml").end().stderr, &["delete it"]);
     std::fs::remove_file(project.path(".orch/format.json")).unwrap();
     project.run("sweep r.toml", 0);
-    assert_eq!(project.noted("ran").len(), 1);
+    assert_eq!(project.events("ran").len(), 1);
     assert_has(&project.read(".orch/format.json"), &["format"]);
 }
 
@@ -113,7 +113,7 @@ fn another_sweeps_timeout_does_not_fail_a_shared_job() {
     let project = project("params.x = 1", script);
     project.write("hasty.toml", "extends = 'r.toml'\nresources.timeout = '3s'");
     let hasty = project.start("sweep hasty.toml");
-    project.await_noted("ran", 1);
+    project.await_events("ran", 1);
     let patient = project.start("sweep r.toml");
     hasty.ends_with(1);
     project.open_gate("go");
@@ -184,7 +184,7 @@ fn a_changed_digit_in_a_stored_plan_is_noticed_and_mended_by_the_sweep() {
     assert_eq!(results.stdout, "");
     assert_eq!(project.run("sweep r.toml", 0).stdout, table);
     assert_eq!(project.run("results", 0).stdout, table);
-    assert_eq!(project.noted("ran").len(), 2);
+    assert_eq!(project.events("ran").len(), 2);
 }
 
 #[test]
@@ -228,7 +228,7 @@ fn a_trial_that_is_killed_from_outside_runs_again_before_the_next_round() {
         );
         project.run("sweep r.toml", 0);
         assert_eq!(winner(&project), 3);
-        let mut ran = project.noted("ran");
+        let mut ran = project.events("ran");
         ran.sort();
         assert_eq!(ran, ["1", "2", "3", "3", "3", "3"]);
     }
@@ -239,7 +239,7 @@ fn a_trial_that_is_killed_every_time_loses() {
     let project = search("acc", "", "[ $1 = 3 ] && kill -KILL $$");
     project.run("sweep r.toml", 1);
     assert_eq!(winner(&project), 2);
-    assert_eq!(project.noted("ran 3").len(), 4);
+    assert_eq!(project.events("ran 3").len(), 4);
 }
 
 #[test]
@@ -248,8 +248,8 @@ fn a_cancelled_trial_loses_until_it_is_run() {
                   until [ $1 != 3 ] || [ -e go ] || [ ! -e job.sh ]; do sleep 0.03; done"#;
     let project = search("acc", "", wait);
     let sweep = project.start("sweep r.toml --jobs 3");
-    project.await_noted("job", 1);
-    project.run(&format!("cancel {}", project.noted("job")[0]), 0);
+    project.await_events("job", 1);
+    project.run(&format!("cancel {}", project.events("job")[0]), 0);
     assert_has(&sweep.ends_with(1).stdout, &["chose x=2"]);
     project.open_gate("go");
     project.run("sweep r.toml", 0);

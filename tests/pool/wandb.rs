@@ -5,7 +5,9 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::project::{Output, Project, Running, assert_has, eventually, is_installed, snapshot};
+use crate::project::{
+    Output, Project, Running, assert_has, eventually, read_tree, require_program,
+};
 use crate::wandb_server::{KEY, Run, Server};
 
 pub const THREE_STEPS: &str =
@@ -99,7 +101,7 @@ fn after_a_crash_there_is_one_run_with_each_step_once() {
             .is_some_and(|run| run.history.len() == count)
     };
     let sweep = start(&project, &server, "sweep r.toml", &[]);
-    project.await_noted("saved", 1);
+    project.await_events("saved", 1);
     eventually("the curve is live", || has_lines(3));
     sweep.kill();
     project.kill_all("");
@@ -178,7 +180,7 @@ fn trouble_fails_no_job_and_sync_catches_up() {
     assert!(server.runs() == runs && !server.state().runs.contains_key(&deleted));
 
     run(&project, &server, "report --out r.html");
-    for (path, bytes) in snapshot(&project.path("")) {
+    for (path, bytes) in read_tree(&project.path("")) {
         assert!(
             !String::from_utf8_lossy(&bytes).contains(KEY),
             "{}",
@@ -225,10 +227,9 @@ fn doctor_tries_the_key_from_netrc() {
 }
 
 #[test]
+#[ignore = "needs wandb"]
 fn the_official_client_delivers_from_our_files_what_we_upload() {
-    if !is_installed("wandb") {
-        return;
-    }
+    require_program("wandb");
     // Enough rows for many blocks, and a parameter that is longer than two.
     let script = r#"
         seq 1500 | sed 's/.*/{"step": &, "train_time": 0.25, "val": {"é\\"acc": &e-7}}/' >> "$ORCH_METRICS"
@@ -261,7 +262,7 @@ fn the_official_client_delivers_from_our_files_what_we_upload() {
             .unwrap()
             .map(|entry| entry.unwrap().path()),
     );
-    for (_, file) in snapshot(&project.path("wandb")) {
+    for (_, file) in read_tree(&project.path("wandb")) {
         // An empty field 20, `final`, without which older releases lose the exit code.
         assert!(file.ends_with(b"\xa2\x01\x00"));
     }
@@ -271,7 +272,7 @@ fn the_official_client_delivers_from_our_files_what_we_upload() {
         .ends_with(0);
     for folder in &folders {
         assert!(
-            snapshot(folder)
+            read_tree(folder)
                 .iter()
                 .any(|(path, _)| path.extension().unwrap() == "synced")
         );

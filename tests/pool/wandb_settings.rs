@@ -1,6 +1,6 @@
 //! The settings of W&B's own client, and programs that use that client themselves.
 
-use crate::project::{Project, assert_has, is_installed};
+use crate::project::{Project, assert_has, require_program};
 use crate::wandb::{THREE_STEPS, run, start};
 use crate::wandb_server::Server;
 
@@ -30,15 +30,14 @@ fn every_way_of_turning_wandb_off_stops_the_upload() {
         let sweep = start(&project, &server, "sweep r.toml --wandb p", &[variable]).ends_with(0);
         assert_has(&sweep.stderr, &["nothing is uploaded"]);
         assert_eq!(server.state().requests, 0, "{file} with {variable:?}");
-        assert!(["disabled", "offline"].contains(&&*project.noted("mode")[0]));
+        assert!(["disabled", "offline"].contains(&&*project.events("mode")[0]));
     }
 }
 
 #[test]
+#[ignore = "needs wandb"]
 fn the_official_commands_turn_the_upload_off_and_on() {
-    if !is_installed("wandb") {
-        return;
-    }
+    require_program("wandb");
     let (project, server) = (Project::new(1, THREE_STEPS), Server::start());
     let official = |word| {
         let mut command = project.program("wandb");
@@ -99,7 +98,7 @@ fn a_programs_own_run_joins_the_group_and_continues_with_its_checkpoint() {
     project.open_gate("saves");
     start(&project, &server, "resume", &[]).ends_with(1);
     run(&project, &server, "resume");
-    let [without_wandb, failed, saved, continued] = &project.noted("run")[..] else {
+    let [without_wandb, failed, saved, continued] = &project.events("run")[..] else {
         panic!("not four attempts")
     };
     assert_eq!(without_wandb, "|||");

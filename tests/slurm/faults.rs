@@ -53,13 +53,13 @@ fn a_silent_controller_causes_no_second_submission() {
         &format!("[ -e back ] || {{ echo squeue >> events; {silence}; }}; real \"$@\""),
     );
     let sweep = site.sweep();
-    site.await_noted("squeue", 3);
+    site.await_events("squeue", 3);
     site.open_gate("back");
     site.await_status("2 running");
     site.open_gate("go");
     assert_has(&sweep.ends_with(0).stderr, &["Slurm does not answer"]);
     assert_eq!(
-        (site.noted("sbatch").len(), site.started()),
+        (site.events("sbatch").len(), site.started()),
         (1, vec![1, 2])
     );
 }
@@ -78,7 +78,7 @@ fn a_lost_submission_is_repeated_and_does_nothing_if_it_turns_up() {
     let sweep = site.sweep();
     sweep.await_text("its submission is not confirmed");
     age_submission(&site);
-    site.await_noted("start", 1);
+    site.await_events("start", 1);
     site.orch("cancel").ends_with(0);
     assert_has(&sweep.ends_with(130).stderr, &["never arrived"]);
 
@@ -138,7 +138,7 @@ fn a_trial_runs_again_after_its_node_failed_and_loses_after_scancel() {
     };
     site.wrap("squeue", "real \"$@\" | sed 's/_1|FAILED/_1|NODE_FAIL/'");
     let sweep = site.sweep();
-    site.await_noted("waiting", 1);
+    site.await_events("waiting", 1);
     let task = site
         .tasks("RUNNING")
         .into_iter()
@@ -156,7 +156,7 @@ fn at_the_time_limit_a_job_continues_only_if_it_has_saved() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("ready", 2);
+    site.await_events("ready", 2);
     for task in site.alive() {
         // This is the warning that Slurm would send, 58 minutes from now.
         site.slurm(&format!("scancel --batch --signal=TERM {task}"));
@@ -178,7 +178,7 @@ fn a_second_host_says_who_has_the_store() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("start", 1);
+    site.await_events("start", 1);
     sweep.kill();
     // To another host, a living coordinator is a lease with no lock.
     let live = fs::read_dir(site.path(".orch/live"))
@@ -220,7 +220,7 @@ fn a_request_that_arrives_twice_runs_once_though_no_lock_holds() {
         r#"cat > script; real "$@" --hold < script > twin; real "$@" < script"#,
     );
     let sweep = site.sweep();
-    site.await_noted("start", 1);
+    site.await_events("start", 1);
     site.slurm(&format!("scontrol release {}", site.read("twin")));
     eventually("the twin has acted", || {
         site.tasks("F").len() + site.started().len() == 2
@@ -258,8 +258,8 @@ fn an_exit_with_0_just_before_a_signal_is_no_success() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("ready", 1);
-    let noted = site.noted("ready").remove(0);
+    site.await_events("ready", 1);
+    let noted = site.events("ready").remove(0);
     let (runner, job) = noted.split_once(' ').unwrap();
     let runner = Pid::from_raw(runner.parse().unwrap());
     kill(runner, Signal::SIGSTOP).unwrap();
@@ -292,10 +292,13 @@ fn a_program_in_a_shell_has_time_to_save_when_it_is_requeued() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("ready", 1);
+    site.await_events("ready", 1);
     site.slurm(&format!("scontrol requeue {}", site.alive()[0]));
     sweep.ends_with(0);
-    assert_eq!((site.started(), site.noted("ready").len()), (vec![1, 1], 1));
+    assert_eq!(
+        (site.started(), site.events("ready").len()),
+        (vec![1, 1], 1)
+    );
 }
 
 #[test]
@@ -319,7 +322,7 @@ fn neither_a_variable_nor_a_flag_can_hide_a_task() {
         ("SLURM_ARRAY_TASK_ID", "3"),
     ]));
     sweep.await_text("submitted 1 job");
-    site.await_noted("start", 1);
+    site.await_events("start", 1);
     assert_eq!(site.tasks("all").len(), 1);
     sweep.signal(Signal::SIGINT);
     sweep.ends_with(130);

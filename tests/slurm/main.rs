@@ -3,7 +3,7 @@
 mod faults;
 mod missing;
 // Public, so that the parts that only other tests use are not dead code here.
-#[path = "../pool/project.rs"]
+#[path = "../pool/project/mod.rs"]
 pub mod project;
 mod saving;
 mod site;

@@ -15,7 +15,7 @@ fn site_with_a_running_job(script: &str) -> Option<(Site, crate::project::Runnin
         r#"[ -e blind ] && { echo blind >> events; exit; }; real "$@""#,
     );
     let sweep = site.sweep();
-    site.await_noted("start", 1);
+    site.await_events("start", 1);
     Some((site, sweep))
 }
 
@@ -41,7 +41,7 @@ fn a_running_job_that_squeue_lacks_is_not_failed_and_runs_once() {
     };
     let job = site.job(1);
     site.open_gate("blind");
-    site.await_noted("blind", 3);
+    site.await_events("blind", 3);
     sweep.kill();
     // However long the job has been missing, a new heartbeat shows that it lives.
     age_absence(&site, &job);
@@ -129,7 +129,7 @@ fn a_job_of_another_cluster_or_of_a_hidden_user_is_left_alone_until_it_is_cancel
         &["the user 54321, whose jobs Slurm hides"],
     );
     site.orch("cancel").ends_with(0);
-    assert_eq!((site.noted("saved").len(), site.started()), (1, vec![1]));
+    assert_eq!((site.events("saved").len(), site.started()), (1, vec![1]));
 }
 
 #[test]

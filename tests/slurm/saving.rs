@@ -24,11 +24,11 @@ fn a_program_under_srun_saves_before_the_time_limit() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("ready", 2);
+    site.await_events("ready", 2);
     warn_of_time_limit(&site);
     sweep.ends_with(0);
     assert_eq!(site.started(), [1, 1, 2, 2]);
-    assert_eq!(site.noted("ready").len(), 2);
+    assert_eq!(site.events("ready").len(), 2);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_resumable_program_continues_from_its_output_after_the_time_limit() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("ready", 1);
+    site.await_events("ready", 1);
     warn_of_time_limit(&site);
     assert_has(&sweep.ends_with(0).stderr, &["goes back to the queue"]);
     assert_eq!(site.started(), [1, 1]);

@@ -16,7 +16,7 @@ fn a_limit_with_nothing_queued_is_a_refusal() {
     site.wrap("squeue", "cat queued");
     site.write("queued", "9|9|RUNNING|other|None\n");
     let mut sweep = site.sweep();
-    site.await_noted("sbatch", 5);
+    site.await_events("sbatch", 5);
     assert!(!sweep.has_ended());
     site.write("queued", "9|9|COMPLETED|other|None\n");
     assert_has(
@@ -37,7 +37,7 @@ fn flags_about_gpus_do_not_reach_a_job_without_one() {
         .ends_with(0);
     site.orch("sweep r.toml --on slurm --set seed=2")
         .ends_with(0);
-    assert_eq!(site.noted("threads"), ["1 gpus", "3 gpus some"]);
+    assert_eq!(site.events("threads"), ["1 gpus", "3 gpus some"]);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn what_slurmstepd_prints_is_in_each_jobs_log() {
     };
     // Slurm would expand a `%j` in the path of the output.
     let sweep = site.orch("sweep r.toml --on slurm --devices cpu --store 100%j");
-    site.await_noted("start", 2);
+    site.await_events("start", 2);
     site.slurm(&format!("scancel {}", site.alive().join(" ")));
     sweep.ends_with(1);
     let jobs = std::fs::read_dir(site.path("100%j/jobs")).unwrap();

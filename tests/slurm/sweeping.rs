@@ -72,7 +72,7 @@ fn jobs_outlive_their_coordinator_and_none_runs_twice() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("start", 3);
+    site.await_events("start", 3);
     sweep.kill();
     site.open_gate("go1");
     site.await_status("1 done, 2 running");
@@ -87,7 +87,7 @@ fn jobs_outlive_their_coordinator_and_none_runs_twice() {
 
     // Logging out leaves them as they are, too.
     let sweep = site.orch("resume");
-    site.await_noted("start", 4);
+    site.await_events("start", 4);
     sweep.signal(Signal::SIGHUP);
     assert_has(&sweep.ends_with(130).stderr, &["go on"]);
     assert_eq!(site.tasks("R").len(), 3);
@@ -109,7 +109,7 @@ fn a_cancelled_job_is_no_success_though_it_exits_with_0() {
         return;
     };
     let sweep = site.sweep();
-    site.await_noted("ready", 4);
+    site.await_events("ready", 4);
     site.slurm(&format!("scancel {}", site.alive()[0]));
     sweep.await_text("stopped");
     let status = site.json("status");
@@ -127,7 +127,7 @@ fn a_cancelled_job_is_no_success_though_it_exits_with_0() {
     sweep.kill();
     assert_has(&site.orch("cancel").ends_with(0).stderr, &["is cancelled"]);
     assert!(site.alive().is_empty());
-    assert_eq!((site.noted("saved").len(), site.started().len()), (4, 4));
+    assert_eq!((site.events("saved").len(), site.started().len()), (4, 4));
     assert_has(
         &site.orch("status").ends_with(0).stdout,
         &["stopped", "4 pending"],
