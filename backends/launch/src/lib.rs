@@ -1,20 +1,23 @@
 //! Where a job runs: the pool of GPUs, local processes that leave nothing behind, and [`slurm`].
 //!
-//! A coordinator hands each job to one of its [`Runners`]. The runner takes a [`Reservation`] on
+//! A coordinator hands each job to one of its [`RunnerPool`]. The runner takes a [`Reservation`] on
 //! the job's cards, starts the job under a [`Supervisor`], and outlives the coordinator if it has
-//! to. Every process of a job carries the job's [`Mark`], by which it is found even when both the
+//! to. Every process of a job carries the job's [`ProcessTag`], by which it is found even when both the
 //! coordinator and the runner were killed.
 
-mod cards;
-mod mark;
+mod deprecated;
+mod gpus;
 mod process;
 mod reservation;
 mod runners;
 pub mod slurm;
 mod supervisor;
+mod tag;
 
-pub use cards::{Card, CardError, cuda_ordinals, find_cards, visible_cards};
-pub use mark::{Mark, PATIENCE};
-pub use reservation::{Exclusive, Ledger, Load, Reservation, Share};
-pub use runners::{Heard, RunnerId, Runners, own_program, restore_name};
-pub use supervisor::{Supervised, Supervisor, Wake};
+pub use gpus::{Gpu, GpuError, cuda_ordinals, find_gpus, visible_gpus};
+pub use reservation::{ExclusiveMode, GpuReservations, GpuUsage, MemoryRequest, Reservation};
+pub use runners::{RunnerEvent, RunnerId, RunnerPool, restore_process_name, self_command};
+pub use supervisor::{SupervisedJob, Supervisor, WakeReason};
+pub use tag::{KILL_TIMEOUT, ProcessTag};
+
+pub use deprecated::*;

@@ -12,8 +12,8 @@ use std::{io, thread};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
-use crate::cards::held_by;
-use crate::{Card, Mark};
+use crate::gpus::held_by;
+use crate::{Gpu, ProcessTag};
 
 /// A job that wants a whole card puts up with strangers in one part in this many of it, which
 /// lets a desktop stay.
@@ -24,7 +24,7 @@ const DYING_TIME: Duration = Duration::from_millis(200);
 
 /// How much of a card a job asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Share {
+pub enum MemoryRequest {
     /// The card to itself.
     Whole,
     /// This many bytes, beside other jobs.
@@ -33,7 +33,7 @@ pub enum Share {
 
 /// The state of a card in exclusive-process mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Exclusive {
+pub enum ExclusiveMode {
     /// No process has a context on the card.
     Free,
     /// One process has, and any other would fail to start CUDA.
@@ -42,7 +42,7 @@ pub enum Exclusive {
 
 /// What a card carries at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
+pub struct GpuUsage {
     /// The card's bytes, where the driver tells.
     pub memory: Option<u64>,
     /// The jobs of any sweep that have reserved it.
@@ -55,20 +55,20 @@ pub struct Load {
     pub foreign: u64,
     /// `None` unless the card takes one process at a time.
     #[serde(default)]
-    pub exclusive: Option<Exclusive>,
+    pub exclusive: Option<ExclusiveMode>,
 }
 
-impl Load {
+impl GpuUsage {
     /// Whether one more job can start without overfilling the card.
-    pub fn admits(&self, share: Share) -> bool {
+    pub fn admits(&self, share: MemoryRequest) -> bool {
         match (share, self.memory) {
-            _ if self.whole || self.exclusive == Some(Exclusive::Taken) => false,
+            _ if self.whole || self.exclusive == Some(ExclusiveMode::Taken) => false,
             _ if self.exclusive.is_some() && self.jobs > 0 => false,
             (_, None) => self.jobs == 0,
-            (Share::Whole, Some(memory)) => {
+            (MemoryRequest::Whole, Some(memory)) => {
                 self.jobs == 0 && self.foreign <= memory / TOLERATED_PART
             }
-            (Share::Bytes(bytes), Some(memory)) => {
+            (MemoryRequest::Bytes(bytes), Some(memory)) => {
                 bytes
                     <= memory
                         .saturating_sub(self.promised)
@@ -78,18 +78,18 @@ impl Load {
     }
 
     /// Counts one more job.
-    pub fn add(&mut self, share: Share) {
+    pub fn add(&mut self, share: MemoryRequest) {
         self.jobs += 1;
         match share {
-            Share::Whole => self.whole = true,
-            Share::Bytes(bytes) => self.promised = self.promised.saturating_add(bytes),
+            MemoryRequest::Whole => self.whole = true,
+            MemoryRequest::Bytes(bytes) => self.promised = self.promised.saturating_add(bytes),
         }
     }
 }
 
 /// The folder of reservations, which every user and store of the machine shares.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct GpuReservations {
     folder: PathBuf,
 }
 
@@ -112,16 +112,16 @@ impl Drop for Reservation {
 struct Entry {
     path: PathBuf,
     uuid: String,
-    mark: Mark,
-    share: Share,
+    mark: ProcessTag,
+    share: MemoryRequest,
 }
 
 impl Entry {
     fn parse(path: PathBuf) -> Option<Self> {
         let mut parts = path.file_name()?.to_str()?.rsplitn(3, '.');
         let share = match parts.next()? {
-            "whole" => Share::Whole,
-            bytes => Share::Bytes(bytes.parse().ok()?),
+            "whole" => MemoryRequest::Whole,
+            bytes => MemoryRequest::Bytes(bytes.parse().ok()?),
         };
         let (mark, uuid) = (parts.next()?.parse().ok()?, parts.next()?.to_owned());
         Some(Self {
@@ -154,14 +154,14 @@ impl Entry {
     }
 }
 
-impl Ledger {
+impl GpuReservations {
     /// The ledger in `folder`, which is made when it is first needed.
     pub fn new(folder: PathBuf) -> Self {
         Self { folder }
     }
 
     /// What each of `cards` carries now; `None` for one that does not answer.
-    pub fn loads(&self, cards: &[Card]) -> io::Result<Vec<Option<Load>>> {
+    pub fn usage(&self, cards: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
         let _guard = self.lock()?;
         self.read(cards)
     }
@@ -169,9 +169,9 @@ impl Ledger {
     /// Reserves `share` of every one of `cards`, or of none if one has no room.
     pub fn reserve(
         &self,
-        cards: &[Card],
-        share: Share,
-        mark: Mark,
+        cards: &[Gpu],
+        share: MemoryRequest,
+        mark: ProcessTag,
     ) -> io::Result<Option<Reservation>> {
         let mut reservation = Reservation::default();
         if cards.is_empty() {
@@ -186,8 +186,8 @@ impl Ledger {
             return Ok(None);
         }
         let amount = match share {
-            Share::Whole => "whole".to_owned(),
-            Share::Bytes(bytes) => bytes.to_string(),
+            MemoryRequest::Whole => "whole".to_owned(),
+            MemoryRequest::Bytes(bytes) => bytes.to_string(),
         };
         for card in cards {
             let path = self
@@ -202,7 +202,7 @@ impl Ledger {
         Ok(Some(reservation))
     }
 
-    fn read(&self, cards: &[Card]) -> io::Result<Vec<Option<Load>>> {
+    fn read(&self, cards: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
         let mut standing = Vec::new();
         for file in fs::read_dir(&self.folder)? {
             if let Some(entry) = Entry::parse(file?.path())
@@ -248,27 +248,27 @@ impl Ledger {
 }
 
 /// Older drivers put slashes in a slice's UUID.
-fn file_name(card: &Card) -> String {
+fn file_name(card: &Gpu) -> String {
     card.uuid.replace('/', "_")
 }
 
-fn load(card: &Card, standing: &[Entry]) -> Option<Load> {
+fn load(card: &Gpu, standing: &[Entry]) -> Option<GpuUsage> {
     // Read in this order, memory taken in between counts twice and not never.
     let holders = card.holders();
     let foreign = card.used().ok()?;
-    let mut load = Load {
+    let mut load = GpuUsage {
         memory: card.memory,
         exclusive: card.exclusive(),
         foreign,
-        ..Load::default()
+        ..GpuUsage::default()
     };
     let name = file_name(card);
     for entry in standing.iter().filter(|entry| entry.uuid == name) {
         let held = held_by(&holders, entry.mark);
         load.foreign = load.foreign.saturating_sub(held);
         load.add(match entry.share {
-            Share::Bytes(bytes) => Share::Bytes(bytes.max(held)),
-            Share::Whole => Share::Whole,
+            MemoryRequest::Bytes(bytes) => MemoryRequest::Bytes(bytes.max(held)),
+            MemoryRequest::Whole => MemoryRequest::Whole,
         });
     }
     Some(load)
@@ -280,39 +280,39 @@ mod tests {
 
     #[test]
     fn a_card_admits_only_what_fits() {
-        let empty = Load {
+        let empty = GpuUsage {
             memory: Some(24),
-            ..Load::default()
+            ..GpuUsage::default()
         };
-        let desktop = Load {
+        let desktop = GpuUsage {
             foreign: 2,
             ..empty
         };
-        assert!(desktop.admits(Share::Whole));
+        assert!(desktop.admits(MemoryRequest::Whole));
         assert!(
-            !Load {
+            !GpuUsage {
                 foreign: 12,
                 ..empty
             }
-            .admits(Share::Whole)
+            .admits(MemoryRequest::Whole)
         );
 
         let mut shared = desktop;
-        shared.add(Share::Bytes(12));
-        assert!(shared.admits(Share::Bytes(10)));
-        assert!(!shared.admits(Share::Bytes(11)));
-        assert!(!shared.admits(Share::Whole));
+        shared.add(MemoryRequest::Bytes(12));
+        assert!(shared.admits(MemoryRequest::Bytes(10)));
+        assert!(!shared.admits(MemoryRequest::Bytes(11)));
+        assert!(!shared.admits(MemoryRequest::Whole));
 
         let mut taken = empty;
-        taken.add(Share::Whole);
-        assert!(!taken.admits(Share::Bytes(1)));
+        taken.add(MemoryRequest::Whole);
+        assert!(!taken.admits(MemoryRequest::Bytes(1)));
     }
 
     #[test]
     fn a_reservation_holds_until_it_is_dropped() {
         let folder = tempfile::tempdir().unwrap();
-        let ledger = Ledger::new(folder.path().join("cards"));
-        let cards = [Card {
+        let ledger = GpuReservations::new(folder.path().join("cards"));
+        let cards = [Gpu {
             index: 0,
             uuid: "MIG-GPU-a/1/0".into(),
             name: "card".into(),
@@ -321,7 +321,7 @@ mod tests {
         }];
         let reserve = || {
             ledger
-                .reserve(&cards, Share::Whole, Mark::random())
+                .reserve(&cards, MemoryRequest::Whole, ProcessTag::random())
                 .unwrap()
         };
         let first = reserve();

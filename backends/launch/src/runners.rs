@@ -18,43 +18,43 @@ use tokio::process::Child;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// This very program, even if its file has been rebuilt or deleted since it started.
-pub fn own_program() -> Command {
+pub fn self_command() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(std::env::args_os().next().unwrap_or_default());
     command
 }
 
-/// Undoes a side effect of [`own_program`], after which `top` and `pgrep` would call us "exe".
-pub fn restore_name() {
+/// Undoes a side effect of [`self_command`], after which `top` and `pgrep` would call us "exe".
+pub fn restore_process_name() {
     if prctl::get_name().is_ok_and(|name| *name == *c"exe") {
         let _ = prctl::set_name(c"orch");
     }
 }
 
-/// Names one of the [`Runners`].
+/// Names one of the [`RunnerPool`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RunnerId(usize);
 
 /// What came from a runner.
 #[derive(Debug)]
-pub enum Heard<Reply> {
+pub enum RunnerEvent<Reply> {
     /// It is through with its job, and free again.
     Reply(Reply),
     /// It has died.
-    Gone,
+    Exited,
 }
 
 /// The runners of one coordinator. When this is dropped, each exits as soon as it is free.
-pub struct Runners<Reply> {
+pub struct RunnerPool<Reply> {
     subcommand: &'static str,
     writers: Vec<Option<OwnedWriteHalf>>,
     idle: Vec<RunnerId>,
-    sender: UnboundedSender<(RunnerId, Heard<Reply>)>,
-    receiver: UnboundedReceiver<(RunnerId, Heard<Reply>)>,
+    sender: UnboundedSender<(RunnerId, RunnerEvent<Reply>)>,
+    receiver: UnboundedReceiver<(RunnerId, RunnerEvent<Reply>)>,
 }
 
-impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
-    /// Runners will be started as this program with `subcommand`, as they are needed.
+impl<Reply: DeserializeOwned + Send + 'static> RunnerPool<Reply> {
+    /// RunnerPool will be started as this program with `subcommand`, as they are needed.
     pub fn new(subcommand: &'static str) -> Self {
         let (sender, receiver) = unbounded_channel();
         Self {
@@ -67,12 +67,12 @@ impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
     }
 
     /// A runner that has nothing to do. It counts as busy until it replies.
-    pub fn take(&mut self) -> io::Result<RunnerId> {
+    pub fn acquire(&mut self) -> io::Result<RunnerId> {
         if let Some(runner) = self.idle.pop() {
             return Ok(runner);
         }
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let mut command = own_program();
+        let mut command = self_command();
         // A runner that outlives us must not hold our pipes open for whoever reads them.
         command.arg(self.subcommand).stdin(OwnedFd::from(theirs));
         command.stdout(Stdio::null()).stderr(Stdio::null());
@@ -85,8 +85,8 @@ impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
         Ok(runner)
     }
 
-    /// Sends a message. If the runner has died, [`Self::hear`] will say so.
-    pub async fn tell(&mut self, runner: RunnerId, message: &impl Serialize) -> io::Result<()> {
+    /// Sends a message. If the runner has died, [`Self::recv`] will say so.
+    pub async fn send(&mut self, runner: RunnerId, message: &impl Serialize) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
         if let Some(writer) = &mut self.writers[runner.0]
@@ -98,15 +98,15 @@ impl<Reply: DeserializeOwned + Send + 'static> Runners<Reply> {
     }
 
     /// The next thing that any runner says. Nothing is lost if the call is cancelled.
-    pub async fn hear(&mut self) -> (RunnerId, Heard<Reply>) {
+    pub async fn recv(&mut self) -> (RunnerId, RunnerEvent<Reply>) {
         let (runner, heard) = self
             .receiver
             .recv()
             .await
             .expect("we hold a sender ourselves");
         match heard {
-            Heard::Reply(_) => self.idle.push(runner),
-            Heard::Gone => {
+            RunnerEvent::Reply(_) => self.idle.push(runner),
+            RunnerEvent::Exited => {
                 self.idle.retain(|idle| *idle != runner);
                 self.writers[runner.0] = None;
             }
@@ -131,16 +131,16 @@ async fn listen<Reply: DeserializeOwned>(
     runner: RunnerId,
     mut child: Child,
     reader: OwnedReadHalf,
-    sender: UnboundedSender<(RunnerId, Heard<Reply>)>,
+    sender: UnboundedSender<(RunnerId, RunnerEvent<Reply>)>,
 ) {
     let mut lines = BufReader::new(reader).lines();
     // Sending fails only when the coordinator has stopped listening.
     while let Ok(Some(line)) = lines.next_line().await
         && let Ok(reply) = serde_json::from_str(&line)
     {
-        let _ = sender.send((runner, Heard::Reply(reply)));
+        let _ = sender.send((runner, RunnerEvent::Reply(reply)));
     }
     // Once it is reaped, its locks are certain to be free.
     let _ = child.kill().await;
-    let _ = sender.send((runner, Heard::Gone));
+    let _ = sender.send((runner, RunnerEvent::Exited));
 }

@@ -13,12 +13,12 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpid, getppid, setsid};
 
-use crate::mark::{Mark, PATIENCE};
+use crate::tag::{KILL_TIMEOUT, ProcessTag};
 use crate::{process, slurm};
 
 /// Why [`Supervisor::wait`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wake {
+pub enum WakeReason {
     /// The supervisor itself was asked to stop, by SIGINT, SIGTERM or SIGHUP.
     Signalled,
     /// The input can be read.
@@ -54,7 +54,7 @@ impl Supervisor {
     }
 
     /// Starts `command` in a process group of its own, carrying `mark`. It dies if we do.
-    pub fn spawn(&self, command: &mut Command, mark: Mark) -> io::Result<Supervised> {
+    pub fn spawn(&self, command: &mut Command, mark: ProcessTag) -> io::Result<SupervisedJob> {
         let supervisor = getpid();
         let prepare = move || {
             mark.put_on_self();
@@ -66,14 +66,18 @@ impl Supervisor {
         };
         // SAFETY: `prepare` makes system calls only: it neither allocates nor takes a lock.
         let child = unsafe { command.process_group(0).pre_exec(prepare) }.spawn()?;
-        Ok(Supervised {
+        Ok(SupervisedJob {
             pid: Pid::from_raw(child.id().cast_signed()),
             status: None,
         })
     }
 
     /// Sleeps until a signal arrives, `input` can be read, or `limit` has passed.
-    pub fn wait(&self, input: Option<BorrowedFd<'_>>, limit: Option<Duration>) -> io::Result<Wake> {
+    pub fn wait(
+        &self,
+        input: Option<BorrowedFd<'_>>,
+        limit: Option<Duration>,
+    ) -> io::Result<WakeReason> {
         let sources = [Some(self.signals.as_fd()), input].into_iter().flatten();
         let mut sources: Vec<_> = sources
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
@@ -84,10 +88,14 @@ impl Supervisor {
             Err(error) => return Err(error.into()),
         }
         let readable = sources.get(1).and_then(PollFd::any).unwrap_or(false);
-        let mut wake = if readable { Wake::Input } else { Wake::Other };
+        let mut wake = if readable {
+            WakeReason::Input
+        } else {
+            WakeReason::Other
+        };
         while let Some(signal) = self.signals.read_signal()? {
             if signal.ssi_signo != Signal::SIGCHLD as u32 {
-                wake = Wake::Signalled;
+                wake = WakeReason::Signalled;
             }
         }
         Ok(wake)
@@ -95,12 +103,12 @@ impl Supervisor {
 }
 
 /// A job's first process. Dropping it kills the job.
-pub struct Supervised {
+pub struct SupervisedJob {
     pid: Pid,
     status: Option<ExitStatus>,
 }
 
-impl Supervised {
+impl SupervisedJob {
     /// How the first process ended, once it has.
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
         self.reap()?;
@@ -156,7 +164,7 @@ impl Supervised {
 
     /// Kills whatever is left of the job, and returns once all of it is gone.
     pub fn clear(&mut self) -> io::Result<()> {
-        let (supervisor, deadline) = (getpid(), Instant::now() + PATIENCE);
+        let (supervisor, deadline) = (getpid(), Instant::now() + KILL_TIMEOUT);
         // Each round's orphans become our children, so this works its way down the whole tree.
         while self.reap()? {
             let ours = |pid: &Pid| process::stat(*pid).is_some_and(|s| s.parent == supervisor);
@@ -191,7 +199,7 @@ impl Supervised {
     }
 }
 
-impl Drop for Supervised {
+impl Drop for SupervisedJob {
     fn drop(&mut self) {
         if let Err(error) = self.clear() {
             tracing::warn!("{error}");

@@ -18,7 +18,7 @@ const TAG: u64 = 0x4f52 << RANDOM_BITS;
 const RANDOM_BITS: u32 = 48;
 
 /// How long killed processes get to disappear. Handing back a GPU's memory can take seconds.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A random number that all processes of one attempt carry.
 ///
@@ -27,9 +27,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// the process title, and a recorded pid is given to a stranger sooner or later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Mark(u64);
+pub struct ProcessTag(u64);
 
-impl Mark {
+impl ProcessTag {
     /// A mark that no process has yet.
     pub fn random() -> Self {
         let bits = RandomState::new().hash_one(std::process::id());
@@ -115,13 +115,13 @@ impl Mark {
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for ProcessTag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
 }
 
-impl FromStr for Mark {
+impl FromStr for ProcessTag {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -132,7 +132,7 @@ impl FromStr for Mark {
     }
 }
 
-impl TryFrom<String> for Mark {
+impl TryFrom<String> for ProcessTag {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -140,8 +140,8 @@ impl TryFrom<String> for Mark {
     }
 }
 
-impl From<Mark> for String {
-    fn from(mark: Mark) -> Self {
+impl From<ProcessTag> for String {
+    fn from(mark: ProcessTag) -> Self {
         mark.to_string()
     }
 }
@@ -152,15 +152,15 @@ mod tests {
 
     #[test]
     fn a_mark_survives_being_written_down() {
-        let mark = Mark::random();
+        let mark = ProcessTag::random();
         assert_eq!(mark.to_string().parse(), Ok(mark));
-        assert_ne!(mark, Mark::random());
+        assert_ne!(mark, ProcessTag::random());
     }
 
     #[test]
     fn an_ordinary_limit_is_no_mark() {
         for limit in [0, 1024, u64::MAX, i64::MAX as u64] {
-            assert!(format!("{limit:016x}").parse::<Mark>().is_err());
+            assert!(format!("{limit:016x}").parse::<ProcessTag>().is_err());
         }
     }
 }

@@ -11,14 +11,14 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 
-use crate::{Exclusive, Mark};
+use crate::{ExclusiveMode, ProcessTag};
 
 static NVML: LazyLock<Result<Nvml, NvmlError>> = LazyLock::new(Nvml::init);
-static DEVICES: LazyLock<Result<Vec<(Card, Device<'static>)>, CardError>> = LazyLock::new(discover);
+static DEVICES: LazyLock<Result<Vec<(Gpu, Device<'static>)>, GpuError>> = LazyLock::new(discover);
 
 /// Why there is no such card.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum CardError {
+pub enum GpuError {
     /// NVML could not be loaded.
     #[error("no NVIDIA driver was found")]
     NoDriver,
@@ -37,7 +37,7 @@ pub enum CardError {
 
 /// One GPU, or one MIG slice of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Card {
+pub struct Gpu {
     /// The number that `nvidia-smi` shows. Only for people: it can change at a reboot.
     pub index: u32,
     /// What identifies the card, in locks and records.
@@ -51,13 +51,13 @@ pub struct Card {
     pub capability: Option<Version>,
 }
 
-impl fmt::Display for Card {
+impl fmt::Display for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "GPU {}", self.index)
     }
 }
 
-impl Card {
+impl Gpu {
     fn device(&self) -> Result<&'static Device<'static>, NvmlError> {
         let mut devices = DEVICES.iter().flatten();
         let found = devices.find(|(card, _)| card.uuid == self.uuid);
@@ -73,20 +73,23 @@ impl Card {
     }
 
     /// The bytes that each marked process holds. Empty where the driver does not tell.
-    pub(crate) fn holders(&self) -> Vec<(Mark, u64)> {
+    pub(crate) fn holders(&self) -> Vec<(ProcessTag, u64)> {
         let processes = self.device().and_then(Device::running_compute_processes);
         let holders = processes.into_iter().flatten().filter_map(|process| {
             let UsedGpuMemory::Used(bytes) = process.used_gpu_memory else {
                 return None;
             };
-            Some((Mark::of(Pid::from_raw(process.pid.cast_signed()))?, bytes))
+            Some((
+                ProcessTag::of(Pid::from_raw(process.pid.cast_signed()))?,
+                bytes,
+            ))
         });
         holders.collect()
     }
 
     /// Whether the card takes one process at a time and, if so, whether one has it now. Under the
     /// Multi-Process Service that process is a server, through which any number of jobs share it.
-    pub(crate) fn exclusive(&self) -> Option<Exclusive> {
+    pub(crate) fn exclusive(&self) -> Option<ExclusiveMode> {
         let device = self.device().ok()?;
         if device.compute_mode().ok()? != ComputeMode::ExclusiveProcess {
             return None;
@@ -97,19 +100,19 @@ impl Card {
             name.is_ok_and(|name| name.contains("nvidia-cuda-mps"))
         };
         match processes.first() {
-            None => Some(Exclusive::Free),
+            None => Some(ExclusiveMode::Free),
             Some(process) if is_mps_server(process.pid) => None,
-            Some(_) => Some(Exclusive::Taken),
+            Some(_) => Some(ExclusiveMode::Taken),
         }
     }
 
     /// The bytes that the processes of one job hold now.
-    pub fn used_by(&self, job: Mark) -> u64 {
+    pub fn used_by(&self, job: ProcessTag) -> u64 {
         held_by(&self.holders(), job)
     }
 }
 
-pub(crate) fn held_by(holders: &[(Mark, u64)], job: Mark) -> u64 {
+pub(crate) fn held_by(holders: &[(ProcessTag, u64)], job: ProcessTag) -> u64 {
     holders
         .iter()
         .filter(|(mark, _)| *mark == job)
@@ -117,10 +120,10 @@ pub(crate) fn held_by(holders: &[(Mark, u64)], job: Mark) -> u64 {
         .sum()
 }
 
-fn discover() -> Result<Vec<(Card, Device<'static>)>, CardError> {
+fn discover() -> Result<Vec<(Gpu, Device<'static>)>, GpuError> {
     let failed = |error: &NvmlError| match error {
-        NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded => CardError::NoDriver,
-        other => CardError::Driver(other.to_string()),
+        NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded => GpuError::NoDriver,
+        other => GpuError::Driver(other.to_string()),
     };
     let nvml = NVML.as_ref().map_err(failed)?;
     let mut found = Vec::new();
@@ -138,7 +141,7 @@ fn discover() -> Result<Vec<(Card, Device<'static>)>, CardError> {
 }
 
 /// The card itself or, if it is divided, its slices.
-fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Card, Device<'_>)>, NvmlError> {
+fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Gpu, Device<'_>)>, NvmlError> {
     if matches!(device.compute_mode(), Ok(ComputeMode::Prohibited)) {
         tracing::warn!("GPU {index} is left out: its compute mode is Prohibited");
         return Ok(Vec::new());
@@ -153,7 +156,7 @@ fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Card, Device<'_>)>, Nv
         vec![device]
     };
     let cards = devices.into_iter().map(|device| {
-        let card = Card {
+        let card = Gpu {
             index,
             uuid: device.uuid()?,
             name: device.name().unwrap_or_default(),
@@ -176,7 +179,7 @@ fn is_divided(device: &Device<'_>) -> bool {
 /// The cards' numbers for `CUDA_VISIBLE_DEVICES`, under `CUDA_DEVICE_ORDER=PCI_BUS_ID`. `None` if
 /// CUDA might number the machine's cards otherwise than NVML: where one is divided or does not
 /// answer, or where NVML's order is not that of the bus.
-pub fn cuda_ordinals(cards: &[Card]) -> Option<Vec<u32>> {
+pub fn cuda_ordinals(cards: &[Gpu]) -> Option<Vec<u32>> {
     let nvml = NVML.as_ref().ok()?;
     let mut addresses = Vec::new();
     for index in 0..nvml.device_count().ok()? {
@@ -191,7 +194,7 @@ pub fn cuda_ordinals(cards: &[Card]) -> Option<Vec<u32>> {
     if !addresses.is_sorted() {
         return None;
     }
-    let ordinal = |card: &Card| {
+    let ordinal = |card: &Gpu| {
         let uuid = nvml.device_by_index(card.index).ok()?.uuid().ok()?;
         (uuid == card.uuid).then_some(card.index)
     };
@@ -199,14 +202,14 @@ pub fn cuda_ordinals(cards: &[Card]) -> Option<Vec<u32>> {
 }
 
 /// Every card of this machine, hidden ones included.
-fn all_cards() -> Result<Vec<Card>, CardError> {
+fn all_gpus() -> Result<Vec<Gpu>, GpuError> {
     let devices = DEVICES.as_ref().map_err(Clone::clone)?;
     Ok(devices.iter().map(|(card, _)| card.clone()).collect())
 }
 
 /// The cards that an inherited `CUDA_VISIBLE_DEVICES` leaves to us.
-pub fn visible_cards() -> Result<Vec<Card>, CardError> {
-    let cards = all_cards()?;
+pub fn visible_gpus() -> Result<Vec<Gpu>, GpuError> {
+    let cards = all_gpus()?;
     Ok(match env::var_os("CUDA_VISIBLE_DEVICES") {
         Some(list) => restrict(&cards, &list.to_string_lossy()),
         None => cards,
@@ -214,14 +217,14 @@ pub fn visible_cards() -> Result<Vec<Card>, CardError> {
 }
 
 /// Reads the list as CUDA does: a bad entry hides itself and all that follow.
-fn restrict(cards: &[Card], list: &str) -> Vec<Card> {
+fn restrict(cards: &[Gpu], list: &str) -> Vec<Gpu> {
     distinct(list.split(',').map_while(|name| named(cards, name)))
 }
 
 /// The cards among `visible` that the user names, by number or by the start of their UUID.
-pub fn find_cards(visible: &[Card], names: &[String]) -> Result<Vec<Card>, CardError> {
+pub fn find_gpus(visible: &[Gpu], names: &[String]) -> Result<Vec<Gpu>, GpuError> {
     let find = |name: &String| {
-        named(visible, name).ok_or_else(|| CardError::Unknown {
+        named(visible, name).ok_or_else(|| GpuError::Unknown {
             name: name.clone(),
             visible: choices(visible),
         })
@@ -231,7 +234,7 @@ pub fn find_cards(visible: &[Card], names: &[String]) -> Result<Vec<Card>, CardE
     ))
 }
 
-fn choices(visible: &[Card]) -> String {
+fn choices(visible: &[Gpu]) -> String {
     let numbers: Vec<_> = visible.iter().map(|card| card.index.to_string()).collect();
     let under = env::var("CUDA_VISIBLE_DEVICES")
         .map(|list| format!(" with CUDA_VISIBLE_DEVICES={list}"))
@@ -246,7 +249,7 @@ fn choices(visible: &[Card]) -> String {
 }
 
 /// A number stands for all slices of a divided card; the start of a UUID must be unambiguous.
-fn named<'a>(cards: &'a [Card], name: &str) -> Option<Vec<&'a Card>> {
+fn named<'a>(cards: &'a [Gpu], name: &str) -> Option<Vec<&'a Gpu>> {
     let name = name.trim();
     if let Ok(index) = name.parse::<u32>() {
         let found: Vec<_> = cards.iter().filter(|card| card.index == index).collect();
@@ -259,7 +262,7 @@ fn named<'a>(cards: &'a [Card], name: &str) -> Option<Vec<&'a Card>> {
     (!name.is_empty() && found.len() == 1).then_some(found)
 }
 
-fn distinct<'a>(groups: impl IntoIterator<Item = Vec<&'a Card>>) -> Vec<Card> {
+fn distinct<'a>(groups: impl IntoIterator<Item = Vec<&'a Gpu>>) -> Vec<Gpu> {
     let mut cards = Vec::new();
     for card in groups.into_iter().flatten() {
         if !cards.contains(card) {
@@ -277,7 +280,7 @@ mod tests {
     fn the_inherited_list_is_read_as_cuda_reads_it() {
         let cards: Vec<_> = (0..)
             .zip(["GPU-aa", "GPU-ab", "GPU-c"])
-            .map(|(index, uuid)| Card {
+            .map(|(index, uuid)| Gpu {
                 index,
                 uuid: uuid.into(),
                 name: "card".into(),
