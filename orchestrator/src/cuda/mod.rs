@@ -12,7 +12,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use anyhow::bail;
 use cuda_toolkit::{MIN_BF16_CAPABILITY, Toolkit, Version};
 use nix::sys::utsname::uname;
-use trainer::engine::OutOfMemory;
+use nn::OutOfMemory;
 
 pub use activate::activate;
 

@@ -10,8 +10,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use launch::Card;
-use trainer::Engine;
-use trainer::self_test::{self, DecoderShape, Mismatch};
+use nn::Backend;
+use nn::self_test::{self, DecoderShape, Mismatch};
 
 /// The hidden command that tests the first visible GPU, and prints its [`Outcome`] as JSON.
 pub const SUBCOMMAND: &str = "self-test";
@@ -23,7 +23,7 @@ const HINT: &str = "no result of this GPU can be trusted. `orch doctor` repeats 
                     fails on a second GPU too, report the versions that it prints";
 
 /// Fails unless this process's GPU has passed the self-test for this decoder, or passes it now.
-pub fn ensure_passed(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<()> {
+pub fn ensure_passed(gpu: &Backend, decoder: Option<DecoderShape>) -> Result<()> {
     if !record(gpu, decoder)?.is_some_and(|file| file.exists()) {
         run(gpu, decoder)?;
     }
@@ -32,7 +32,7 @@ pub fn ensure_passed(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<()> 
 
 /// Runs the self-test, and returns the number of comparisons. A mismatch also cancels the earlier
 /// passes of this GPU model, so that the next job tests again.
-pub fn run(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<usize> {
+pub fn run(gpu: &Backend, decoder: Option<DecoderShape>) -> Result<usize> {
     let result = self_test::run(gpu, decoder);
     if result.as_ref().is_err_and(|error| !error.is::<Mismatch>()) {
         return result;
@@ -68,7 +68,7 @@ fn update_record(file: &Path, passed: bool) -> io::Result<()> {
 }
 
 /// The file that records a pass. Without a kernel cache there is none, and every job tests.
-fn record(gpu: &Engine, decoder: Option<DecoderShape>) -> Result<Option<PathBuf>> {
+fn record(gpu: &Backend, decoder: Option<DecoderShape>) -> Result<Option<PathBuf>> {
     let cuda = super::activate()?;
     let Some(cache) = cuda.toolkit.kernel_cache() else {
         return Ok(None);

@@ -4,16 +4,16 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+use cover_models::backbone;
+use cover_models::baselines::Model;
+use cover_models::bench::{self, BenchConfig};
+use cover_models::fusion::Fusion;
 use cover_protocol::baselines::{self, BASELINES, Baseline};
 use cover_protocol::pattern::Modality;
 use cover_protocol::settings::Precision;
 use cover_protocol::{RunConfig, backbone_folder};
+use nn::Backend;
 use serde_json::{Value, json};
-use trainer::Engine;
-use trainer::backbone::Backbone;
-use trainer::baselines::Model;
-use trainer::bench::{self, Work};
-use trainer::fusion::Fusion;
 
 use super::stages;
 use crate::exit::{refusal, refuse};
@@ -134,21 +134,21 @@ impl Args {
     fn model(&self, device: Device) -> Result<(Fusion, u64)> {
         let settings =
             RunConfig::preset(&self.settings(), stages::defaults_to_f32(device)?)?.training()?;
-        let engine = stages::engine(device, settings.precision)?;
-        let backbone = match Backbone::shape(self.backbone()) {
+        let backend = stages::backend(device, settings.precision)?;
+        let backbone = match backbone::shape(self.backbone()) {
             Some(backbone) => backbone,
-            None => Backbone::open(&backbone_folder(self.backbone(), &mut say)?)?,
+            None => backbone::open(&backbone_folder(self.backbone(), &mut say)?)?,
         };
-        let free = engine.free_memory();
-        let mut model = Fusion::new(&engine, backbone, &settings, bench::FRAMES, bench::DIMS)?;
+        let free = backend.free_memory();
+        let mut model = Fusion::new(&backend, backbone, &settings, bench::FRAMES, bench::DIMS)?;
         let withheld = self
             .memory
             .map_or(0, |memory| free.saturating_sub(memory.0));
-        model.fit_into(engine.free_memory().saturating_sub(withheld));
+        model.fit_to_memory(backend.free_memory().saturating_sub(withheld));
         Ok((model, free))
     }
 
-    fn time_fusion(&self, device: Device, work: Work) -> Result<Measured> {
+    fn time_fusion(&self, device: Device, work: BenchConfig) -> Result<Measured> {
         let (model, free) = self.model(device).map_err(refusal)?;
         let timings = bench::run(&model, work)?;
         let settings = json!({
@@ -157,14 +157,14 @@ impl Args {
             "backbone": self.backbone(),
             "batch": model.settings.batch,
             "layers": model.decoder.config.layers,
-            "recomputed_layers": model.recomputed,
+            "recomputed_layers": model.recomputed_layers,
             "rank": model.settings.lora_r,
             "dtype": model.settings.precision,
         });
         Ok(Measured {
-            taken: free.saturating_sub(timings.least_free),
+            taken: free.saturating_sub(timings.min_free_memory),
             entries: [settings, json!(timings)],
-            engine: model.engine,
+            backend: model.backend,
         })
     }
 
@@ -185,24 +185,29 @@ impl Args {
         if let Some(batch) = self.batch {
             settings["batch"] = json!(batch);
         }
-        let engine = stages::engine(device, Precision::F32)?;
-        Model::new(&engine, &settings, bench::FRAMES, bench::DIMS, 3.0)
+        let backend = stages::backend(device, Precision::F32)?;
+        Model::new(&backend, &settings, bench::FRAMES, bench::DIMS, 3.0)
     }
 
-    fn time_baseline(&self, baseline: &Baseline, device: Device, work: Work) -> Result<Measured> {
+    fn time_baseline(
+        &self,
+        baseline: &Baseline,
+        device: Device,
+        work: BenchConfig,
+    ) -> Result<Measured> {
         let model = self.baseline(baseline, device).map_err(refusal)?;
-        let free = model.engine.free_memory();
-        let timings = trainer::baselines::bench::run(&model, work)?;
+        let free = model.backend.free_memory();
+        let timings = cover_models::baselines::bench::run(&model, work)?;
         Ok(Measured {
-            taken: free.saturating_sub(timings.least_free),
+            taken: free.saturating_sub(timings.min_free_memory),
             entries: [json!({ "dtype": Precision::F32 }), json!(timings)],
-            engine: model.engine,
+            backend: model.backend,
         })
     }
 }
 
 struct Measured {
-    engine: Engine,
+    backend: Backend,
     /// The most of the device's memory that was in use.
     taken: u64,
     /// The settings and the timings, as JSON objects.
@@ -219,7 +224,7 @@ pub fn run(args: &Args) -> Result<()> {
             refuse!("experts run on the CPU: leave out --device cuda");
         }
         let scratch = tempfile::tempdir()?;
-        let seconds = trainer::expert::bench::epoch_seconds(
+        let seconds = cover_models::expert::bench::epoch_seconds(
             modality,
             args.warmup,
             args.steps.get(),
@@ -235,7 +240,7 @@ pub fn run(args: &Args) -> Result<()> {
         Some(_) => Device::Cpu,
         None => stages::best_device(),
     };
-    let work = Work {
+    let work = BenchConfig {
         steps: args.steps.get(),
         warmup: args.warmup,
         valid_samples: args.valid_samples,
@@ -258,7 +263,7 @@ pub fn run(args: &Args) -> Result<()> {
         "warmup": args.warmup,
         "valid_samples": args.valid_samples,
         "peak_memory_mib": peak >> 20,
-        "device": measured.engine.name(),
+        "device": measured.backend.name(),
         "threads": rayon::current_num_threads(),
         "versions": { "orch": env!("CARGO_PKG_VERSION") },
     });

@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use cover_models::baselines;
+use cover_models::fusion::Fusion;
 use cover_protocol::annotations::{self, Case};
 use cover_protocol::corpus::{Corpus, Split};
 use cover_protocol::diagnosis::Diagnosis;
@@ -10,11 +12,10 @@ use cover_protocol::mrbench_h::{self, Clips, Item};
 use cover_protocol::pattern::Key;
 use cover_protocol::settings::{Predict, Steer, Steering, input, stage};
 use cover_protocol::table::{PredictionTable, Predictions};
+use nn::parameters::{StateDict, Weights};
+use nn::training::Callbacks;
+use nn::{Module, tensor_file};
 use sweeps::{Params, from_params};
-use trainer::fusion::Fusion;
-use trainer::parameters::{Named, Weights};
-use trainer::training::Watcher;
-use trainer::{baselines, tensor_file};
 
 use super::stages::{self, BEST, PREDICTIONS};
 use crate::worker::{Context, Device};
@@ -42,11 +43,11 @@ impl Model {
     }
 
     /// Gives it a checkpoint's tensors.
-    pub fn with(self, named: Named, corpus: Corpus) -> Result<Trained> {
+    pub fn with(self, named: StateDict, corpus: Corpus) -> Result<Trained> {
         Ok(Trained {
             weights: match &self {
-                Self::Fusion(model) => model.import(named),
-                Self::Baseline(model) => model.import(named),
+                Self::Fusion(model) => model.load_state_dict(named),
+                Self::Baseline(model) => model.load_state_dict(named),
             }?,
             model: self,
             corpus,
@@ -54,7 +55,7 @@ impl Model {
     }
 }
 
-/// A model with its weights and its corpus. Each method gives `None` if it was interrupted.
+/// A model with its weights and its corpus.
 pub struct Trained {
     model: Model,
     weights: Weights,
@@ -73,19 +74,19 @@ impl Trained {
         &self,
         split: &Split,
         steering: Option<Steering>,
-        watcher: &Watcher,
-    ) -> Result<Option<Predictions>> {
+        callbacks: &Callbacks,
+    ) -> Result<Predictions> {
         match (&self.model, steering) {
-            (Model::Baseline(model), None) => model.predict_split(&self.weights, split, watcher),
+            (Model::Baseline(model), None) => model.predict_split(&self.weights, split, callbacks),
             _ => self
                 .fusion()?
-                .predict_split(&self.weights, split, steering, watcher),
+                .predict_split(&self.weights, split, steering, callbacks),
         }
     }
 
-    pub fn steering(&self, steer: Steer, watcher: &Watcher) -> Result<Option<Steering>> {
+    pub fn steering(&self, steer: Steer, callbacks: &Callbacks) -> Result<Steering> {
         self.fusion()?
-            .steering(&self.weights, &self.corpus, steer, watcher)
+            .steering(&self.weights, &self.corpus, steer, callbacks)
     }
 
     /// `cases` are those of the test split.
@@ -93,12 +94,17 @@ impl Trained {
         &self,
         pattern: Key,
         cases: &[Case],
-        watcher: &Watcher,
-    ) -> Result<Option<Diagnosis>> {
+        callbacks: &Callbacks,
+    ) -> Result<Diagnosis> {
         let probes = self
             .fusion()?
-            .probe(&self.weights, self.corpus.test(), pattern, watcher)?;
-        Ok(probes.map(|probes| Diagnosis::of(pattern, &probes, cases, self.corpus.label_range())))
+            .probe(&self.weights, self.corpus.test(), pattern, callbacks)?;
+        Ok(Diagnosis::of(
+            pattern,
+            &probes,
+            cases,
+            self.corpus.label_range(),
+        ))
     }
 
     /// Predicts those of the items that come from its corpus.
@@ -106,31 +112,27 @@ impl Trained {
         &self,
         items: Vec<Item>,
         steering: Option<Steering>,
-        watcher: &Watcher,
-    ) -> Result<Option<Clips>> {
+        callbacks: &Callbacks,
+    ) -> Result<Clips> {
         let predictions = match mrbench_h::gather(&items, &self.corpus)? {
-            Some(split) => self.predict(&split, steering, watcher)?,
-            None => Some(Predictions::default()),
+            Some(split) => self.predict(&split, steering, callbacks)?,
+            None => Predictions::default(),
         };
-        predictions
-            .map(|predictions| Clips::new(items, &self.corpus, predictions))
-            .transpose()
+        Clips::new(items, &self.corpus, predictions)
     }
 }
 
 /// The stage `predict`.
-pub fn run(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+pub fn run(job: &Context, callbacks: &Callbacks) -> Result<()> {
     let (training, corpus) = (job.need(stage::TRAIN)?, stages::corpus(job)?);
     let model = Model::new(job.device, &training.params, &corpus, || {
         job.input(input::BACKBONE)
     })?;
     let trained = model.with(tensor_file::read(&training.folder.join(BEST))?.0, corpus)?;
     let corpus = &trained.corpus;
-    let saved = match from_params(&job.job.params)? {
+    match from_params(&job.job.params)? {
         Predict::Steered(steer) => {
-            let Some(steering) = trained.steering(steer, watcher)? else {
-                return Ok(None);
-            };
+            let steering = trained.steering(steer, callbacks)?;
             eprintln!(
                 "steering with α = {} and τ_d = {}",
                 steering.alpha, steering.tau_d
@@ -138,24 +140,26 @@ pub fn run(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
             let table =
                 trained
                     .fusion()?
-                    .table(&trained.weights, corpus, Some(steering), watcher)?;
-            table.map(|table| table.save(&job.out.join(PREDICTIONS)))
+                    .table(&trained.weights, corpus, Some(steering), callbacks)?;
+            table.save(&job.out.join(PREDICTIONS))
         }
         Predict::Diagnosis { diagnose } => {
             let cases =
                 annotations::cases(&job.need(stage::ANNOTATE)?.folder, corpus, corpus.test())?;
-            let diagnosis = trained.diagnose(diagnose.parse()?, &cases, watcher)?;
-            diagnosis.map(|diagnosis| diagnosis.save(&job.out))
+            let diagnosis = trained.diagnose(diagnose.parse()?, &cases, callbacks)?;
+            diagnosis.save(&job.out)
         }
         Predict::Clips => {
             let steering = match job.needs.get(stage::PREDICT) {
                 Some(steered) => PredictionTable::load(&steered.folder.join(PREDICTIONS))?.steering,
                 None => None,
             };
-            let clips =
-                trained.clips(Item::read_all(job.input(input::ITEMS)?)?, steering, watcher)?;
-            clips.map(|clips| clips.save(&job.out))
+            let clips = trained.clips(
+                Item::read_all(job.input(input::ITEMS)?)?,
+                steering,
+                callbacks,
+            )?;
+            clips.save(&job.out)
         }
-    };
-    saved.transpose()
+    }
 }

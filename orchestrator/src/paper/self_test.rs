@@ -1,10 +1,10 @@
 //! The self-test that `orch doctor` runs: the kernels of Table 1's backbone, and the baselines'.
 
 use anyhow::{Context, Result};
+use cover_models::backbone;
 use cover_protocol::RunConfig;
 use cover_protocol::settings::Precision;
-use trainer::backbone::Backbone;
-use trainer::self_test::DecoderShape;
+use nn::self_test::DecoderShape;
 
 use super::stages;
 use crate::cuda::self_test::{self, Outcome};
@@ -20,12 +20,12 @@ pub fn main() -> Result<()> {
 fn run() -> Result<usize> {
     let cover = ["dataset=mosi".to_owned(), "method=cover".to_owned()];
     let settings = RunConfig::preset(&cover, stages::defaults_to_f32(Device::Gpu)?)?.training()?;
-    let backbone = Backbone::shape("qwen3-0.6b").context("the shape is not built in")?;
+    let backbone = backbone::shape("qwen3-0.6b").context("the shape is not built in")?;
     let decoder = DecoderShape::new(&backbone.config, settings.lora_r);
     let with_decoder = self_test::run(
-        &stages::engine(Device::Gpu, settings.precision)?,
+        &stages::backend(Device::Gpu, settings.precision)?,
         Some(decoder),
     )?;
-    let without = self_test::run(&stages::engine(Device::Gpu, Precision::F32)?, None)?;
+    let without = self_test::run(&stages::backend(Device::Gpu, Precision::F32)?, None)?;
     Ok(with_decoder + without)
 }

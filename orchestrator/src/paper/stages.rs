@@ -8,14 +8,15 @@ use cover_protocol::corpus::Corpus;
 use cover_protocol::settings::{Annotate, DEMO, Precision, Training, UnimodalLabels, input, stage};
 use formats::files;
 use sweeps::{Params, Value, from_params};
-use trainer::backbone::Backbone;
-use trainer::baselines::Model;
-use trainer::engine::OutOfMemory;
-use trainer::fusion::{Data, Fusion};
-use trainer::parameters::Named;
-use trainer::self_test::DecoderShape;
-use trainer::training::{Trained, Watcher};
-use trainer::{Engine, expert, tensor_file};
+
+use cover_models::baselines::Model;
+use cover_models::fusion::{Data, Fusion};
+use cover_models::{Trained, backbone, expert};
+use nn::OutOfMemory;
+use nn::parameters::StateDict;
+use nn::self_test::DecoderShape;
+use nn::training::{Callbacks, Interrupted};
+use nn::{Backend, Module, tensor_file};
 
 use crate::output::say;
 use crate::worker::{Context, Device, Ended};
@@ -39,20 +40,24 @@ const MEMORY_STEP: u64 = 2 << 30;
 
 /// Runs one job.
 pub fn run(job: &Context) -> Result<Ended> {
-    let watcher = Watcher {
+    let callbacks = Callbacks {
         interrupt: job.interrupt(),
         report: &|done, total, values| job.progress(done, total, values),
         history: Some(&job.checkpoints.join(HISTORY)),
     };
-    let finished = match &*job.job.stage {
-        stage::PREPARE => Some(prepare(job)?),
-        stage::HIDE => Some(hide(job)?),
-        stage::ANNOTATE => annotate(job, &watcher)?,
-        stage::TRAIN => train(job, &watcher)?,
-        stage::PREDICT => super::predict::run(job, &watcher)?,
+    let result = match &*job.job.stage {
+        stage::PREPARE => prepare(job),
+        stage::HIDE => hide(job),
+        stage::ANNOTATE => annotate(job, &callbacks),
+        stage::TRAIN => train(job, &callbacks),
+        stage::PREDICT => super::predict::run(job, &callbacks),
         other => bail!("this release has no stage `{other}`"),
     };
-    Ok(finished.map_or(Ended::Interrupted, |()| Ended::Finished))
+    match result {
+        Ok(()) => Ok(Ended::Finished),
+        Err(error) if error.is::<Interrupted>() => Ok(Ended::Interrupted),
+        Err(error) => Err(error),
+    }
 }
 
 fn prepare(job: &Context) -> Result<()> {
@@ -73,12 +78,12 @@ pub(super) fn corpus(job: &Context) -> Result<Corpus> {
     Corpus::open(&job.need(stage::PREPARE)?.folder.join(CORPUS))
 }
 
-fn annotate(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+fn annotate(job: &Context, callbacks: &Callbacks) -> Result<()> {
     let corpus = corpus(job)?;
     match from_params(&job.job.params)? {
-        Annotate::Human => annotations::from_human_labels(&corpus, &job.out).map(Some),
+        Annotate::Human => annotations::from_human_labels(&corpus, &job.out),
         Annotate::Supplied { .. } => {
-            annotations::from_supplied(&corpus, job.input(input::ANNOTATIONS)?, &job.out).map(Some)
+            annotations::from_supplied(&corpus, job.input(input::ANNOTATIONS)?, &job.out)
         }
         Annotate::Experts {
             expert_epochs,
@@ -90,13 +95,12 @@ fn annotate(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
                 expert_seeds,
                 spare_cores(job),
                 &job.checkpoints,
-                watcher,
+                callbacks,
             )?;
-            let write = |judgments: expert::Judgments| match corpus.train().keys() {
+            match corpus.train().keys() {
                 Some(_) => annotations::training_judgments(&corpus, &judgments[0], &job.out),
                 None => annotations::from_experts(&corpus, &judgments, &job.out),
-            };
-            judgments.map(write).transpose()
+            }
         }
     }
 }
@@ -118,28 +122,28 @@ pub(super) fn model<P: AsRef<Path>>(
     folder: impl FnOnce() -> Result<P> + Send,
 ) -> Result<Fusion> {
     // A card takes about as long to start as a tokenizer to load.
-    let (engine, backbone) = std::thread::scope(|scope| {
+    let (backend, backbone) = std::thread::scope(|scope| {
         let backbone = scope.spawn(|| {
             if settings.backbone == DEMO {
-                Ok(Backbone::demo())
+                Ok(backbone::demo())
             } else {
-                Backbone::open(folder()?.as_ref())
+                backbone::open(folder()?.as_ref())
             }
         });
         (
-            engine(device, settings.precision),
+            backend(device, settings.precision),
             backbone
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         )
     });
-    let engine = engine?;
+    let backend = backend?;
     let backbone = backbone?;
     if device == Device::Gpu {
         let decoder = DecoderShape::new(&backbone.config, settings.lora_r);
-        cuda::self_test::ensure_passed(&engine, Some(decoder))?;
+        cuda::self_test::ensure_passed(&backend, Some(decoder))?;
     }
-    Fusion::new(&engine, backbone, settings, corpus.frames(), corpus.dims())
+    Fusion::new(&backend, backbone, settings, corpus.frames(), corpus.dims())
 }
 
 /// A GPU if the trainer can use one. A build that could have says why it does not. This may restart
@@ -159,7 +163,7 @@ pub(super) fn defaults_to_f32(device: Device) -> Result<bool> {
     Ok(device == Device::Cpu || cuda::check_bf16(cuda::activate()?.capability).is_err())
 }
 
-pub(super) fn engine(device: Device, precision: Precision) -> Result<Engine> {
+pub(super) fn backend(device: Device, precision: Precision) -> Result<Backend> {
     match device {
         Device::Gpu => {
             let capability = cuda::activate()?.capability;
@@ -167,21 +171,21 @@ pub(super) fn engine(device: Device, precision: Precision) -> Result<Engine> {
                 cuda::check_bf16(capability)?;
             }
             cuda_toolkit::load_cublas()?;
-            Engine::cuda(precision)
+            cover_models::cuda_backend(precision)
         }
         Device::Cpu => {
             ensure!(
                 precision == Precision::F32,
                 "the CPU runs f32 only, not bf16"
             );
-            Ok(Engine::cpu())
+            Ok(Backend::cpu())
         }
     }
 }
 
-fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+fn train(job: &Context, callbacks: &Callbacks) -> Result<()> {
     if is_baseline(&job.job.params) {
-        return train_baseline(job, watcher);
+        return train_baseline(job, callbacks);
     }
     let (settings, corpus): (Training, _) = (from_params(&job.job.params)?, corpus(job)?);
     let annotated = || job.need(stage::ANNOTATE).map(|need| &need.folder);
@@ -215,11 +219,11 @@ fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
     })?;
     let shortage = job.checkpoints.join(SHORTAGE);
     let withheld = withheld_memory(&shortage)?;
-    model.fit_into(model.engine.free_memory().saturating_sub(withheld));
-    if model.recomputed > 0 {
+    model.fit_to_memory(model.backend.free_memory().saturating_sub(withheld));
+    if model.recomputed_layers > 0 {
         eprintln!(
             "{} of {} layers are recomputed to fit the memory",
-            model.recomputed, model.decoder.config.layers
+            model.recomputed_layers, model.decoder.config.layers
         );
     }
     let data = Data {
@@ -227,7 +231,7 @@ fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
         unimodal,
         conflicts,
     };
-    let trained = model.train(&data, &job.checkpoints.join(CHECKPOINT), watcher);
+    let trained = model.train(&data, &job.checkpoints.join(CHECKPOINT), callbacks);
     let trained = trained.map_err(cuda::recognise_out_of_memory);
     if trained
         .as_ref()
@@ -236,10 +240,8 @@ fn train(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
         files::write(&shortage, (withheld + MEMORY_STEP).to_string().as_bytes())?;
         eprintln!("the next attempt will recompute more layers, if there are any left");
     }
-    let Some(trained) = trained? else {
-        return Ok(None);
-    };
-    save(job, &model.export(&trained.best)?, &trained).map(Some)
+    let trained = trained?;
+    save(job, &model.state_dict(&trained.best)?, &trained)
 }
 
 /// The bytes that an attempt leaves out of its plan, because earlier ones ran out of memory.
@@ -257,12 +259,12 @@ pub(super) fn is_baseline(params: &Params) -> bool {
 
 /// The baseline of a training's parameters, for a corpus.
 pub(super) fn baseline(device: Device, params: &Params, corpus: &Corpus) -> Result<Model> {
-    let engine = engine(device, Precision::F32)?;
+    let backend = backend(device, Precision::F32)?;
     if device == Device::Gpu {
-        cuda::self_test::ensure_passed(&engine, None)?;
+        cuda::self_test::ensure_passed(&backend, None)?;
     }
     Model::new(
-        &engine,
+        &backend,
         &serde_json::to_value(params)?,
         corpus.frames(),
         corpus.dims(),
@@ -270,17 +272,15 @@ pub(super) fn baseline(device: Device, params: &Params, corpus: &Corpus) -> Resu
     )
 }
 
-fn train_baseline(job: &Context, watcher: &Watcher) -> Result<Option<()>> {
+fn train_baseline(job: &Context, callbacks: &Callbacks) -> Result<()> {
     let corpus = corpus(job)?;
     let model = baseline(job.device, &job.job.params, &corpus)?;
-    let trained = model.train(&corpus, &job.checkpoints.join(CHECKPOINT), watcher);
+    let trained = model.train(&corpus, &job.checkpoints.join(CHECKPOINT), callbacks);
     let trained = trained.map_err(cuda::recognise_out_of_memory)?;
-    trained
-        .map(|trained| save(job, &model.export(&trained.best)?, &trained))
-        .transpose()
+    save(job, &model.state_dict(&trained.best)?, &trained)
 }
 
-fn save(job: &Context, best: &Named, trained: &Trained) -> Result<()> {
+fn save(job: &Context, best: &StateDict, trained: &Trained) -> Result<()> {
     tensor_file::write(&job.out.join(BEST), best, None)?;
     formats::files::write(
         &job.out.join(HISTORY),

@@ -13,9 +13,9 @@ use cover_protocol::mrbench_h::{Answer, Item};
 use cover_protocol::pattern::Key;
 use cover_protocol::settings::Steering;
 use formats::hub::{Hub, RUN_WEIGHTS, RunName};
+use nn::tensor_file;
+use nn::training::Callbacks;
 use store::Store;
-use trainer::tensor_file;
-use trainer::training::Watcher;
 
 use super::predict::{Model, Trained};
 use super::stages;
@@ -99,18 +99,13 @@ fn load(inputs: &Inputs, device: Device, run_dir: &Path, scratch: &Path) -> Resu
     with_weights(model, run_dir, corpus)
 }
 
-/// Nothing interrupts an evaluation but a signal, which ends the process.
-fn whole<T>(result: Result<Option<T>>) -> Result<T> {
-    result?.context("it was interrupted")
-}
-
 fn print_clips(
     trained: &Trained,
     config: &RunConfig,
     items: &Path,
     steering: Option<Steering>,
 ) -> Result<()> {
-    let predict = || whole(trained.clips(Item::read_all(items)?, steering, &Watcher::NONE));
+    let predict = || trained.clips(Item::read_all(items)?, steering, &Callbacks::NONE);
     let clips = predict().map_err(refusal)?;
     let (method, seed) = (&config.method, config.seed);
     let mut answers = clips.answers(method, seed, None)?;
@@ -146,10 +141,10 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
         store: Store::open(&folders.store).ok(),
     };
     let trained = load(&inputs, device, &run_dir, scratch.path()).map_err(refusal)?;
-    let (corpus, watcher) = (&trained.corpus, &Watcher::NONE);
+    let (corpus, callbacks) = (&trained.corpus, &Callbacks::NONE);
     let steering = args
         .steering
-        .then(|| whole(trained.steering(config.steering, watcher)));
+        .then(|| trained.steering(config.steering, callbacks));
     let steering = steering.transpose().map_err(refusal)?;
     if let Some(items) = &args.mrbench_h {
         return print_clips(&trained, &config, items, steering);
@@ -161,10 +156,10 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
                 "a diagnosis needs the test split's annotations\n(hint: use --set mrbench_dir=DIR)"
             );
         };
-        let diagnosis = whole(trained.diagnose(pattern, &cases, watcher));
+        let diagnosis = trained.diagnose(pattern, &cases, callbacks);
         return Ok(emit_json(&diagnosis.map_err(refusal)?)?);
     }
-    let predictions = whole(trained.predict(corpus.test(), steering, watcher))?;
+    let predictions = trained.predict(corpus.test(), steering, callbacks)?;
     let scorer = Scorer {
         cases: cases.as_deref(),
         ..Scorer::new(corpus.label_range(), corpus.test().labels())

@@ -1,0 +1,34 @@
+//! The paper's networks, built on [`nn`]: the fusion model, the baselines and the unimodal experts.
+
+pub mod backbone;
+pub mod baselines;
+pub mod bench;
+mod epoch;
+pub mod expert;
+pub mod fusion;
+
+use anyhow::Result;
+use burn::tensor::DType;
+use cover_protocol::settings::Precision;
+use cover_protocol::table::PredictionTable;
+use nn::Backend;
+use nn::parameters::Weights;
+use serde_json::Value;
+
+/// The results of training a fusion model or a baseline.
+pub struct Trained {
+    /// The weights of the epoch with the best validation score.
+    pub best: Weights,
+    /// An entry for each epoch, as in the authors' `history.json`.
+    pub history: Vec<Value>,
+    /// The predictions of `best` for the validation and test splits.
+    pub table: PredictionTable,
+}
+
+/// Opens the first visible CUDA GPU, for a decoder of this precision.
+pub fn cuda_backend(precision: Precision) -> Result<Backend> {
+    Backend::cuda(match precision {
+        Precision::Bf16 => DType::BF16,
+        Precision::F32 => DType::F32,
+    })
+}

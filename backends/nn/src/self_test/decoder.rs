@@ -1,0 +1,164 @@
+//! The self-test of the decoder's kernels, at a model's widths.
+
+use super::{Check, DecoderShape, ROWS, activations, random};
+use crate::Backend;
+use crate::draws::Draws;
+use crate::kernels::{Group, Heads, Matrix, Narrowing, Operand, RmsNorm, RowMix, Window};
+
+const EPSILON: f32 = 1e-6;
+
+/// Sequences with a common prefix, and one alone. No part fills its last tile.
+const GROUPS: [Group; 2] = [
+    Group {
+        start: 0,
+        prefix: 75,
+        count: 2,
+        own: 78,
+    },
+    Group {
+        start: 231,
+        prefix: 70,
+        count: 0,
+        own: 0,
+    },
+];
+
+pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
+    let DecoderShape {
+        hidden,
+        intermediate,
+        heads,
+        qk_norm,
+        lora_rank,
+    } = shape;
+    let stream = move |backend: &Backend, name| activations(backend, name, [ROWS, hidden]);
+    let norm = move |backend: &Backend| RmsNorm {
+        scale: activations(backend, "scale", [1, hidden]),
+        epsilon: EPSILON,
+    };
+    let gate_up =
+        move |backend: &Backend| activations(backend, "gate_up", [ROWS, 2 * intermediate]);
+    let mask = Draws::new(0).mask(0.3);
+    let mut checks = vec![
+        Check::new("mix_rows", move |backend| {
+            let mix = RowMix::gather((0..ROWS).rev());
+            let embedded = backend.mix_rows(
+                &random(backend, "table", [ROWS, hidden], 1.0),
+                &mix,
+                backend.dtype,
+            );
+            vec![
+                backend.mix_rows(&embedded, &mix, burn::tensor::DType::F32),
+                embedded,
+            ]
+        }),
+        Check::new("add_norm", move |backend| {
+            let (sum, normed) = backend.add_norm(
+                &stream(backend, "x"),
+                &stream(backend, "delta"),
+                &norm(backend),
+            );
+            vec![sum, normed]
+        }),
+        Check::new("norm_backward", move |backend| {
+            let [x, gradient, residual] =
+                ["x", "gradient", "residual"].map(|name| stream(backend, name));
+            vec![backend.norm_backward(&x, &norm(backend), &gradient, &residual)]
+        }),
+        Check::new("swiglu", move |backend| {
+            vec![backend.swiglu(&gate_up(backend))]
+        }),
+        Check::new("swiglu_backward", move |backend| {
+            let gradient = activations(backend, "gradient", [ROWS, intermediate]);
+            vec![backend.swiglu_backward(&gate_up(backend), &gradient)]
+        }),
+        Check::new("dropout", move |backend| {
+            vec![backend.dropout(&stream(backend, "x"), 3, mask)]
+        }),
+        Check::new("add_dropped", move |backend| {
+            let copies = activations(backend, "copies", [3 * ROWS, hidden]);
+            vec![backend.add_dropped(&copies, mask, stream(backend, "sum"))]
+        }),
+        Check::new("attention (rotate or attend)", move |backend| {
+            attention(backend, heads, &GROUPS, qk_norm, false)
+        }),
+        Check::new(
+            "attention's backward pass (query_gradients, key_gradients or rotate_backward)",
+            move |backend| attention(backend, heads, &GROUPS, qk_norm, true),
+        ),
+    ];
+    if lora_rank > 0 {
+        // The adapters of q, k and v, and the one of the output.
+        for (parts, width) in [(3, hidden), (1, heads.queries * heads.width)] {
+            let outputs = move |backend: &Backend| lora(backend, parts, lora_rank, [ROWS, width]);
+            checks.push(Check::new("LoRA (narrow)", move |backend| {
+                outputs(backend)[..1].to_vec()
+            }));
+            checks.push(Check::new("LoRA (narrow_backward)", move |backend| {
+                outputs(backend)[1..].to_vec()
+            }));
+        }
+    }
+    checks
+}
+
+/// Attention's output and log-sum-exp and, with `backward`, the gradients of q, k and v. No
+/// sequence may be longer than 240.
+pub fn attention(
+    backend: &Backend,
+    heads: Heads,
+    groups: &[Group],
+    qk_norm: bool,
+    backward: bool,
+) -> Vec<Matrix> {
+    let Heads {
+        queries,
+        keys,
+        width,
+    } = heads;
+    let rows = groups.last().map_or(0, Group::end);
+    let input = |name, shape| random(backend, name, shape, 2.0).cast(backend.dtype);
+    let attention = backend.attention(
+        heads,
+        groups,
+        &random(backend, "rotations", [240, width], 1.0),
+    );
+    let qkv = input("qkv", [rows, heads.packed_width()]);
+    let norm = qk_norm.then(|| RmsNorm {
+        scale: input("scale", [1, 2 * width]),
+        epsilon: EPSILON,
+    });
+    let attended = attention.forward(&qkv, norm.as_ref());
+    let mut outputs = vec![attended.output.clone(), attended.log_sums.clone()];
+    if backward {
+        let gradient = input("gradient", [rows, queries * width]);
+        let qkv_gradient = attention.backward(&qkv, norm.as_ref(), &attended, &gradient);
+        for (first, count) in [(0, queries), (queries, keys), (queries + keys, keys)] {
+            outputs.push(qkv_gradient.clone().narrow(1, first * width, count * width));
+        }
+    }
+    outputs
+}
+
+/// For `parts` adapters on one input: the input through each A, and the gradients of the input and
+/// of the A's.
+pub fn lora(
+    backend: &Backend,
+    parts: usize,
+    rank: usize,
+    [rows, width]: [usize; 2],
+) -> [Matrix; 3] {
+    let input = activations(backend, "x", [rows, width]);
+    let values = activations(backend, "A", [1, 8 + parts * rank * width]);
+    let above = activations(backend, "above", [parts * rows, rank]);
+    let below = activations(backend, "below", [rows, width]);
+    let adapters = Narrowing {
+        input: &input,
+        down: Operand::new(&values, Window::at(8, [parts * rank, width]).split(parts)),
+        mask: Draws::new(5).mask(0.3),
+    };
+    let mut a_gradients = backend.row(vec![0.0; values.dims()[1]]);
+    let output = backend.narrow(adapters);
+    let input_gradient = backend.narrow_backward(adapters, &above, below, &mut a_gradients);
+    [output, input_gradient, a_gradients]
+}
