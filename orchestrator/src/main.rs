@@ -1,27 +1,31 @@
 //! The `orch` command.
 
 mod built_in;
-#[path = "../engine/src/cluster/mod.rs"]
-mod cluster;
 mod commands;
-#[path = "../engine/src/coordinator/mod.rs"]
-mod coordinator;
+#[cfg(feature = "paper")]
 mod cuda;
 mod exit;
 mod history;
-#[path = "../engine/src/machine/mod.rs"]
-mod machine;
 mod names;
 mod output;
 mod paper;
-#[path = "../engine/src/runner/mod.rs"]
-mod runner;
-#[path = "../engine/src/scheduler/mod.rs"]
-mod scheduler;
-mod settings;
-mod worker;
+mod programs;
 
 use std::process::ExitCode;
+
+#[cfg(feature = "paper")]
+use engine::worker;
+use engine::workload::Workloads;
+use engine::{cluster, coordinator, machine, runner, scheduler, settings};
+
+/// Everything that this binary can execute.
+const WORKLOADS: Workloads = Workloads(&[
+    &programs::Commands,
+    #[cfg(feature = "paper")]
+    &paper::workload::ScoredCommands,
+    #[cfg(feature = "paper")]
+    &paper::workload::Stages,
+]);
 
 fn main() -> ExitCode {
     launch::restore_name();

@@ -1,22 +1,16 @@
 //! How people name sweeps and jobs, and how we name them back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
 
-use store::{Store, Sweep, printable};
-use sweeps::{Job, JobId, Plan, Run};
+use engine::names::SHORT;
+pub use engine::names::{Titles, positions, short};
+use store::{Store, Sweep};
+use sweeps::Plan;
 
 use crate::built_in::LIBRARY;
 use crate::exit::refuse;
-
-/// The digits of an id that are shown.
-const SHORT: usize = 10;
-
-/// The start of an id.
-pub fn short(id: impl Display) -> String {
-    id.to_string().chars().take(SHORT).collect()
-}
 
 /// A sweep from the store.
 #[derive(Debug)]
@@ -143,66 +137,4 @@ fn job_among(store: &Store, sweeps: &[Sweep], name: &str) -> anyhow::Result<Opti
         }
     }
     Ok(first)
-}
-
-/// Each job's position in its plan.
-pub fn positions(plan: &Plan) -> HashMap<JobId, usize> {
-    plan.jobs
-        .iter()
-        .enumerate()
-        .map(|(position, job)| (job.id, position))
-        .collect()
-}
-
-/// Describes jobs by the first run that reads them.
-pub struct Titles<'a> {
-    runs: HashMap<JobId, &'a Run>,
-}
-
-impl<'a> Titles<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
-        let runs = plan
-            .all_runs()
-            .rev()
-            .flat_map(|run| run.jobs.values().map(move |id| (*id, run)));
-        Self {
-            runs: runs.collect(),
-        }
-    }
-
-    /// Such as "train CoVeR dataset=mosi seed=42".
-    pub fn of(&self, job: &Job) -> String {
-        let mut words = Vec::new();
-        if job.command.is_empty() {
-            words.push(job.stage.to_string());
-        }
-        if let Some(run) = self.runs.get(&job.id) {
-            // A job without a seed serves many rows: it prepares or annotates their corpus.
-            let seed = job.params.get("seed");
-            let own = seed.is_some() || !job.command.is_empty();
-            words.extend(own.then(|| run.label.to_string()));
-            let axes = run
-                .cell
-                .iter()
-                .filter(|(key, _)| &***key == "dataset" || job.params.contains_key(*key));
-            words.extend(axes.map(|(key, value)| format!("{key}={value}")));
-            words.extend(seed.map(|seed| format!("seed={seed}")));
-        }
-        printable(&words.join(" "))
-    }
-
-    /// The title without the words that a narrow column can spare.
-    pub fn brief(&self, job: &Job) -> String {
-        let title = self.of(job).replacen(" dataset=", " ", 1);
-        let stage = format!("{} ", cover_protocol::settings::stage::TRAIN);
-        let rest = title
-            .strip_prefix(&stage)
-            .filter(|_| job.command.is_empty());
-        rest.unwrap_or(&title).to_owned()
-    }
-
-    /// The title, after the start of the id.
-    pub fn with_id(&self, job: &Job) -> String {
-        format!("{} {}", short(job.id), self.of(job))
-    }
 }

@@ -151,7 +151,14 @@ impl Execution<'_> {
         states: Vec<JobState>,
         workload: &dyn Workload,
     ) -> anyhow::Result<Mission<'b>> {
-        let mut mission = Mission::new(self.store, self.sweep.id, plan, states, self.settings)?;
+        let mut mission = Mission::new(
+            self.store,
+            self.sweep.id,
+            plan,
+            states,
+            self.settings,
+            crate::WORKLOADS,
+        )?;
         mission.wandb = super::wandb::program_envs(plan, self.settings)?;
         mission.limits.fail_fast = self.options.fail_fast;
         if let Some(&job) = self.only_job.and_then(|job| mission.positions.get(&job)) {

@@ -101,6 +101,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(feature = "paper")]
     fn every_example_is_a_command_line() {
         for (line, _) in EXAMPLES {
             let words = line.split(' ').take_while(|word| *word != ">");

@@ -36,7 +36,9 @@ use store::Store;
 use crate::exit::Exit;
 use crate::output::emit;
 use crate::settings::Folders;
-use crate::{cuda, paper, runner, worker};
+use crate::{WORKLOADS, runner};
+#[cfg(feature = "paper")]
+use crate::{cuda, paper, worker};
 use sessions::{included, sessions_of, wait_until};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
@@ -74,15 +76,19 @@ enum Command {
     /// List what the store can do without; delete it with --yes
     Gc(gc::Args),
     /// Evaluate a run folder in the authors' layout, and print their results.json
+    #[cfg(feature = "paper")]
     Eval(paper::eval::Args),
     /// Send runs to Weights & Biases, or write them as offline runs
     #[command(subcommand)]
     Wandb(wandb::Args),
     /// Score any model's predictions on MR-Bench-A or MR-Bench-H
+    #[cfg(feature = "paper")]
     Score(paper::benchmarks::Args),
     /// Write finished trainings as run folders in the authors' layout
+    #[cfg(feature = "paper")]
     Export(paper::export::Args),
     /// Time a training step and a validation
+    #[cfg(feature = "paper")]
     Bench(paper::bench::Args),
     /// Check CUDA, the GPUs, the data, the disk, Slurm and W&B, and say how to mend each
     Doctor(doctor::Args),
@@ -97,8 +103,10 @@ enum Command {
     #[command(name = runner::task::SUBCOMMAND, hide = true)]
     Task { name: String, folder: PathBuf },
     #[command(name = worker::SUBCOMMAND, hide = true)]
+    #[cfg(feature = "paper")]
     Worker { assignment: PathBuf },
     #[command(name = cuda::self_test::SUBCOMMAND, hide = true)]
+    #[cfg(feature = "paper")]
     SelfTest,
 }
 
@@ -128,18 +136,28 @@ impl Cli {
             Command::Retry(args) => resume::retry(&args, &store()?, folders),
             Command::Devices(args) => devices::run(&args, &store()?).map(done),
             Command::Gc(args) => gc::run(&args, &store()?).map(done),
+            #[cfg(feature = "paper")]
             Command::Eval(args) => paper::eval::run(&args, folders).map(done),
             Command::Wandb(args) => wandb::run(&args, &store()?).map(done),
+            #[cfg(feature = "paper")]
             Command::Score(args) => paper::benchmarks::run(&args, folders).map(done),
+            #[cfg(feature = "paper")]
             Command::Export(args) => paper::export::run(&args, &store()?).map(done),
+            #[cfg(feature = "paper")]
             Command::Bench(args) => paper::bench::run(&args).map(done),
             Command::Doctor(args) => doctor::run(&args, folders),
             Command::Init => init::run().map(done),
             Command::Schema => Ok(emit(init::schema()?).map(done)?),
             Command::Completions { shell } => Ok(emit(help::completions(shell)).map(done)?),
-            Command::Runner => runner::main().map(done),
-            Command::Task { name, folder } => runner::task::main(&name, &folder),
-            Command::Worker { assignment } => worker::main(&assignment),
+            Command::Runner => runner::main(WORKLOADS).map(done),
+            Command::Task { name, folder } => runner::task::main(&name, &folder, WORKLOADS),
+            #[cfg(feature = "paper")]
+            Command::Worker { assignment } => worker::main(
+                &assignment,
+                || cuda::activate().map(drop),
+                paper::stages::run,
+            ),
+            #[cfg(feature = "paper")]
             Command::SelfTest => paper::self_test::main().map(done),
         }
     }

@@ -1,16 +1,14 @@
 //! Results go to stdout and everything else to stderr. Neither may end a sweep by being closed.
 
 mod anonymity;
-mod words;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 
 use clap::ValueEnum;
 use serde::Serialize;
-use store::printable;
 
 pub use anonymity::Anonymity;
-pub use words::{counted, date, duration, last_lines, size};
+pub use engine::output::{clean, counted, date, duration, last_lines, say, size};
 
 /// `--format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -67,16 +65,6 @@ pub fn show_warnings() {
     // `init` would also pass on the `log` crate's records in some builds, such as sled's about an
     // index that is then rebuilt.
     tracing::subscriber::set_global_default(subscriber).expect("it is set once");
-}
-
-/// Lines of text with no control character but their line ends.
-pub fn clean(text: &str) -> String {
-    text.lines().map(|line| printable(line) + "\n").collect()
-}
-
-/// Tells the user something.
-pub fn say(text: &str) {
-    let _ = io::stderr().write_all(clean(text).as_bytes());
 }
 
 /// Writes a result. A reader that has seen enough, such as `head`, is no error.

@@ -81,9 +81,8 @@ fn annotations_file(
     }
     let name = dataset.unwrap_or_default();
     let name = known::spelled(name).map_or(name, |known| known.name);
-    let folder = Settings::load(&[], &Flags::default())?
-        .data_folder(folders)
-        .annotations();
+    let folder =
+        super::data_folder(&Settings::load(&[], &Flags::default())?, folders).annotations();
     let file = annotations::file(&folder, name, SplitName::Test);
     ensure!(
         file.exists(),

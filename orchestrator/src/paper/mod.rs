@@ -1,21 +1,37 @@
 //! The paper's workload: its stages, and how its runs are scored.
 
+#[cfg(feature = "paper")]
 pub mod bench;
+#[cfg(feature = "paper")]
 pub mod benchmarks;
+#[cfg(feature = "paper")]
 pub mod eval;
+#[cfg(feature = "paper")]
 pub mod export;
 pub mod figures;
+#[cfg(feature = "paper")]
 pub mod own;
+#[cfg(feature = "paper")]
 mod predict;
 pub mod published;
 pub mod score;
+#[cfg(feature = "paper")]
 pub mod self_test;
+#[cfg(feature = "paper")]
 pub mod stages;
+#[cfg_attr(not(feature = "paper"), allow(dead_code))]
 mod stored_inputs;
 pub mod tables;
+#[cfg(feature = "paper")]
+pub mod workload;
+#[cfg(not(feature = "paper"))]
+pub mod stages {
+    pub const CORPUS: &str = "corpus.safetensors";
+    pub const PREDICTIONS: &str = "predictions.safetensors";
+    pub const HISTORY: &str = "history.json";
+}
 
-use cover_protocol::Paper;
-use sweeps::{Job, Value};
+use cover_protocol::{DataFolder, Paper};
 
 use crate::settings::{Devices, Folders, Settings};
 
@@ -23,13 +39,16 @@ use crate::settings::{Devices, Folders, Settings};
 pub fn workload(settings: &Settings, folders: &Folders) -> Paper {
     let store = folders.store.clone();
     Paper::new(
-        settings.data_folder(folders),
+        data_folder(settings, folders),
         settings.devices == Devices::Cpu,
     )
     .with_stored_commits(move |model| stored_inputs::commit(&store, model))
 }
 
-/// Whether the job was planned in a precision that the CPU does not run.
-pub fn needs_gpu(job: &Job) -> bool {
-    job.command.is_empty() && job.params.get("precision").and_then(Value::as_str) == Some("bf16")
+/// Where the corpora are.
+pub fn data_folder(settings: &Settings, folders: &Folders) -> DataFolder {
+    DataFolder {
+        root: folders.data.clone(),
+        files: settings.data_files().into_iter().collect(),
+    }
 }

@@ -17,7 +17,7 @@ use crate::runner::Order;
 use crate::runner::task::OnNode;
 use crate::scheduler::{Before, Launch, Limits, Measure, Memory, Task};
 use crate::settings::{Devices, Place, Settings};
-use crate::worker;
+use crate::workload::Workloads;
 
 /// The Slurm cluster that a mission's jobs go to.
 pub struct Cluster {
@@ -31,6 +31,7 @@ pub struct Mission<'a> {
     pub sweep: SweepId,
     pub plan: &'a Plan,
     pub positions: HashMap<JobId, usize>,
+    pub workloads: Workloads,
     pub gpus: Gpus,
     pub limits: Limits,
     /// `None` if jobs run on this host.
@@ -56,10 +57,11 @@ impl<'a> Mission<'a> {
         plan: &'a Plan,
         states: Vec<JobState>,
         settings: &Settings,
+        workloads: Workloads,
     ) -> anyhow::Result<Self> {
         let mut jobs = settings.jobs.map(NonZeroUsize::get);
         let (gpus, cluster) = match settings.on {
-            Place::Local => (Gpus::find(&settings.devices)?, None),
+            Place::Local => (Gpus::find(&settings.devices, workloads)?, None),
             Place::Slurm => {
                 let limits = slurm::limits().map_err(refusal)?;
                 if matches!(settings.devices, Devices::Named(_)) {
@@ -77,7 +79,7 @@ impl<'a> Mission<'a> {
                 // Half of the controller's room is left to other people.
                 let window = settings.slurm.max_queued().min(limits.jobs.div_ceil(2));
                 jobs = Some(jobs.map_or(window, |jobs| jobs.min(window)));
-                let gpus = Gpus::of_cluster(&settings.devices, limits.has_gpus);
+                let gpus = Gpus::of_cluster(&settings.devices, limits.has_gpus, workloads);
                 (
                     gpus,
                     Some(Cluster {
@@ -97,6 +99,7 @@ impl<'a> Mission<'a> {
             sweep,
             plan,
             positions: crate::names::positions(plan),
+            workloads,
             gpus,
             cluster,
             submitted: submitted.collect::<anyhow::Result<_>>()?,
@@ -206,10 +209,10 @@ impl<'a> Mission<'a> {
         for (position, job) in self.plan.jobs.iter().enumerate() {
             let needs: Vec<usize> = self.needs(position).collect();
             let (stage, gpus) = (number(&mut stages, &job.stage), self.gpus.count_for(job));
+            let requirements = self.workloads.of(job).requirements(job);
             let memory = match job.resources.gpu_memory {
                 Some(bytes) => Memory::Declared(bytes),
-                // A decoder sizes its recomputation by the memory that it finds free.
-                None if job.command.is_empty() => Memory::Whole,
+                None if requirements.whole_gpu => Memory::Whole,
                 None => Memory::Measured,
             };
             let params = job.params.iter().filter(|(key, _)| &***key != "seed");
@@ -241,11 +244,7 @@ impl<'a> Mission<'a> {
                 // On a cluster a job takes a place in the queue, and Slurm finds its cards.
                 gpus: if self.cluster.is_some() { 0 } else { gpus },
                 excluded_cards: self.gpus.excluded_for(job),
-                min_threads: if job.command.is_empty() {
-                    worker::GPU_THREADS
-                } else {
-                    1
-                },
+                min_threads: requirements.min_threads,
                 memory,
                 retries,
                 before,

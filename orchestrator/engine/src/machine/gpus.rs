@@ -1,7 +1,6 @@
 //! The cards of a sweep, and whether a job can run on them.
 
 use std::env;
-use std::sync::OnceLock;
 
 use indexmap::IndexMap;
 use launch::Card;
@@ -11,7 +10,7 @@ use crate::exit::{refusal, refuse};
 use crate::output::{counted, size};
 use crate::scheduler::Standing;
 use crate::settings::Devices;
-use crate::{cuda, paper};
+use crate::workload::Workloads;
 
 /// The cards that a sweep may be given, and those that it starts with.
 #[derive(Debug)]
@@ -23,13 +22,11 @@ pub struct Gpus {
     from_slurm: bool,
     /// Why there is no card, if there is none.
     pub absence: String,
-    /// For each card, why a worker cannot use it: in f32, and in bf16. Searching for CUDA takes a
-    /// moment, so these are filled only when a job wants them.
-    worker_faults: [OnceLock<Vec<Option<String>>>; 2],
+    workloads: Workloads,
 }
 
 impl Gpus {
-    pub fn find(devices: &Devices) -> anyhow::Result<Self> {
+    pub fn find(devices: &Devices, workloads: Workloads) -> anyhow::Result<Self> {
         let cpu_chosen = *devices == Devices::Cpu;
         let (cards, absence) = match (!cpu_chosen).then(launch::visible_cards) {
             None => (Vec::new(), "the devices are set to `cpu`".to_owned()),
@@ -63,12 +60,12 @@ impl Gpus {
             cpu_chosen,
             from_slurm: false,
             absence,
-            worker_faults: Default::default(),
+            workloads,
         })
     }
 
     /// For jobs that run on a cluster. The numbers of this host's cards mean nothing there.
-    pub fn of_cluster(devices: &Devices, has_gpus: bool) -> Self {
+    pub fn of_cluster(devices: &Devices, has_gpus: bool, workloads: Workloads) -> Self {
         let cpu_chosen = *devices == Devices::Cpu;
         let absence = if cpu_chosen {
             "the devices are set to `cpu`"
@@ -81,7 +78,7 @@ impl Gpus {
             cpu_chosen,
             from_slurm: has_gpus && !cpu_chosen,
             absence: absence.to_owned(),
-            worker_faults: Default::default(),
+            workloads,
         }
     }
 
@@ -90,19 +87,16 @@ impl Gpus {
         (0..self.cards.len()).filter(|&card| self.standings[card] == Standing::InUse)
     }
 
-    /// Why the job cannot run on this card, if it cannot. A user's program brings its own CUDA.
-    fn fault(&self, job: &Job, card: usize) -> Option<&str> {
-        if !job.gpu || !job.command.is_empty() {
+    /// Why the job cannot run on this card, if it cannot.
+    fn fault(&self, job: &Job, card: usize) -> Option<String> {
+        if !job.gpu {
             return None;
         }
-        let bf16 = paper::needs_gpu(job);
-        let fault = |card: &Card| {
-            let error = cuda::check_gpu(card.capability, bf16).err()?;
-            Some(error.to_string())
-        };
-        let faults = self.worker_faults[usize::from(bf16)]
-            .get_or_init(|| self.cards.iter().map(fault).collect());
-        faults[card].as_deref()
+        let checked = self
+            .workloads
+            .of(job)
+            .check_gpu(job, Some(&self.cards[card]));
+        checked.err().map(|error| error.to_string())
     }
 
     /// The positions of the cards that the job cannot run on.
@@ -114,14 +108,14 @@ impl Gpus {
 
     /// Why the job cannot run on some of the cards in use, with one message for each reason.
     pub fn exclusions(&self, job: &Job) -> Vec<String> {
-        let mut by_reason: IndexMap<&str, Vec<String>> = IndexMap::new();
+        let mut by_reason: IndexMap<String, Vec<String>> = IndexMap::new();
         for card in self.in_use() {
             if let Some(reason) = self.fault(job, card) {
                 let names = by_reason.entry(reason).or_default();
                 names.push(self.cards[card].to_string());
             }
         }
-        let describe = |(reason, names): (&str, Vec<String>)| {
+        let describe = |(reason, names): (String, Vec<String>)| {
             format!("{} cannot be used: {reason}", names.join(", "))
         };
         by_reason.into_iter().map(describe).collect()
@@ -130,9 +124,8 @@ impl Gpus {
     /// Why this job cannot have a card, if it cannot.
     fn obstacle(&self, job: &Job) -> Option<String> {
         if self.from_slurm {
-            // A login node need not have the driver that the nodes have.
-            let lacks_cuda = job.command.is_empty() && !cfg!(feature = "cuda");
-            lacks_cuda.then(|| cuda::NOT_BUILT.to_owned())
+            let checked = self.workloads.of(job).check_gpu(job, None);
+            checked.err().map(|error| error.to_string())
         } else if self.cards.is_empty() {
             Some(self.absence.clone())
         } else if self.in_use().all(|card| self.fault(job, card).is_some()) {
@@ -147,9 +140,7 @@ impl Gpus {
         let asked = job.resources.gpus.unwrap_or(1);
         match job.gpu && self.obstacle(job).is_none() {
             false => 0,
-            // A worker computes on one card, and would leave the others idle.
-            true if job.command.is_empty() => asked.min(1),
-            true => asked,
+            true => asked.min(self.workloads.of(job).requirements(job).max_gpus),
         }
     }
 
@@ -159,11 +150,9 @@ impl Gpus {
         if count == 0 {
             let why = self.obstacle(job);
             let why = why.as_deref().unwrap_or("the recipe sets `gpus = 0`");
-            if paper::needs_gpu(job) {
-                refuse!(
-                    "the plan trains in bf16, which needs a GPU, and {why}\n\
-                     (hint: `orch sweep RECIPE --devices cpu` would go ahead in f32, which takes weeks at full size)"
-                );
+            if let Some(mut reason) = self.workloads.of(job).requirements(job).needs_gpu {
+                reason.message += &format!(", and {why}");
+                return Err(refusal(reason));
             }
             if job.gpu && job.resources.gpus > Some(0) && !self.cpu_chosen {
                 refuse!(

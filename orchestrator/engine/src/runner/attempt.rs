@@ -16,16 +16,12 @@ use super::watch::{Inputs, Stop, Watched, watch};
 use super::{Order, Reply, kill_leftovers, program};
 use crate::exit::Exit;
 use crate::machine;
-use crate::paper::own::Exchange;
+use crate::workload::Workload;
 
 /// File times come from a coarser clock than ours.
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
 
-/// The note on a scored command that has reported metrics of its own.
-const UNUSED_METRICS: &str =
-    "a scored command's own metrics are not in the table; `orch show JOB` prints them";
-
-pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
+pub fn run(order: &Order, workload: &dyn Workload, line: &mut Line) -> anyhow::Result<Reply> {
     let folder = order.store.job(order.job.id);
     order.store.check_room()?;
     let Some(claim) = folder.claim()? else {
@@ -68,7 +64,7 @@ pub fn run(order: &Order, line: &mut Line) -> anyhow::Result<Reply> {
         attempt.start = Some(start);
         attempt.world_size = last_world_size.filter(|_| start != Start::Fresh);
     }
-    let (outcome, gpu_memory) = execute(order, &claim, &mut attempt, line)?;
+    let (outcome, gpu_memory) = execute(order, workload, &claim, &mut attempt, line)?;
     drop(reservation);
     attempt.end = Some(End {
         at: store::now(),
@@ -113,6 +109,7 @@ fn record(order: &Order, number: u32) -> Attempt {
 /// Runs the job until all its processes are gone. Returns the outcome and the memory measured.
 fn execute(
     order: &Order,
+    workload: &dyn Workload,
     claim: &Claim,
     attempt: &mut Attempt,
     line: &mut Line,
@@ -130,7 +127,7 @@ fn execute(
     if let Err(changed) = inputs.check() {
         return Ok((failed(Cause::InputChanged, changed.to_string()), None));
     }
-    let mut command = program::prepare(order, &files)?;
+    let mut command = program::prepare(order, workload, &files)?;
     if let Some(start) = attempt.start {
         command.envs(order.wandb.for_attempt(&folder, start != Start::Fresh)?);
     }
@@ -188,13 +185,15 @@ fn execute(
             // On a full disk, its last lines or files may have been lost without its noticing.
             order.store.check_not_full()?;
             claim.check_quota()?;
-            let exchange = Exchange::of(&order.job, &order.store, files.out())?;
-            let collected = exchange.iter().try_for_each(Exchange::collect);
-            let collected = collected.map_err(|error| format!("{error:#}"));
+            let collected = workload
+                .collect(order, &files)
+                .map_err(|error| format!("{error:#}"));
             match collected.and_then(|()| read_result(&folder, attempt)) {
                 Ok(metrics) => {
-                    if exchange.is_some() && !metrics.is_empty() {
-                        attempt.notes.push(UNUSED_METRICS.to_owned());
+                    if let Some(note) = workload.unused_metrics_note()
+                        && !metrics.is_empty()
+                    {
+                        attempt.notes.push(note.to_owned());
                     }
                     Outcome::Succeeded(metrics)
                 }

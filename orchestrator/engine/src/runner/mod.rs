@@ -20,6 +20,7 @@ use store::{Attempt, JobFolder, Store, SweepId};
 use sweeps::{Input, Job, Key, Params};
 
 use crate::exit::explain;
+use crate::workload::Workloads;
 pub use attempt::written_since;
 use line::Line;
 
@@ -86,11 +87,11 @@ pub enum Reply {
 }
 
 /// Serves orders from standard input until the coordinator is gone.
-pub fn main() -> anyhow::Result<()> {
+pub fn main(workloads: Workloads) -> anyhow::Result<()> {
     let mut line = Line::open()?;
     while let Some(order) = line.next_order()? {
-        let reply =
-            attempt::run(&order, &mut line).unwrap_or_else(|error| Reply::Trouble(explain(&error)));
+        let reply = attempt::run(&order, workloads.of(&order.job), &mut line)
+            .unwrap_or_else(|error| Reply::Trouble(explain(&error)));
         line.reply(&reply)?;
     }
     Ok(())

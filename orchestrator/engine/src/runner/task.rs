@@ -12,6 +12,7 @@ use super::line::Line;
 use super::{Order, Reply, attempt};
 use crate::cluster::heartbeat;
 use crate::exit::Exit;
+use crate::workload::Workloads;
 
 /// The hidden command that a batch script runs.
 pub const SUBCOMMAND: &str = "task";
@@ -32,7 +33,7 @@ pub struct OnNode {
 }
 
 /// Runs the job in `folder`, if it is still meant for the array `name`.
-pub fn main(name: &str, folder: &Path) -> anyhow::Result<Exit> {
+pub fn main(name: &str, folder: &Path, workloads: Workloads) -> anyhow::Result<Exit> {
     let mut line = Line::alone()?;
     let mut order: Order =
         store::read_json(&folder.join(ORDER))?.context("the job's order is missing")?;
@@ -54,7 +55,7 @@ pub fn main(name: &str, folder: &Path) -> anyhow::Result<Exit> {
         if !job.awaits(name)? {
             bail!("the job is no longer meant for {name}");
         }
-        if let Reply::Ended(attempt) = attempt::run(&order, &mut line)? {
+        if let Reply::Ended(attempt) = attempt::run(&order, workloads.of(&order.job), &mut line)? {
             return Ok(match (attempt.success(), attempt.failure()) {
                 (Some(_), _) => Exit::Done,
                 (_, Some(_)) => Exit::Failed,

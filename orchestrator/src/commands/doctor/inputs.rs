@@ -44,7 +44,7 @@ pub fn check_recipe(
         let path = std::path::absolute(path).unwrap_or_default();
         path.exists() && plan.inputs.iter().any(|input| input.path == path)
     };
-    check_corpora(findings, &settings.data_folder(folders), is_read);
+    check_corpora(findings, &paper::data_folder(settings, folders), is_read);
     for Missing { path, source } in &plan.missing {
         findings.problem(
             "data",

@@ -13,7 +13,7 @@ use crate::output::{counted, size};
 use crate::settings::{Place, Settings};
 
 pub fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
-    let gpus = findings.judge("GPU", Gpus::find(&settings.devices))?;
+    let gpus = findings.judge("GPU", Gpus::find(&settings.devices, crate::WORKLOADS))?;
     if gpus.cards.is_empty() {
         let (why, cores) = (&gpus.absence, counted(machine::cores(), "core"));
         let hint = format!("`nvidia-smi` must list a card; without one, jobs run on {cores}");
@@ -55,7 +55,11 @@ pub fn check_slurm(findings: &mut Findings, settings: &Settings) -> Option<Gpus>
     };
     findings.ok("Slurm", state);
     let limits = findings.judge("Slurm", slurm::limits())?;
-    Some(Gpus::of_cluster(&settings.devices, limits.has_gpus))
+    Some(Gpus::of_cluster(
+        &settings.devices,
+        limits.has_gpus,
+        crate::WORKLOADS,
+    ))
 }
 
 pub fn check_store(findings: &mut Findings, root: &Path) -> Option<Store> {

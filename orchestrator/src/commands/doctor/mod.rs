@@ -1,5 +1,6 @@
 //! `orch doctor`.
 
+#[cfg(feature = "paper")]
 mod cuda;
 mod findings;
 mod inputs;
@@ -34,6 +35,7 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
     let settings = findings
         .judge("settings", Settings::load(&layers, &args.flags))
         .unwrap_or_default();
+    #[cfg(feature = "paper")]
     cuda::check(&mut findings);
     let gpus = machine::check_gpus(&mut findings, &settings);
     let cluster = machine::check_slurm(&mut findings, &settings);
@@ -50,7 +52,10 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
                 findings.judge("GPU", plan.jobs.iter().try_for_each(|job| gpus.check(job)));
             }
         }
-        _ => inputs::check_paper(&mut findings, &settings.data_folder(folders)),
+        _ => inputs::check_paper(
+            &mut findings,
+            &crate::paper::data_folder(&settings, folders),
+        ),
     }
     match findings.judge("W&B", super::wandb::check(&settings)) {
         Some(Ok(message)) => findings.ok("W&B", message),

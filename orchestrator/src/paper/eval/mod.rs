@@ -123,7 +123,8 @@ fn print_clips(
 }
 
 pub fn run(args: &Args, folders: &Folders) -> Result<()> {
-    let data = &Settings::load(&[], &Flags::default())?.data_folder(folders);
+    let settings = &Settings::load(&[], &Flags::default())?;
+    let data = &super::data_folder(settings, folders);
     let device = stages::best_device();
     let scratch = tempfile::tempdir()?;
     let run_dir = run_folder(&args.run_dir).map_err(refusal)?;

@@ -1,7 +1,8 @@
-//! The process in which one job of the paper's workload runs.
+//! The process in which one job of a built-in stage runs.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -9,15 +10,14 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use serde::{Deserialize, Serialize};
+use store::{At, AttemptFolder, JobFolder};
 use sweeps::{Job, Key, Params};
 
 use crate::exit::Exit;
+use crate::runner::Order;
 
 /// The hidden command that starts a worker.
 pub const SUBCOMMAND: &str = "worker";
-
-/// A worker on a GPU has two busy threads: one builds each step, and one launches its kernels.
-pub const GPU_THREADS: usize = 2;
 
 /// Progress is written at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -168,12 +168,16 @@ extern "C" fn note_interrupt(_: i32) {
 }
 
 /// Runs the job that the file describes.
-pub fn main(assignment: &Path) -> anyhow::Result<Exit> {
+pub fn main(
+    assignment: &Path,
+    prepare_gpu: fn() -> anyhow::Result<()>,
+    run: fn(&Context) -> anyhow::Result<Ended>,
+) -> anyhow::Result<Exit> {
     let context: Context =
         store::read_json(assignment)?.context("the worker's assignment is missing")?;
     // This restarts the process, so it comes before the handlers, whose flag would be lost.
     if context.device == Device::Gpu {
-        crate::cuda::activate()?;
+        prepare_gpu()?;
     }
     let handler = SigHandler::Handler(note_interrupt);
     let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty());
@@ -181,8 +185,54 @@ pub fn main(assignment: &Path) -> anyhow::Result<Exit> {
         // SAFETY: the handler does nothing but store to an atomic.
         unsafe { sigaction(signal, &action) }?;
     }
-    Ok(match crate::paper::stages::run(&context)? {
+    Ok(match run(&context)? {
         Ended::Finished => Exit::Done,
         Ended::Interrupted => Exit::Suspended,
+    })
+}
+
+/// Writes an attempt's [`Context`], and returns the command that starts a worker on it.
+pub fn command(order: &Order, files: &AttemptFolder) -> anyhow::Result<Command> {
+    let context = context(order, &order.store.job(order.job.id), files)?;
+    std::fs::write(files.params(), serde_json::to_vec(&context)?).at("write", &files.params())?;
+    let mut command = launch::own_program();
+    command.arg(SUBCOMMAND).arg(files.params());
+    command.env("RAYON_NUM_THREADS", order.threads.to_string());
+    Ok(command)
+}
+
+fn context(order: &Order, folder: &JobFolder, files: &AttemptFolder) -> anyhow::Result<Context> {
+    let mut needs = BTreeMap::new();
+    for (role, params) in &order.needs {
+        let needed = order.store.job(order.job.needs[role]);
+        let success = needed
+            .success()?
+            .with_context(|| format!("the result of `{role}` has been deleted"))?;
+        let folder = needed.output(&success)?;
+        needs.insert(
+            role.clone(),
+            Dependency {
+                params: params.clone(),
+                folder,
+            },
+        );
+    }
+    Ok(Context {
+        job: order.job.clone(),
+        inputs: order
+            .inputs
+            .iter()
+            .map(|(role, (_, path))| (role.clone(), path.clone()))
+            .collect(),
+        needs,
+        out: files.out().to_owned(),
+        checkpoints: folder.checkpoints(),
+        device: if order.gpus() == 0 {
+            Device::Cpu
+        } else {
+            Device::Gpu
+        },
+        threads: order.threads,
+        reporter: Reporter::new(files.progress()),
     })
 }

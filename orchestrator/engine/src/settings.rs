@@ -6,7 +6,6 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use cover_protocol::DataFolder;
 use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
 use figment::value::magic::RelativePathBuf;
@@ -202,8 +201,8 @@ impl Settings {
         self.on == Place::Slurm || self.has_slurm_table
     }
 
-    /// Where the corpora are. A path in a file is relative to that file.
-    pub fn data_folder(&self, folders: &Folders) -> DataFolder {
+    /// The paths of the `[data]` table, by name. A path in a file is relative to that file.
+    pub fn data_files(&self) -> BTreeMap<String, PathBuf> {
         let locate = |path: &RelativePathBuf| {
             let folder = path
                 .metadata_path()
@@ -215,9 +214,6 @@ impl Settings {
             .data
             .iter()
             .map(|(corpus, path)| (corpus.clone(), locate(path)));
-        DataFolder {
-            root: folders.data.clone(),
-            files: files.collect(),
-        }
+        files.collect()
     }
 }

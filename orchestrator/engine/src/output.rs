@@ -1,8 +1,19 @@
-//! Quantities and excerpts, as people read them.
+//! Messages on stderr, and quantities and excerpts formatted for people.
 
+use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use store::printable;
+
+/// Lines of text with no control character but their line ends.
+pub fn clean(text: &str) -> String {
+    text.lines().map(|line| printable(line) + "\n").collect()
+}
+
+/// Tells the user something.
+pub fn say(text: &str) {
+    let _ = io::stderr().write_all(clean(text).as_bytes());
+}
 
 /// A length of time, in its two largest units.
 pub fn duration(seconds: f64) -> String {
