@@ -1,6 +1,10 @@
 //! The one way in which orch attaches a hint to an error.
 
+mod text;
+
 use std::fmt;
+
+pub use text::{printable, quoted_list};
 
 /// An error message with an optional hint, which is displayed on a second line.
 #[derive(Clone, Debug, PartialEq, Eq)]

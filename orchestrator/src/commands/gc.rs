@@ -1,6 +1,6 @@
 //! `orch gc`.
 
-use store::{Store, Wanted, grid};
+use store::{GcOptions, Store, grid};
 
 use crate::exit::refuse;
 use crate::names::find_sweep;
@@ -29,7 +29,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     for name in &args.forget {
         let found = find_sweep(store, Some(name))?;
         for job in &found.plan.jobs {
-            if store.job(job.id).is_claimed()? {
+            if store.job(job.id).is_in_use()? {
                 refuse!(
                     "`{name}` still has a job that runs or is in Slurm\n(hint: wait for it, or `orch cancel` it)"
                 );
@@ -38,11 +38,11 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         sweeps.push(found.sweep.id);
         sweeps.extend(super::included(&found.plan));
     }
-    let wanted = Wanted {
+    let wanted = GcOptions {
         checkpoints: args.checkpoints,
         sweeps,
     };
-    let garbage = store.garbage(&wanted)?;
+    let garbage = store.find_garbage(&wanted)?;
     if garbage.is_empty() {
         say("nothing to delete");
         return Ok(());

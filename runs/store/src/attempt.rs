@@ -1,6 +1,8 @@
 //! The record of one try at a job.
 
+use std::os::unix::process::ExitStatusExt;
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, process};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,23 +35,23 @@ pub struct Attempt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_job: Option<String>,
     /// Its GPUs; none on the CPU.
-    pub cards: Vec<UsedCard>,
+    pub cards: Vec<GpuInfo>,
     /// The CPU threads that it was told to use.
     pub threads: usize,
     /// See [`now`].
     pub started: f64,
     /// `None` while it runs, and for good if its runner was killed.
-    pub end: Option<End>,
+    pub end: Option<AttemptEnd>,
     /// For a user's program: what it inherited. Older records have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub start: Option<Start>,
+    pub start: Option<StartMode>,
     /// Whether its command is `resumable`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resumable: bool,
     /// The number of its ranks, if its processes had a `WORLD_SIZE` above 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub world_size: Option<usize>,
-    /// See [`crate::Reported::notes`].
+    /// See [`crate::FinalMetrics::notes`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -57,7 +59,7 @@ pub struct Attempt {
 /// What an attempt of a user's program begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Start {
+pub enum StartMode {
     /// An empty output folder, and no metrics.
     Fresh,
     /// The output folder and the metrics that the attempt before it left.
@@ -69,7 +71,7 @@ pub enum Start {
 
 /// A GPU that an attempt ran on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UsedCard {
+pub struct GpuInfo {
     /// Its number at the time.
     pub index: u32,
     /// Its identity.
@@ -80,7 +82,7 @@ pub struct UsedCard {
 
 /// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End {
+pub struct AttemptEnd {
     /// See [`now`].
     pub at: f64,
     /// The most bytes that it was seen to hold on one card.
@@ -103,35 +105,111 @@ pub enum Outcome {
 
 /// Why an attempt failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredFailure")]
 pub struct Failure {
-    /// What decides whether it is tried again.
-    pub cause: Cause,
-    /// One line, such as "exit status 3".
+    /// The kind of failure, which decides whether the job is retried.
+    pub cause: FailureCause,
+    /// A one-line description, such as "exit status 3".
     pub message: String,
-    /// The end of its output.
+    /// The end of the attempt's log.
     pub tail: String,
+    /// How the job's process ended, if that is what failed the attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<ExitStatus>,
 }
 
 impl Failure {
-    /// The status that the program ended with, as a shell reports it; 1 if that was not the cause.
-    pub fn exit_code(&self) -> i32 {
-        let after = |words| {
-            self.message
-                .split_once(words)?
-                .1
-                .trim_end_matches(')')
-                .parse()
-                .ok()
+    /// A failure that was not caused by a process's exit status, such as a timeout.
+    pub fn new(cause: FailureCause, message: impl Into<String>, tail: String) -> Self {
+        Self {
+            cause,
+            message: message.into(),
+            tail,
+            exit_status: None,
+        }
+    }
+
+    /// The failure of a process that ended with `status`.
+    pub fn from_exit(cause: FailureCause, status: impl Into<ExitStatus>, tail: String) -> Self {
+        let status = status.into();
+        let message = match cause {
+            FailureCause::OutOfMemory => format!("out of memory ({status})"),
+            _ => status.to_string(),
         };
-        let signal = after("killed by signal ").map(|signal: i32| 128 + signal);
-        after("exit status ").or(signal).unwrap_or(1)
+        Self {
+            exit_status: Some(status),
+            ..Self::new(cause, message, tail)
+        }
+    }
+
+    /// The exit code as a shell reports it, or 1 if the failure has no exit status.
+    pub fn exit_code(&self) -> i32 {
+        match self.exit_status {
+            Some(ExitStatus::Code(code)) => code,
+            Some(ExitStatus::Signal(signal)) => 128 + signal,
+            None => 1,
+        }
+    }
+}
+
+/// A [`Failure`] as read from a file. Older records have the exit status only in their message.
+#[derive(Deserialize)]
+struct StoredFailure {
+    cause: FailureCause,
+    message: String,
+    tail: String,
+    exit_status: Option<ExitStatus>,
+}
+
+impl From<StoredFailure> for Failure {
+    fn from(stored: StoredFailure) -> Self {
+        let number_after = |prefix| {
+            let (_, rest) = stored.message.split_once(prefix)?;
+            rest.trim_end_matches(')').parse().ok()
+        };
+        let exit_status = stored
+            .exit_status
+            .or_else(|| number_after("exit status ").map(ExitStatus::Code))
+            .or_else(|| number_after("killed by signal ").map(ExitStatus::Signal));
+        Self {
+            exit_status,
+            ..Self::new(stored.cause, stored.message, stored.tail)
+        }
+    }
+}
+
+/// How a process ended: a serializable [`std::process::ExitStatus`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExitStatus {
+    /// The process exited with this code.
+    Code(i32),
+    /// The process was killed by this signal.
+    Signal(i32),
+}
+
+impl From<process::ExitStatus> for ExitStatus {
+    fn from(status: process::ExitStatus) -> Self {
+        match status.code() {
+            Some(code) => Self::Code(code),
+            None => Self::Signal(status.signal().unwrap_or_default()),
+        }
+    }
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit status {code}"),
+            Self::Signal(signal) => write!(f, "killed by signal {signal}"),
+        }
     }
 }
 
 /// The kinds of failure that are treated differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Cause {
+pub enum FailureCause {
     /// Anything not listed below.
     Error,
     /// It said that it ran out of memory.
@@ -162,7 +240,7 @@ pub struct Success {
     /// See [`Attempt::world_size`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub world_size: Option<usize>,
-    /// See [`crate::Reported::notes`].
+    /// See [`crate::FinalMetrics::notes`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -183,7 +261,7 @@ impl Attempt {
 
     /// Its results, if it succeeded.
     pub fn success(&self) -> Option<Success> {
-        let End {
+        let AttemptEnd {
             at,
             gpu_memory,
             outcome: Outcome::Succeeded(metrics),

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::{At, JobFolder, StoreError, files, replace_json};
+use crate::{IoContext, JobFolder, StoreError, files, replace_json};
 
 impl JobFolder {
     /// Records that the user has cancelled this job, which may not have started yet.
     pub fn record_cancellation(&self) -> Result<(), StoreError> {
-        fs::create_dir_all(&self.path).at("create", &self.path)?;
+        fs::create_dir_all(&self.path).io_context("create", &self.path)?;
         replace_json(&self.cancellation_file(), &true)
     }
 

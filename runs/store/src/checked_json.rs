@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, Error as _};
 
 use crate::files::{self, if_present};
-use crate::{At, StoreError};
+use crate::{IoContext, StoreError};
 
 const FIELD_START: &[u8] = b"{\"checksum\":\"";
 const FIELD_END: &[u8] = b"\",";
@@ -23,7 +23,7 @@ pub(crate) fn encode(value: &impl Serialize, path: &Path) -> Result<Vec<u8>, Sto
 
 /// Reads the file, if it exists. One that has no checksum, as release 0.1.0 wrote it, is not checked.
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
-    let Some(bytes) = if_present(fs::read(path)).at("read", path)? else {
+    let Some(bytes) = if_present(fs::read(path)).io_context("read", path)? else {
         return Ok(None);
     };
     let parsed = serde_json::from_slice(&bytes).and_then(|value| {

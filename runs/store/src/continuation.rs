@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 
 use crate::files::{self, if_present, modified_since};
 use crate::metrics::parse_line;
-use crate::{At, AttemptFolder, Claim, JobFolder, Start, StoreError};
+use crate::{AttemptFolder, IoContext, JobFolder, JobLock, StartMode, StoreError};
 
 impl JobFolder {
     fn started_fresh(&self, number: u32) -> Result<bool, StoreError> {
-        let record = self.record(number)?;
-        Ok(record.is_some_and(|attempt| attempt.start == Some(Start::Fresh)))
+        let record = self.read_attempt(number)?;
+        Ok(record.is_some_and(|attempt| attempt.start == Some(StartMode::Fresh)))
     }
 
     /// The last attempt up to `last` that is known to have inherited nothing, or else the first.
@@ -61,23 +61,23 @@ fn discard_marker(out: &Path) -> PathBuf {
     out.with_extension("discarded")
 }
 
-impl Claim {
+impl JobLock {
     /// How attempt `number` of a user's program starts.
-    pub fn next_start(&self, number: u32, resumable: bool) -> Result<Start, StoreError> {
+    pub fn start_mode(&self, number: u32, resumable: bool) -> Result<StartMode, StoreError> {
         let folder = &self.folder;
         let has_checkpoints = folder.has_checkpoints();
         match folder.current_output(number)? {
             Some(out) if discard_marker(&out).exists() => {
                 self.discard_checkpoints()?;
-                return Ok(Start::Fresh);
+                return Ok(StartMode::Fresh);
             }
             Some(_) if has_checkpoints || resumable => {}
-            _ => return Ok(Start::Fresh),
+            _ => return Ok(StartMode::Fresh),
         }
         let metrics = folder.inherited_metrics(number)?;
         let last_row = metrics.and_then(|path| path.metadata().ok()?.modified().ok());
         let saved_last = last_row.is_some_and(|time| modified_since(&folder.checkpoints(), time));
-        Ok(Start::Continued { saved_last })
+        Ok(StartMode::Continued { saved_last })
     }
 
     /// Makes the next attempt start afresh, since what `files` and the checkpoints hold is wrong.
@@ -110,7 +110,7 @@ impl Claim {
         else {
             return Ok(());
         };
-        if_present(fs::rename(&old, &own)).at("rename", &old)?;
+        if_present(fs::rename(&old, &own)).io_context("rename", &old)?;
         // The link only serves files that hold the old path, so a file system may refuse it.
         let _ = symlink(files::name_of(&own), &old);
         Ok(())

@@ -75,7 +75,7 @@ pub enum StoreError {
     #[error(
         "the store is in use by {0}\n(hint: run this on that host, or wait until it has been silent for three minutes)"
     )]
-    InUse(Box<crate::Holder>),
+    InUse(Box<crate::Lease>),
     /// Too little room is left to start anything.
     #[error("the disk of {} is full ({free} bytes are free)", path.display())]
     Full {
@@ -98,13 +98,13 @@ impl StoreError {
 }
 
 /// Names the action and the file in an I/O error.
-pub trait At<T> {
+pub trait IoContext<T> {
     /// Fails with "cannot `action` `path`".
-    fn at(self, action: &'static str, path: &Path) -> Result<T, StoreError>;
+    fn io_context(self, action: &'static str, path: &Path) -> Result<T, StoreError>;
 }
 
-impl<T> At<T> for io::Result<T> {
-    fn at(self, action: &'static str, path: &Path) -> Result<T, StoreError> {
+impl<T> IoContext<T> for io::Result<T> {
+    fn io_context(self, action: &'static str, path: &Path) -> Result<T, StoreError> {
         self.map_err(|cause| {
             let path = path.into();
             let is_unsupported = cause.kind() == io::ErrorKind::Unsupported

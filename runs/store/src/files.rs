@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
-use crate::{At, StoreError};
+use crate::{IoContext, StoreError};
 
 /// Starts the name of a file that is still being written.
 pub(crate) const PARTIAL: &str = ".partial-";
@@ -26,7 +26,7 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Reads a JSON file, if it exists.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
-    let bytes = if_present(fs::read(path)).at("read", path)?;
+    let bytes = if_present(fs::read(path)).io_context("read", path)?;
     let parsed = bytes
         .map(|bytes| serde_json::from_slice(&bytes))
         .transpose();
@@ -39,7 +39,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreErr
 pub fn json(value: &impl Serialize, path: &Path) -> Result<Vec<u8>, StoreError> {
     serde_json::to_vec(value)
         .map_err(io::Error::from)
-        .at("write", path)
+        .io_context("write", path)
 }
 
 /// Replaces a file in one step. A power cut may undo this; a killed process cannot tear it.
@@ -50,7 +50,7 @@ pub fn replace_json(path: &Path, value: &impl Serialize) -> Result<(), StoreErro
             .persist(path)
             .map(drop)?)
     };
-    replace().at("write", path)
+    replace().io_context("write", path)
 }
 
 /// Replaces a file in one step, and returns once the disk has it.
@@ -83,7 +83,7 @@ fn durably(
         rename(file)?;
         File::open(folder_of(path))?.sync_all()
     };
-    write().at("write", path)
+    write().io_context("write", path)
 }
 
 fn draft(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<NamedTempFile> {
@@ -107,7 +107,7 @@ pub(crate) fn check_quota(folder: &Path) -> Result<(), StoreError> {
         // NFS reports a failed write when the file is closed.
         Ok(nix::unistd::close(file)?)
     };
-    match write().at("write to", folder) {
+    match write().io_context("write to", folder) {
         Err(error) if error.is_full_disk() => Err(error),
         // Any other fault is reported by the write that needs to succeed.
         _ => Ok(()),
@@ -122,7 +122,7 @@ fn folder_of(path: &Path) -> &Path {
 pub fn sync(path: &Path) -> Result<(), StoreError> {
     File::open(path)
         .and_then(|file| file.sync_all())
-        .at("sync", path)
+        .io_context("sync", path)
 }
 
 /// `path` and everything below it. Links are not followed.
@@ -139,9 +139,9 @@ pub fn modified_since(path: &Path, time: SystemTime) -> bool {
 
 /// What a folder holds; nothing, if there is no such folder.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
-    let listing = if_present(fs::read_dir(folder)).at("list", folder)?;
+    let listing = if_present(fs::read_dir(folder)).io_context("list", folder)?;
     let paths = listing.into_iter().flatten().map(|entry| Ok(entry?.path()));
-    paths.collect::<io::Result<_>>().at("list", folder)
+    paths.collect::<io::Result<_>>().io_context("list", folder)
 }
 
 /// The last part of a path that we named ourselves; empty for anything else.
@@ -160,7 +160,7 @@ pub fn remove(path: &Path) -> Result<(), StoreError> {
         }),
         _ => fs::remove_file(path),
     };
-    if_present(removed).map(drop).at("delete", path)
+    if_present(removed).map(drop).io_context("delete", path)
 }
 
 /// Gives the owner full access to the folders of a tree, as far as this user may.
@@ -185,8 +185,8 @@ pub fn got(tried: Result<(), TryLockError>) -> io::Result<bool> {
 
 /// Whether a living process holds the lock of this file or folder.
 pub(crate) fn is_locked(path: &Path) -> Result<bool, StoreError> {
-    match if_present(File::open(path)).at("open", path)? {
-        Some(file) => Ok(!got(file.try_lock_shared()).at("lock", path)?),
+    match if_present(File::open(path)).io_context("open", path)? {
+        Some(file) => Ok(!got(file.try_lock_shared()).io_context("lock", path)?),
         None => Ok(false),
     }
 }

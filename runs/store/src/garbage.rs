@@ -13,7 +13,7 @@ const LARGE_LOG: u64 = 64 << 10;
 
 /// What is to go besides the things that can be of no use to anyone.
 #[derive(Clone, Debug, Default)]
-pub struct Wanted {
+pub struct GcOptions {
     /// Every checkpoint folder, even a user's own or one that a job could continue from, and the
     /// large logs of all attempts that did not succeed.
     pub checkpoints: bool,
@@ -23,7 +23,7 @@ pub struct Wanted {
 
 /// One file or folder that could be deleted.
 #[derive(Clone, Debug)]
-pub struct Garbage {
+pub struct GcItem {
     /// Where it is.
     pub path: PathBuf,
     /// What it is, for people.
@@ -34,7 +34,7 @@ pub struct Garbage {
     job: Option<JobFolder>,
 }
 
-impl Garbage {
+impl GcItem {
     fn new(path: PathBuf, what: &'static str, job: Option<&JobFolder>) -> Self {
         Self {
             bytes: size(&path),
@@ -46,7 +46,7 @@ impl Garbage {
 
     /// Deletes it. Returns `false`, and leaves it, if its job has started in the meantime.
     pub fn delete(&self) -> Result<bool, StoreError> {
-        let claim = self.job.as_ref().map(JobFolder::claim).transpose()?;
+        let claim = self.job.as_ref().map(JobFolder::try_lock).transpose()?;
         let submission = self.job.as_ref().map(JobFolder::submission).transpose()?;
         if matches!(claim, Some(None)) || submission.flatten().is_some() {
             return Ok(false);
@@ -67,8 +67,8 @@ fn size(path: &Path) -> u64 {
 
 impl Store {
     /// Finds what could be deleted, and deletes nothing. Running jobs are left alone.
-    pub fn garbage(&self, wanted: &Wanted) -> Result<Vec<Garbage>, StoreError> {
-        self.check_host()?;
+    pub fn find_garbage(&self, wanted: &GcOptions) -> Result<Vec<GcItem>, StoreError> {
+        self.check_no_remote_lease()?;
         let (mut found, mut any_claimed) = (Vec::new(), false);
         // In this order, the jobs of a sweep that starts meanwhile are not taken for unused.
         let ids = self.job_ids()?;
@@ -83,12 +83,12 @@ impl Store {
         }
         for id in ids {
             let job = self.job(id);
-            if job.is_claimed()? {
+            if job.is_in_use()? {
                 any_claimed = true;
                 continue;
             }
             if !wanted.sweeps.is_empty() && !is_command.contains_key(&id) {
-                found.push(Garbage::new(
+                found.push(GcItem::new(
                     job.path.clone(),
                     "a job, with its result",
                     Some(&job),
@@ -99,30 +99,30 @@ impl Store {
             }
         }
         // Plans go after their jobs, so that a `gc` that was cut off can be run again.
-        let plan = |id: &SweepId| Garbage::new(self.sweep_folder(*id), "a sweep's plan", None);
+        let plan = |id: &SweepId| GcItem::new(self.sweep_folder(*id), "a sweep's plan", None);
         found.extend(wanted.sweeps.iter().map(plan));
         // In this order, the files of a sweep that starts meanwhile are not on the list.
         let (live, sessions) = (entries(&self.live_folder())?, self.sessions()?);
         if !any_claimed && sessions.is_empty() {
-            let copy = |path| Garbage::new(path, "a copy of orch for Slurm's nodes", None);
-            found.extend(entries(&self.programs())?.into_iter().map(copy));
+            let copy = |path| GcItem::new(path, "a copy of orch for Slurm's nodes", None);
+            found.extend(entries(&self.executables_folder())?.into_iter().map(copy));
         }
         for path in live {
             let in_flight = name_of(&path).starts_with(PARTIAL) && !sessions.is_empty();
             if !in_flight && !sessions.iter().any(|session| session.owns(&path)) {
-                found.push(Garbage::new(path, "left by a killed sweep", None));
+                found.push(GcItem::new(path, "left by a killed sweep", None));
             }
         }
         Ok(found)
     }
 }
 
-/// What a job that stays can do without. `checkpoints` is [`Wanted::checkpoints`].
+/// What a job that stays can do without. `checkpoints` is [`GcOptions::checkpoints`].
 fn leftovers(
     job: &JobFolder,
     is_built_in: bool,
     checkpoints: bool,
-) -> Result<Vec<Garbage>, StoreError> {
+) -> Result<Vec<GcItem>, StoreError> {
     let partial = entries(&job.path)?
         .into_iter()
         .filter(|path| name_of(path).starts_with(PARTIAL));
@@ -137,7 +137,7 @@ fn leftovers(
     let is_large = |path: &Path| path.metadata().is_ok_and(|file| file.len() >= LARGE_LOG);
     let unsuccessful = match succeeded {
         Some(number) => 1..number,
-        None if checkpoints => 1..job.latest_number()? + 1,
+        None if checkpoints => 1..job.latest_attempt_number()? + 1,
         None => 0..0,
     };
     for number in unsuccessful {
@@ -164,7 +164,7 @@ fn leftovers(
     }
     Ok(found
         .into_iter()
-        .map(|(path, what)| Garbage::new(path, what, Some(job)))
+        .map(|(path, what)| GcItem::new(path, what, Some(job)))
         .collect())
 }
 

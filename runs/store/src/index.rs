@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use sweeps::{JobId, Plan};
 
 use crate::files::{self, if_present};
-use crate::{At, JobState, Store, StoreError};
+use crate::{IoContext, JobState, Store, StoreError};
 
 /// sled's default cache of 1 GiB is too much for a login node.
 const CACHE_BYTES: u64 = 64 << 20;
@@ -53,7 +53,7 @@ impl<'a> Index<'a> {
     fn state(&mut self, job: JobId) -> Result<JobState, StoreError> {
         let folder = self.store.job(job);
         let path = folder.result_file();
-        let Some(file) = if_present(path.metadata()).at("read", &path)? else {
+        let Some(file) = if_present(path.metadata()).io_context("read", &path)? else {
             return if folder.path().exists() {
                 folder.state()
             } else {
@@ -63,12 +63,13 @@ impl<'a> Index<'a> {
         let stamp =
             [file.ino(), file.len(), file.ctime_nsec().cast_unsigned()].map(u64::to_le_bytes);
         let key = format!("job/{job}");
-        let success = self.derived(key.as_bytes(), stamp.as_flattened(), || folder.success())?;
+        let success =
+            self.get_or_compute(key.as_bytes(), stamp.as_flattened(), || folder.success())?;
         Ok(success.map_or(JobState::Pending, JobState::Done))
     }
 
     /// What `derive` gave for this key and stamp before, or else what it gives now.
-    pub fn derived<T: Serialize + DeserializeOwned, E>(
+    pub fn get_or_compute<T: Serialize + DeserializeOwned, E>(
         &mut self,
         key: &[u8],
         stamp: &[u8],
@@ -106,7 +107,7 @@ struct Database {
 
 impl Database {
     fn open(store: &Store) -> Option<Self> {
-        store.check_host().ok()?;
+        store.check_no_remote_lease().ok()?;
         let lock = File::open(store.root()).ok()?;
         patiently(|| lock.try_lock().ok())?;
         // sled's threads keep its own lock for a moment after closing.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sweeps::Digest;
 
 use crate::files::{self, entries, if_present, name_of};
-use crate::{At, Attempt, Start, StoreError, Success, output, read_json, replace_json};
+use crate::{Attempt, IoContext, StartMode, StoreError, Success, output, read_json, replace_json};
 
 /// How much of a log's end is kept with a failure.
 const TAIL_BYTES: u64 = 4096;
@@ -115,7 +115,7 @@ impl AttemptFolder {
     }
 
     /// The end of the log; empty if there is none.
-    pub fn tail(&self) -> String {
+    pub fn log_tail(&self) -> String {
         tail(&self.log())
     }
 }
@@ -162,7 +162,7 @@ impl JobFolder {
     }
 
     /// Whether a living process has claimed it, or Slurm has it.
-    pub fn is_claimed(&self) -> Result<bool, StoreError> {
+    pub fn is_in_use(&self) -> Result<bool, StoreError> {
         Ok(files::is_locked(&self.path)? || self.submission()?.is_some())
     }
 
@@ -187,7 +187,7 @@ impl JobFolder {
     }
 
     /// The number of its latest attempt; 0 if it was never tried.
-    pub fn latest_number(&self) -> Result<u32, StoreError> {
+    pub fn latest_attempt_number(&self) -> Result<u32, StoreError> {
         let number = |path: &PathBuf| {
             name_of(path)
                 .strip_prefix("attempt-")?
@@ -203,7 +203,7 @@ impl JobFolder {
     }
 
     /// The record of an attempt that did not succeed, or has not yet.
-    pub fn record(&self, number: u32) -> Result<Option<Attempt>, StoreError> {
+    pub fn read_attempt(&self, number: u32) -> Result<Option<Attempt>, StoreError> {
         match read_json(&self.attempt(number).record()) {
             // Only results are synced. What a power cut tore is an attempt that came to nothing.
             Err(StoreError::Damaged { .. }) => Ok(None),
@@ -214,10 +214,10 @@ impl JobFolder {
     /// The records of all its attempts, oldest first.
     pub fn attempts(&self) -> Result<Vec<Attempt>, StoreError> {
         let result = self.result()?;
-        let last = result
-            .as_ref()
-            .map_or(self.latest_number()?, |r| r.number.saturating_sub(1));
-        let earlier = (1..=last).filter_map(|number| self.record(number).transpose());
+        let last = result.as_ref().map_or(self.latest_attempt_number()?, |r| {
+            r.number.saturating_sub(1)
+        });
+        let earlier = (1..=last).filter_map(|number| self.read_attempt(number).transpose());
         earlier.chain(result.map(Ok)).collect()
     }
 
@@ -226,17 +226,17 @@ impl JobFolder {
         if let Some(result) = self.result()? {
             return Ok(Some(result));
         }
-        let mut numbers = (1..=self.latest_number()?).rev();
+        let mut numbers = (1..=self.latest_attempt_number()?).rev();
         numbers
-            .find_map(|number| self.record(number).transpose())
+            .find_map(|number| self.read_attempt(number).transpose())
             .transpose()
     }
 
     /// Where it stands now.
     pub fn state(&self) -> Result<JobState, StoreError> {
-        let number = self.latest_number()?;
+        let number = self.latest_attempt_number()?;
         // In this order, an attempt that ends while we look is seen as running or as ended.
-        let claimed = number > 0 && self.is_claimed()?;
+        let claimed = number > 0 && self.is_in_use()?;
         let is_queued = self
             .submission()?
             .is_some_and(|submission| submission.after >= number);
@@ -245,7 +245,7 @@ impl JobFolder {
         } else if is_queued {
             return Ok(JobState::Pending);
         }
-        Ok(match self.record(number)? {
+        Ok(match self.read_attempt(number)? {
             Some(attempt) if attempt.failure().is_some() => JobState::Failed(attempt.into()),
             Some(attempt) if claimed && attempt.end.is_none() => JobState::Running(attempt.into()),
             _ => JobState::Pending,
@@ -253,16 +253,18 @@ impl JobFolder {
     }
 
     /// Its latest attempt, if that never ended and no runner is left to end it.
-    pub fn abandoned(&self) -> Result<Option<Attempt>, StoreError> {
-        let number = self.latest_number()?;
-        if number == 0 || self.is_claimed()? || self.is_done() {
+    pub fn abandoned_attempt(&self) -> Result<Option<Attempt>, StoreError> {
+        let number = self.latest_attempt_number()?;
+        if number == 0 || self.is_in_use()? || self.is_done() {
             return Ok(None);
         }
-        Ok(self.record(number)?.filter(|attempt| attempt.end.is_none()))
+        Ok(self
+            .read_attempt(number)?
+            .filter(|attempt| attempt.end.is_none()))
     }
 
     /// Takes the job for this process, unless another has it. The claim dies with the process.
-    pub fn claim(&self) -> Result<Option<Claim>, StoreError> {
+    pub fn try_lock(&self) -> Result<Option<JobLock>, StoreError> {
         let take = || {
             fs::create_dir_all(&self.path)?;
             let lock = File::open(&self.path)?;
@@ -271,8 +273,8 @@ impl JobFolder {
             let inode = if_present(self.path.metadata())?.map(|found| found.ino());
             Ok((locked && inode == Some(lock.metadata()?.ino())).then_some(lock))
         };
-        let lock = take().at("claim", &self.path)?;
-        Ok(lock.map(|lock| Claim {
+        let lock = take().io_context("claim", &self.path)?;
+        Ok(lock.map(|lock| JobLock {
             folder: self.clone(),
             _lock: lock,
         }))
@@ -281,30 +283,30 @@ impl JobFolder {
 
 /// The sole right to run a job and to write to its folder.
 #[derive(Debug)]
-pub struct Claim {
+pub struct JobLock {
     pub(crate) folder: JobFolder,
     _lock: File,
 }
 
-impl Claim {
+impl JobLock {
     /// Records that an attempt starts, and makes its folders and a program's metrics file.
     pub fn begin(&self, attempt: &Attempt) -> Result<AttemptFolder, StoreError> {
         let mut files = self.folder.attempt(attempt.number);
         replace_json(&files.record(), attempt)?;
-        if let Some(Start::Continued { .. }) = attempt.start {
+        if let Some(StartMode::Continued { .. }) = attempt.start {
             files.out = (self.folder.current_output(attempt.number)?).unwrap_or(files.out);
             self.inherit_metrics(attempt.number)?;
         } else {
             // After a power cut, the number of an attempt that left no record is given out again.
             files::remove(files.out())?;
         }
-        if attempt.start == Some(Start::Fresh) {
-            fs::write(files.metrics(), "").at("write", &files.metrics())?;
+        if attempt.start == Some(StartMode::Fresh) {
+            fs::write(files.metrics(), "").io_context("write", &files.metrics())?;
         }
         for folder in [files.out(), &self.folder.checkpoints()] {
             // What the program has put in a folder's place is the program's to deal with.
             if folder.symlink_metadata().is_err() {
-                fs::create_dir_all(folder).at("create", folder)?;
+                fs::create_dir_all(folder).io_context("create", folder)?;
             }
         }
         Ok(files)

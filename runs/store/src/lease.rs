@@ -16,7 +16,7 @@ pub(crate) const LEASE: &str = "lease";
 const TERM: f64 = 180.0;
 
 /// The machine's name.
-pub fn host() -> String {
+pub fn hostname() -> String {
     gethostname()
         .unwrap_or_default()
         .to_string_lossy()
@@ -25,7 +25,7 @@ pub fn host() -> String {
 
 /// A coordinator, as other hosts see it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Holder {
+pub struct Lease {
     host: String,
     user: String,
     pid: u32,
@@ -35,13 +35,13 @@ pub struct Holder {
     at: f64,
 }
 
-impl Holder {
+impl Lease {
     /// This process, for a lease in `folder`.
     pub(crate) fn new(sweep: SweepId, folder: &Path) -> Result<Self, StoreError> {
         let (uid, pid) = (Uid::current(), std::process::id());
         let user = User::from_uid(uid).ok().flatten();
         Ok(Self {
-            host: host(),
+            host: hostname(),
             user: user.map_or_else(|| uid.to_string(), |user| user.name),
             pid,
             sweep,
@@ -61,7 +61,7 @@ impl Holder {
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (sweep, ago) = (self.sweep.to_string(), (now() - self.at).max(0.0));
         write!(
@@ -74,13 +74,13 @@ impl fmt::Display for Holder {
 
 impl Store {
     /// A coordinator on another host, if one has been heard of lately.
-    pub fn holder_elsewhere(&self) -> Result<Option<Holder>, StoreError> {
+    pub fn remote_lease(&self) -> Result<Option<Lease>, StoreError> {
         let folder = self.live_folder();
         for path in entries(&folder)? {
             // What a power cut tore belongs to no living coordinator.
             if path.extension().is_some_and(|extension| extension == LEASE)
-                && let Ok(Some(holder)) = read_json::<Holder>(&path)
-                && holder.host != host()
+                && let Ok(Some(holder)) = read_json::<Lease>(&path)
+                && holder.host != hostname()
                 && now() - holder.at < TERM
                 && holder.folder == inode(&folder)?
             {
@@ -91,8 +91,8 @@ impl Store {
     }
 
     /// Fails if another host runs a sweep here.
-    pub fn check_host(&self) -> Result<(), StoreError> {
-        self.holder_elsewhere()?
+    pub fn check_no_remote_lease(&self) -> Result<(), StoreError> {
+        self.remote_lease()?
             .map_or(Ok(()), |holder| Err(StoreError::InUse(holder.into())))
     }
 }

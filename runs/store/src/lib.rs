@@ -7,6 +7,7 @@ mod attempt;
 mod cancellation;
 mod checked_json;
 mod continuation;
+mod deprecated;
 mod error;
 pub mod files;
 mod garbage;
@@ -24,16 +25,22 @@ mod submission;
 mod text;
 
 pub use self::store::{FORMAT, Store, Sweep, SweepId};
-pub use attempt::{Attempt, Cause, End, Failure, Outcome, Start, Success, UsedCard, now};
-pub use error::{At, StoreError};
+pub use attempt::{
+    Attempt, AttemptEnd, ExitStatus, Failure, FailureCause, GpuInfo, Outcome, StartMode, Success,
+    now,
+};
+pub use deprecated::*;
+pub use error::{IoContext, StoreError};
 pub use files::{modified_since, read_json, replace_json, save_new};
-pub use garbage::{Garbage, Wanted};
-pub use history::{COUNTERS, Journal, NewRows, Reading, Reported, average_ranks, rows};
+pub use garbage::{GcItem, GcOptions};
+pub use history::{
+    FinalMetrics, HistoryReader, MetricsRow, NewRows, X_AXIS_COUNTERS, average_ranks, parse_rows,
+};
 pub use index::Index;
-pub use job::{AttemptFolder, Claim, JobFolder, JobState};
-pub use lease::{Holder, host};
+pub use job::{AttemptFolder, JobFolder, JobLock, JobState};
+pub use lease::{Lease, hostname};
 pub use metrics::{Metrics, mean};
 pub use params::{ParamsWatch, has_opened_params};
 pub use session::{Session, SessionHandle};
 pub use submission::{SLURM_LOG, Submission};
-pub use text::{grid, printable, quoted_list};
+pub use text::grid;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sweeps::Digest;
 
 use crate::files::{self, if_present};
-use crate::{At, AttemptFolder, JobFolder, StoreError, Success, read_json};
+use crate::{AttemptFolder, IoContext, JobFolder, StoreError, Success, read_json};
 
 /// Up to this many files and folders are synced one by one. For more, syncing the whole file
 /// system once is quicker, although that also waits for what other programs have written.
@@ -80,11 +80,11 @@ pub(crate) fn seal(files: &AttemptFolder) -> Result<(), StoreError> {
                     all_readable = false;
                     continue;
                 }
-                opened => opened.at("read", entry.path())?,
+                opened => opened.io_context("read", entry.path())?,
             };
             let checksum = Checksum {
-                stamp: stamp(&file).at("read", entry.path())?,
-                digest: digest(&file).at("read", entry.path())?,
+                stamp: stamp(&file).io_context("read", entry.path())?,
+                digest: digest(&file).io_context("read", entry.path())?,
             };
             let name = entry.path().strip_prefix(out).unwrap_or(entry.path());
             checksums.insert(encode(name), checksum);
@@ -96,7 +96,7 @@ pub(crate) fn seal(files: &AttemptFolder) -> Result<(), StoreError> {
     if !all_readable || paths.len() > MAX_SEPARATE_SYNCS {
         let job = out.parent().unwrap_or(out);
         let synced = File::open(job).and_then(|job| Ok(nix::unistd::syncfs(job)?));
-        synced.at("sync", job)?;
+        synced.io_context("sync", job)?;
     } else if !is_empty {
         paths.iter().try_for_each(|path| files::sync(path))?;
     }
@@ -108,8 +108,22 @@ pub(crate) fn seal(files: &AttemptFolder) -> Result<(), StoreError> {
 }
 
 impl JobFolder {
+    /// The job's verified output folder, or `None` if the job has not succeeded.
+    pub fn finished_output(&self) -> Result<Option<PathBuf>, StoreError> {
+        self.success()?
+            .map(|success| self.verified_output(&success))
+            .transpose()
+    }
+
+    /// One verified file of the job's output, or `None` if the job has not succeeded.
+    pub fn finished_file(&self, name: &str) -> Result<Option<PathBuf>, StoreError> {
+        self.success()?
+            .map(|success| self.verified_file(&success, name))
+            .transpose()
+    }
+
     /// The output folder of the job's result, once all its files have been found intact.
-    pub fn output(&self, success: &Success) -> Result<PathBuf, StoreError> {
+    pub fn verified_output(&self, success: &Success) -> Result<PathBuf, StoreError> {
         let files = self.attempt(success.attempt);
         for (name, checksum) in checksums(&files)? {
             let name = Vec::from_iter(percent_decode_str(&name));
@@ -125,7 +139,7 @@ impl JobFolder {
     }
 
     /// One file of the job's result, once it has been found intact.
-    pub fn output_file(&self, success: &Success, name: &str) -> Result<PathBuf, StoreError> {
+    pub fn verified_file(&self, success: &Success, name: &str) -> Result<PathBuf, StoreError> {
         let files = self.attempt(success.attempt);
         let path = files.out().join(name);
         if let Some(checksum) = checksums(&files)?.get(&encode(name.as_ref())) {
@@ -140,15 +154,15 @@ impl JobFolder {
             what,
             job: self.path.clone(),
         };
-        let file = if_present(File::open(path)).at("read", path)?;
+        let file = if_present(File::open(path)).io_context("read", path)?;
         let file = file.ok_or_else(|| damaged("has been deleted"))?;
-        let stamp = stamp(&file).at("read", path)?;
+        let stamp = stamp(&file).io_context("read", path)?;
         let key = (path.to_owned(), stamp, checksum.digest);
         let verified = || VERIFIED.lock().unwrap_or_else(PoisonError::into_inner);
         if stamp.0 >= LARGE_FILE && stamp == checksum.stamp || verified().contains(&key) {
             return Ok(());
         }
-        if digest(&file).at("read", path)? != checksum.digest {
+        if digest(&file).io_context("read", path)? != checksum.digest {
             return Err(damaged("has been damaged or changed"));
         }
         verified().insert(key);

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use diagnostic::quoted_list;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use sweeps::Job;
 
-use crate::{JobFolder, StoreError, quoted_list, read_json, replace_json};
+use crate::{JobFolder, StoreError, read_json, replace_json};
 
 /// Closing an inotify instance takes milliseconds, so a runner keeps one for all its jobs.
 static INOTIFY: LazyLock<nix::Result<Inotify>> =

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::files::{self, entries, name_of};
 use crate::lease::LEASE;
-use crate::{At, Holder, Store, StoreError, SweepId, now, read_json, replace_json};
+use crate::{IoContext, Lease, Store, StoreError, SweepId, now, read_json, replace_json};
 
 const REQUESTS: &str = "requests";
 
@@ -20,7 +20,7 @@ const REQUESTS: &str = "requests";
 #[derive(Debug)]
 pub struct Session {
     handle: SessionHandle,
-    holder: Holder,
+    holder: Lease,
     requests: File,
     unread: Vec<u8>,
 }
@@ -42,8 +42,8 @@ impl Store {
     pub fn check_locks(&self) -> Result<(), StoreError> {
         let nearest = self.root().ancestors().find(|folder| folder.exists());
         let folder = nearest.unwrap_or(self.root());
-        let file = tempfile::tempfile_in(folder).at("write into", folder)?;
-        file.lock().at("lock", self.root())
+        let file = tempfile::tempfile_in(folder).io_context("write into", folder)?;
+        file.lock().io_context("lock", self.root())
     }
 
     /// Announces that this process runs `sweep`, until the session is dropped.
@@ -60,21 +60,21 @@ impl Store {
             File::create_new(&path)
         };
         self.check_locks()?;
-        let requests = open().at("create", &path)?;
-        requests.lock().at("lock", &path)?;
+        let requests = open().io_context("create", &path)?;
+        requests.lock().io_context("lock", &path)?;
         let handle = SessionHandle {
             sweep,
             requests: path,
         };
         let session = Session {
             handle,
-            holder: Holder::new(sweep, &folder)?,
+            holder: Lease::new(sweep, &folder)?,
             requests,
             unread: Vec::new(),
         };
         // In this order, of two hosts that begin together at least one sees the other.
         session.holder.renew(&session.handle.lease_file())?;
-        self.check_host()?;
+        self.check_no_remote_lease()?;
         Ok(session)
     }
 
@@ -105,7 +105,7 @@ impl Session {
     pub fn requests<T: DeserializeOwned>(&mut self) -> Result<Vec<T>, StoreError> {
         self.requests
             .read_to_end(&mut self.unread)
-            .at("read", &self.handle.requests)?;
+            .io_context("read", &self.handle.requests)?;
         let whole = self
             .unread
             .iter()
@@ -159,6 +159,6 @@ impl SessionHandle {
         let sent = file.and_then(|mut file| file.write_all(&line));
         files::if_present(sent)
             .map(drop)
-            .at("write", &self.requests)
+            .io_context("write", &self.requests)
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sweeps::{Digest, JobId, Plan};
 
 use crate::files::{self, entries, name_of};
-use crate::{At, JobFolder, StoreError, checked_json, read_json};
+use crate::{IoContext, JobFolder, StoreError, checked_json, read_json};
 
 /// The version of the layout and of every file in it.
 pub const FORMAT: u64 = 1;
@@ -78,7 +78,7 @@ impl Store {
     /// The store at `root`. One that does not exist reads as empty, and is not made.
     pub fn open(root: &Path) -> Result<Self, StoreError> {
         let store = Self {
-            root: std::path::absolute(root).at("find", root)?,
+            root: std::path::absolute(root).io_context("find", root)?,
         };
         match read_json(&store.format_file())? {
             Some(Format { format }) if format > FORMAT => Err(StoreError::Newer {
@@ -135,7 +135,7 @@ impl Store {
     }
 
     /// The folder that remembers the digests of large inputs.
-    pub fn digests(&self) -> PathBuf {
+    pub fn digest_cache_folder(&self) -> PathBuf {
         self.root.join("digests")
     }
 
@@ -176,7 +176,7 @@ impl Store {
     pub fn save(&self, sweep: &Sweep, plan: &Plan) -> Result<(), StoreError> {
         let folder = self.sweep_folder(sweep.id);
         for folder in [&folder, &self.root.join("jobs")] {
-            fs::create_dir_all(folder).at("create", folder)?;
+            fs::create_dir_all(folder).io_context("create", folder)?;
         }
         let (format, plan_file) = (self.format_file(), folder.join("plan.json"));
         if !format.exists() {
@@ -219,13 +219,13 @@ impl Store {
         let path = self.sweep_folder(id).join("plan.json");
         checked_json::read(&path)?
             .ok_or(io::ErrorKind::NotFound.into())
-            .at("read", &path)
+            .io_context("read", &path)
     }
 
     /// Keeps every outcome of a sweep's searches, beside the plan that has been made of them.
     pub fn save_outcomes(&self, id: SweepId, whole: &Plan) -> Result<(), StoreError> {
         let folder = self.sweep_folder(id);
-        fs::create_dir_all(&folder).at("create", &folder)?;
+        fs::create_dir_all(&folder).io_context("create", &folder)?;
         let path = folder.join(OUTCOMES);
         files::save(&path, &checked_json::encode(whole, &path)?)
     }
@@ -236,7 +236,7 @@ impl Store {
     }
 
     /// The bytes that are free. Fails if they are so few that no job should start.
-    pub fn check_room(&self) -> Result<u64, StoreError> {
+    pub fn check_free_space(&self) -> Result<u64, StoreError> {
         self.require_free(RESERVED_BYTES)
     }
 
@@ -254,7 +254,7 @@ impl Store {
         let nearest = self.root.ancestors().find(|folder| folder.exists());
         let disk = statvfs(nearest.unwrap_or(&self.root))
             .map_err(io::Error::from)
-            .at("measure", &self.root)?;
+            .io_context("measure", &self.root)?;
         let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
         let free = bytes(disk.blocks_available());
         if free < wanted.min(bytes(disk.blocks()) / RESERVED_PART) {

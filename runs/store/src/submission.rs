@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    At, Claim, JobFolder, Store, StoreError, SweepId, files, now, read_json, replace_json,
+    IoContext, JobFolder, JobLock, Store, StoreError, SweepId, files, now, read_json, replace_json,
 };
 
 /// The file in a job's folder that takes what its batch script and `slurmstepd` print.
@@ -57,12 +57,12 @@ struct Missing {
 }
 
 pub(crate) fn inode(folder: &Path) -> Result<u64, StoreError> {
-    Ok(folder.metadata().at("read", folder)?.ino())
+    Ok(folder.metadata().io_context("read", folder)?.ino())
 }
 
 impl Store {
     /// The folder for the copies of orch that submitted jobs run, and the links to their logs.
-    pub fn programs(&self) -> PathBuf {
+    pub fn executables_folder(&self) -> PathBuf {
         self.root().join("programs")
     }
 }
@@ -73,7 +73,7 @@ impl JobFolder {
     }
 
     /// The end of what its batch script has printed.
-    pub fn slurm_tail(&self) -> String {
+    pub fn slurm_log_tail(&self) -> String {
         crate::job::tail(&self.path.join(SLURM_LOG))
     }
 
@@ -88,7 +88,7 @@ impl JobFolder {
     }
 
     /// Whether a task of this array may run the job. A node may number its inodes in its own way.
-    pub fn awaits(&self, name: &str) -> Result<bool, StoreError> {
+    pub fn is_submitted_as(&self, name: &str) -> Result<bool, StoreError> {
         let filed = read_json::<Filed>(&self.submission_file())?;
         Ok(filed.is_some_and(|filed| filed.submission.name == name))
     }
@@ -98,16 +98,16 @@ impl JobFolder {
     }
 
     /// The id of the one task that runs the job for this array, once a task has started.
-    pub fn task(&self, name: &str) -> Result<Option<String>, StoreError> {
+    pub fn assigned_task(&self, name: &str) -> Result<Option<String>, StoreError> {
         read_json(&self.task_file(name))
     }
 
     /// Makes the task `id` that one, unless another came first: `sbatch` may have sent its request
     /// twice. A task that is requeued keeps its id, and so its right.
-    pub fn assign(&self, name: &str, id: &str) -> Result<bool, StoreError> {
+    pub fn assign_task(&self, name: &str, id: &str) -> Result<bool, StoreError> {
         let path = self.task_file(name);
         let made = files::save_new(&path, &files::json(&id, &path)?);
-        match self.task(name)? {
+        match self.assigned_task(name)? {
             Some(first) => Ok(first == id),
             None => made.map(|()| false),
         }
@@ -121,7 +121,7 @@ impl JobFolder {
     /// system shows a new content sooner than a new name.
     pub fn write_heartbeat(&self) -> Result<(), StoreError> {
         let path = self.heartbeat_file();
-        fs::write(&path, now().to_string()).at("write", &path)
+        fs::write(&path, now().to_string()).io_context("write", &path)
     }
 
     fn missing_file(&self) -> PathBuf {
@@ -134,7 +134,7 @@ impl JobFolder {
     pub fn seconds_missing(&self, name: &str, asked: f64) -> Result<Option<f64>, StoreError> {
         let (path, heartbeat_file) = (self.missing_file(), self.heartbeat_file());
         let heartbeat = files::if_present(fs::read_to_string(&heartbeat_file));
-        let heartbeat = heartbeat.at("read", &heartbeat_file)?;
+        let heartbeat = heartbeat.io_context("read", &heartbeat_file)?;
         // A record that a power cut has torn only restarts the wait.
         let known = read_json::<Missing>(&path).ok().flatten();
         let seconds = match known.filter(|known| known.name == name && known.since <= asked) {
@@ -163,12 +163,12 @@ impl JobFolder {
 
     /// Takes the job back from Slurm. A task that starts after this does nothing, and one that
     /// runs kills its job.
-    pub fn withdraw(&self) -> Result<(), StoreError> {
+    pub fn clear_submission(&self) -> Result<(), StoreError> {
         files::remove(&self.submission_file())
     }
 }
 
-impl Claim {
+impl JobLock {
     /// Hands the job over to a task that is about to be submitted.
     pub fn submit(self, submission: Submission) -> Result<(), StoreError> {
         files::remove(&self.folder.path.join(SLURM_LOG))?;

@@ -1,28 +1,7 @@
 //! Users' text on a terminal.
 
+use diagnostic::printable;
 use unicode_width::UnicodeWidthStr;
-
-/// The text with its control characters spelled out, so that it cannot move the cursor, recolour
-/// the screen or reverse what follows.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control()
-            || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
-
-/// Names in backquotes, separated by commas.
-pub fn quoted_list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    let quoted: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
-    quoted.join(", ")
-}
 
 /// Rows of text in aligned columns, with no control character left in them.
 pub fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> String {

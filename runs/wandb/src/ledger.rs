@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Project, Snapshot};
 use results::identity;
-use store::{At, Store, StoreError, files, read_json};
+use store::{IoContext, Store, StoreError, files, read_json};
 
 const FILE: &str = "run.json";
 
@@ -100,8 +100,8 @@ impl Entry {
     ) -> Result<Option<Self>, StoreError> {
         let folder = folder_of(store, project, run)?;
         let lock = fs::create_dir_all(&folder).and_then(|()| File::open(&folder));
-        let lock = lock.at("create", &folder)?;
-        if !files::got(lock.try_lock()).at("lock", &folder)? {
+        let lock = lock.io_context("create", &folder)?;
+        if !files::got(lock.try_lock()).io_context("lock", &folder)? {
             return Ok(None);
         }
         let file = folder.join(FILE);

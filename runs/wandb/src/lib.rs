@@ -19,7 +19,7 @@ pub use client::{Client, Trouble};
 pub use offline::export;
 pub use program::ProgramEnv;
 pub use settings::Mode;
-use store::{Metrics, Reading};
+use store::{Metrics, MetricsRow};
 pub use upload::{Sent, Uploader};
 
 /// One of our runs, as far as it has got.
@@ -38,7 +38,7 @@ pub struct Snapshot {
     /// See [`store::now`].
     pub started: f64,
     /// What it has reported.
-    pub history: Vec<Reading>,
+    pub history: Vec<MetricsRow>,
     /// `None` while it may still go on.
     pub ending: Option<Ending>,
 }
@@ -90,7 +90,7 @@ impl Snapshot {
 
     /// The last value of everything, and the results.
     fn summary(&self) -> Items {
-        let last: IndexMap<_, _> = self.history.iter().flat_map(Reading::iter).collect();
+        let last: IndexMap<_, _> = self.history.iter().flat_map(MetricsRow::iter).collect();
         let mut summary: Items = last.into_iter().map(item).collect();
         summary.extend(self.rows(self.history.len().saturating_sub(1)).flatten());
         if let Some(ending) = &self.ending {

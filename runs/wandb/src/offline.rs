@@ -8,7 +8,7 @@ use prost::{Message, Oneof};
 
 use super::ledger::{Entry, new_id};
 use super::{Ending, Items, Project, Sent, Snapshot};
-use store::{At, Store, StoreError, files};
+use store::{IoContext, Store, StoreError, files};
 
 /// ":W&B", the magic number and the version.
 const HEADER: [u8; 7] = *b":W&B\xe1\xbe\0";
@@ -51,7 +51,7 @@ pub fn export(
     for body in records(project, id, run, ending) {
         frame(&Record { body: Some(body) }.encode_to_vec(), &mut bytes);
     }
-    fs::create_dir_all(&folder).at("create", &folder)?;
+    fs::create_dir_all(&folder).io_context("create", &folder)?;
     files::save(&file, &bytes).map(|()| Some(Sent::News))
 }
 

@@ -197,11 +197,11 @@ fn failed(
 ) -> anyhow::Result<Attempt> {
     let number = folder.latest_number()? + 1;
     let attempt = last.unwrap_or_else(|| unstarted(submission, number));
-    let failure = Failure {
+    let failure = Failure::new(
         cause,
-        message: message.to_owned(),
-        tail: folder.attempt(attempt.number).tail() + &folder.slurm_tail(),
-    };
+        message,
+        folder.attempt(attempt.number).tail() + &folder.slurm_tail(),
+    );
     let end = End {
         at: attempt.end.as_ref().map_or_else(store::now, |end| end.at),
         gpu_memory: None,

@@ -1,6 +1,5 @@
 //! One attempt, from the claim to the commit.
 
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
@@ -116,13 +115,7 @@ fn execute(
 ) -> anyhow::Result<(Outcome, Option<u64>)> {
     let folder = order.store.job(order.job.id);
     let files = claim.begin(attempt)?;
-    let failed = |cause, message| {
-        Outcome::Failed(Failure {
-            cause,
-            message,
-            tail: files.tail(),
-        })
-    };
+    let failed = |cause, message| Outcome::Failed(Failure::new(cause, message, files.tail()));
     let mut inputs = Inputs::new(order);
     if let Err(changed) = inputs.check() {
         return Ok((failed(Cause::InputChanged, changed.to_string()), None));
@@ -222,20 +215,12 @@ fn read_result(folder: &JobFolder, attempt: &mut Attempt) -> Result<Metrics, Str
 }
 
 fn failure(status: ExitStatus, tail: String) -> Failure {
-    let ended = match status.code() {
-        Some(code) => format!("exit status {code}"),
-        None => format!("killed by signal {}", status.signal().unwrap_or_default()),
-    };
-    let (cause, message) = if is_out_of_memory(&tail) {
-        (Cause::OutOfMemory, format!("out of memory ({ended})"))
+    let cause = if is_out_of_memory(&tail) {
+        Cause::OutOfMemory
     } else {
-        (Cause::Error, ended)
+        Cause::Error
     };
-    Failure {
-        cause,
-        message,
-        tail,
-    }
+    Failure::from_exit(cause, status, tail)
 }
 
 /// Files from after the change would carry it into the result, once the input is put back.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use ::results::{RunResult, identity};
-use store::{Attempt, JobState, Journal, Store, SweepId, printable};
+use store::{Attempt, HistoryReader, JobState, Store, SweepId, printable};
 use sweeps::{JobId, Plan, Run};
 use wandb::{Ending, Snapshot};
 
@@ -25,7 +25,7 @@ pub struct Snapshots {
     /// The runs that later passes leave out.
     settled: HashSet<Vec<u8>>,
     /// What has been read of the trainings that go on.
-    journals: HashMap<JobId, Journal>,
+    journals: HashMap<JobId, HistoryReader>,
 }
 
 /// A plan with the states of its jobs.
@@ -106,7 +106,7 @@ impl Snapshots {
         let history = if ending.is_some() {
             // Read afresh, so that the end is right even if the program has rewritten its file.
             self.journals.remove(&training);
-            history::of(&self.store, run, &mut Journal::default())?
+            history::of(&self.store, run, &mut HistoryReader::default())?
         } else {
             history::of(&self.store, run, self.journals.entry(training).or_default())?
         };

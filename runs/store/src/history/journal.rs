@@ -14,15 +14,15 @@ use sweeps::Key;
 
 use super::position::Position;
 use super::rollback::Rollback;
-use super::unreadable::{Cause, Unreadable};
-use super::{Entry, Reading};
+use super::unreadable::{Unreadable, UnreadableCause};
+use super::{Entry, MetricsRow};
 use crate::files::if_present;
 use crate::metrics::{Object, parse_line};
-use crate::{At, JobFolder, Metrics, Start, StoreError};
+use crate::{IoContext, JobFolder, Metrics, StartMode, StoreError};
 
 /// The history of a user's program. Each call reads only the lines that are new.
 #[derive(Debug, Default)]
-pub struct Journal {
+pub struct HistoryReader {
     /// The attempt whose file is being read; 0 before the first.
     pub(super) attempt: u32,
     /// The bytes of that file that have been read, with `partial_line`.
@@ -36,7 +36,7 @@ pub struct Journal {
     rollback: Option<Rollback>,
     /// Whether the program has replaced the copy of `past` in its file, and has yet to report a step.
     replaces_past: bool,
-    /// Whether any line has been [`Cause::Interleaved`].
+    /// Whether any line has been [`UnreadableCause::Interleaved`].
     pub(super) has_interleaved: bool,
     /// Whether any line has held pieces of two rows, or two whole rows.
     has_several_writers: bool,
@@ -47,7 +47,7 @@ pub struct Journal {
     taken: Option<usize>,
 }
 
-/// What [`Journal::take_new`] returns.
+/// What [`HistoryReader::take_new`] returns.
 #[derive(Debug)]
 pub struct NewRows {
     /// Whether `rows` replace those of earlier calls, as after a rollback.
@@ -56,12 +56,12 @@ pub struct NewRows {
     pub rows: Vec<Metrics>,
 }
 
-impl Journal {
+impl HistoryReader {
     /// The job's history over all its attempts, without the steps that were rolled back.
-    pub fn read(&mut self, job: &JobFolder) -> Result<Vec<Reading>, StoreError> {
+    pub fn read(&mut self, job: &JobFolder) -> Result<Vec<MetricsRow>, StoreError> {
         let last = match job.success()? {
             Some(success) => success.attempt,
-            None => job.latest_number()?,
+            None => job.latest_attempt_number()?,
         };
         self.update(job, last, u64::MAX)?;
         Ok(self.rows().collect())
@@ -104,7 +104,7 @@ impl Journal {
         past.iter().chain(&self.own)
     }
 
-    pub(super) fn rows(&self) -> impl Iterator<Item = Reading> {
+    pub(super) fn rows(&self) -> impl Iterator<Item = MetricsRow> {
         let readable = self.entries().filter(|entry| entry.unreadable.is_none());
         readable.map(|entry| entry.row.clone())
     }
@@ -127,17 +127,17 @@ impl Journal {
         };
         for number in first..=last {
             let path = job.attempt(number).metrics();
-            let Some(file) = if_present(File::open(&path)).at("read", &path)? else {
+            let Some(file) = if_present(File::open(&path)).io_context("read", &path)? else {
                 continue;
             };
             let mut file = BufReader::new(file);
             if number != self.attempt {
-                let start = job.record(number)?.and_then(|attempt| attempt.start);
+                let start = job.read_attempt(number)?.and_then(|attempt| attempt.start);
                 let previous = job.attempt(self.attempt).metrics();
                 self.begin_file(number, start, &previous, &mut file)
-                    .at("read", &path)?;
+                    .io_context("read", &path)?;
             }
-            max_bytes -= self.read_lines(file, max_bytes).at("read", &path)?;
+            max_bytes -= self.read_lines(file, max_bytes).io_context("read", &path)?;
             if max_bytes == 0 {
                 break;
             }
@@ -149,23 +149,23 @@ impl Journal {
     fn begin_file(
         &mut self,
         number: u32,
-        start: Option<Start>,
+        start: Option<StartMode>,
         previous: &Path,
         file: &mut impl Read,
     ) -> io::Result<()> {
         let copied = self.offset - self.partial_line.len() as u64;
         let has_copy = self.attempt > 0
-            && start != Some(Start::Fresh)
+            && start != Some(StartMode::Fresh)
             && digest(File::open(previous)?, copied)? == digest(file, copied)?;
-        self.end_file(Cause::CutOff);
+        self.end_file(UnreadableCause::CutOff);
         let mut past = mem::take(&mut self.past);
         if mem::take(&mut self.replaces_past) {
             past.clear();
         }
         past.append(&mut self.own);
-        let saved_last = start == Some(Start::Continued { saved_last: true });
+        let saved_last = start == Some(StartMode::Continued { saved_last: true });
         // The copy has been replaced by a program that opens its file for writing, or by an edit.
-        let is_rewritten = !has_copy && matches!(start, Some(Start::Continued { .. }));
+        let is_rewritten = !has_copy && matches!(start, Some(StartMode::Continued { .. }));
         self.rollback = Rollback::new(&past, saved_last && has_copy);
         if has_copy {
             (self.past, self.offset) = (past, copied);
@@ -181,7 +181,7 @@ impl Journal {
     }
 
     /// Takes the text after the file's last newline as a line that will never be completed.
-    pub(super) fn end_file(&mut self, cause: Cause) {
+    pub(super) fn end_file(&mut self, cause: UnreadableCause) {
         let line = mem::take(&mut self.partial_line);
         if !line.is_empty() {
             self.add_unreadable(&String::from_utf8_lossy(&line), cause);
@@ -206,8 +206,12 @@ impl Journal {
                 }
                 None if is_whole => {
                     let text = String::from_utf8_lossy(&line);
-                    let cause = Cause::of_whole_line(&text, self.offset, self.has_several_writers);
-                    self.has_interleaved |= cause == Cause::Interleaved;
+                    let cause = UnreadableCause::of_whole_line(
+                        &text,
+                        self.offset,
+                        self.has_several_writers,
+                    );
+                    self.has_interleaved |= cause == UnreadableCause::Interleaved;
                     self.has_several_writers |= self.has_interleaved;
                     self.add_unreadable(&text, cause);
                 }
@@ -241,7 +245,7 @@ impl Journal {
         if values.is_empty() {
             return;
         }
-        let row = Reading {
+        let row = MetricsRow {
             values: values.into(),
             labels: labels.map_or(0, |hasher| hasher.finish()),
         };
@@ -260,7 +264,7 @@ impl Journal {
         });
     }
 
-    fn add_unreadable(&mut self, text: &str, cause: Cause) {
+    fn add_unreadable(&mut self, text: &str, cause: UnreadableCause) {
         let unreadable = Unreadable::new(self.attempt, self.newlines + 1, text, cause);
         let earlier = self.past.iter().chain(&self.own).rev();
         let entry = unreadable.into_entry(text, &self.names, earlier);

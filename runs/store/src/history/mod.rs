@@ -1,6 +1,6 @@
 //! What a job has reported over time, and the result that follows from it.
 //!
-//! A [`Journal`] reads the metrics files of a job's attempts. `rollback` removes the rows of steps
+//! A [`HistoryReader`] reads the metrics files of a job's attempts. `rollback` removes the rows of steps
 //! that a later attempt computed again, `ranks` averages the rows that several processes wrote for
 //! one step, and `result` takes each metric's last value.
 
@@ -18,15 +18,15 @@ use sweeps::Key;
 
 use crate::Metrics;
 use crate::metrics::parse_line;
-pub use journal::{Journal, NewRows};
+pub use journal::{HistoryReader, NewRows};
 pub use ranks::average_ranks;
-pub use result::Reported;
+pub use result::FinalMetrics;
 
 /// The metrics that a curve may have as its x axis, the most preferred first.
-pub const COUNTERS: [&str; 5] = ["step", "global_step", "iteration", "iter", "epoch"];
+pub const X_AXIS_COUNTERS: [&str; 5] = ["step", "global_step", "iteration", "iter", "epoch"];
 
 /// Each line's metrics. A line that is unreadable or has none is passed over.
-pub fn rows(lines: &[u8]) -> impl Iterator<Item = Metrics> {
+pub fn parse_rows(lines: &[u8]) -> impl Iterator<Item = Metrics> {
     let objects = lines.split(|&byte| byte == b'\n').filter_map(parse_line);
     let rows = objects.flatten().map(|object| object.metrics);
     rows.filter(|row| !row.is_empty())
@@ -34,13 +34,13 @@ pub fn rows(lines: &[u8]) -> impl Iterator<Item = Metrics> {
 
 /// One row of a history. There may be millions, so they share their names and are cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reading {
+pub struct MetricsRow {
     values: Arc<[(Key, Option<f64>)]>,
     /// A hash of the row's text fields, which tell `"split": "train"` from `"split": "val"`.
     labels: u64,
 }
 
-impl Reading {
+impl MetricsRow {
     /// Its metrics. `None` is not finite.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
         self.values.iter().map(|(name, value)| (&**name, *value))
@@ -70,7 +70,7 @@ impl Reading {
     }
 }
 
-impl From<Metrics> for Reading {
+impl From<Metrics> for MetricsRow {
     fn from(metrics: Metrics) -> Self {
         let values = metrics.into_iter();
         Self {
@@ -80,7 +80,7 @@ impl From<Metrics> for Reading {
     }
 }
 
-impl Hash for Reading {
+impl Hash for MetricsRow {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.iter()
             .for_each(|(name, value)| (name, value.map(f64::to_bits)).hash(state));
@@ -91,7 +91,7 @@ impl Hash for Reading {
 #[derive(Clone, Debug)]
 struct Entry {
     /// For an unreadable line: its counters, and `None` for each metric that it may have held.
-    row: Reading,
+    row: MetricsRow,
     unreadable: Option<Box<unreadable::Unreadable>>,
 }
 

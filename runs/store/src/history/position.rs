@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::Reading;
+use super::MetricsRow;
 
 /// The names that count progress, from the slowest to the fastest. Plurals such as `epochs` are
 /// left out, since they usually name a hyperparameter.
@@ -39,7 +39,7 @@ pub(super) fn is_counter(name: &str) -> bool {
 pub(super) struct Position([Option<u64>; LEVELS.len()]);
 
 impl Position {
-    pub fn of(row: &Reading) -> Self {
+    pub fn of(row: &MetricsRow) -> Self {
         let mut position = Self::default();
         for (name, value) in row.iter() {
             if let Some(level) = level(name) {

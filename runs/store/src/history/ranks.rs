@@ -7,13 +7,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use indexmap::IndexMap;
 use sweeps::Key;
 
-use super::Reading;
+use super::MetricsRow;
 use super::position::{Position, is_counter};
 
 /// The fields by which a row says which rank wrote it.
 const RANK_FIELDS: [&str; 3] = ["rank", "global_rank", "local_rank"];
 
-fn rank(row: &Reading) -> Option<u64> {
+fn rank(row: &MetricsRow) -> Option<u64> {
     let rank = RANK_FIELDS.iter().find_map(|field| row.get(field)?)?;
     (rank >= 0.0 && rank.fract() == 0.0).then_some(rank as u64)
 }
@@ -23,13 +23,13 @@ fn rank(row: &Reading) -> Option<u64> {
 /// Values are the ranks' if their rows have different `rank` fields, of which one is 0, or else if
 /// the step has exactly `world_size` of them. Rows without a counter count as one step only where
 /// they follow the last step that the ranks share, since rank 0 may also write that many rows.
-pub fn average_ranks(rows: Vec<Reading>, world_size: Option<usize>) -> Vec<Reading> {
+pub fn average_ranks(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Vec<MetricsRow> {
     average(rows, world_size).rows
 }
 
 /// What [`average`] returns.
 pub(super) struct Averaged {
-    pub rows: Vec<Reading>,
+    pub rows: Vec<MetricsRow>,
     /// The metrics for which the ranks reported different values.
     pub disagreed: BTreeSet<Key>,
     /// For each metric, the last step that has a mean.
@@ -65,7 +65,7 @@ impl Averaged {
 }
 
 /// Does the work of [`average_ranks`].
-pub(super) fn average(rows: Vec<Reading>, world_size: Option<usize>) -> Averaged {
+pub(super) fn average(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Averaged {
     let mut groups: IndexMap<_, Vec<usize>> = IndexMap::new();
     let mut occurrences: HashMap<_, usize> = HashMap::new();
     for (index, row) in rows.iter().enumerate() {
@@ -122,7 +122,7 @@ pub(super) fn average(rows: Vec<Reading>, world_size: Option<usize>) -> Averaged
                 let is_repeated = means.contains_key(name) && !placed.insert(name.clone());
                 !is_repeated && !RANK_FIELDS.contains(&&**name)
             });
-            let with_means = |row: Reading| Reading {
+            let with_means = |row: MetricsRow| MetricsRow {
                 values: (row.values.iter())
                     .map(|(name, own)| (name.clone(), *means.get(name).unwrap_or(own)))
                     .collect(),
@@ -142,7 +142,7 @@ pub(super) fn average(rows: Vec<Reading>, world_size: Option<usize>) -> Averaged
 
 /// The mean of each metric that the ranks have reported in these rows of one step.
 fn means<'a>(
-    rows: impl Iterator<Item = &'a Reading>,
+    rows: impl Iterator<Item = &'a MetricsRow>,
     world_size: Option<usize>,
     disagreed: &mut BTreeSet<Key>,
 ) -> HashMap<Key, Option<f64>> {

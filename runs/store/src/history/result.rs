@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use diagnostic::quoted_list;
 use indexmap::IndexMap;
 
 use super::position::{Position, is_counter};
-use super::unreadable::Cause;
-use super::{Journal, Reading, ranks};
-use crate::{Metrics, quoted_list};
+use super::unreadable::UnreadableCause;
+use super::{HistoryReader, MetricsRow, ranks};
+use crate::Metrics;
 
 /// How many metrics a note lists.
 const LISTED_NAMES: usize = 5;
@@ -15,14 +16,14 @@ const INTERLEAVED: &str = "several processes have mixed their lines; write each 
 
 /// A program's result.
 #[derive(Debug, Default, PartialEq)]
-pub struct Reported {
+pub struct FinalMetrics {
     /// The last value of each metric.
     pub metrics: Metrics,
     /// Sentences on whatever the program reported that is not in `metrics` as it was written.
     pub notes: Vec<String>,
 }
 
-impl Reported {
+impl FinalMetrics {
     /// Adds "NAMES: `text`", if there are any names.
     fn note<'a>(&mut self, names: impl IntoIterator<Item = &'a str>, text: &str) {
         let names = BTreeSet::from_iter(names);
@@ -38,12 +39,12 @@ impl Reported {
     }
 }
 
-impl Journal {
+impl HistoryReader {
     /// The result of what has been read, for an attempt that has ended.
     ///
     /// An unreadable line is an error if passing over it could make an earlier value the result.
-    pub fn result(mut self, world_size: Option<usize>) -> Result<Reported, String> {
-        self.end_file(Cause::Malformed);
+    pub fn result(mut self, world_size: Option<usize>) -> Result<FinalMetrics, String> {
+        self.end_file(UnreadableCause::Malformed);
         let cut_off = self.check_unreadable_lines()?;
         let mut averaged = ranks::average(self.rows().collect(), world_size);
         if self.has_interleaved {
@@ -56,7 +57,7 @@ impl Journal {
         for row in &rows {
             last.extend(row.iter().map(|(name, value)| (name, (value, row))));
         }
-        let mut result = Reported::default();
+        let mut result = FinalMetrics::default();
         for (&name, &(value, _)) in &last {
             let value = value.filter(|_| !cut_off.contains(name));
             result.metrics.insert(name.to_owned(), value);
@@ -107,9 +108,11 @@ impl Journal {
             let names = entry.row.measurements().map(|(name, _)| name);
             let mut unreplaced = names.filter(|name| !later.contains(name));
             let is_earlier = line.attempt < self.attempt;
-            if line.cause == Cause::CutOff {
+            if line.cause == UnreadableCause::CutOff {
                 cut_off.extend(unreplaced);
-            } else if !is_earlier && line.cause == Cause::Malformed || unreplaced.next().is_some() {
+            } else if !is_earlier && line.cause == UnreadableCause::Malformed
+                || unreplaced.next().is_some()
+            {
                 error = Some((line, is_earlier));
             }
         }
@@ -118,7 +121,7 @@ impl Journal {
         };
         let (number, start) = (line.line, &line.start);
         let mut message = format!("line {number} is not one JSON object: {start}");
-        if line.cause == Cause::Interleaved {
+        if line.cause == UnreadableCause::Interleaved {
             message += &format!(" ({INTERLEAVED})");
         }
         if is_earlier {
@@ -133,14 +136,14 @@ impl Journal {
 
 /// The metrics that have different values at the step of their last value.
 fn ambiguous<'a>(
-    rows: &'a [Reading],
-    last: &IndexMap<&'a str, (Option<f64>, &Reading)>,
+    rows: &'a [MetricsRow],
+    last: &IndexMap<&'a str, (Option<f64>, &MetricsRow)>,
     world_size: Option<usize>,
 ) -> Vec<&'a str> {
     // By name: the reports at that step, and whether any of them has another value.
     let mut counts: HashMap<&str, (usize, bool)> = HashMap::new();
     let mut positions = HashMap::new();
-    let mut position_of = |row: &Reading| {
+    let mut position_of = |row: &MetricsRow| {
         let address = std::ptr::from_ref(row);
         *positions
             .entry(address)

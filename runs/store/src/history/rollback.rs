@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
 use super::position::{Position, is_counter};
-use super::{Entry, Reading};
+use super::{Entry, MetricsRow};
 
 /// An attempt that repeats more rows than this is not just evaluating its checkpoint.
 const MAX_REPEATS: usize = 16;
@@ -25,7 +25,7 @@ pub(super) struct Rollback {
 }
 
 /// The names by which a row is matched with earlier ones. Rows of counters alone match each other.
-fn matched_names(row: &Reading) -> impl Iterator<Item = &str> {
+fn matched_names(row: &MetricsRow) -> impl Iterator<Item = &str> {
     let only_counters = row.measurements().next().is_none();
     let names = row.measurements().map(|(name, _)| name);
     names.chain(only_counters.then_some(""))
@@ -46,12 +46,12 @@ impl Rollback {
     }
 
     /// Whether a new row can show where the attempt resumed.
-    pub fn is_evidence(&self, row: &Reading) -> bool {
+    pub fn is_evidence(&self, row: &MetricsRow) -> bool {
         Position::of(row).is_known() && matched_names(row).any(|name| self.names.contains(name))
     }
 
     /// Removes from `past` what the new `row` replaces. Returns whether that settles the matter.
-    pub fn apply(&mut self, past: &mut Vec<Entry>, row: &Reading) -> bool {
+    pub fn apply(&mut self, past: &mut Vec<Entry>, row: &MetricsRow) -> bool {
         let position = Position::of(row);
         let order = |entry: &Entry| Position::of(&entry.row).compare(&position);
         let names: HashSet<&str> = matched_names(row).collect();
@@ -112,7 +112,7 @@ impl Rollback {
 }
 
 /// Whether `row` has the values of `old` for the metrics that both have.
-fn repeats(old: &Entry, row: &Reading) -> bool {
+fn repeats(old: &Entry, row: &MetricsRow) -> bool {
     let values: HashMap<_, _> = row.measurements().collect();
     let mut old_values = old.row.measurements();
     old.unreadable.is_none()

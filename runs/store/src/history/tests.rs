@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use super::*;
-use crate::{Attempt, JobFolder, Start};
+use crate::{Attempt, JobFolder, StartMode};
 
 /// Lines that are written with a space between them.
-pub fn parsed(text: &str) -> Vec<Reading> {
-    rows(lines(text).as_bytes()).map(Reading::from).collect()
+pub fn parsed(text: &str) -> Vec<MetricsRow> {
+    parse_rows(lines(text).as_bytes())
+        .map(MetricsRow::from)
+        .collect()
 }
 
 fn lines(text: &str) -> String {
@@ -34,15 +36,15 @@ impl Job {
         };
         for text in texts {
             job.begin(Some(match job.attempts {
-                0 => Start::Fresh,
-                _ => Start::Continued { saved_last: false },
+                0 => StartMode::Fresh,
+                _ => StartMode::Continued { saved_last: false },
             }));
             job.append(&lines(text));
         }
         job
     }
 
-    fn begin(&mut self, start: Option<Start>) {
+    fn begin(&mut self, start: Option<StartMode>) {
         self.attempts += 1;
         let mut attempt: Attempt = serde_json::from_value(serde_json::json!({
             "number": self.attempts, "sweep": "0".repeat(32), "mark": "", "version": "",
@@ -50,7 +52,7 @@ impl Job {
         }))
         .unwrap();
         attempt.start = start;
-        let claim = self.folder.claim().unwrap().unwrap();
+        let claim = self.folder.try_lock().unwrap().unwrap();
         claim.begin(&attempt).unwrap();
     }
 
@@ -60,12 +62,12 @@ impl Job {
         file.unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    fn history(&self) -> Vec<Reading> {
-        Journal::default().read(&self.folder).unwrap()
+    fn history(&self) -> Vec<MetricsRow> {
+        HistoryReader::default().read(&self.folder).unwrap()
     }
 
-    fn result(&self, world_size: Option<usize>) -> Result<Reported, String> {
-        let mut journal = Journal::default();
+    fn result(&self, world_size: Option<usize>) -> Result<FinalMetrics, String> {
+        let mut journal = HistoryReader::default();
         journal.read(&self.folder).unwrap();
         journal.result(world_size)
     }
@@ -78,7 +80,7 @@ impl Job {
 #[test]
 fn a_file_that_grows_gives_each_line_once() {
     let text = "{\"a\":1}\nbad\n{\"a\":{\"b\":23}}\n{\"a\":4}";
-    let (job, mut journal) = (Job::of(&[""]), Journal::default());
+    let (job, mut journal) = (Job::of(&[""]), HistoryReader::default());
     for length in 1..=text.len() {
         job.append(&text[length - 1..length]);
         assert_eq!(journal.read(&job.folder).unwrap(), parsed(&text[..length]));
@@ -165,9 +167,9 @@ fn rows_that_nothing_replaces_are_all_kept() {
 #[test]
 fn a_fresh_attempt_inherits_nothing() {
     let mut job = Job::of(&[r#"{"old":1} bad"#]);
-    job.begin(Some(Start::Fresh));
+    job.begin(Some(StartMode::Fresh));
     job.append(r#"{"a":1}"#);
-    let expected = Reported {
+    let expected = FinalMetrics {
         metrics: [("a".into(), Some(1.0))].into(),
         notes: Vec::new(),
     };
@@ -386,7 +388,7 @@ fn what_is_left_out_of_a_result_is_named() {
 #[test]
 fn a_live_reader_starts_over_after_a_rollback() {
     let job = Job::of(&[r#"{"step":1,"a":1} {"step":2,"a":9} "#, ""]);
-    let mut journal = Journal::default();
+    let mut journal = HistoryReader::default();
     let mut shown = Vec::new();
     let mut look = || {
         for _ in 0..10 {

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use sweeps::Key;
 
 use super::position::is_counter;
-use super::{Entry, Reading};
+use super::{Entry, MetricsRow};
 use crate::metrics::parse_line;
 
 /// How many characters of the line a message quotes.
@@ -18,12 +18,12 @@ pub(super) struct Unreadable {
     /// Counts from 1.
     pub line: u64,
     pub start: String,
-    pub cause: Cause,
+    pub cause: UnreadableCause,
 }
 
 /// Why a line is unreadable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(super) enum UnreadableCause {
     /// The program wrote something other than JSON.
     Malformed,
     /// The line ends its file and has no newline, as when its writer was killed.
@@ -32,7 +32,7 @@ pub(super) enum Cause {
     Interleaved,
 }
 
-impl Cause {
+impl UnreadableCause {
     /// The cause for a line with its newline. `end` is the offset at which the line ends in its
     /// file, and `has_several_writers` is whether an earlier line had more than one writer.
     pub fn of_whole_line(text: &str, end: u64, has_several_writers: bool) -> Self {
@@ -57,7 +57,7 @@ fn is_key_of(key: &str, name: &str) -> bool {
 }
 
 impl Unreadable {
-    pub fn new(attempt: u32, line: u64, text: &str, cause: Cause) -> Self {
+    pub fn new(attempt: u32, line: u64, text: &str, cause: UnreadableCause) -> Self {
         Self {
             attempt,
             line,
@@ -88,7 +88,7 @@ impl Unreadable {
                 counters.push((Key::from(key), count));
             } else if let Some(name) = known.get(key) {
                 keys.insert(name.clone());
-            } else if self.cause == Cause::Interleaved {
+            } else if self.cause == UnreadableCause::Interleaved {
                 // The key may be made of two pieces.
                 continue;
             } else if !(value.starts_with(['"', '[']) || value.is_empty() && is_whole) {
@@ -101,7 +101,7 @@ impl Unreadable {
             }
         }
         // What is missing of the line is taken to be like the last row that begins the same way.
-        let is_cut_off = self.cause == Cause::CutOff;
+        let is_cut_off = self.cause == UnreadableCause::CutOff;
         if is_cut_off || keys.is_empty() {
             let first = counters.iter().map(|(key, _)| key).chain(&keys).next();
             let similar = if is_cut_off {
@@ -117,7 +117,7 @@ impl Unreadable {
         }
         let unknown = keys.into_iter().map(|key| (key, None));
         Entry {
-            row: Reading {
+            row: MetricsRow {
                 values: counters.into_iter().chain(unknown).collect(),
                 labels: 0,
             },
