@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use store::{At, StoreError};
-use sweeps::{Host, Library, Missing, Overrides, Plan, Recipe, Workload};
+use sweeps::{BuiltInRecipes, Host, Missing, Overrides, Plan, Recipe, Workload};
 
 use crate::output::say;
 
@@ -17,7 +17,7 @@ macro_rules! files {
 }
 
 /// Every file of `recipes/`.
-pub const LIBRARY: Library = Library(files![
+pub const LIBRARY: BuiltInRecipes = BuiltInRecipes(files![
     "demo.toml",
     "table1.toml",
     "table2.toml",
@@ -45,8 +45,12 @@ pub fn plan(
 ) -> Result<Plan> {
     let mut plan = sweeps::plan(recipe, overrides, workload, host)?;
     let text = |file: &Missing| LIBRARY.text(&file.path).filter(|_| recipe.uses_library());
-    let scripts = Vec::from_iter(plan.missing.extract_if(.., |file| text(file).is_some()));
-    if scripts.is_empty() || host.dry_run || !plan.missing.is_empty() {
+    let scripts = Vec::from_iter(
+        plan.preview
+            .missing
+            .extract_if(.., |file| text(file).is_some()),
+    );
+    if scripts.is_empty() || host.dry_run || !plan.preview.missing.is_empty() {
         return Ok(plan);
     }
     for script in &scripts {

@@ -121,7 +121,7 @@ fn job_among(store: &Store, sweeps: &[Sweep], name: &str) -> anyhow::Result<Opti
     let (mut ids, mut first) = (HashSet::new(), None);
     for sweep in sweeps {
         let mut found = Found::load(store, sweep)?;
-        for (position, job) in found.plan.jobs.iter().enumerate() {
+        for (position, job) in found.plan.graph.jobs.iter().enumerate() {
             if starts_id(job.id, name) {
                 ids.insert(job.id);
                 found.job = Some(position);

@@ -15,15 +15,12 @@ pub struct Commands;
 
 impl Workload for Commands {
     fn executes(&self, job: &Job) -> bool {
-        !job.command.is_empty() && job.needs.is_empty()
+        !job.is_built_in() && job.needs.is_empty()
     }
 
     fn command(&self, order: &Order, files: &AttemptFolder) -> Result<Command> {
-        let (program, arguments) = order
-            .job
-            .command
-            .split_first()
-            .context("the job has no command")?;
+        let argv = order.job.argv().unwrap_or_default();
+        let (program, arguments) = argv.split_first().context("the job has no command")?;
         let folder = order.store.job(order.job.id);
         fs::write(files.params(), serde_json::to_vec(&order.job.params)?)
             .at("write", &files.params())?;

@@ -7,7 +7,8 @@ use crate::digest::Encoder;
 use crate::patterns;
 use crate::syntax::{self, Body, Node};
 use crate::{
-    Diagnostic, Graph, Host, Input, JobSpec, Key, Params, Reads, Scoring, Value, paths, schema,
+    Action, Argument, Diagnostic, GraphBuilder, Input, JobSpec, Name, PlanContext, RunOutputs,
+    ScoringSetup, Template, UserCommand, paths, schema,
 };
 
 /// The stage of a user's program, and the role of its job and of its folder.
@@ -22,7 +23,7 @@ pub(crate) fn folder_name(input: &Input) -> Option<&str> {
 }
 
 pub(crate) struct Command {
-    arguments: Vec<Vec<Piece>>,
+    arguments: Template,
     /// That of the file in which `run` was written.
     folder: PathBuf,
     input_name: String,
@@ -37,23 +38,9 @@ pub(crate) struct Command {
 /// Says whether a placeholder may name this key.
 type CheckKey<'a> = dyn Fn(&str) -> Result<(), Diagnostic> + 'a;
 
-enum Piece {
-    Text(String),
-    Placeholder(String),
-}
-
-impl Piece {
-    fn key(&self) -> Option<&str> {
-        match self {
-            Self::Placeholder(key) => Some(key),
-            Self::Text(_) => None,
-        }
-    }
-}
-
 impl Command {
     /// Reads the `command` of a recipe or of a variant.
-    pub fn read(table: &Node, host: &Host, check_key: &CheckKey) -> syntax::Result<Self> {
+    pub fn read(table: &Node, host: &PlanContext, check_key: &CheckKey) -> syntax::Result<Self> {
         table.allow_only(&schema::names(schema::COMMAND))?;
         let run = table
             .get("run")
@@ -97,93 +84,67 @@ impl Command {
 
     /// The keys that its arguments name.
     pub fn placeholders(&self) -> impl Iterator<Item = &str> {
-        self.arguments.iter().flatten().filter_map(Piece::key)
+        self.arguments.placeholders().map(AsRef::as_ref)
     }
 
     /// Adds the job of one run.
-    pub fn add_run(&self, scoring: Scoring, graph: &mut Graph) -> Result<Reads, Diagnostic> {
-        let Scoring {
+    pub fn add_run(
+        &self,
+        scoring: ScoringSetup,
+        graph: &mut GraphBuilder,
+    ) -> Result<RunOutputs, Diagnostic> {
+        let ScoringSetup {
             params,
             needs,
             mut reads,
         } = scoring;
-        let command = self.arguments.iter().map(|pieces| fill(pieces, &params));
-        let command = command.collect::<Result<_, _>>()?;
+        if let Some(key) = self.placeholders().find(|&key| !params.contains_key(key)) {
+            let message = format!("the command uses `{{{{{key}}}}}`, which a run has no value for");
+            return Err(Diagnostic::new(message).hint("give it a default in `[params]`"));
+        }
         let folder = graph.program(
             self.input_key,
             &self.input_name,
             &self.folder,
             &self.patterns,
         )?;
-        let stage = Key::from(COMMAND);
+        let stage = Name::from(COMMAND);
         let job = graph.job(JobSpec {
             stage: stage.clone(),
             version: 1,
             params,
             needs,
             inputs: [(stage.clone(), folder)].into(),
-            command,
+            action: Action::Command(UserCommand {
+                template: self.arguments.clone(),
+                resumable: false,
+                required: Vec::new(),
+                unpassed: Vec::new(),
+            }),
             cost: 1.0,
             gpu: true,
             resources: Default::default(),
         });
-        graph.jobs[&job].resumable |= self.resumable;
+        if let Action::Command(command) = &mut graph.jobs[&job].action {
+            command.resumable |= self.resumable;
+        }
         reads.jobs.insert(stage, job);
         Ok(reads)
     }
 }
 
-fn arguments(run: &Node, check_key: &CheckKey) -> syntax::Result<Vec<Vec<Piece>>> {
+fn arguments(run: &Node, check_key: &CheckKey) -> syntax::Result<Template> {
     let is_shell_line =
         matches!(run.body, Body::Scalar(_)) && run.text()?.contains(char::is_whitespace);
     if is_shell_line || run.items().is_empty() {
         return Err(run.expected("a list of the program and each argument: no shell splits it"));
     }
     let argument = |node: &Node| {
-        let pieces = pieces(&node.text()?);
-        let mut keys = pieces.iter().filter_map(Piece::key);
-        keys.try_for_each(check_key)
-            .map_err(|fault| node.place.blame(fault))?;
-        Ok(pieces)
+        let argument = Argument::parse(&node.text()?);
+        for key in argument.placeholders() {
+            check_key(key).map_err(|fault| node.place.blame(fault))?;
+        }
+        Ok(argument)
     };
     run.items().iter().map(argument).collect()
-}
-
-/// Cuts an argument at each `{{key}}`. Braces around anything but a name are text, as in JSON.
-fn pieces(mut rest: &str) -> Vec<Piece> {
-    let is_name = |key: &str| {
-        !key.is_empty()
-            && key
-                .chars()
-                .all(|c| c.is_alphanumeric() || "_-.".contains(c))
-    };
-    let mut pieces = Vec::new();
-    while let Some((head, tail)) = rest.split_once("}}") {
-        match head
-            .rsplit_once("{{")
-            .filter(|(_, key)| is_name(key.trim()))
-        {
-            Some((text, key)) => pieces.extend([
-                Piece::Text(text.into()),
-                Piece::Placeholder(key.trim().into()),
-            ]),
-            None => pieces.push(Piece::Text(format!("{head}}}}}"))),
-        }
-        rest = tail;
-    }
-    pieces.push(Piece::Text(rest.into()));
-    pieces
-}
-
-fn fill(pieces: &[Piece], params: &Params) -> Result<String, Diagnostic> {
-    let text = |piece: &Piece| match piece {
-        Piece::Text(text) => Ok(text.clone()),
-        Piece::Placeholder(key) => params.get(&**key).map(Value::to_string).ok_or_else(|| {
-            Diagnostic::new(format!(
-                "the command uses `{{{{{key}}}}}`, which a run has no value for"
-            ))
-            .hint("give it a default in `[params]`")
-        }),
-    };
-    pieces.iter().map(text).collect()
 }

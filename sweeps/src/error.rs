@@ -22,7 +22,7 @@ pub(crate) struct Source {
     pub text: NamedSource<String>,
     /// What the paths in it are relative to.
     pub folder: PathBuf,
-    /// Whether a [`crate::Library`] stands in for it.
+    /// Whether a [`crate::BuiltInRecipes`] stands in for it.
     pub built_in: bool,
 }
 

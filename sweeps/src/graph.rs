@@ -9,20 +9,20 @@ use crate::digest::Encoder;
 use crate::patterns::{Matches, matching};
 use crate::value::normalize;
 use crate::{
-    Content, Diagnostic, Digest, Host, Input, InputId, Job, JobId, Key, Missing, Params, Resources,
-    paths,
+    Action, Diagnostic, Digest, Fingerprint, Input, InputId, Job, JobId, MissingInput, Name,
+    Params, PlanContext, Resources, paths,
 };
 
 /// A job before it has a name. The fields are those of [`Job`].
 #[derive(Debug, Default)]
 pub struct JobSpec {
-    pub stage: Key,
+    pub stage: Name,
     /// Raised whenever the stage's arithmetic changes, so that old results are not reused.
     pub version: u32,
     pub params: Params,
-    pub needs: BTreeMap<Key, JobId>,
-    pub inputs: BTreeMap<Key, InputId>,
-    pub command: Vec<String>,
+    pub needs: BTreeMap<Name, JobId>,
+    pub inputs: BTreeMap<Name, InputId>,
+    pub action: Action,
     pub cost: f64,
     pub gpu: bool,
     /// What it gets unless the recipe says.
@@ -30,19 +30,19 @@ pub struct JobSpec {
 }
 
 /// Collects jobs and inputs, each once however many runs ask for it.
-pub struct Graph<'a> {
-    pub(crate) host: &'a Host,
+pub struct GraphBuilder<'a> {
+    pub(crate) host: &'a PlanContext,
     /// Those of the run being added.
     pub(crate) resources: Resources,
     pub(crate) jobs: IndexMap<JobId, Job>,
     pub(crate) inputs: IndexMap<String, (Input, Digest)>,
-    pub(crate) missing: Vec<Missing>,
+    pub(crate) missing: Vec<MissingInput>,
     pub(crate) downloads: IndexSet<String>,
     pub(crate) notes: IndexSet<String>,
 }
 
-impl<'a> Graph<'a> {
-    pub(crate) fn new(host: &'a Host) -> Self {
+impl<'a> GraphBuilder<'a> {
+    pub(crate) fn new(host: &'a PlanContext) -> Self {
         Self {
             host,
             resources: Resources::default(),
@@ -56,7 +56,7 @@ impl<'a> Graph<'a> {
 
     /// Adds a job, unless one that computes the same is there already.
     pub fn job(&mut self, mut spec: JobSpec) -> JobId {
-        if spec.command.is_empty() {
+        if spec.action == Action::BuiltIn {
             normalize(&mut spec.params);
         }
         let id = self.name(&spec);
@@ -68,16 +68,13 @@ impl<'a> Graph<'a> {
             params: spec.params,
             needs: spec.needs,
             inputs: spec.inputs,
-            command: spec.command,
-            required: Vec::new(),
-            unpassed: Vec::new(),
-            resumable: false,
+            action: spec.action,
             resources,
             cost: spec.cost,
             gpu: spec.gpu,
         });
-        let gpus_differ = !job.command.is_empty() && job.resources.gpus != resources.gpus;
-        job.resources = job.resources.largest(resources);
+        let gpus_differ = !job.is_built_in() && job.resources.gpus != resources.gpus;
+        job.resources = job.resources.max(resources);
         if gpus_differ {
             self.note("Runs that differ only in `gpus` share one job, which gets the most that any of them asks for.");
         }
@@ -92,8 +89,10 @@ impl<'a> Graph<'a> {
             .params(&spec.params)
             .digests(spec.needs.iter().map(|(role, id)| (role, id.0)))
             .digests((spec.inputs.iter()).map(|(role, id)| (role, self.inputs[id.0].1)));
-        for argument in &spec.command {
-            encoder.text(argument);
+        if let Action::Command(command) = &spec.action {
+            for argument in command.template.expand(&spec.params) {
+                encoder.text(&argument);
+            }
         }
         JobId(encoder.finish())
     }
@@ -101,7 +100,7 @@ impl<'a> Graph<'a> {
     /// Pins a file by its content. Like the other inputs, it is read once for each `name`.
     pub fn file(&mut self, name: &str, path: &Path) -> Result<InputId, Diagnostic> {
         self.input(name, path, |graph| {
-            Ok(Content::File(graph.host.digest(path)?))
+            Ok(Fingerprint::File(graph.host.digest(path)?))
         })
     }
 
@@ -140,10 +139,10 @@ impl<'a> Graph<'a> {
         &self,
         path: &Path,
         patterns: &'p [String],
-    ) -> Result<(Content, Vec<&'p str>), Diagnostic> {
+    ) -> Result<(Fingerprint, Vec<&'p str>), Diagnostic> {
         let folder = paths::real(path);
         let Matches { files, unmatched } = matching(&folder, patterns, &self.host.store)?;
-        let content = Content::Folder {
+        let content = Fingerprint::Folder {
             files: self.host.digests_below(&folder, &files)?,
             patterns: patterns.to_vec(),
         };
@@ -157,7 +156,7 @@ impl<'a> Graph<'a> {
         path: &Path,
         revision: &str,
     ) -> Result<InputId, Diagnostic> {
-        self.input(name, path, |_| Ok(Content::Revision(revision.into())))
+        self.input(name, path, |_| Ok(Fingerprint::Revision(revision.into())))
     }
 
     /// Stands in for a file that the user must supply from `source`.
@@ -168,11 +167,11 @@ impl<'a> Graph<'a> {
         source: &str,
     ) -> Result<InputId, Diagnostic> {
         self.input(name, path, |graph| {
-            graph.missing.push(Missing {
+            graph.missing.push(MissingInput {
                 path: path.into(),
                 source: source.into(),
             });
-            Ok(Content::Absent)
+            Ok(Fingerprint::Absent)
         })
     }
 
@@ -180,7 +179,7 @@ impl<'a> Graph<'a> {
     pub fn download(&mut self, name: &str) -> Result<InputId, Diagnostic> {
         self.input(name, Path::new(name), |graph| {
             graph.downloads.insert(name.into());
-            Ok(Content::Absent)
+            Ok(Fingerprint::Absent)
         })
     }
 
@@ -195,7 +194,7 @@ impl<'a> Graph<'a> {
         &mut self,
         name: &str,
         path: &Path,
-        pin: impl FnOnce(&mut Self) -> Result<Content, Diagnostic>,
+        pin: impl FnOnce(&mut Self) -> Result<Fingerprint, Diagnostic>,
     ) -> Result<InputId, Diagnostic> {
         self.input_as(name.into(), name, path, pin)
     }
@@ -205,7 +204,7 @@ impl<'a> Graph<'a> {
         key: String,
         name: &str,
         path: &Path,
-        pin: impl FnOnce(&mut Self) -> Result<Content, Diagnostic>,
+        pin: impl FnOnce(&mut Self) -> Result<Fingerprint, Diagnostic>,
     ) -> Result<InputId, Diagnostic> {
         if let Some(index) = self.inputs.get_index_of(&key) {
             return Ok(InputId(index));

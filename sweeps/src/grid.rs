@@ -12,10 +12,7 @@ use crate::row::{Row, Size};
 use crate::rules::Rules;
 use crate::sections::{self, Round, Variant};
 use crate::syntax::Result;
-use crate::{Diagnostic, Key, Params, Recipe, Resources, Workload, limits};
-
-/// The key that results are averaged over.
-pub(crate) const SEED: &str = "seed";
+use crate::{Diagnostic, Name, Params, Recipe, Resources, Workload, limits};
 
 /// The most rules that are named for matching no run.
 const MAX_WARNINGS: usize = 10;
@@ -42,7 +39,7 @@ pub(crate) struct Draft {
 pub(crate) struct Expansion {
     pub drafts: Vec<Draft>,
     /// The keys that were given and that no run reads.
-    pub unread: IndexMap<Key, Place>,
+    pub unread: IndexMap<Name, Place>,
 }
 
 impl<'a> Grid<'a> {
@@ -111,11 +108,11 @@ impl<'a> Grid<'a> {
         given.extend(fired.into_iter().map(|rule| &self.rules.all[rule].set));
         let mut unread = IndexMap::new();
         for binding in given.iter().flat_map(|layer| &layer.0) {
-            let place = |key: &Key| (key.clone(), binding.key_place.clone());
+            let place = |key: &Name| (key.clone(), binding.key_place.clone());
             unread.extend(binding.keys.iter().map(place));
         }
         let mut keys = drafts.iter().flat_map(|draft| draft.params.keys());
-        let mut remaining: HashSet<Key> = unread.keys().cloned().collect();
+        let mut remaining: HashSet<Name> = unread.keys().cloned().collect();
         while !remaining.is_empty()
             && let Some(key) = keys.next()
         {

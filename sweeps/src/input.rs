@@ -20,7 +20,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// The machine on which a plan is made or checked.
 #[derive(Clone, Debug)]
-pub struct Host {
+pub struct PlanContext {
     /// The store, which need not exist yet. A command's folder is named relative to it.
     pub store: PathBuf,
     /// The folder that remembers the digests of large files. It is made when first needed.
@@ -36,13 +36,13 @@ pub struct Input {
     pub name: String,
     /// Where it was when planned.
     pub path: PathBuf,
-    pub content: Content,
+    pub content: Fingerprint,
 }
 
 /// How an input is pinned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Content {
+pub enum Fingerprint {
     File(Digest),
     /// The files of a folder that match some patterns, by relative name.
     Folder {
@@ -77,20 +77,24 @@ impl Input {
     /// The digest that enters the ids of the jobs that read it. It holds no absolute path.
     pub fn digest(&self) -> Digest {
         match &self.content {
-            Content::File(digest) => *digest,
-            Content::Folder { files, .. } => Encoder::new("folder")
+            Fingerprint::File(digest) => *digest,
+            Fingerprint::Folder { files, .. } => Encoder::new("folder")
                 // A program may read undeclared files beside it, so its folder is part of what it is.
                 .text(command::folder_name(self).unwrap_or_default())
                 .digests(files.iter().map(|(name, digest)| (name, *digest)))
                 .finish(),
-            Content::Revision(revision) => Encoder::new("revision").text(revision).finish(),
-            Content::Absent => Encoder::new("absent").text(&self.name).finish(),
+            Fingerprint::Revision(revision) => Encoder::new("revision").text(revision).finish(),
+            Fingerprint::Absent => Encoder::new("absent").text(&self.name).finish(),
         }
     }
 
     /// Finds the pinned content on this host: where the workload would look now, or else where
     /// it was when planned.
-    pub fn resolve(&self, workload: &dyn Workload, host: &Host) -> Result<PathBuf, InputError> {
+    pub fn resolve(
+        &self,
+        workload: &dyn Workload,
+        host: &PlanContext,
+    ) -> Result<PathBuf, InputError> {
         let mut places = match command::folder_name(self) {
             Some(from_store) => vec![paths::real(&host.store.join(from_store))],
             None => workload.locate(self),
@@ -107,13 +111,13 @@ impl Input {
     }
 
     /// Checks that `path` still holds the pinned content.
-    pub fn check_at(&self, path: &Path, host: &Host) -> Result<(), InputError> {
+    pub fn check_at(&self, path: &Path, host: &PlanContext) -> Result<(), InputError> {
         match &self.content {
             _ if !path.exists() => Err(InputError::Gone(path.into())),
-            Content::File(digest) if host.digest(path)? == *digest => Ok(()),
-            Content::Revision(_) => Ok(()),
-            Content::File(_) | Content::Absent => Err(InputError::Changed(path.into())),
-            Content::Folder { patterns, files } => {
+            Fingerprint::File(digest) if host.digest(path)? == *digest => Ok(()),
+            Fingerprint::Revision(_) => Ok(()),
+            Fingerprint::File(_) | Fingerprint::Absent => Err(InputError::Changed(path.into())),
+            Fingerprint::Folder { patterns, files } => {
                 let found = matching(path, patterns, &host.store)?.files;
                 let mut now = host.digests_below(path, &found)?;
                 for (name, digest) in files {
@@ -130,7 +134,7 @@ impl Input {
     }
 }
 
-impl Host {
+impl PlanContext {
     /// The digest of a file's content.
     pub(crate) fn digest(&self, path: &Path) -> Result<Digest, InputError> {
         self.read_digest(path)

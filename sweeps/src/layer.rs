@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use crate::error::Place;
 use crate::syntax::{Body, Node, Result};
-use crate::{Diagnostic, Key, Value, Workload, limits};
+use crate::{Diagnostic, Name, Value, Workload, limits};
 
 /// One or more keys and the values that they take together. A plain parameter has one choice.
 #[derive(Clone, Debug)]
 pub(crate) struct Binding {
-    pub keys: Vec<Key>,
+    pub keys: Vec<Name>,
     pub key_place: Place,
     /// Shared, since every row starts with a copy of the recipe's matrix.
-    pub choices: Arc<Vec<Choice>>,
+    pub choices: Arc<Vec<RoundResult>>,
     pub is_axis: bool,
 }
 
 /// One value for each key of a binding.
 #[derive(Clone, Debug)]
-pub(crate) struct Choice {
+pub(crate) struct RoundResult {
     pub values: Vec<Value>,
     pub place: Place,
 }
@@ -58,7 +58,7 @@ impl Binding {
     }
 
     fn new(node: &Node, choices: &[Node], is_axis: bool) -> Result<Self> {
-        let keys: Vec<Key> = node.key.split(',').map(|key| key.trim().into()).collect();
+        let keys: Vec<Name> = node.key.split(',').map(|key| key.trim().into()).collect();
         if keys.iter().any(|key| key.is_empty()) {
             return Err(node
                 .key_place
@@ -74,7 +74,7 @@ impl Binding {
                     );
                 }
             };
-            Ok(Choice {
+            Ok(RoundResult {
                 values,
                 place: item.place.clone(),
             })
@@ -93,7 +93,7 @@ impl Binding {
     }
 
     /// The first choice that gives `key` this value.
-    pub fn choice_of(&self, key: &str, value: &Value) -> Option<&Choice> {
+    pub fn choice_of(&self, key: &str, value: &Value) -> Option<&RoundResult> {
         let column = self.column(key)?;
         let value = value.normalized();
         self.choices
@@ -123,7 +123,7 @@ impl Binding {
                 .check_key(key)
                 .map_err(|fault| self.key_place.blame(fault))?;
         }
-        let is_scalar = |choice: &Choice| !matches!(choice.values[0], Value::List(_));
+        let is_scalar = |choice: &RoundResult| !matches!(choice.values[0], Value::List(_));
         if matches!(&self.keys[..], [key] if workload.takes_list(key) && !raw(key))
             && self.is_axis
             && self.choices.iter().all(is_scalar)
@@ -139,7 +139,7 @@ impl Binding {
             choices[0].values[0] = list;
             self.is_axis = false;
         }
-        for Choice { values, place } in Arc::make_mut(&mut self.choices) {
+        for RoundResult { values, place } in Arc::make_mut(&mut self.choices) {
             for (key, value) in self.keys.iter().zip(values).filter(|(key, _)| !raw(key)) {
                 let canonical = (workload.canonical(key, value, &place.source.folder))
                     .map_err(|fault| place.blame(fault))?;
@@ -185,7 +185,7 @@ impl Layer {
         Self::read(parent.get(key).map_or(Ok(&[][..]), Node::fields)?, bind)
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+    pub fn keys(&self) -> impl Iterator<Item = &Name> {
         self.0.iter().flat_map(|binding| &binding.keys)
     }
 
@@ -257,7 +257,7 @@ impl Layer {
     }
 
     /// The keys and values of one element of the product. The last binding turns fastest.
-    pub fn combination(&self, mut index: usize) -> impl Iterator<Item = (Key, Value)> {
+    pub fn combination(&self, mut index: usize) -> impl Iterator<Item = (Name, Value)> {
         self.0.iter().rev().flat_map(move |binding| {
             let choice = &binding.choices[index % binding.choices.len()];
             index /= binding.choices.len();

@@ -11,11 +11,13 @@ mod graph;
 mod grid;
 mod include;
 mod input;
+mod job;
 mod layer;
 mod library;
 mod limits;
 mod literal;
 mod loader;
+mod migrate;
 mod overrides;
 mod paths;
 mod patterns;
@@ -30,8 +32,10 @@ mod rules;
 mod schema;
 mod search;
 mod sections;
+mod stored;
 mod syntax;
 mod table;
+mod template;
 mod twins;
 mod unpassed;
 mod value;
@@ -42,17 +46,40 @@ pub use diagnostic::Diagnostic;
 pub use digest::{Digest, JobId};
 pub use direction::higher_is_better;
 pub use error::RecipeError;
-pub use graph::{Graph, JobSpec};
-pub use input::{Content, Host, Input, InputError};
-pub use library::Library;
+pub use graph::{GraphBuilder, JobSpec};
+pub use input::{Fingerprint, Input, InputError, PlanContext};
+pub use job::{Action, Job, Resources, UserCommand};
+pub use library::BuiltInRecipes;
 pub use literal::Literal;
 pub use overrides::{Overrides, parse_setting};
 pub use paths::written_path;
-pub use plan::{InputId, Job, Missing, Plan, Report, Resources, Run};
+pub use plan::{InputId, JobGraph, MissingInput, Plan, Preview, ReportSpec, Run, TableSpec};
 pub use planner::plan;
 pub use python_json::from_python_json;
 pub use recipe::Recipe;
-pub use schema::{Vocabulary, json_schema};
-pub use search::{Choice, Search, Standing};
-pub use value::{Key, Params, Value, differing_keys, from_params};
-pub use workload::{Reads, Scoring, Workload};
+pub use schema::{WorkloadSchema, json_schema};
+pub use search::{CandidateScore, RoundResult, SearchState, SearchTree};
+pub use template::{Argument, Template};
+pub use value::{Name, Params, SEED, Value, differing_keys, from_params};
+pub use workload::{RunOutputs, ScoringSetup, Workload};
+
+#[deprecated(note = "use Name")]
+pub type Key = Name;
+#[deprecated(note = "use RunOutputs")]
+pub type Reads = RunOutputs;
+#[deprecated(note = "use ScoringSetup")]
+pub type Scoring = ScoringSetup;
+#[deprecated(note = "use RoundResult")]
+pub type Choice = RoundResult;
+#[deprecated(note = "use GraphBuilder")]
+pub type Graph<'a> = GraphBuilder<'a>;
+#[deprecated(note = "use PlanContext")]
+pub type Host = PlanContext;
+#[deprecated(note = "use WorkloadSchema")]
+pub type Vocabulary = WorkloadSchema;
+#[deprecated(note = "use MissingInput")]
+pub type Missing = MissingInput;
+#[deprecated(note = "use ReportSpec")]
+pub type Report = ReportSpec;
+#[deprecated(note = "use Fingerprint")]
+pub type Content = Fingerprint;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use crate::error::Source;
 use crate::{Diagnostic, paths};
 
-/// Built-in files, by name. Each stands in for the file of that name in [`Library::FOLDER`] for as
+/// Built-in files, by name. Each stands in for the file of that name in [`BuiltInRecipes::FOLDER`] for as
 /// long as there is none, so writing them out changes no plan.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Library(pub &'static [(&'static str, &'static str)]);
+pub struct BuiltInRecipes(pub &'static [(&'static str, &'static str)]);
 
 /// A recipe's file.
 pub(crate) struct Found {
@@ -17,7 +17,7 @@ pub(crate) struct Found {
     pub built_in: Option<&'static str>,
 }
 
-impl Library {
+impl BuiltInRecipes {
     /// Relative to the working directory.
     pub const FOLDER: &str = "recipes";
 

@@ -12,16 +12,16 @@ use crate::error::{Place, Source};
 use crate::include::Inclusion;
 use crate::library::Found;
 use crate::syntax::{Node, Result};
-use crate::{Diagnostic, Library, Recipe, limits, paths};
+use crate::{BuiltInRecipes, Diagnostic, Recipe, limits, paths};
 
 pub(crate) struct Loader {
-    library: Library,
+    library: BuiltInRecipes,
     /// By real path. `None` for one whose `include` is being read.
     included: HashMap<PathBuf, Option<Recipe>>,
 }
 
 impl Loader {
-    pub fn new(library: Library) -> Self {
+    pub fn new(library: BuiltInRecipes) -> Self {
         Self {
             library,
             included: HashMap::new(),

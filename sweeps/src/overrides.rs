@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::{Place, SET_FLAG, Source};
 use crate::layer::Binding;
 use crate::syntax::{Node, Result};
-use crate::{Diagnostic, Key, Literal, Value, Workload, paths};
+use crate::{Diagnostic, Literal, Name, Value, Workload, paths};
 
 const EXPECTED: &str = "expected KEY=VALUE";
 
@@ -22,7 +22,7 @@ pub struct Overrides {
 #[derive(Clone, Debug)]
 pub(crate) struct Assignment {
     /// One key, or several that move together.
-    pub keys: Vec<Key>,
+    pub keys: Vec<Name>,
     /// Whether it was `+=`.
     pub extends: bool,
     value: Literal,
@@ -105,7 +105,7 @@ impl Assignment {
 }
 
 /// Reads a `KEY=VALUE` that gives one key one value, for a caller that has no recipe.
-pub fn parse_setting(text: &str, workload: &dyn Workload) -> Result<(Key, Value)> {
+pub fn parse_setting(text: &str, workload: &dyn Workload) -> Result<(Name, Value)> {
     let assignment = Assignment::parse(text)?;
     let mut binding = assignment.binding(&|_| Vec::new())?;
     binding.canonicalise(workload, &|_| false)?;

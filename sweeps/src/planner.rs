@@ -10,7 +10,10 @@ use crate::programs::Programs;
 use crate::sections::unknown_label;
 use crate::syntax::Result;
 use crate::table::{Planner, Unread, check_read};
-use crate::{Graph, Host, Input, InputId, Job, Key, Overrides, Plan, Recipe, Workload, unpassed};
+use crate::{
+    GraphBuilder, Input, InputId, Job, Name, Overrides, Plan, PlanContext, Recipe, Workload,
+    unpassed,
+};
 
 /// Plans a recipe: each row with its `command` if it has one, and otherwise with `workload`.
 ///
@@ -20,14 +23,14 @@ pub fn plan(
     recipe: &Recipe,
     overrides: &Overrides,
     workload: &mut dyn Workload,
-    host: &Host,
+    host: &PlanContext,
 ) -> Result<Plan> {
     let planners = planners(recipe, overrides, workload, host)?;
     let plan = combine(recipe, &planners, workload, host)?;
-    if host.dry_run || !plan.missing.is_empty() || plan.downloads.is_empty() {
+    if host.dry_run || !plan.preview.missing.is_empty() || plan.preview.downloads.is_empty() {
         return Ok(plan);
     }
-    for name in &plan.downloads {
+    for name in &plan.preview.downloads {
         workload.pin_download(name)?;
     }
     combine(recipe, &planners, workload, host)
@@ -38,7 +41,7 @@ fn planners<'a>(
     recipe: &'a Recipe,
     overrides: &'a Overrides,
     workload: &dyn Workload,
-    host: &Host,
+    host: &PlanContext,
 ) -> Result<Vec<Planner<'a>>> {
     let assignments = overrides.set.iter().map(|text| Assignment::parse(text));
     let assignments: Vec<_> = assignments.collect::<Result<_>>()?;
@@ -46,7 +49,7 @@ fn planners<'a>(
         true => std::slice::from_ref(recipe),
         false => &recipe.parts,
     };
-    let labels: IndexSet<Key> = tables.iter().flat_map(Recipe::labels).collect();
+    let labels: IndexSet<Name> = tables.iter().flat_map(Recipe::labels).collect();
     if let Some(stray) = overrides
         .only
         .iter()
@@ -119,15 +122,15 @@ fn combine(
     recipe: &Recipe,
     planners: &[Planner],
     workload: &mut dyn Workload,
-    host: &Host,
+    host: &PlanContext,
 ) -> Result<Plan> {
-    let (mut graph, mut tables, mut unread) = (Graph::new(host), Vec::new(), Vec::new());
+    let (mut graph, mut tables, mut unread) = (GraphBuilder::new(host), Vec::new(), Vec::new());
     for planner in planners {
         let (table, idle) = planner.plan(workload, &mut graph, planners.len() == 1)?;
         tables.push(table);
         unread.push(idle);
     }
-    let by_none = |key: &Key| unread.iter().all(|idle: &Unread| idle.contains_key(key));
+    let by_none = |key: &Name| unread.iter().all(|idle: &Unread| idle.contains_key(key));
     check_read(unread[0].iter().filter(|(key, _)| by_none(key)), workload)?;
     let mut jobs: Vec<_> = graph.jobs.into_values().collect();
     let inputs: Vec<_> = graph.inputs.into_values().map(|(input, _)| input).collect();
@@ -135,28 +138,33 @@ fn combine(
     let plan = if recipe.parts.is_empty() {
         tables.swap_remove(0)
     } else {
-        let index = JobIndex::of(&jobs);
+        let index = JobIndex::new(&jobs);
         for table in &mut tables {
-            table.jobs = index.behind(table.all_runs());
-            table.inputs = take_own_inputs(&mut table.jobs, &inputs);
+            table.graph.jobs = index.needed_by(table.all_runs());
+            table.graph.inputs = take_own_inputs(&mut table.graph.jobs, &inputs);
         }
         Plan {
             name: recipe.name.clone(),
             recipe: recipe.path.clone(),
             own: tables.iter().all(|table| table.own),
-            warnings: tables
-                .iter()
-                .flat_map(|table| table.warnings.clone())
-                .collect(),
+            preview: crate::Preview {
+                warnings: tables
+                    .iter()
+                    .flat_map(|table| table.preview.warnings.clone())
+                    .collect(),
+                ..Default::default()
+            },
             parts: tables,
             ..Plan::default()
         }
     };
     Ok(Plan {
-        jobs,
-        inputs,
-        missing: graph.missing,
-        downloads: graph.downloads.into_iter().collect(),
+        graph: crate::JobGraph { jobs, inputs },
+        preview: crate::Preview {
+            missing: graph.missing,
+            downloads: graph.downloads.into_iter().collect(),
+            ..plan.preview
+        },
         ..plan
     })
 }

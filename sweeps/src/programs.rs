@@ -8,18 +8,21 @@ use crate::overrides::Assignment;
 use crate::sections::Variant;
 use crate::syntax::{Node, Result};
 use crate::value::normalize;
-use crate::{COMMAND, Diagnostic, Graph, Host, Key, Params, Reads, Recipe, Scoring, Workload};
+use crate::{
+    COMMAND, Diagnostic, GraphBuilder, Name, Params, PlanContext, Recipe, RunOutputs, ScoringSetup,
+    Workload,
+};
 
 /// A recipe's commands, and the parameters that are theirs.
 pub(crate) struct Programs {
     /// `None` for a row of the workload's own.
     rows: Vec<Option<Rc<Command>>>,
     /// Every key that the recipe or the command line gives a value.
-    given: BTreeSet<Key>,
+    given: BTreeSet<Name>,
     /// The keys that a command's variant or its arguments name, and that the workload lacks.
-    foreign: BTreeSet<Key>,
+    foreign: BTreeSet<Name>,
     /// The keys that a placeholder of any command names.
-    placeholders: BTreeSet<Key>,
+    placeholders: BTreeSet<Name>,
     /// Whether any row is the workload's own.
     has_workload_row: bool,
     /// Whether any command is scored.
@@ -31,7 +34,7 @@ impl Programs {
         recipe: &Recipe,
         assignments: &[Assignment],
         workload: &dyn Workload,
-        host: &Host,
+        host: &PlanContext,
     ) -> Result<Self> {
         let mut programs = Self {
             rows: Vec::new(),
@@ -60,10 +63,10 @@ impl Programs {
                     .map(|key| &**key);
                 let named = named.chain(command.placeholders());
                 let unknown = named.filter(|key| workload.check_key(key).is_err());
-                programs.foreign.extend(unknown.map(Key::from));
+                programs.foreign.extend(unknown.map(Name::from));
                 programs
                     .placeholders
-                    .extend(command.placeholders().map(Key::from));
+                    .extend(command.placeholders().map(Name::from));
                 programs.has_scored_command |= command.scored;
             }
             programs.has_workload_row |= command.is_none();
@@ -72,7 +75,12 @@ impl Programs {
         Ok(programs)
     }
 
-    fn command(&self, table: &Node, workload: &dyn Workload, host: &Host) -> Result<Command> {
+    fn command(
+        &self,
+        table: &Node,
+        workload: &dyn Workload,
+        host: &PlanContext,
+    ) -> Result<Command> {
         table.fields()?;
         let scored = table.flag("scored")?;
         Command::read(table, host, &|key| match scored && workload.shares(key) {
@@ -161,16 +169,16 @@ impl Programs {
         row: usize,
         params: &Params,
         workload: &mut dyn Workload,
-        graph: &mut Graph,
-    ) -> std::result::Result<Reads, Diagnostic> {
+        graph: &mut GraphBuilder,
+    ) -> std::result::Result<RunOutputs, Diagnostic> {
         let Some(command) = &self.rows[row] else {
             return workload.add_run(params, graph);
         };
         let scoring = match command.scored {
             true => workload.add_scoring(params, graph)?,
-            false => Scoring {
+            false => ScoringSetup {
                 params: params.clone(),
-                ..Scoring::default()
+                ..ScoringSetup::default()
             },
         };
         command.add_run(scoring, graph)
@@ -183,14 +191,14 @@ fn is_scored(row: &Option<Rc<Command>>) -> bool {
 
 /// Lets the workload change the parameters that it shares, without seeing a program's own.
 fn on_shared(params: &mut Params, workload: &dyn Workload, change: impl FnOnce(&mut Params)) {
-    let is_shared = |(key, _): &(Key, _)| workload.shares(key);
+    let is_shared = |(key, _): &(Name, _)| workload.shares(key);
     let mut shared;
     (shared, *params) = std::mem::take(params).into_iter().partition(is_shared);
     change(&mut shared);
     params.extend(shared.into_iter().filter(is_shared));
 }
 
-fn given_keys(recipe: &Recipe, assignments: &[Assignment]) -> BTreeSet<Key> {
+fn given_keys(recipe: &Recipe, assignments: &[Assignment]) -> BTreeSet<Name> {
     let set = assignments.iter().flat_map(|assignment| &assignment.keys);
     let written = recipe.layers().flat_map(|layer| layer.keys());
     written.chain(set).cloned().collect()

@@ -9,7 +9,7 @@ use crate::layer::{Binding, Layer};
 use crate::loader::Loader;
 use crate::sections::{Round, Rule, Variant, unknown_label};
 use crate::syntax::{Node, Result};
-use crate::{Diagnostic, Key, Library, Value, paths, schema};
+use crate::{BuiltInRecipes, Diagnostic, Name, Value, paths, schema};
 
 /// Tables in which a child's key replaces its parent's, and nothing more happens.
 const TABLES: [&str; 6] = ["report", "command", "resources", "data", "slurm", "wandb"];
@@ -43,11 +43,11 @@ pub struct Recipe {
 impl Recipe {
     /// Reads a recipe and those that it extends or includes.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::load_with(path, Library::default())
+        Self::load_with(path, BuiltInRecipes::default())
     }
 
     /// As [`Self::load`], where a bare name may also mean one of the library's recipes.
-    pub fn load_with(path: &Path, library: Library) -> Result<Self> {
+    pub fn load_with(path: &Path, library: BuiltInRecipes) -> Result<Self> {
         Loader::new(library).recipe(&library.find(path, None)?, None)
     }
 
@@ -92,7 +92,7 @@ impl Recipe {
     }
 
     /// The labels of its rows.
-    pub(crate) fn labels(&self) -> Vec<Key> {
+    pub(crate) fn labels(&self) -> Vec<Name> {
         match self.variants.is_empty() {
             true => vec![self.name.as_str().into()],
             false => self
@@ -224,7 +224,7 @@ impl Recipe {
         names
     }
 
-    fn check_labels(&self, mut known: IndexSet<Key>) -> Result<()> {
+    fn check_labels(&self, mut known: IndexSet<Name>) -> Result<()> {
         let mut seen = HashSet::new();
         if let Some(twin) = self
             .variants

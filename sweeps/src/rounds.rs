@@ -4,23 +4,24 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use crate::SEED;
 use crate::digest::Encoder;
-use crate::grid::{Draft, Grid, SEED};
+use crate::grid::{Draft, Grid};
 use crate::layer::Layer;
-use crate::search::{Candidate, Search, Step};
+use crate::search::{Candidate, SearchTree, Step};
 use crate::sections::Round;
 use crate::syntax::Result;
-use crate::{Diagnostic, Graph, Key, Params, Reads, Run, Workload};
+use crate::{Diagnostic, GraphBuilder, Name, Params, Run, RunOutputs, Workload};
 
 /// Adds runs to a graph.
 pub(crate) struct Builder<'a, 'host> {
     pub grid: &'a Grid<'a>,
     pub workload: &'a mut dyn Workload,
-    pub graph: &'a mut Graph<'host>,
+    pub graph: &'a mut GraphBuilder<'host>,
     /// The keys that a search's runs read.
-    pub read: HashSet<Key>,
+    pub read: HashSet<Name>,
     /// Those of them that a search gave.
-    pub searched: HashSet<Key>,
+    pub searched: HashSet<Name>,
 }
 
 /// A candidate that has no jobs yet.
@@ -68,7 +69,7 @@ impl Builder<'_, '_> {
     }
 
     fn cell(&self, draft: &Draft) -> Params {
-        let on_axis = |key: &Key| Some((key.clone(), draft.params.get(key)?.clone()));
+        let on_axis = |key: &Name| Some((key.clone(), draft.params.get(key)?.clone()));
         self.grid.rows[draft.row]
             .axes
             .iter()
@@ -76,7 +77,7 @@ impl Builder<'_, '_> {
             .collect()
     }
 
-    fn run(&self, row: usize, params: Params, cell: Params, reads: Reads) -> Run {
+    fn run(&self, row: usize, params: Params, cell: Params, reads: RunOutputs) -> Run {
         Run {
             label: self.grid.rows[row].label.clone(),
             seed: params.get(SEED).cloned(),
@@ -88,7 +89,7 @@ impl Builder<'_, '_> {
     }
 
     /// The search of each cell.
-    pub fn searches(&mut self, drafts: Vec<Draft>) -> Result<Vec<Search>> {
+    pub fn searches(&mut self, drafts: Vec<Draft>) -> Result<Vec<SearchTree>> {
         let mut cells: IndexMap<_, Vec<Draft>> = IndexMap::new();
         for draft in drafts {
             let cell = Encoder::new("cell").params(&self.cell(&draft)).finish();
@@ -97,14 +98,14 @@ impl Builder<'_, '_> {
         cells.values().map(|seeds| self.search(seeds)).collect()
     }
 
-    fn search(&mut self, base: &[Draft]) -> Result<Search> {
+    fn search(&mut self, base: &[Draft]) -> Result<SearchTree> {
         let (mut waiting, mut seeds) = (Vec::new(), HashSet::new());
         for draft in base {
             let mut run = self.run(
                 draft.row,
                 draft.params.clone(),
                 self.cell(draft),
-                Reads::default(),
+                RunOutputs::default(),
             );
             let searches = &self.grid.rows[draft.row].searches;
             for key in searches.iter().flat_map(|search| search.keys()) {
@@ -115,7 +116,7 @@ impl Builder<'_, '_> {
             }
         }
         let first = self.step(base, 0, &Params::new())?;
-        Ok(Search { waiting, first })
+        Ok(SearchTree { waiting, first })
     }
 
     /// A cell's round, on top of the values that have `won`.
@@ -177,7 +178,7 @@ impl Builder<'_, '_> {
                 .map(|draft| &draft.params)
                 .fold(&mut identity, Encoder::params);
             if let Some(first) = drafts.first().filter(|_| seen.insert(identity.finish())) {
-                let own = |key: &Key| Some((key.clone(), first.params.get(key)?.clone()));
+                let own = |key: &Name| Some((key.clone(), first.params.get(key)?.clone()));
                 let shown: Params = search.keys().filter_map(own).collect();
                 self.searched.extend(shown.keys().cloned());
                 entrants.push(Entrant {

@@ -2,18 +2,18 @@
 
 use indexmap::IndexSet;
 
+use crate::SEED;
 use crate::error::Place;
-use crate::grid::SEED;
 use crate::layer::Layer;
 use crate::sections::{Round, Variant};
-use crate::{Diagnostic, Key, Recipe, Resources, limits};
+use crate::{Diagnostic, Name, Recipe, Resources, limits};
 
 /// A variant, with all the layers below and above it applied.
 #[derive(Clone)]
 pub(crate) struct Row {
-    pub label: Key,
+    pub label: Name,
     /// The keys that its cells are made of.
-    pub axes: IndexSet<Key>,
+    pub axes: IndexSet<Name>,
     pub place: Place,
     pub layer: Layer,
     /// What each round searches: not the keys that the variant or the command line gives.

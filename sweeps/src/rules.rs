@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use crate::sections::{LABEL, Rule};
-use crate::{Key, Params, Value};
+use crate::{Name, Params, Value};
 
 /// A recipe's rules, each filed under the values that it accepts for one of its keys.
 pub(crate) struct Rules {
     pub all: Vec<Rule>,
     /// One for each rule.
     matchers: Vec<Matcher>,
-    by_value: HashMap<Key, HashMap<Value, Vec<usize>>>,
+    by_value: HashMap<Name, HashMap<Value, Vec<usize>>>,
     /// Those that match every run.
     unconditional: Vec<usize>,
 }
@@ -19,7 +19,7 @@ pub(crate) struct Rules {
 /// A rule's `match`, as sets of normalized values: `1` matches `1.0`.
 struct Matcher {
     /// The keys of each condition, and the combinations of their values that pass.
-    conditions: Vec<(Vec<Key>, HashSet<Vec<Value>>)>,
+    conditions: Vec<(Vec<Name>, HashSet<Vec<Value>>)>,
     has_matched: Cell<bool>,
 }
 
@@ -44,13 +44,13 @@ impl Matcher {
     }
 
     /// The first key of each condition, with the values that can pass.
-    fn accepted(&self) -> impl Iterator<Item = (&Key, HashSet<&Value>)> {
+    fn accepted(&self) -> impl Iterator<Item = (&Name, HashSet<&Value>)> {
         let conditions = self.conditions.iter();
         conditions
             .map(|(keys, accepted)| (&keys[0], accepted.iter().map(|values| &values[0]).collect()))
     }
 
-    fn matches(&self, value_of: impl Fn(&Key) -> Option<Value>) -> bool {
+    fn matches(&self, value_of: impl Fn(&Name) -> Option<Value>) -> bool {
         self.conditions.iter().all(|(keys, accepted)| {
             let values: Option<Vec<_>> = keys.iter().map(&value_of).collect();
             values.is_some_and(|values| accepted.contains(&values))
@@ -61,7 +61,7 @@ impl Matcher {
 impl Rules {
     pub fn new(all: Vec<Rule>) -> Self {
         let matchers: Vec<_> = all.iter().map(Matcher::new).collect();
-        let mut spread: HashMap<&Key, HashSet<&Value>> = HashMap::new();
+        let mut spread: HashMap<&Name, HashSet<&Value>> = HashMap::new();
         for (key, values) in matchers.iter().flat_map(Matcher::accepted) {
             spread.entry(key).or_default().extend(values);
         }
@@ -88,18 +88,18 @@ impl Rules {
     }
 
     /// The places of the rules that match, in the recipe's order.
-    pub fn matching(&self, label: &Key, params: &Params) -> Vec<usize> {
+    pub fn matching(&self, label: &Name, params: &Params) -> Vec<usize> {
         if self.all.is_empty() {
             return Vec::new();
         }
-        let value_of = |key: &Key| {
+        let value_of = |key: &Name| {
             if **key == *LABEL {
                 Some(Value::Text(label.clone()))
             } else {
                 params.get(key).map(Value::normalized)
             }
         };
-        let label_key = Key::from(LABEL);
+        let label_key = Name::from(LABEL);
         let keys = params
             .keys()
             .filter(|key| **key != label_key)

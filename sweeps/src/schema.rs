@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::Library;
+use crate::BuiltInRecipes;
 use Shape::*;
 
 /// A key of a table: its name, what it holds, and what an editor says of it.
@@ -89,6 +89,8 @@ pub(crate) const COMMAND: &[Field] = &[
 pub(crate) const RESOURCES: &[Field] = &[
     Field("gpus", Count, "Cards for each job"),
     Field("gpu_memory", WITH_UNIT, "On each card, such as \"8GiB\"; lets jobs share one"),
+    Field("cpus", Count, "CPU cores for each job"),
+    Field("memory", WITH_UNIT, "Host memory for each job, such as \"32GiB\""),
     Field("retries", Count, "Attempts after the first"),
     Field("timeout", WITH_UNIT, "Of one attempt, such as \"90m\" or \"6h\""),
 ];
@@ -100,7 +102,7 @@ pub(crate) fn names(fields: &[Field]) -> Vec<&'static str> {
 
 /// What a workload lets recipes say, as JSON Schemas.
 #[derive(Debug)]
-pub struct Vocabulary {
+pub struct WorkloadSchema {
     /// One value of each parameter.
     pub parameters: Map<String, Json>,
     /// A metric's name.
@@ -114,7 +116,7 @@ pub struct Vocabulary {
 ///
 /// A user's program takes any key, so parameters are checked only in a file that can be seen to
 /// have no program: one without a `command`, which extends nothing but the library's recipes.
-pub fn json_schema(vocabulary: &Vocabulary, settings: &Json, library: Library) -> Json {
+pub fn json_schema(vocabulary: &WorkloadSchema, settings: &Json, library: BuiltInRecipes) -> Json {
     let plain = library
         .0
         .iter()
@@ -139,7 +141,7 @@ pub fn json_schema(vocabulary: &Vocabulary, settings: &Json, library: Library) -
 }
 
 struct Writer<'a> {
-    vocabulary: &'a Vocabulary,
+    vocabulary: &'a WorkloadSchema,
     settings: &'a Json,
     /// Whether to refuse what the workload lacks. Otherwise its words are only offered.
     strict: bool,
@@ -210,7 +212,7 @@ impl Writer<'_> {
 
     fn definitions(&self) -> impl Iterator<Item = (String, Json)> {
         const LABELS: Field = Field("label", Many(&Text), "The rows that it applies to");
-        let Vocabulary {
+        let WorkloadSchema {
             parameters,
             metric,
             selection,

@@ -10,11 +10,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Encoder;
 use crate::plan::JobIndex;
-use crate::{Key, Params, Plan, Run};
+use crate::{Name, Params, Plan, Run};
+
+/// How far a plan's searches have come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SearchState {
+    /// One for each cell, in place of the table's runs, until [`Plan::decide`] has been applied.
+    pub trees: Vec<SearchTree>,
+    /// The candidates' runs in the rounds that have been reached. No table shows them.
+    pub trials: Vec<Run>,
+    /// The rounds that have ended.
+    pub rounds: Vec<RoundResult>,
+    /// By stage, how many more jobs there will be if each round's first candidate wins.
+    pub pending: BTreeMap<Name, usize>,
+    /// The id of the undecided plan. A decided plan keeps that id as it grows.
+    pub decided_from: Option<crate::Digest>,
+}
 
 /// One cell's search.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Search {
+pub struct SearchTree {
     /// The cell's runs without jobs, which stand in until the last round has a winner.
     pub(crate) waiting: Vec<Run>,
     pub(crate) first: Step,
@@ -44,28 +59,28 @@ pub(crate) struct Candidate {
 
 /// How one round of one cell has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Choice {
-    pub label: Key,
+pub struct RoundResult {
+    pub label: Name,
     pub cell: Params,
     /// Counted from 1.
     pub round: usize,
     pub metric: String,
     pub minimize: bool,
     /// In the recipe's order.
-    pub candidates: Vec<Standing>,
+    pub candidates: Vec<CandidateScore>,
     /// The place of the first of the best. `None` if no candidate has a score.
     pub winner: Option<usize>,
 }
 
 /// How a candidate did.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct CandidateScore {
     pub values: Params,
     /// The mean over the round's seeds. `None` if one of them has failed or has no finite value.
     pub score: Option<f64>,
 }
 
-impl fmt::Display for Choice {
+impl fmt::Display for RoundResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = |params: &Params| {
             String::from_iter(params.iter().map(|(key, value)| format!(" {key}={value}")))
@@ -78,7 +93,7 @@ impl fmt::Display for Choice {
             words(&self.cell),
             self.round
         )?;
-        let Some(Standing {
+        let Some(CandidateScore {
             values,
             score: Some(score),
         }) = self.winner.map(|place| &self.candidates[place])
@@ -107,7 +122,7 @@ impl fmt::Display for Choice {
 /// A run's value of a metric: `None` while it may yet come, and NaN if it will not.
 type Score<'a, E> = dyn FnMut(&Run, &str) -> Result<Option<f64>, E> + 'a;
 
-impl Search {
+impl SearchTree {
     /// Follows the winners into `plan`. Gives the step that is not reached, if there is one.
     fn follow<E>(&self, plan: &mut Plan, score: &mut Score<E>) -> Result<Option<&Step>, E> {
         let mut step = &self.first;
@@ -120,11 +135,11 @@ impl Search {
                     candidates,
                 } => (*number, metric, *minimize, candidates),
                 Step::Final(runs) => {
-                    plan.runs.extend_from_slice(runs);
+                    plan.table.runs.extend_from_slice(runs);
                     return Ok(None);
                 }
             };
-            plan.trials.extend(
+            plan.search.trials.extend(
                 candidates
                     .iter()
                     .flat_map(|candidate| candidate.trials.iter().cloned()),
@@ -133,19 +148,21 @@ impl Search {
             let winner = standings
                 .as_deref()
                 .and_then(|standings| best(standings, minimize));
-            plan.choices.extend(standings.map(|candidates| Choice {
-                label: self.waiting[0].label.clone(),
-                cell: self.waiting[0].cell.clone(),
-                round,
-                metric: metric.clone(),
-                minimize,
-                candidates,
-                winner,
-            }));
+            plan.search
+                .rounds
+                .extend(standings.map(|candidates| RoundResult {
+                    label: self.waiting[0].label.clone(),
+                    cell: self.waiting[0].cell.clone(),
+                    round,
+                    metric: metric.clone(),
+                    minimize,
+                    candidates,
+                    winner,
+                }));
             match winner {
                 Some(place) => step = &candidates[place].next,
                 None => {
-                    plan.runs.extend_from_slice(&self.waiting);
+                    plan.table.runs.extend_from_slice(&self.waiting);
                     return Ok(Some(&candidates[0].next));
                 }
             }
@@ -158,7 +175,7 @@ fn standings<E>(
     candidates: &[Candidate],
     metric: &str,
     score: &mut Score<E>,
-) -> Result<Option<Vec<Standing>>, E> {
+) -> Result<Option<Vec<CandidateScore>>, E> {
     let mut standings = Vec::new();
     for Candidate { values, trials, .. } in candidates {
         let mut scores = Vec::new();
@@ -171,7 +188,7 @@ fn standings<E>(
         // Rounding must not break a tie between the same scores on other seeds.
         scores.sort_by(f64::total_cmp);
         let mean = scores.iter().sum::<f64>() / scores.len() as f64;
-        standings.push(Standing {
+        standings.push(CandidateScore {
             values: values.clone(),
             score: mean.is_finite().then_some(mean),
         });
@@ -179,7 +196,7 @@ fn standings<E>(
     Ok(Some(standings))
 }
 
-fn best(standings: &[Standing], minimize: bool) -> Option<usize> {
+fn best(standings: &[CandidateScore], minimize: bool) -> Option<usize> {
     let sign = if minimize { -1.0 } else { 1.0 };
     let scored = standings
         .iter()
@@ -232,7 +249,9 @@ impl Step {
 impl Plan {
     /// Whether it has a search, and so must be [decided](Self::decide) before it can run.
     pub fn has_searches(&self) -> bool {
-        self.tables().iter().any(|table| !table.searches.is_empty())
+        self.tables()
+            .iter()
+            .any(|table| !table.search.trees.is_empty())
     }
 
     /// The plan as far as its searches are decided, with the jobs of the rounds that are reached.
@@ -252,22 +271,15 @@ impl Plan {
             name: self.name.clone(),
             recipe: self.recipe.clone(),
             own: self.own,
-            axes: self.axes.clone(),
-            runs: self.runs.clone(),
-            inputs: self.inputs.clone(),
-            report: self.report.clone(),
-            notes: self.notes.clone(),
-            warnings: self.warnings.clone(),
-            missing: self.missing.clone(),
-            downloads: self.downloads.clone(),
-            decided_from: Some(self.id()),
+            table: self.table.clone(),
+            preview: self.preview.clone(),
             ..Self::default()
         };
         let earlier = later.len();
         for part in &self.parts {
             plan.parts.push(part.decide_with(score, later)?);
         }
-        for search in &self.searches {
+        for search in &self.search.trees {
             later.extend(
                 search
                     .follow(&mut plan, score)?
@@ -275,17 +287,21 @@ impl Plan {
                     .flat_map(Step::usual_runs),
             );
         }
-        plan.notes
-            .extend(plan.choices.iter().map(Choice::to_string));
-        let index = JobIndex::of(&self.jobs);
-        plan.jobs = index.behind(plan.all_runs());
-        let known: HashSet<_> = plan.jobs.iter().map(|job| job.id).collect();
+        plan.table
+            .notes
+            .extend(plan.search.rounds.iter().map(RoundResult::to_string));
+        let index = JobIndex::new(&self.graph.jobs);
+        plan.graph.jobs = index.needed_by(plan.all_runs());
+        let known: HashSet<_> = plan.graph.jobs.iter().map(|job| job.id).collect();
         let mut pending = BTreeMap::new();
-        for job in index.behind(later[earlier..].iter().copied()) {
+        for job in index.needed_by(later[earlier..].iter().copied()) {
             if !known.contains(&job.id) {
                 *pending.entry(job.stage).or_default() += 1;
             }
         }
-        Ok(Self { pending, ..plan })
+        plan.graph.inputs = self.graph.inputs.clone();
+        plan.search.pending = pending;
+        plan.search.decided_from = Some(self.id());
+        Ok(plan)
     }
 }

@@ -1,11 +1,11 @@
 //! A recipe's `[[variant]]`, `[[when]]`, `[[select]]` and `[resources]` tables.
 
+use crate::SEED;
 use crate::direction::is_probably_loss;
 use crate::error::Place;
-use crate::grid::SEED;
 use crate::layer::{Binding, Layer};
 use crate::syntax::{Node, Result};
-use crate::{COMMAND, Diagnostic, Key, Resources, higher_is_better, schema};
+use crate::{COMMAND, Diagnostic, Name, Resources, higher_is_better, schema};
 
 const RESOURCES: &str = "resources";
 pub(crate) const LABEL: &str = "label";
@@ -13,7 +13,7 @@ pub(crate) const LABEL: &str = "label";
 /// A labelled row.
 #[derive(Clone, Debug)]
 pub(crate) struct Variant {
-    pub label: Key,
+    pub label: Name,
     pub place: Place,
     pub params: Layer,
     pub matrix: Layer,
@@ -47,7 +47,7 @@ impl Variant {
     }
 
     /// The keys that it gives values.
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+    pub fn keys(&self) -> impl Iterator<Item = &Name> {
         self.params.keys().chain(self.matrix.keys())
     }
 }
@@ -116,7 +116,7 @@ impl Round {
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     /// Empty for any label.
-    pub labels: Vec<(Key, Place)>,
+    pub labels: Vec<(Name, Place)>,
     /// A run must have one of the choices of each binding.
     pub conditions: Layer,
     pub set: Layer,
@@ -189,6 +189,15 @@ pub(crate) fn resources(parent: &Node) -> Result<Resources> {
             "a size with a unit, such as \"8GiB\"",
             bytes,
         )?,
+        cpus: field(table, "cpus", "a whole number, 1 or more", |text| {
+            count(text).filter(|&cpus| cpus > 0)
+        })?,
+        memory: field(
+            table,
+            "memory",
+            "a size with a unit, such as \"32GiB\"",
+            bytes,
+        )?,
         retries: field(table, "retries", "a whole number, 0 or more", count)?,
         timeout: field(
             table,
@@ -214,7 +223,7 @@ fn field<T>(
 /// The fault of naming a row that does not exist.
 pub(crate) fn unknown_label<'a>(
     label: &str,
-    known: impl IntoIterator<Item = &'a Key>,
+    known: impl IntoIterator<Item = &'a Name>,
 ) -> Diagnostic {
     Diagnostic::new(format!("no row has the label `{label}`")).suggest(label, known)
 }

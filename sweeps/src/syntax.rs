@@ -7,14 +7,14 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::{Place, Source};
-use crate::{Diagnostic, Key, RecipeError, Value, limits};
+use crate::{Diagnostic, Name, RecipeError, Value, limits};
 
 pub(crate) type Result<T> = std::result::Result<T, RecipeError>;
 
 /// A value, and the key that it was written under. A list's items have the list's key.
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
-    pub key: Key,
+    pub key: Name,
     pub key_place: Place,
     pub place: Place,
     pub body: Body,
@@ -104,11 +104,11 @@ impl Node {
             })
         })?;
         let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-        Self::convert(&Key::default(), &start, &root, Within::default())
+        Self::convert(&Name::default(), &start, &root, Within::default())
     }
 
     /// A value that was given on the command line.
-    pub fn from_value(key: &Key, key_place: &Place, place: &Place, value: Value) -> Self {
+    pub fn from_value(key: &Name, key_place: &Place, place: &Place, value: Value) -> Self {
         let item = |item: &Value| Self::from_value(key, key_place, place, item.clone());
         Self {
             key: key.clone(),
@@ -122,7 +122,7 @@ impl Node {
     }
 
     fn convert(
-        key: &Key,
+        key: &Name,
         key_place: &Place,
         value: &Spanned<DeValue>,
         within: Within,
@@ -142,7 +142,7 @@ impl Node {
             }
             DeValue::Table(table) => {
                 let fields = (table.iter()).map(|(name, field)| {
-                    let own = Key::from(&**name.get_ref());
+                    let own = Name::from(&**name.get_ref());
                     Self::convert(&own, &at(name.span()), field, within.deeper(key))
                 });
                 Body::Table(fields.collect::<Result<_>>()?)
@@ -267,7 +267,7 @@ impl Node {
     }
 
     /// A row's label. One that is written as a number keeps its spelling, so `1.10` is not `1.1`.
-    pub fn label(&self) -> Result<Key> {
+    pub fn label(&self) -> Result<Name> {
         match &self.body {
             Body::Scalar(Value::Int(_) | Value::Float(_)) => Ok(self.place.text().into()),
             _ => Ok(self.text()?.into()),

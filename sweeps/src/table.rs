@@ -12,14 +12,14 @@ use crate::rounds::Builder;
 use crate::sections::Round;
 use crate::syntax::{Node, Result};
 use crate::twins::Twins;
-use crate::{Diagnostic, Graph, Key, Plan, Recipe, Report, Workload, schema};
+use crate::{Diagnostic, GraphBuilder, Name, Plan, Recipe, ReportSpec, Workload, schema};
 
 /// Keys that no run reads, and where they were written.
-pub(crate) type Unread = IndexMap<Key, Place>;
+pub(crate) type Unread = IndexMap<Name, Place>;
 
 /// Refuses the first of these keys.
 pub(crate) fn check_read<'a>(
-    mut unread: impl Iterator<Item = (&'a Key, &'a Place)>,
+    mut unread: impl Iterator<Item = (&'a Name, &'a Place)>,
     workload: &dyn Workload,
 ) -> Result<()> {
     unread.next().map_or(Ok(()), |(key, place)| {
@@ -44,7 +44,7 @@ impl Planner<'_> {
     pub fn plan(
         &self,
         workload: &mut dyn Workload,
-        graph: &mut Graph,
+        graph: &mut GraphBuilder,
         alone: bool,
     ) -> Result<(Plan, Unread)> {
         let grid = Grid::new(self.recipe, &self.assignments, &self.programs, workload)?;
@@ -77,9 +77,9 @@ impl Planner<'_> {
         };
         let mut plan = Plan::default();
         if grid.rounds.is_empty() {
-            plan.runs = builder.runs(drafts)?;
+            plan.table.runs = builder.runs(drafts)?;
         } else {
-            plan.searches = builder.searches(drafts)?;
+            plan.search.trees = builder.searches(drafts)?;
             unread.retain(|key, _| !builder.read.contains(key));
             check(&unread, builder.workload)?;
             self.check_searched(&builder.searched)?;
@@ -99,10 +99,12 @@ impl Planner<'_> {
                 }
             );
             builder.graph.note(&note);
-            plan.warnings.push(note);
+            plan.preview.warnings.push(note);
         }
         if self.is_own() {
-            plan.warnings.extend(grid.unmatched_rules(builder.workload));
+            plan.preview
+                .warnings
+                .extend(grid.unmatched_rules(builder.workload));
         }
         let kept = grid.rows.iter().filter(|row| self.keeps(&row.label));
         let axes: IndexSet<_> = kept.flat_map(|row| row.axes.iter().cloned()).collect();
@@ -110,9 +112,12 @@ impl Planner<'_> {
             name: self.recipe.name.clone(),
             recipe: self.recipe.path.clone(),
             own: self.is_own(),
-            axes: axes.into_iter().collect(),
-            report,
-            notes: graph.notes.drain(..).collect(),
+            table: crate::TableSpec {
+                axes: axes.into_iter().collect(),
+                report,
+                notes: graph.notes.drain(..).collect(),
+                ..plan.table
+            },
             ..plan
         };
         Ok((plan, unread))
@@ -124,7 +129,7 @@ impl Planner<'_> {
     }
 
     /// The keys that a `when` rule looks at. Such a key has an effect even if no program gets it.
-    pub fn matched_keys(&self) -> impl Iterator<Item = &Key> {
+    pub fn matched_keys(&self) -> impl Iterator<Item = &Name> {
         self.recipe
             .rules
             .iter()
@@ -162,7 +167,7 @@ impl Planner<'_> {
     }
 
     /// Refuses a key that is searched in no row, unless the command line is the cause.
-    fn check_searched(&self, searched: &HashSet<Key>) -> Result<()> {
+    fn check_searched(&self, searched: &HashSet<Name>) -> Result<()> {
         let axes = self.recipe.rounds.iter().flat_map(|round| &round.search.0);
         for axis in axes.filter(|_| self.is_own()) {
             if let Some(key) = axis.keys.iter().find(|&key| !searched.contains(key)) {
@@ -211,13 +216,13 @@ impl Planner<'_> {
         Ok(Expansion { drafts, unread })
     }
 
-    fn report(&self, workload: &dyn Workload) -> Result<Report> {
+    fn report(&self, workload: &dyn Workload) -> Result<ReportSpec> {
         let stated = |round: &Round| Some((round.metric.clone(), !round.minimize?));
         let higher_is_better = self.recipe.rounds.iter().filter_map(stated).collect();
         let Some(table) = self.recipe.rest.get("report") else {
-            return Ok(Report {
+            return Ok(ReportSpec {
                 higher_is_better,
-                ..Report::default()
+                ..ReportSpec::default()
             });
         };
         table.allow_only(&schema::names(schema::REPORT))?;
@@ -229,7 +234,7 @@ impl Planner<'_> {
             };
             table.list(key).iter().map(name).collect::<Result<_>>()
         };
-        Ok(Report {
+        Ok(ReportSpec {
             higher_is_better,
             columns: names("columns", &|key| self.programs.check_key(key, workload))?,
             // Until a program has run, nobody knows what it reports.

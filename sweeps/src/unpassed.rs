@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::grid::SEED;
-use crate::{COMMAND, Input, Job, Key};
+use crate::SEED;
+use crate::{COMMAND, Input, Job, Name};
 
 /// Fills in [`Job::unpassed`] and [`Job::required`] for every command's job.
 ///
@@ -13,21 +13,23 @@ use crate::{COMMAND, Input, Job, Key};
 pub(crate) fn mark(
     jobs: &mut [Job],
     inputs: &[Input],
-    set: &BTreeSet<&Key>,
+    set: &BTreeSet<&Name>,
     is_used: impl Fn(&str) -> bool,
 ) {
     let distinguishing = distinguishing_keys(jobs, inputs);
-    let mut used: HashMap<Key, bool> = HashMap::new();
-    let commands = jobs.iter_mut().enumerate();
-    for (position, job) in commands.filter(|(_, job)| !job.command.is_empty()) {
+    let mut used: HashMap<Name, bool> = HashMap::new();
+    for (position, job) in jobs.iter_mut().enumerate() {
+        let crate::Action::Command(command) = &mut job.action else {
+            continue;
+        };
         let differing = distinguishing.keys.get(&distinguishing.first[position]);
         // A seed that is not passed only asks for repeats.
         for key in job.params.keys().filter(|key| key.as_ref() != SEED) {
             let is_used = *used.entry(key.clone()).or_insert_with(|| is_used(key));
             if differing.is_some_and(|keys| keys.contains(key)) || !is_used && set.contains(key) {
-                job.required.push(key.clone());
+                command.required.push(key.clone());
             } else if !is_used {
-                job.unpassed.push(key.clone());
+                command.unpassed.push(key.clone());
             }
         }
     }
@@ -38,7 +40,7 @@ struct Distinguishing {
     /// For each job, the position of the first job that is started in the same way.
     first: Vec<usize>,
     /// By that position, the keys in which those jobs differ.
-    keys: HashMap<usize, BTreeSet<Key>>,
+    keys: HashMap<usize, BTreeSet<Name>>,
 }
 
 fn distinguishing_keys(jobs: &[Job], inputs: &[Input]) -> Distinguishing {
@@ -51,7 +53,7 @@ fn distinguishing_keys(jobs: &[Job], inputs: &[Input]) -> Distinguishing {
         let Some(folder) = job.inputs.get(COMMAND) else {
             continue;
         };
-        let launch = (&job.command, &job.needs, &inputs[folder.0].name);
+        let launch = (job.argv(), &job.needs, &inputs[folder.0].name);
         let first = *first_by_launch.entry(launch).or_insert(position);
         found.first[position] = first;
         if first != position {

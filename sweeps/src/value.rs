@@ -8,11 +8,14 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// A parameter's name. Shared, since a plan repeats it in every run.
-pub type Key = Arc<str>;
+/// The parameter whose values are repeats of one experiment, and are averaged.
+pub const SEED: &str = "seed";
+
+/// The name of a parameter, variant, stage or role. Shared, since a plan repeats it in every run.
+pub type Name = Arc<str>;
 
 /// Parameters by name, sorted so that the order in a file changes nothing.
-pub type Params = BTreeMap<Key, Value>;
+pub type Params = BTreeMap<Name, Value>;
 
 /// A parameter's value. `1` and `1.0` are different values, since a user's program can tell them
 /// apart. Compare [`Value::normalized`] forms where only the number matters.
@@ -153,7 +156,7 @@ pub(crate) fn normalize(params: &mut Params) {
 }
 
 /// The keys that only one of `a` and `b` has, or to which they give different values.
-pub fn differing_keys<'a>(a: &'a Params, b: &'a Params) -> impl Iterator<Item = &'a Key> {
+pub fn differing_keys<'a>(a: &'a Params, b: &'a Params) -> impl Iterator<Item = &'a Name> {
     let changed = a.iter().filter(|(key, value)| b.get(*key) != Some(value));
     let added = b.keys().filter(|key| !a.contains_key(*key));
     changed.map(|(key, _)| key).chain(added)

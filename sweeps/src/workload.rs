@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::{Diagnostic, Graph, Input, JobId, Key, Params, Value};
+use crate::{Diagnostic, GraphBuilder, Input, JobId, Name, Params, Value};
 
 /// Says which parameters exist and which jobs a run needs.
 pub trait Workload {
@@ -34,7 +34,11 @@ pub trait Workload {
     }
 
     /// Adds the jobs that a user's scored program needs, and those that score it.
-    fn add_scoring(&mut self, _params: &Params, _graph: &mut Graph) -> Result<Scoring, Diagnostic> {
+    fn add_scoring(
+        &mut self,
+        _params: &Params,
+        _graph: &mut GraphBuilder,
+    ) -> Result<ScoringSetup, Diagnostic> {
         Err(Diagnostic::new(
             "there is nothing to score this program with",
         ))
@@ -55,7 +59,11 @@ pub trait Workload {
     fn begin(&mut self) {}
 
     /// Adds the jobs of one run, given the parameters that it reads.
-    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Diagnostic>;
+    fn add_run(
+        &mut self,
+        params: &Params,
+        graph: &mut GraphBuilder,
+    ) -> Result<RunOutputs, Diagnostic>;
 
     /// Learns enough about one of [`crate::Plan::downloads`] to pin it. It is called only once the
     /// recipe is known to be sound and no file is missing, and never in a dry run.
@@ -77,20 +85,20 @@ pub trait Workload {
 
 /// Where a run's result comes from.
 #[derive(Debug, Default)]
-pub struct Reads {
+pub struct RunOutputs {
     /// The jobs, by role.
-    pub jobs: BTreeMap<Key, JobId>,
+    pub jobs: BTreeMap<Name, JobId>,
     /// The parameters that say how to score them.
     pub evaluation: Params,
 }
 
 /// How a user's program joins a workload's table.
 #[derive(Debug, Default)]
-pub struct Scoring {
+pub struct ScoringSetup {
     /// The parameters that the program gets.
     pub params: Params,
     /// The jobs that it waits for, by role.
-    pub needs: BTreeMap<Key, JobId>,
+    pub needs: BTreeMap<Name, JobId>,
     /// What its result is read from, besides its own job.
-    pub reads: Reads,
+    pub reads: RunOutputs,
 }

@@ -16,7 +16,8 @@ pub fn short(id: impl Display) -> String {
 
 /// Each job's position in its plan.
 pub fn positions(plan: &Plan) -> HashMap<JobId, usize> {
-    plan.jobs
+    plan.graph
+        .jobs
         .iter()
         .enumerate()
         .map(|(position, job)| (job.id, position))
@@ -42,13 +43,13 @@ impl<'a> Titles<'a> {
     /// Such as "train CoVeR dataset=mosi seed=42".
     pub fn of(&self, job: &Job) -> String {
         let mut words = Vec::new();
-        if job.command.is_empty() {
+        if job.is_built_in() {
             words.push(job.stage.to_string());
         }
         if let Some(run) = self.runs.get(&job.id) {
             // A job without a seed serves many rows: it prepares or annotates their corpus.
             let seed = job.params.get("seed");
-            let own = seed.is_some() || !job.command.is_empty();
+            let own = seed.is_some() || !job.is_built_in();
             words.extend(own.then(|| run.label.to_string()));
             let axes = run
                 .cell
@@ -63,9 +64,7 @@ impl<'a> Titles<'a> {
     /// The title without the words that a narrow column can spare.
     pub fn brief(&self, job: &Job) -> String {
         let title = self.of(job).replacen(" dataset=", " ", 1);
-        let rest = title
-            .strip_prefix("train ")
-            .filter(|_| job.command.is_empty());
+        let rest = title.strip_prefix("train ").filter(|_| job.is_built_in());
         rest.unwrap_or(&title).to_owned()
     }
 

@@ -26,7 +26,7 @@ pub struct Args {
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     store.check_host()?;
     let found = find_sweep_or_job(store, args.target.as_deref())?;
-    let (what, was_running) = match found.job.map(|job| found.plan.jobs[job].id) {
+    let (what, was_running) = match found.job.map(|job| found.plan.graph.jobs[job].id) {
         Some(job) => (
             format!("job {}", short(job)),
             cancel_job(job, found.sweep.id, store, args.now)?,
@@ -88,6 +88,7 @@ fn cancel_sweep(found: &Found, store: &Store, at_once: bool) -> anyhow::Result<b
     // Jobs go on when their coordinator is killed.
     let folders: Vec<_> = found
         .plan
+        .graph
         .jobs
         .iter()
         .map(|job| store.job(job.id))

@@ -82,7 +82,7 @@ impl Execution<'_> {
             let plan = &*rounds::decide(store, self.plan)?;
             let (states, is_first) = (store.index().states(plan)?, shift.is_none());
             let undone = || {
-                let jobs = plan.jobs.iter().zip(&states);
+                let jobs = plan.graph.jobs.iter().zip(&states);
                 jobs.filter_map(|(job, state)| state.success().is_none().then_some(job.id))
             };
             let ends_early = halt.is_some() || self.only_job.is_some() && !is_first;
@@ -116,14 +116,14 @@ impl Execution<'_> {
                 return detach::start(&self);
             }
             mission.tried = tried.clone();
-            tried.extend(mission.wanted().map(|job| plan.jobs[job].id));
+            tried.extend(mission.wanted().map(|job| plan.graph.jobs[job].id));
             for &job in tried.difference(&mission.tried) {
                 store.job(job).clear_cancellation()?;
             }
             self.announce(&mission, tried.len() - mission.tried.len(), &mut told);
             mission
                 .wanted()
-                .try_for_each(|job| clear_abandoned(&store.job(plan.jobs[job].id)))?;
+                .try_for_each(|job| clear_abandoned(&store.job(plan.graph.jobs[job].id)))?;
             uploads.extend(upload());
             halt = match &mut shift {
                 Some(shift) => shift,

@@ -28,7 +28,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let mut sweeps = Vec::new();
     for name in &args.forget {
         let found = find_sweep(store, Some(name))?;
-        for job in &found.plan.jobs {
+        for job in &found.plan.graph.jobs {
             if store.job(job.id).is_in_use()? {
                 refuse!(
                     "`{name}` still has a job that runs or is in Slurm\n(hint: wait for it, or `orch cancel` it)"

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use schemars::generate::SchemaSettings;
-use sweeps::Library;
+use sweeps::BuiltInRecipes;
 
 use crate::built_in::{LIBRARY, write_new};
 use crate::output::{emit, say};
@@ -17,7 +17,7 @@ pub fn run() -> anyhow::Result<()> {
     let schema = schema()?;
     let mut listing = String::new();
     for &(name, text) in LIBRARY.0.iter().chain([&(SCHEMA, &*schema)]) {
-        let path = Path::new(Library::FOLDER).join(name);
+        let path = Path::new(BuiltInRecipes::FOLDER).join(name);
         let written = match name.ends_with(".toml") {
             true => format!("#:schema ./{SCHEMA}\n{text}"),
             false => text.to_owned(),

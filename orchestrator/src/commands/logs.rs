@@ -29,7 +29,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let job = loop {
         let may_come = args.follow && is_live()?;
         match choose(&found, store)? {
-            Some(job) => break &found.plan.jobs[job],
+            Some(job) => break &found.plan.graph.jobs[job],
             None if may_come => thread::sleep(INTERVAL),
             None => refuse!("there is no output yet: no such job has started"),
         }
@@ -71,7 +71,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
 fn choose(found: &Found, store: &Store) -> anyhow::Result<Option<usize>> {
     let has_started = |job: usize| {
         store
-            .job(found.plan.jobs[job].id)
+            .job(found.plan.graph.jobs[job].id)
             .latest_number()
             .map(|number| number > 0)
     };

@@ -33,11 +33,11 @@ pub fn killed(
     plan: &Plan,
     states: &[JobState],
 ) -> anyhow::Result<Vec<(JobId, u32)>> {
-    let trials = plan.tables().iter().flat_map(|table| &table.trials);
+    let trials = plan.tables().iter().flat_map(|table| &table.search.trials);
     let mut behind_trials: HashSet<&JobId> = trials.flat_map(|trial| trial.jobs.values()).collect();
     let mut killed = Vec::new();
     // A job comes after those that it needs.
-    for (job, state) in plan.jobs.iter().zip(states).rev() {
+    for (job, state) in plan.graph.jobs.iter().zip(states).rev() {
         if behind_trials.contains(&job.id) {
             behind_trials.extend(job.needs.values());
             if let JobState::Failed(attempt) = state

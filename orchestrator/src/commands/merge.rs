@@ -73,8 +73,8 @@ pub fn merge<'a>(sweeps: Vec<(&'a Plan, Vec<(&'a Run, RunResult)>)>) -> Vec<(Run
 fn index_jobs<'a>(plans: &[&'a Plan]) -> Jobs<'a> {
     let mut jobs = HashMap::new();
     for plan in plans {
-        let digests: Vec<_> = plan.inputs.iter().map(Input::digest).collect();
-        for job in &plan.jobs {
+        let digests: Vec<_> = plan.graph.inputs.iter().map(Input::digest).collect();
+        for job in &plan.graph.jobs {
             let inputs = job.inputs.iter().map(|(role, id)| (role, digests[id.0]));
             jobs.insert(job.id, (job, (job.version, inputs.collect())));
         }
@@ -131,44 +131,8 @@ impl Family<'_> {
             return same.jobs == run.jobs;
         }
         let first = self.by_seed[0].0;
-        let seeds = [first, run].map(|run| {
-            run.seed
-                .as_ref()
-                .map(ToString::to_string)
-                .unwrap_or_default()
-        });
-        let alike =
-            |(a, b): (&JobId, &JobId)| a == b || differ_by_seed(jobs[a].0, jobs[b].0, &seeds);
+        let alike = |(a, b): (&JobId, &JobId)| a == b || jobs[a].0.differs_only_by_seed(jobs[b].0);
         first.jobs.keys().eq(run.jobs.keys())
             && first.jobs.values().zip(run.jobs.values()).all(alike)
-    }
-}
-
-fn differ_by_seed(job: &Job, other: &Job, [from, to]: &[String; 2]) -> bool {
-    let alike = |(a, b): (&String, &String)| same_but_for(a, b, from, to);
-    job.params.get("seed") != other.params.get("seed")
-        && job.command.len() == other.command.len()
-        && job.command.iter().zip(&other.command).all(alike)
-}
-
-/// Whether `b` is `a` with `to` in some of the places of `from`.
-fn same_but_for(a: &str, b: &str, from: &str, to: &str) -> bool {
-    let shared = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
-    let is_replaced_at = |at: usize| {
-        let a = a.get(at..).and_then(|rest| rest.strip_prefix(from));
-        let b = b.get(at..).and_then(|rest| rest.strip_prefix(to));
-        a.zip(b).is_some_and(|(a, b)| same_but_for(a, b, from, to))
-    };
-    a == b || !from.is_empty() && (0..=shared).any(is_replaced_at)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::same_but_for;
-
-    #[test]
-    fn an_argument_may_hold_the_seeds_digits_elsewhere() {
-        assert!(same_but_for("lr0.1-s1", "lr0.1-s12", "1", "12"));
-        assert!(!same_but_for("lr0.1-s1", "lr0.3-s12", "1", "12"));
     }
 }

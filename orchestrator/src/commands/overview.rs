@@ -57,7 +57,7 @@ impl<'a> Overview<'a> {
     pub fn new(plan: &'a Plan, states: &'a [JobState]) -> Self {
         let positions = LazyCell::new(|| positions(plan));
         let mut phases: Vec<Phase> = Vec::with_capacity(states.len());
-        for (job, state) in plan.jobs.iter().zip(states) {
+        for (job, state) in plan.graph.jobs.iter().zip(states) {
             let holds_up = |need| matches!(phases[positions[need]], Phase::Failed | Phase::Blocked);
             phases.push(match state {
                 JobState::Done(_) => Phase::Done,
@@ -93,7 +93,7 @@ impl<'a> Overview<'a> {
     }
 
     fn title(&self, job: usize) -> String {
-        self.titles.with_id(&self.plan.jobs[job])
+        self.titles.with_id(&self.plan.graph.jobs[job])
     }
 
     /// Such as "5 jobs: 3 done, 2 failed".
@@ -103,7 +103,7 @@ impl<'a> Overview<'a> {
             .iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, word)| format!("{count} {word}"));
-        let later = self.plan.pending.values().sum::<usize>();
+        let later = self.plan.search.pending.values().sum::<usize>();
         let later = (later > 0).then(|| format!("and about {later} more after a search"));
         format!(
             "{}: {}",
@@ -142,7 +142,7 @@ impl<'a> Overview<'a> {
     pub fn running(&self, store: &Store) -> String {
         let line = |job: usize| {
             let attempt = self.attempt(job)?;
-            let progress = progress(&store.job(self.plan.jobs[job].id));
+            let progress = progress(&store.job(self.plan.graph.jobs[job].id));
             let progress = progress.map(|progress| format!(": {}", describe_progress(&progress)));
             let (title, took) = (self.title(job), duration(attempt.seconds()));
             Some(format!(
@@ -173,7 +173,7 @@ impl<'a> Overview<'a> {
 
 /// The rounds of search that have ended, in all of a plan's tables.
 pub fn choices(plan: &Plan) -> impl Iterator<Item = &Choice> {
-    plan.tables().iter().flat_map(|table| &table.choices)
+    plan.tables().iter().flat_map(|table| &table.search.rounds)
 }
 
 /// Whether one of a plan's cells has no winner yet.

@@ -14,7 +14,8 @@ use crate::output::{Format, clean, counted, emit, emit_json};
 
 /// Each missing file, and where to get it.
 pub fn list_missing(plan: &Plan) -> String {
-    plan.missing
+    plan.preview
+        .missing
         .iter()
         .map(|file| format!("  {}\n    {}\n", file.path.display(), file.source))
         .collect()
@@ -47,12 +48,12 @@ type Stages<'a> = IndexMap<&'a str, Count>;
 fn stages<'a>(plan: &'a Plan, store: &Store) -> anyhow::Result<Stages<'a>> {
     let claimed: HashSet<_> = store.job_ids()?.into_iter().collect();
     let mut stages = Stages::new();
-    for job in &plan.jobs {
+    for job in &plan.graph.jobs {
         let count = stages.entry(&job.stage).or_default();
         count.total += 1;
         count.done += usize::from(claimed.contains(&job.id) && store.job(job.id).is_done());
     }
-    for (stage, &count) in &plan.pending {
+    for (stage, &count) in &plan.search.pending {
         stages.entry(stage).or_default().pending = Some(count);
     }
     Ok(stages)
@@ -68,14 +69,18 @@ pub fn print(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
 
 fn as_json(plan: &Plan, stages: &Stages) -> serde_json::Value {
     let (readers, trainings) = sharing(plan);
-    let missing = plan.missing.iter().map(|file| file.path.to_string_lossy());
+    let missing = plan
+        .preview
+        .missing
+        .iter()
+        .map(|file| file.path.to_string_lossy());
     json!({
         "runs": plan.table_runs().count(),
         "jobs": stages,
-        "pending": plan.pending.values().sum::<usize>(),
+        "pending": plan.search.pending.values().sum::<usize>(),
         "trainings_saved": readers - trainings,
         "missing": Vec::from_iter(missing),
-        "downloads": plan.downloads,
+        "downloads": plan.preview.downloads,
     })
 }
 
@@ -95,18 +100,19 @@ fn as_text(plan: &Plan, stages: &Stages) -> String {
             readers - trainings
         );
     }
-    if let pending @ 1.. = plan.pending.values().sum() {
+    if let pending @ 1.. = plan.search.pending.values().sum() {
         let jobs = counted(pending, "job");
         text += &format!("pending: about {jobs} will follow a search\n");
     }
     if let Some(note) = unused::required_keys(plan) {
         text += &format!("{note}\n");
     }
-    if !plan.missing.is_empty() {
+    if !plan.preview.missing.is_empty() {
         text += &format!("missing:\n{}", list_missing(plan));
     }
     text.extend(
-        plan.downloads
+        plan.preview
+            .downloads
             .iter()
             .map(|name| format!("to download: {name}\n")),
     );

@@ -57,14 +57,14 @@ pub fn of(
             "GPUs",
             distinct(|attempt| attempt.cards.iter().map(|card| card.name.clone()).collect()),
         ),
-        ("Inputs", plan.inputs.iter().flat_map(pins).collect()),
+        ("Inputs", plan.graph.inputs.iter().flat_map(pins).collect()),
         ("Fixed settings", shared_settings(plan)),
     ])
 }
 
 fn timed_attempts(store: &Store, plan: &Plan, states: &[JobState]) -> anyhow::Result<Vec<Attempt>> {
     let mut attempts = Vec::new();
-    for (job, state) in plan.jobs.iter().zip(states) {
+    for (job, state) in plan.graph.jobs.iter().zip(states) {
         // Nobody knows how long an attempt ran whose runner was killed.
         let is_timed = |attempt: &Attempt| {
             attempt.end.is_some()

@@ -77,6 +77,7 @@ impl Query {
             && runs.iter().any(|run| !run.jobs.is_empty())
         {
             let dropped = plan
+                .table
                 .report
                 .columns
                 .iter()
@@ -94,12 +95,14 @@ impl Query {
         }
         let stated = plans
             .iter()
-            .flat_map(|plan| &plan.report.higher_is_better)
+            .flat_map(|plan| &plan.table.report.higher_is_better)
             .collect();
         Ok(Table {
-            axes: (by.iter().chain(plans.iter().flat_map(|plan| &plan.axes)))
-                .cloned()
-                .collect(),
+            axes: (by
+                .iter()
+                .chain(plans.iter().flat_map(|plan| &plan.table.axes)))
+            .cloned()
+            .collect(),
             columns,
             metrics: shown
                 .iter()
@@ -216,12 +219,17 @@ fn default_metrics(plans: &[&Plan], cells: &[Cell]) -> IndexSet<String> {
     }
     let mut shown = IndexSet::new();
     for plan in plans {
-        if !plan.report.metrics.is_empty() {
-            shown.extend(plan.report.metrics.iter().cloned());
+        if !plan.table.report.metrics.is_empty() {
+            shown.extend(plan.table.report.metrics.iter().cloned());
         } else if tables::is_paper(plan) {
             shown.extend(score::HEADLINE.map(str::to_owned));
         } else {
-            let labels = plan.runs.iter().map(|run| Some(&run.label)).chain([None]);
+            let labels = plan
+                .table
+                .runs
+                .iter()
+                .map(|run| Some(&run.label))
+                .chain([None]);
             shown.extend(
                 labels
                     .filter_map(|label| by_label.remove(&label))
@@ -265,9 +273,10 @@ fn unreported(shown: &[String], cells: &[Cell]) -> Vec<String> {
 fn wrong_way_searches(plans: &[&Plan]) -> IndexSet<String> {
     let mut notes = IndexSet::new();
     for plan in plans {
-        for choice in &plan.choices {
+        for choice in &plan.search.rounds {
             let metric = &choice.metric;
-            let is_stated = choice.minimize || plan.report.higher_is_better.contains_key(metric);
+            let is_stated =
+                choice.minimize || plan.table.report.higher_is_better.contains_key(metric);
             if !is_stated && sweeps::higher_is_better(metric) == Some(false) {
                 notes.insert(format!(
                     "This search took the highest `{metric}`, though lower is better. `orch sweep` chooses again from the stored trials."
@@ -284,8 +293,15 @@ fn known_metrics(cells: &[Cell]) -> IndexSet<&String> {
 
 /// The groups of columns that all the plans ask for, and that the cells still have a value of.
 fn columns(plans: &[&Plan], cells: &[Cell]) -> Vec<String> {
-    let first = plans.iter().take(1).flat_map(|plan| &plan.report.columns);
-    let wanted = first.filter(|key| plans.iter().all(|plan| plan.report.columns.contains(key)));
+    let first = plans
+        .iter()
+        .take(1)
+        .flat_map(|plan| &plan.table.report.columns);
+    let wanted = first.filter(|key| {
+        plans
+            .iter()
+            .all(|plan| plan.table.report.columns.contains(key))
+    });
     let kept = wanted.filter(|key| cells.iter().any(|cell| cell.value(key).is_some()));
     kept.cloned().collect()
 }
@@ -293,7 +309,7 @@ fn columns(plans: &[&Plan], cells: &[Cell]) -> Vec<String> {
 fn notes(plans: &[&Plan]) -> Vec<String> {
     let mut notes = IndexSet::new();
     for plan in plans {
-        notes.extend(plan.notes.iter().map(|note| match plans {
+        notes.extend(plan.table.notes.iter().map(|note| match plans {
             [_] => note.clone(),
             _ => format!("{}: {note}", plan.name),
         }));

@@ -116,7 +116,7 @@ fn parts(
 ) -> anyhow::Result<Vec<Part>> {
     let results = results::current(&mut store.index(), plan)?;
     let mut parts = vec![part(store, plan, results, title, query, anonymizer)?];
-    if let Some(trials) = trials::as_plan(plan).filter(|_| !plan.choices.is_empty()) {
+    if let Some(trials) = trials::as_plan(plan).filter(|_| !plan.search.rounds.is_empty()) {
         let mut results = results::current(&mut store.index(), &trials)?;
         trials::hide_test_scores(&mut results);
         parts.push(part(
@@ -174,7 +174,7 @@ fn part(
 fn failures(overview: &Overview<'_>) -> Vec<(String, String)> {
     let describe = |job: usize| {
         let failure = overview.attempt(job)?.failure()?;
-        let title = overview.titles.with_id(&overview.plan.jobs[job]);
+        let title = overview.titles.with_id(&overview.plan.graph.jobs[job]);
         Some((
             format!("{title}: {}", failure.message),
             last_lines(&failure.tail, TAIL_LINES),

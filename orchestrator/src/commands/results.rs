@@ -154,7 +154,7 @@ fn print_all(
         .rev()
         .map(|sweep| store.plan(sweep.id));
     let mut plans = plans.collect::<Result<Vec<_>, _>>()?;
-    plans.retain(|plan| !plan.runs.is_empty());
+    plans.retain(|plan| !plan.table.runs.is_empty());
     let (mut sweeps, mut index) = (Vec::new(), store.index());
     for plan in &plans {
         sweeps.push((plan, current(&mut index, plan)?));
@@ -211,7 +211,7 @@ pub fn current<'a>(
 fn print_job_notes(plan: &Plan, states: &[JobState]) {
     const MAX_NOTES: usize = 10;
     let mut jobs_by_note: IndexMap<&str, Vec<JobId>> = IndexMap::new();
-    for (job, state) in plan.jobs.iter().zip(states) {
+    for (job, state) in plan.graph.jobs.iter().zip(states) {
         for note in state.success().into_iter().flat_map(|done| &done.notes) {
             jobs_by_note.entry(note).or_default().push(job.id);
         }
@@ -237,6 +237,7 @@ pub fn of_plan<'a>(
 ) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {
     let positions = positions(plan);
     let results = plan
+        .table
         .runs
         .iter()
         .map(|run| Ok((run, result(run, states, &positions, index)?)));

@@ -38,7 +38,7 @@ pub fn run(args: &Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit
 
 pub fn retry(args: &RetryArgs, store: &Store, folders: &Folders) -> anyhow::Result<Exit> {
     let found = find_sweep_or_job(store, args.target.as_deref())?;
-    let job = found.job.map(|job| found.plan.jobs[job].id);
+    let job = found.job.map(|job| found.plan.graph.jobs[job].id);
     if let Some(job) = job.filter(|&job| store.job(job).is_done()) {
         refuse!(
             "job {} has succeeded, and a result is never replaced",
@@ -59,7 +59,7 @@ pub fn retry(args: &RetryArgs, store: &Store, folders: &Folders) -> anyhow::Resu
             session.send(&Request::Retry(job))?;
         } else {
             // That sweep includes this one, and its other recipes were not asked for.
-            let mut own = found.plan.jobs.iter();
+            let mut own = found.plan.graph.jobs.iter();
             own.try_for_each(|job| session.send(&Request::Retry(Some(job.id))))?;
         }
     }
@@ -90,7 +90,7 @@ fn resume(
     sweep.sequence = store.next_sequence()?;
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
     let workload = paper::workload(&settings, folders);
-    let only_job = job.map(|job| plan.jobs[job].id);
+    let only_job = job.map(|job| plan.graph.jobs[job].id);
     let plan = store.outcomes(sweep.id)?.unwrap_or(plan);
     Execution {
         store,

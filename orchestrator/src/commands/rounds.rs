@@ -14,7 +14,7 @@ pub fn decide<'a>(store: &Store, whole: &'a Plan) -> anyhow::Result<Cow<'a, Plan
     if !whole.has_searches() {
         return Ok(Cow::Borrowed(whole));
     }
-    let jobs = whole.jobs.iter().map(|job| (job.id, job)).collect();
+    let jobs = whole.graph.jobs.iter().map(|job| (job.id, job)).collect();
     let plan = whole.decide(&mut |run, metric| value(store, &jobs, run, metric))?;
     Ok(Cow::Owned(plan))
 }

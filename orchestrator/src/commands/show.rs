@@ -36,7 +36,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             args.job
         );
     };
-    let job = &plan.jobs[position];
+    let job = &plan.graph.jobs[position];
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
     let state = overview.word(position);
@@ -56,7 +56,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             "stage": job.stage,
             "state": state,
             "params": job.params,
-            "command": job.command,
+            "command": job.argv().unwrap_or_default(),
             "needs": job.needs,
             "inputs": plan.inputs_of(job).map(input).collect::<Vec<_>>(),
             "folder": folder.path(),
@@ -77,8 +77,8 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             rows.extend(unfinished.map(|path| row("output so far", path.display())));
         }
     }
-    if !job.command.is_empty() {
-        rows.push(row("command", serde_json::to_string(&job.command)?));
+    if let Some(argv) = job.argv() {
+        rows.push(row("command", serde_json::to_string(&argv)?));
     }
     rows.extend(
         job.needs

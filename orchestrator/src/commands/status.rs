@@ -92,7 +92,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
                 overview.titles.of(entry),
             ]
         };
-        text += &format!("\n{}", grid(plan.jobs.iter().enumerate().map(row)));
+        text += &format!("\n{}", grid(plan.graph.jobs.iter().enumerate().map(row)));
     }
     if args.sweep.is_none() && sweeps.len() > 1 {
         text += &format!("\n{}", list(&sweeps));
@@ -221,6 +221,7 @@ fn print_json(
     });
     let jobs = overview
         .plan
+        .graph
         .jobs
         .iter()
         .enumerate()

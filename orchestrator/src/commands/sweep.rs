@@ -43,7 +43,7 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
     let mut workload = paper::workload(&settings, folders);
     let host = machine::planning_host(store, dry_run);
     let plan = built_in::plan(&recipe, &Overrides { set, only }, &mut workload, &host)?;
-    for warning in &plan.warnings {
+    for warning in &plan.preview.warnings {
         say(&format!("warning: {warning}"));
     }
     let prints_table = !dry_run && !options.detach;
@@ -57,7 +57,7 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         std::mem::forget(plan);
         return Ok(Exit::Done);
     }
-    if !plan.missing.is_empty() {
+    if !plan.preview.missing.is_empty() {
         refuse!(
             "the sweep needs files that are missing:\n{}",
             preview::list_missing(&plan)

@@ -3,7 +3,7 @@
 use cover_protocol::settings::stage;
 use indexmap::IndexSet;
 use results::{RunResult, identity};
-use sweeps::{Key, Plan, Report, Run};
+use sweeps::{Key, Plan, Run};
 
 /// What a run is known by, in every sweep and round that has it.
 pub fn run_key(run: &Run) -> Vec<u8> {
@@ -14,12 +14,13 @@ pub fn run_key(run: &Run) -> Vec<u8> {
 /// by. Their labels keep them apart from the winner's runs.
 pub fn as_plan(plan: &Plan) -> Option<Plan> {
     let keys: IndexSet<&Key> = plan
+        .search
         .trials
         .iter()
         .flat_map(|trial| trial.cell.keys())
         .collect();
     let mut seen = IndexSet::new();
-    let distinct = (plan.trials.iter()).filter(|trial| seen.insert(run_key(trial)));
+    let distinct = (plan.search.trials.iter()).filter(|trial| seen.insert(run_key(trial)));
     let run = |trial: &Run| Run {
         label: format!("{} (trial)", trial.label).into(),
         cell: (keys
@@ -29,19 +30,19 @@ pub fn as_plan(plan: &Plan) -> Option<Plan> {
         ..trial.clone()
     };
     let metrics: IndexSet<_> = plan
-        .choices
+        .search
+        .rounds
         .iter()
         .map(|choice| choice.metric.clone())
         .collect();
     let runs: Vec<Run> = distinct.map(run).collect();
-    (!runs.is_empty()).then(|| Plan {
-        runs,
-        report: Report {
-            metrics: metrics.into_iter().collect(),
-            ..plan.report.clone()
-        },
-        ..plan.clone()
-    })
+    if runs.is_empty() {
+        return None;
+    }
+    let mut plan = plan.clone();
+    plan.table.runs = runs;
+    plan.table.report.metrics = metrics.into_iter().collect();
+    Some(plan)
 }
 
 /// Leaves the paper's trials only their validation scores: nobody should choose by the test split.

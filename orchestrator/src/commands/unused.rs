@@ -6,7 +6,12 @@ use sweeps::{Job, Key, Plan};
 
 /// For a dry run: the parameters that the program must read from `ORCH_PARAMS`.
 pub fn required_keys(plan: &Plan) -> Option<String> {
-    let keys: IndexSet<&Key> = plan.jobs.iter().flat_map(|job| &job.required).collect();
+    let keys: IndexSet<&Key> = plan
+        .graph
+        .jobs
+        .iter()
+        .flat_map(|job| job.required_params())
+        .collect();
     (!keys.is_empty()).then(|| {
         format!(
             "no argument passes {}, so the program must read ORCH_PARAMS",
@@ -18,8 +23,8 @@ pub fn required_keys(plan: &Plan) -> Option<String> {
 /// For a table. A job that lacks a required parameter fails, but it may have finished in an earlier
 /// sweep, where that parameter had only one value.
 pub fn table_note(store: &Store, plans: &[&Plan]) -> Option<String> {
-    let jobs = plans.iter().flat_map(|plan| &plan.jobs);
-    let keys = never_read(store, jobs, |job| &job.required)?;
+    let jobs = plans.iter().flat_map(|plan| &plan.graph.jobs);
+    let keys = never_read(store, jobs, |job| job.required_params())?;
     Some(format!(
         "Some results do not depend on {keys}: no argument passes that, and the program did not open ORCH_PARAMS."
     ))
@@ -27,7 +32,7 @@ pub fn table_note(store: &Store, plans: &[&Plan]) -> Option<String> {
 
 /// For the end of a sweep: parameters that make no rows differ, but have had no effect either.
 pub fn warning(store: &Store, plan: &Plan) -> Option<String> {
-    let keys = never_read(store, plan.jobs.iter(), |job| &job.unpassed)?;
+    let keys = never_read(store, plan.graph.jobs.iter(), |job| job.unpassed_params())?;
     Some(format!(
         "no argument passes {keys}, and the program did not open ORCH_PARAMS"
     ))

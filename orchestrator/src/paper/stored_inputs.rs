@@ -23,7 +23,7 @@ fn plans(store: &Store) -> impl Iterator<Item = Plan> {
 pub fn commit(store: &Path, model: &ModelName) -> Option<String> {
     let store = Store::open(store).ok()?;
     let commit = plans(&store)
-        .flat_map(|plan| plan.inputs)
+        .flat_map(|plan| plan.graph.inputs)
         .find_map(|input| commit_of(input, model))?;
     if let Some(cached) = Hub::from_env().cached_commit(model)
         && cached != commit
@@ -53,9 +53,9 @@ pub fn in_plan<'a>(
     job: JobId,
     role: &str,
 ) -> Option<&'a Input> {
-    let job = &plan.jobs[*positions.get(&job)?];
+    let job = &plan.graph.jobs[*positions.get(&job)?];
     match job.inputs.get(role) {
-        Some(id) => Some(&plan.inputs[id.0]),
+        Some(id) => Some(&plan.graph.inputs[id.0]),
         None => in_plan(plan, positions, *job.needs.get(stage::PREPARE)?, role),
     }
 }

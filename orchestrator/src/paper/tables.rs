@@ -13,7 +13,7 @@ const COUNTS: [&str; 2] = ["n_consensus", "n_conflict"];
 
 /// Whether a plan's metrics are the paper's.
 pub fn is_paper(plan: &Plan) -> bool {
-    plan.jobs.iter().any(|job| job.command.is_empty())
+    plan.graph.jobs.iter().any(|job| job.is_built_in())
 }
 
 /// How the paper shows `name` in a table of the metrics `shown`.

@@ -22,7 +22,7 @@ pub struct Stages;
 
 impl Workload for Stages {
     fn executes(&self, job: &Job) -> bool {
-        job.command.is_empty()
+        job.is_built_in()
     }
 
     fn requirements(&self, job: &Job) -> Requirements {
@@ -65,7 +65,7 @@ pub struct ScoredCommands;
 
 impl Workload for ScoredCommands {
     fn executes(&self, job: &Job) -> bool {
-        !job.command.is_empty() && job.needs.contains_key(stage::PREPARE)
+        !job.is_built_in() && job.needs.contains_key(stage::PREPARE)
     }
 
     fn command(&self, spec: &Order, files: &AttemptFolder) -> Result<Command> {

@@ -77,7 +77,7 @@ impl Store {
         for sweep in self.sweeps()? {
             if !wanted.sweeps.contains(&sweep.id) {
                 let plans = [Some(self.plan(sweep.id)?), self.outcomes(sweep.id)?];
-                let jobs = plans.iter().flatten().flat_map(|plan| &plan.jobs);
+                let jobs = plans.iter().flatten().flat_map(|plan| &plan.graph.jobs);
                 is_command.extend(jobs.map(|job| (job.id, &*job.stage == COMMAND)));
             }
         }

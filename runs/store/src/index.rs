@@ -47,7 +47,11 @@ impl<'a> Index<'a> {
 
     /// Where each of a plan's jobs stands.
     pub fn states(&mut self, plan: &Plan) -> Result<Vec<JobState>, StoreError> {
-        plan.jobs.iter().map(|job| self.state(job.id)).collect()
+        plan.graph
+            .jobs
+            .iter()
+            .map(|job| self.state(job.id))
+            .collect()
     }
 
     fn state(&mut self, job: JobId) -> Result<JobState, StoreError> {

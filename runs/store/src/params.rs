@@ -20,7 +20,7 @@ pub struct ParamsWatch(Option<(&'static Inotify, WatchDescriptor)>);
 impl ParamsWatch {
     /// Call this after `file` has been written, and before the program starts.
     pub fn start(job: &Job, file: &Path) -> Self {
-        if job.required.is_empty() && job.unpassed.is_empty() {
+        if job.required_params().is_empty() && job.unpassed_params().is_empty() {
             return Self(None);
         }
         let watch = |inotify: &'static Inotify| {
@@ -44,13 +44,13 @@ impl ParamsWatch {
         // A program that continues may take its parameters from its checkpoint.
         let opened = opened_now || has_opened_params(folder) == Some(true);
         replace_json(&record(folder), &opened)?;
-        if opened || job.required.is_empty() {
+        if opened || job.required_params().is_empty() {
             return Ok(None);
         }
         Ok(Some(format!(
             "{} never reached the program: add `{{{{{}}}}}` to `run`, or read the file ORCH_PARAMS",
-            quoted_list(&job.required),
-            job.required[0]
+            quoted_list(job.required_params()),
+            job.required_params()[0]
         )))
     }
 }

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::time::SystemTime;
 
-use sweeps::{Content, Host, Overrides, Plan, Recipe};
+use sweeps::{Fingerprint, Overrides, Plan, PlanContext, Recipe};
 
 use crate::{Project, Toy, ids, plan};
 
@@ -18,7 +18,7 @@ fn project() -> Project {
 }
 
 fn check(project: &Project, plan: &Plan) -> Result<std::path::PathBuf, String> {
-    plan.inputs[0]
+    plan.graph.inputs[0]
         .resolve(&Toy, &project.host())
         .map_err(|error| error.to_string())
 }
@@ -47,8 +47,8 @@ fn placeholders_are_filled_and_text_stays_text() {
         "{{ 1 + 1 }}",
         "3",
     ];
-    assert_eq!(plan.jobs[0].command, expected);
-    assert_eq!(&*plan.jobs[0].stage, "command");
+    assert_eq!(plan.graph.jobs[0].argv().unwrap(), expected);
+    assert_eq!(&*plan.graph.jobs[0].stage, "command");
 }
 
 /// Stores outlive releases: if this changes, every user's finished jobs run again.
@@ -58,7 +58,7 @@ fn ids_do_not_change_between_releases() {
         .plan(RECIPE, &["lr=0.1", "seed=1", "name=a"])
         .unwrap();
     assert_eq!(
-        plan.jobs[0].id.to_string(),
+        plan.graph.jobs[0].id.to_string(),
         "bd2b37820a99412310479575df061927"
     );
 }
@@ -66,7 +66,7 @@ fn ids_do_not_change_between_releases() {
 #[test]
 fn an_id_follows_arguments_parameters_and_inputs() {
     let project = project();
-    let id = |recipe: &str, flags: &[&str]| project.plan(recipe, flags).unwrap().jobs[0].id;
+    let id = |recipe: &str, flags: &[&str]| project.plan(recipe, flags).unwrap().graph.jobs[0].id;
     let first = id(RECIPE, &[]);
     assert_ne!(id(RECIPE, &["unused=1"]), first);
     assert_ne!(id(&RECIPE.replace("'python'", "'python3'"), &[]), first);
@@ -149,8 +149,8 @@ fn patterns_cope_with_links_and_odd_names() {
     let inputs = "inputs = ['../src/**/*.py', './../.env', 'a[1].py', '../t*.py']";
     project.write("app/r.toml", format!("[command]\nrun = ['x']\n{inputs}"));
     let plan = project.plan_file("app/r.toml", &[]).unwrap();
-    let Content::Folder { files, .. } = &plan.inputs[0].content else {
-        panic!("{:?}", plan.missing)
+    let Fingerprint::Folder { files, .. } = &plan.graph.inputs[0].content else {
+        panic!("{:?}", plan.preview.missing)
     };
     let expected = [
         "../.env",
@@ -170,7 +170,7 @@ fn a_pattern_that_matches_nothing_is_missing() {
         .plan(RECIPE, &["seed=[1, 2]"])
         .unwrap();
     assert_eq!(
-        Vec::from_iter(plan.missing.iter().map(|file| &file.path)),
+        Vec::from_iter(plan.preview.missing.iter().map(|file| &file.path)),
         [&project.path("src/**/*.py")]
     );
 }
@@ -185,7 +185,7 @@ fn a_large_files_digest_is_remembered_but_not_by_a_dry_run() {
     };
     write_old(1);
     let recipe = Recipe::load(&project.write("r.toml", RECIPE).path("r.toml")).unwrap();
-    let dry = Host {
+    let dry = PlanContext {
         dry_run: true,
         ..project.host()
     };

@@ -17,7 +17,7 @@ fn included_recipes_keep_their_plans_and_share_their_jobs() {
     let plan = project
         .plan("include = ['both.toml', 'a.toml']", &[])
         .unwrap();
-    assert_eq!((plan.table_runs().count(), plan.jobs.len()), (6, 5));
+    assert_eq!((plan.table_runs().count(), plan.graph.jobs.len()), (6, 5));
     let alone = ["a.toml", "sub/b.toml"].map(|name| project.plan_file(name, &[]).unwrap().id());
     assert_eq!(
         Vec::from_iter(plan.parts.iter().map(|part| part.id())),
@@ -31,7 +31,10 @@ fn flags_reach_the_recipes_that_they_fit() {
     let deep = project.plan_file("both.toml", &["depth=3"]).unwrap();
     assert_eq!(values(&deep.parts[1], &["depth"]), ["-", "-", "3", "3"]);
     let only = project.plan_file("both.toml", &["--only Deep"]).unwrap();
-    assert_eq!((only.parts.len(), only.jobs.len(), only.own), (1, 2, false));
+    assert_eq!(
+        (only.parts.len(), only.graph.jobs.len(), only.own),
+        (1, 2, false)
+    );
     for (flags, cause) in [
         (&["--only Deap"][..], "did you mean `Deep`"),
         (
@@ -83,8 +86,8 @@ fn a_rows_program_has_its_own_keys_and_its_own_inputs() {
         values(&plan, &["model", "lr", "width"]),
         ["linear - -", "- fast 3", "- - 3"]
     );
-    assert_eq!(plan.jobs[1].command, ["x", "3"]);
-    assert_ne!(plan.jobs[1].inputs, plan.jobs[2].inputs);
+    assert_eq!(plan.graph.jobs[1].argv().unwrap(), ["x", "3"]);
+    assert_ne!(plan.graph.jobs[1].inputs, plan.graph.jobs[2].inputs);
 }
 
 #[test]
@@ -99,5 +102,5 @@ fn a_recipe_that_many_ways_lead_to_is_read_once() {
         );
     }
     let plan = project.plan_file("64.toml", &[]).unwrap();
-    assert_eq!((plan.parts.len(), plan.jobs.len()), (1, 2));
+    assert_eq!((plan.parts.len(), plan.graph.jobs.len()), (1, 2));
 }

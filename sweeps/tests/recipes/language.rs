@@ -25,9 +25,9 @@ fn the_matrix_is_a_product_in_the_files_order() {
         values(&plan, &["seed", "lr", "epochs"]),
         ["2 0.1 5", "2 0.2 6", "1 0.1 5", "1 0.2 6"]
     );
-    assert_eq!(plan.axes.join(" "), "lr epochs");
-    assert_eq!(&*plan.runs[0].label, "r");
-    assert_eq!(plan.runs[0].cell, plan.runs[2].cell);
+    assert_eq!(plan.table.axes.join(" "), "lr epochs");
+    assert_eq!(&*plan.table.runs[0].label, "r");
+    assert_eq!(plan.table.runs[0].cell, plan.table.runs[2].cell);
 }
 
 #[test]
@@ -57,14 +57,14 @@ fn a_key_that_a_run_does_not_read_does_not_multiply_it() {
         values(&plan, &["model", "depth"]),
         ["linear -", "deep 2", "deep 3"]
     );
-    assert_eq!(plan.runs[0].cell.len(), 1);
+    assert_eq!(plan.table.runs[0].cell.len(), 1);
 }
 
 #[test]
 fn runs_that_differ_only_in_scoring_share_a_job() {
     let plan = plan("[matrix]\ncutoff = [0.1, 0.2]", &[]);
-    assert_eq!((plan.runs.len(), plan.jobs.len()), (2, 1));
-    assert_eq!(plan.runs[1].evaluation["cutoff"], 0.2.into());
+    assert_eq!((plan.table.runs.len(), plan.graph.jobs.len()), (2, 1));
+    assert_eq!(plan.table.runs[1].evaluation["cutoff"], 0.2.into());
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn set_takes_one_key_out_of_a_linked_axis() {
         values(&plan(recipe, &["lr=0.3"]), &["lr", "epochs"]),
         ["0.3 5", "0.3 6"]
     );
-    assert_eq!(plan(recipe, &["lr,epochs+=[[0.3, 7]]"]).runs.len(), 3);
+    assert_eq!(plan(recipe, &["lr,epochs+=[[0.3, 7]]"]).table.runs.len(), 3);
 }
 
 #[test]
@@ -127,9 +127,9 @@ fn a_list_can_be_one_value() {
         plan("[params]\nrange = [-1, 1]", &[]),
     ] {
         assert_eq!(values(&one, &["range"]), ["[-1,1]"]);
-        assert!(one.axes.is_empty());
+        assert!(one.table.axes.is_empty());
     }
-    assert_eq!(plan("", &["range=[[-1, 1], [-3, 3]]"]).runs.len(), 2);
+    assert_eq!(plan("", &["range=[[-1, 1], [-3, 3]]"]).table.runs.len(), 2);
 }
 
 #[test]
@@ -137,12 +137,15 @@ fn only_keeps_rows_without_renaming_their_jobs() {
     let recipe = format!("[params]\ndepth = 2\n{TWO_ROWS}");
     let (all, linear) = (plan(&recipe, &[]), plan(&recipe, &["--only Linear"]));
     assert_eq!(
-        (all.runs.len(), linear.runs.len(), linear.own),
+        (all.table.runs.len(), linear.table.runs.len(), linear.own),
         (8, 4, false)
     );
     assert!(ids(&linear).is_subset(&ids(&all)));
     assert_eq!(
-        plan(&recipe, &["--only Linear", "model=deep"]).runs.len(),
+        plan(&recipe, &["--only Linear", "model=deep"])
+            .table
+            .runs
+            .len(),
         4
     );
 }
@@ -180,7 +183,8 @@ fn a_child_replaces_appends_or_unsets_lists() {
         let child =
             format!("extends = 'b.toml'\n{head}\n[[variant]]\nlabel = 'New'\nlr = 1\n{tail}");
         let plan = project.plan(&child, &["corpus=a"]).unwrap();
-        plan.runs
+        plan.table
+            .runs
             .iter()
             .map(|run| &*run.label)
             .collect::<Vec<_>>()
@@ -201,7 +205,7 @@ fn settings_and_report_merge_by_key() {
     let project = Project::new();
     project.write("base/b.toml", "[data]\nx = 'x.pkl'\ny = 'y.pkl'\n[slurm]\npartition = 'gpu'\n[report]\ncolumns = 'corpus'\nmetrics = 'a'");
     let child = "extends = 'base/b.toml'\ndevices = [0, 2]\n[data]\ny = '~/y.pkl'\n[report]\nmetrics = ['b', 'c']";
-    let report = project.plan(child, &[]).unwrap().report;
+    let report = project.plan(child, &[]).unwrap().table.report;
     assert_eq!(
         (report.columns.concat(), report.metrics.concat()),
         ("corpus".into(), "bc".into())
@@ -227,9 +231,9 @@ fn resources_layer_and_stay_out_of_job_ids() {
         timeout: Some(Duration::from_secs(6 * 3600)),
         ..Resources::default()
     };
-    assert_eq!(plan_with.jobs[0].resources, base);
+    assert_eq!(plan_with.graph.jobs[0].resources, base);
     assert_eq!(
-        plan_with.jobs[7].resources,
+        plan_with.graph.jobs[7].resources,
         Resources {
             gpus: Some(0),
             gpu_memory: Some(8 << 30),
@@ -247,7 +251,7 @@ fn a_recipe_saved_on_windows_has_the_same_jobs() {
         TWO_ROWS.replace('\n', "\r\n").replace("Deep", "深度 é")
     );
     assert_eq!(ids(&plan(&saved, &[])), ids(&plan(TWO_ROWS, &[])));
-    assert_eq!(plan(&saved, &["--only 深度 é"]).runs.len(), 4);
+    assert_eq!(plan(&saved, &["--only 深度 é"]).table.runs.len(), 4);
 }
 
 #[test]

@@ -12,8 +12,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use sweeps::{
-    Diagnostic, Graph, Host, JobId, JobSpec, Overrides, Params, Plan, Reads, Recipe, RecipeError,
-    Value, Workload,
+    Diagnostic, GraphBuilder, JobId, JobSpec, Overrides, Params, Plan, PlanContext, Recipe,
+    RecipeError, RunOutputs, Value, Workload,
 };
 
 /// A workload with presets, a key that only one model reads, and a key that only scores.
@@ -54,7 +54,11 @@ impl Workload for Toy {
         }
     }
 
-    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Diagnostic> {
+    fn add_run(
+        &mut self,
+        params: &Params,
+        graph: &mut GraphBuilder,
+    ) -> Result<RunOutputs, Diagnostic> {
         if params["epochs"] == Value::Int(13) {
             return Err(Diagnostic::new("unlucky").about(&["epochs"]));
         }
@@ -67,7 +71,7 @@ impl Workload for Toy {
             params,
             ..JobSpec::default()
         });
-        Ok(Reads {
+        Ok(RunOutputs {
             jobs: [("fit".into(), fit)].into(),
             evaluation,
         })
@@ -92,8 +96,8 @@ impl Project {
         self
     }
 
-    fn host(&self) -> Host {
-        Host {
+    fn host(&self) -> PlanContext {
+        PlanContext {
             store: self.path("store"),
             digests: self.path("store/digests"),
             dry_run: false,
@@ -132,9 +136,9 @@ fn values(plan: &Plan, keys: &[&str]) -> Vec<String> {
         let value = |key: &&str| run.params.get(*key).map_or("-".into(), Value::to_string);
         keys.iter().map(value).collect::<Vec<_>>().join(" ")
     };
-    plan.runs.iter().map(row).collect()
+    plan.table.runs.iter().map(row).collect()
 }
 
 fn ids(plan: &Plan) -> std::collections::BTreeSet<JobId> {
-    plan.jobs.iter().map(|job| job.id).collect()
+    plan.graph.jobs.iter().map(|job| job.id).collect()
 }

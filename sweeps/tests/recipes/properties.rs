@@ -61,8 +61,8 @@ proptest! {
     fn every_combination_is_one_run_with_its_own_job(axes in axes()) {
         let plan = plan(&recipe(&axes, i32::to_string), &[]);
         let product: usize = axes.iter().map(|(_, values)| values.len()).product();
-        let cells: BTreeSet<_> = plan.runs.iter().map(|run| format!("{:?}", run.cell)).collect();
-        prop_assert_eq!([plan.runs.len(), plan.jobs.len(), cells.len()], [product; 3]);
+        let cells: BTreeSet<_> = plan.table.runs.iter().map(|run| format!("{:?}", run.cell)).collect();
+        prop_assert_eq!([plan.table.runs.len(), plan.graph.jobs.len(), cells.len()], [product; 3]);
     }
 
     #[test]
@@ -93,7 +93,7 @@ proptest! {
             let conditions = Vec::from_iter(["a", "b", "label"].into_iter().zip(rule).filter_map(condition));
             recipe += &format!("[[when]]\nmatch = {{ {} }}\nset = {{ last = {number} }}\n", conditions.join(", "));
         }
-        for run in plan(&recipe, &[]).runs {
+        for run in plan(&recipe, &[]).table.runs {
             let own = [run.params["a"].to_string(), run.params["b"].to_string(), run.label.to_string()];
             let passes = |(pair, own): (&Option<_>, &String)| pair.is_none_or(|pair| accepted(pair).contains(&own.parse().unwrap()));
             let last = rules.iter().rposition(|rule| rule.iter().zip(&own).all(passes));
@@ -104,7 +104,7 @@ proptest! {
     #[test]
     fn any_recipe_gives_a_plan_or_an_error_that_can_be_shown(lines in jumble(), set in prop::option::of(prop_oneof![entry(), "\\PC{0,8}"])) {
         match Project::new().plan(&lines.join("\n"), set.as_deref().as_slice()) {
-            Ok(plan) => prop_assert!(plan.runs.iter().flat_map(|run| run.jobs.values()).all(|id| ids(&plan).contains(id))),
+            Ok(plan) => prop_assert!(plan.table.runs.iter().flat_map(|run| run.jobs.values()).all(|id| ids(&plan).contains(id))),
             Err(error) => {
                 let mut shown = String::new();
                 prop_assert!(miette::GraphicalReportHandler::new().render_report(&mut shown, &error).is_ok());

@@ -49,9 +49,14 @@ fn only_the_first_round_has_jobs_until_it_has_ended() {
     let whole = plan(RECIPE, &[]);
     let first = decide(&whole, |_, _| None);
     // The linear row does not read `depth`.
-    assert_eq!((first.jobs.len(), first.runs.len()), (2 * (6 + 3), 12));
-    assert!(first.runs.iter().all(|run| run.jobs.is_empty()) && first.choices.is_empty());
-    assert!(first.pending["fit"] > 0);
+    assert_eq!(
+        (first.graph.jobs.len(), first.table.runs.len()),
+        (2 * (6 + 3), 12)
+    );
+    assert!(
+        first.table.runs.iter().all(|run| run.jobs.is_empty()) && first.search.rounds.is_empty()
+    );
+    assert!(first.search.pending["fit"] > 0);
     let all_but_one = decide(&whole, |run, metric| {
         taste(run, metric).filter(|_| number(run, "lr") != 2.0)
     });
@@ -68,9 +73,12 @@ fn each_cell_has_its_own_winners_and_the_last_runs_on_all_seeds() {
     );
     assert_eq!(values(&done, &["seed"])[..3], ["1", "2", "3"]);
     // Of each cell's second round one trial is the first's winner, and so is one of its final runs.
-    assert_eq!((done.jobs.len(), done.pending.len()), (18 + 4 * (3 + 2), 0));
     assert_eq!(
-        done.choices[0].to_string(),
+        (done.graph.jobs.len(), done.search.pending.len()),
+        (18 + 4 * (3 + 2), 0)
+    );
+    assert_eq!(
+        done.search.rounds[0].to_string(),
         "Deep corpus=a, round 1: chose depth=5 lr=3 (score 8, the highest of 6)"
     );
 }
@@ -95,9 +103,9 @@ fn the_first_of_equals_wins_and_nothing_that_is_not_finite() {
         assert_eq!(winners(&done), ["a 2 5 10"]);
     }
     let none = decide(&whole, |_, _| Some(f64::NAN));
-    assert!(none.runs.iter().all(|run| run.jobs.is_empty()));
+    assert!(none.table.runs.iter().all(|run| run.jobs.is_empty()));
     assert!(
-        none.choices[0]
+        none.search.rounds[0]
             .to_string()
             .contains("none of the 6 candidates")
     );
@@ -112,7 +120,7 @@ fn a_variant_a_rule_and_a_set_each_win_over_the_search() {
         winners(&done),
         ["a 3 8 30", "b 1 8 15", "a 9 - 30", "b 9 - 15"]
     );
-    assert_eq!(done.choices.len(), 6);
+    assert_eq!(done.search.rounds.len(), 6);
 }
 
 #[test]
@@ -137,7 +145,11 @@ fn a_child_replaces_appends_to_or_unsets_the_rounds() {
         let whole = project
             .plan(&format!("extends = 'base.toml'\n{child}"), &[])
             .unwrap();
-        assert_eq!(decide(&whole, taste).choices.len(), 4 * rounds, "{child}");
+        assert_eq!(
+            decide(&whole, taste).search.rounds.len(),
+            4 * rounds,
+            "{child}"
+        );
     }
 }
 

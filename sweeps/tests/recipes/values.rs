@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
-use sweeps::{Content, Plan};
+use sweeps::{Fingerprint, Plan};
 
 use crate::{Project, ids, plan, values};
 
@@ -15,6 +15,7 @@ const COMMAND: &str = "command = { run = ['p', '{{x}}'], inputs = [] }\n";
 /// Each job's `x` as `ORCH_PARAMS` has it, separated by spaces.
 fn given(plan: &Plan) -> String {
     let values = plan
+        .graph
         .jobs
         .iter()
         .map(|job| serde_json::to_string(&job.params["x"]).unwrap());
@@ -25,7 +26,12 @@ fn given(plan: &Plan) -> String {
 fn a_float_stays_a_float_and_survives_the_store() {
     let matrix = "matrix.x = [1, 1.0, 0.0, -0.0, 1e-4, 0.0001, 1e20, [[2.0, 2]]]";
     let plan = plan(&format!("{COMMAND}{matrix}"), &[]);
-    let arguments: Vec<_> = plan.jobs.iter().map(|job| &job.command[1]).collect();
+    let arguments: Vec<_> = plan
+        .graph
+        .jobs
+        .iter()
+        .map(|job| job.argv().unwrap().remove(1))
+        .collect();
     assert_eq!(
         arguments,
         [
@@ -38,7 +44,7 @@ fn a_float_stays_a_float_and_survives_the_store() {
             "[[2.0,2]]"
         ]
     );
-    assert_eq!(plan.runs.len(), 7);
+    assert_eq!(plan.table.runs.len(), 7);
     let stored: Plan = serde_json::from_str(&serde_json::to_string(&plan).unwrap()).unwrap();
     assert_eq!(stored, plan);
 }
@@ -152,8 +158,11 @@ fn a_job_knows_the_keys_that_only_its_params_file_carries() {
         (rule, &["size=[s,m]"], ["size", ""]),
     ] {
         let plan = plan(&format!("{COMMAND}params.x = 1\n{more}"), flags);
-        let job = plan.jobs.last().unwrap();
-        let found = [job.required.join(" "), job.unpassed.join(" ")];
+        let job = plan.graph.jobs.last().unwrap();
+        let found = [
+            job.required_params().join(" "),
+            job.unpassed_params().join(" "),
+        ];
         assert_eq!(found, expected, "{more} {flags:?}");
     }
 }
@@ -162,7 +171,7 @@ fn a_job_knows_the_keys_that_only_its_params_file_carries() {
 fn a_rule_that_matches_no_run_is_named() {
     let recipe =
         format!("{COMMAND}params.x = 'resnet'\nwhen = {{ match.x = 'resent', skip = true }}");
-    let warnings = plan(&recipe, &[]).warnings;
+    let warnings = plan(&recipe, &[]).preview.warnings;
     assert!(
         warnings[0].ends_with("r.toml:3: this `when` matches no run"),
         "{warnings:?}"
@@ -172,6 +181,7 @@ fn a_rule_that_matches_no_run_is_named() {
             &recipe.replace("resent', skip = true", "resnet', set.y = 1"),
             &[]
         )
+        .preview
         .warnings
         .is_empty()
     );
@@ -183,7 +193,7 @@ fn no_row_limits_a_job_that_it_shares() {
         let rows = format!(
             "variant = [{{ label = 'a', resources = {{ {first} }} }}, {{ label = 'b', resources = {{ {second} }} }}]"
         );
-        plan(&rows, &[]).jobs[0].resources
+        plan(&rows, &[]).graph.jobs[0].resources
     };
     let limits = "timeout = '1s', gpus = 0";
     assert_eq!(shared(limits, ""), Default::default());
@@ -197,7 +207,7 @@ fn no_row_limits_a_job_that_it_shares() {
 
 fn pinned_files(project: &Project) -> Vec<String> {
     let plan = project.plan("command = { run = ['p'], inputs = ['data'] }", &[]);
-    let Content::Folder { files, .. } = &plan.unwrap().inputs[0].content else {
+    let Fingerprint::Folder { files, .. } = &plan.unwrap().graph.inputs[0].content else {
         panic!("a command's input is a folder");
     };
     files.keys().cloned().collect()

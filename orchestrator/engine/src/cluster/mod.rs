@@ -31,7 +31,7 @@ pub type Reasons = BTreeMap<String, usize>;
 /// The plan's jobs that are in Slurm's hands, as far as the store knows.
 pub fn submitted(store: &Store, plan: &Plan) -> anyhow::Result<Vec<Submitted>> {
     let mut found = Vec::new();
-    for folder in plan.jobs.iter().map(|job| store.job(job.id)) {
+    for folder in plan.graph.jobs.iter().map(|job| store.job(job.id)) {
         found.extend(folder.submission()?.map(|submission| (folder, submission)));
     }
     Ok(found)

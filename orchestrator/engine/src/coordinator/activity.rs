@@ -54,7 +54,7 @@ impl Tracker {
             };
         }
         let mut seconds_left = None;
-        if !job.command.is_empty() {
+        if !job.is_built_in() {
             // A job is shown even if its figures cannot be read.
             let _ = self.catch_up(folder);
         } else if let Some(progress) = progress(folder) {

@@ -70,6 +70,7 @@ impl<'a> Mission<'a> {
                     );
                 }
                 if plan
+                    .graph
                     .jobs
                     .iter()
                     .any(|job| job.resources.gpu_memory.is_some())
@@ -93,7 +94,7 @@ impl<'a> Mission<'a> {
             JobState::Done(_) => Ok(None),
             _ => Ok(store.job(job.id).submission()?.map(|found| found.after)),
         };
-        let submitted = plan.jobs.iter().zip(&states).map(submitted);
+        let submitted = plan.graph.jobs.iter().zip(&states).map(submitted);
         Ok(Self {
             store,
             sweep,
@@ -147,7 +148,7 @@ impl<'a> Mission<'a> {
     }
 
     pub(super) fn folder(&self, job: usize) -> JobFolder {
-        self.store.job(self.plan.jobs[job].id)
+        self.store.job(self.plan.graph.jobs[job].id)
     }
 
     /// How many jobs were done before.
@@ -163,12 +164,15 @@ impl<'a> Mission<'a> {
                 counted(count, "job")
             );
         }
-        let jobs: Vec<&Job> = self.wanted().map(|job| &self.plan.jobs[job]).collect();
+        let jobs: Vec<&Job> = self
+            .wanted()
+            .map(|job| &self.plan.graph.jobs[job])
+            .collect();
         jobs.iter().try_for_each(|job| self.gpus.check(job))?;
         let host = machine::planning_host(self.store, false);
         for id in jobs.iter().flat_map(|job| job.inputs.values()) {
             if let Entry::Vacant(place) = self.inputs.entry(*id) {
-                let input = &self.plan.inputs[id.0];
+                let input = &self.plan.graph.inputs[id.0];
                 workload.fetch(input, &mut say).map_err(refusal)?;
                 place.insert(input.resolve(workload, &host).map_err(|error| {
                     refusal(anyhow::anyhow!("{error}\n(hint: put it back to continue this sweep, or plan anew with `orch sweep`)"))
@@ -179,7 +183,7 @@ impl<'a> Mission<'a> {
     }
 
     fn needs(&self, job: usize) -> impl Iterator<Item = usize> {
-        self.plan.jobs[job]
+        self.plan.graph.jobs[job]
             .needs
             .values()
             .map(|id| self.positions[id])
@@ -205,8 +209,8 @@ impl<'a> Mission<'a> {
     /// The jobs as the scheduler sees them. `alone` says that no other coordinator runs this sweep.
     pub(super) fn tasks(&self, alone: bool) -> Vec<Task> {
         let (mut stages, mut kinds) = (HashMap::new(), HashMap::new());
-        let mut tasks: Vec<Task> = Vec::with_capacity(self.plan.jobs.len());
-        for (position, job) in self.plan.jobs.iter().enumerate() {
+        let mut tasks: Vec<Task> = Vec::with_capacity(self.plan.graph.jobs.len());
+        for (position, job) in self.plan.graph.jobs.iter().enumerate() {
             let needs: Vec<usize> = self.needs(position).collect();
             let (stage, gpus) = (number(&mut stages, &job.stage), self.gpus.count_for(job));
             let requirements = self.workloads.of(job).requirements(job);
@@ -215,19 +219,14 @@ impl<'a> Mission<'a> {
                 None if requirements.whole_gpu => Memory::Whole,
                 None => Memory::Measured,
             };
-            let params = job.params.iter().filter(|(key, _)| &***key != "seed");
-            let params: Vec<_> = params
-                .map(|(key, value)| (key, value.to_string()))
-                .collect();
             let needed: Vec<usize> = needs.iter().map(|&need| tasks[need].kind).collect();
             let kind = number(
                 &mut kinds,
                 (
                     stage,
-                    params,
                     needed,
                     &job.inputs,
-                    program(job),
+                    job.seedless_digest(),
                     gpus,
                     memory,
                 ),
@@ -264,7 +263,9 @@ impl<'a> Mission<'a> {
             _ if self.submitted[job].is_some() => Before::Orphaned,
             JobState::Running(attempt) if alone && attempt.sweep == self.sweep => Before::Orphaned,
             JobState::Running(_) => Before::Elsewhere,
-            _ if self.tried.contains(&self.plan.jobs[job].id) && self.needs(job).all(is_done) => {
+            _ if self.tried.contains(&self.plan.graph.jobs[job].id)
+                && self.needs(job).all(is_done) =>
+            {
                 Before::GivenUp
             }
             JobState::Failed(_) => Before::Failed,
@@ -278,9 +279,14 @@ impl<'a> Mission<'a> {
         known_attempt: u32,
         git_commit: Option<String>,
     ) -> Order {
-        let job = &self.plan.jobs[launch.job];
-        let input = |id: &InputId| (self.plan.inputs[id.0].clone(), self.inputs[id].clone());
-        let params = |id: &JobId| self.plan.jobs[self.positions[id]].params.clone();
+        let job = &self.plan.graph.jobs[launch.job];
+        let input = |id: &InputId| {
+            (
+                self.plan.graph.inputs[id.0].clone(),
+                self.inputs[id].clone(),
+            )
+        };
+        let params = |id: &JobId| self.plan.graph.jobs[self.positions[id]].params.clone();
         Order {
             store: self.store.clone(),
             sweep: self.sweep,
@@ -315,12 +321,6 @@ impl<'a> Mission<'a> {
             mark: Mark::random(),
         }
     }
-}
-
-/// A command without its seed: two variants may run different programs on the same parameters.
-fn program(job: &Job) -> Vec<String> {
-    let without_digits = |word: &String| word.replace(|c: char| c.is_ascii_digit(), "");
-    job.command.iter().map(without_digits).collect()
 }
 
 /// Numbers distinct keys from 0.

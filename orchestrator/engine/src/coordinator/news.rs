@@ -70,7 +70,7 @@ impl Coordinator<'_> {
 
     /// Whether another sweep has ended this attempt for a time limit that ours would have allowed.
     fn is_timeout_of_another_sweep(&self, job: usize, attempt: &Attempt) -> bool {
-        let own_limit = self.mission.plan.jobs[job].resources.timeout;
+        let own_limit = self.mission.plan.graph.jobs[job].resources.timeout;
         attempt.sweep != self.mission.sweep
             && attempt
                 .failure()

@@ -25,7 +25,7 @@ impl Coordinator<'_> {
         let (mut reported, mut activities) = (HashMap::new(), Vec::new());
         for &position in running {
             let (job, folder) = (
-                &self.mission.plan.jobs[position],
+                &self.mission.plan.graph.jobs[position],
                 self.mission.folder(position),
             );
             if let Some(seen) = self

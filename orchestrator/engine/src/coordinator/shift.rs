@@ -47,7 +47,7 @@ impl Shift {
             *standing = self.standings.get(&card.uuid).copied().unwrap_or(*standing);
         }
         for job in mission.wanted() {
-            for exclusion in mission.gpus.exclusions(&mission.plan.jobs[job]) {
+            for exclusion in mission.gpus.exclusions(&mission.plan.graph.jobs[job]) {
                 if self.exclusions.insert(exclusion.clone()) {
                     say(&format!("note: for some jobs, {exclusion}"));
                 }

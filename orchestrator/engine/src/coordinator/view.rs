@@ -53,7 +53,7 @@ impl<'a> View<'a> {
     }
 
     pub fn title(&self, job: usize) -> String {
-        self.titles.with_id(&self.mission.plan.jobs[job])
+        self.titles.with_id(&self.mission.plan.graph.jobs[job])
     }
 
     pub fn started(&mut self, launch: &Launch) {

@@ -58,8 +58,8 @@ pub fn run(order: &Order, workload: &dyn Workload, line: &mut Line) -> anyhow::R
         Err(error) => return Err(error.into()),
     };
     let mut attempt = record(order, folder.latest_number()? + 1);
-    if !order.job.command.is_empty() {
-        let start = claim.next_start(attempt.number, order.job.resumable)?;
+    if !order.job.is_built_in() {
+        let start = claim.next_start(attempt.number, order.job.is_resumable())?;
         attempt.start = Some(start);
         attempt.world_size = last_world_size.filter(|_| start != Start::Fresh);
     }
@@ -72,7 +72,7 @@ pub fn run(order: &Order, workload: &dyn Workload, line: &mut Line) -> anyhow::R
     });
     claim.commit(&attempt)?;
     // A user's program may keep its best model among its checkpoints, so those wait for `gc`.
-    if attempt.success().is_some() && order.job.command.is_empty() {
+    if attempt.success().is_some() && order.job.is_built_in() {
         claim.discard_checkpoints()?;
     }
     Ok(Reply::Ended(attempt.into()))
@@ -99,7 +99,7 @@ fn record(order: &Order, number: u32) -> Attempt {
         started: store::now(),
         end: None,
         start: None,
-        resumable: order.job.resumable,
+        resumable: order.job.is_resumable(),
         world_size: None,
         notes: Vec::new(),
     }
@@ -155,7 +155,7 @@ fn execute(
         Some(Stop::InputChanged(message)) => Some(message.clone()),
         _ => inputs.check().err().map(|changed| changed.to_string()),
     };
-    let is_worker = order.job.command.is_empty();
+    let is_worker = order.job.is_built_in();
     let outcome = match (changed, stop) {
         (Some(message), _) => {
             discard_if_tainted(claim, &folder, &files, attempt, inputs.last_good())?;

@@ -26,7 +26,7 @@ pub fn prepare(
         .stderr(log);
     // Slurm sets CUDA_VISIBLE_DEVICES for the cards that it gives.
     if order.node.is_none() || order.gpus() == 0 {
-        let is_worker = order.job.command.is_empty();
+        let is_worker = order.job.is_built_in();
         command.envs(crate::machine::gpu_variables(&order.cards, is_worker));
     }
     Ok(command)

@@ -38,20 +38,20 @@ pub fn check_recipe(
     let runs = counted(first.table_runs().count(), "run");
     findings.ok(
         "recipe",
-        format!("{runs} from {}", counted(first.jobs.len(), "job")),
+        format!("{runs} from {}", counted(first.graph.jobs.len(), "job")),
     );
     let is_read = |path: &Path| {
         let path = std::path::absolute(path).unwrap_or_default();
-        path.exists() && plan.inputs.iter().any(|input| input.path == path)
+        path.exists() && plan.graph.inputs.iter().any(|input| input.path == path)
     };
     check_corpora(findings, &paper::data_folder(settings, folders), is_read);
-    for Missing { path, source } in &plan.missing {
+    for Missing { path, source } in &plan.preview.missing {
         findings.problem(
             "data",
             format!("{} is missing\n(hint: {source})", path.display()),
         );
     }
-    for name in &plan.downloads {
+    for name in &plan.preview.downloads {
         findings.note("backbone", format!("{name} will be downloaded"));
     }
     Some(plan)

@@ -49,7 +49,10 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
         (Some(recipe), Some(store)) => {
             let plan = inputs::check_recipe(&mut findings, recipe, store, &settings, folders);
             if let (Some(plan), Some(gpus)) = (plan, gpus) {
-                findings.judge("GPU", plan.jobs.iter().try_for_each(|job| gpus.check(job)));
+                findings.judge(
+                    "GPU",
+                    plan.graph.jobs.iter().try_for_each(|job| gpus.check(job)),
+                );
             }
         }
         _ => inputs::check_paper(

@@ -101,7 +101,7 @@ pub fn program_envs(
     // Without a project of ours, a wrong mode is for the program's own client to report.
     let mode = Mode::find(&plan.recipe).map_or(Mode::Online, |(mode, _)| mode);
     let env = ProgramEnv::new(mode);
-    let mut envs = HashMap::from_iter(plan.jobs.iter().map(|job| (job.id, env.clone())));
+    let mut envs = HashMap::from_iter(plan.graph.jobs.iter().map(|job| (job.id, env.clone())));
     if let Some(project) = project(settings)? {
         for (job, (group, name)) in snapshots::names_by_job(plan) {
             envs.insert(job, env.clone().in_group(&project, &group, &name));

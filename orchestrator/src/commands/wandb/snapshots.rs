@@ -174,8 +174,8 @@ pub fn names_by_job(plan: &Plan) -> HashMap<JobId, (String, String)> {
     let mut names = HashMap::new();
     for plan in plan.tables() {
         let (positions, trials) = (positions(plan), trials::as_plan(plan));
-        let trials = trials.iter().flat_map(|trials| &trials.runs);
-        for run in trials.chain(&plan.runs) {
+        let trials = trials.iter().flat_map(|trials| &trials.table.runs);
+        for run in trials.chain(&plan.table.runs) {
             if let Some(job) = history::training(run) {
                 let named = || (group(plan, &positions, run), name(run));
                 names.entry(job).or_insert_with(named);
@@ -188,7 +188,7 @@ pub fn names_by_job(plan: &Plan) -> HashMap<JobId, (String, String)> {
 /// W&B averages a group, so a smoke test or an edited script must not get the same one.
 fn group(plan: &Plan, positions: &HashMap<JobId, usize>, run: &Run) -> String {
     let source = |job: &JobId| {
-        let job = &plan.jobs[positions[job]];
+        let job = &plan.graph.jobs[positions[job]];
         let contents = plan.inputs_of(job).map(|(_, input)| &input.content);
         (job.version, Vec::from_iter(contents))
     };

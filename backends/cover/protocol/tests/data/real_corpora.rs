@@ -135,7 +135,9 @@ fn only_a_file_with_transposed_text_bert_has_a_mark_in_its_job_id() {
         let mut paper = Paper::with_hub(DataFolder::default(), true, Hub::from_variables(|_| None));
         let recipe = Recipe::load(&recipe).unwrap();
         let plan = sweeps::plan(&recipe, &Overrides::default(), &mut paper, &host).unwrap();
-        plan.jobs[0].params.contains_key("transposed_text_bert")
+        plan.graph.jobs[0]
+            .params
+            .contains_key("transposed_text_bert")
     });
     assert_eq!(marks, [false, true]);
 }

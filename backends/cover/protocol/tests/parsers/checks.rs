@@ -87,7 +87,7 @@ pub fn recipe(text: &str) -> bool {
 
 fn assert_sound(plan: &Plan) {
     let mut earlier = std::collections::HashSet::new();
-    for job in &plan.jobs {
+    for job in &plan.graph.jobs {
         assert!(job.needs.values().all(|id| earlier.contains(id)));
         assert!(earlier.insert(job.id));
     }
@@ -96,7 +96,9 @@ fn assert_sound(plan: &Plan) {
     let stored: Plan = serde_json::from_slice(&serde_json::to_vec(plan).unwrap()).unwrap();
     assert_eq!(stored.id(), plan.id());
     let decided = plan.decide::<()>(&mut |_, _| Ok(Some(0.0))).unwrap();
-    assert!(decided.pending.is_empty() && decided.table_runs().all(|run| !run.jobs.is_empty()));
+    assert!(
+        decided.search.pending.is_empty() && decided.table_runs().all(|run| !run.jobs.is_empty())
+    );
 }
 
 fn assert_shown(error: &sweeps::RecipeError) {

@@ -119,6 +119,7 @@ fn a_folder_is_pinned_by_its_content() {
     assert_eq!(
         user.plan("dataset = 'demo';backbone = './gone'")
             .unwrap()
+            .preview
             .missing[0]
             .path,
         user.path("gone")

@@ -19,9 +19,20 @@ fn table2_has_132_runs_and_iemocap_33() {
     for (recipe, runs) in [("table2", 132), ("iemocap", 33)] {
         let recipe = repository(&format!("recipes/{recipe}.toml"));
         let plan = User::new().plan_file(&recipe, "").unwrap();
-        assert_eq!((plan.runs.len(), stage(&plan, "train").len()), (runs, runs));
+        assert_eq!(
+            (plan.table.runs.len(), stage(&plan, "train").len()),
+            (runs, runs)
+        );
         let set = "dataset=demo backbone=demo seed=42 epochs=1";
-        assert_eq!(User::new().plan_file(&recipe, set).unwrap().runs.len(), 11);
+        assert_eq!(
+            User::new()
+                .plan_file(&recipe, set)
+                .unwrap()
+                .table
+                .runs
+                .len(),
+            11
+        );
     }
 }
 
@@ -31,7 +42,11 @@ fn a_baseline_needs_no_backbone_and_shares_a_card() {
         let plan = User::new()
             .plan(&format!("dataset = 'demo';method = '{}'", baseline.title))
             .unwrap();
-        assert!(plan.inputs.is_empty() && plan.downloads.is_empty() && plan.missing.is_empty());
+        assert!(
+            plan.graph.inputs.is_empty()
+                && plan.preview.downloads.is_empty()
+                && plan.preview.missing.is_empty()
+        );
         let job = stage(&plan, "train")[0];
         assert!(job.resources.gpu_memory.is_some() && job.cost > 0.0);
 

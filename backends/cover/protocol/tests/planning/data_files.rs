@@ -9,7 +9,7 @@ const MOSI: &str = "dataset = 'mosi';backbone = 'demo'";
 const PICKLE: &str = "e2e/data/raw/MOSI/aligned_50.pkl";
 
 fn annotate(plan: &Plan) -> Annotate {
-    from_params(&plan.jobs[1].params).unwrap()
+    from_params(&plan.graph.jobs[1].params).unwrap()
 }
 
 #[test]
@@ -17,7 +17,7 @@ fn a_corpus_has_one_id_wherever_it_lies() {
     let first = User::new();
     first.copy(PICKLE, "data/raw/MOSI/aligned_50.pkl");
     let planned = first.plan(MOSI).unwrap();
-    assert!(planned.missing.is_empty());
+    assert!(planned.preview.missing.is_empty());
     for place in [
         "data/MOSI/Processed/aligned_50.pkl",
         "data/raw/MOSI/Processed/aligned_50.pkl",
@@ -30,7 +30,7 @@ fn a_corpus_has_one_id_wherever_it_lies() {
         }
         assert_eq!(ids(&user.plan(MOSI).unwrap()), ids(&planned));
         assert_eq!(
-            planned.inputs[0]
+            planned.graph.inputs[0]
                 .resolve(&user.paper(), &user.host())
                 .unwrap(),
             user.path(place)
@@ -38,7 +38,7 @@ fn a_corpus_has_one_id_wherever_it_lies() {
     }
     first.write("data/raw/MOSI/aligned_50.pkl", "other");
     assert_mentions(
-        planned.inputs[0].resolve(&first.paper(), &first.host()),
+        planned.graph.inputs[0].resolve(&first.paper(), &first.host()),
         "aligned_50.pkl is not what it was",
     );
     let longer = [fs::read(golden(PICKLE)).unwrap(), vec![0]].concat();
@@ -52,7 +52,7 @@ fn a_file_named_in_data_is_the_only_one_tried() {
     user.copy(PICKLE, "data/raw/MOSI/aligned_50.pkl");
     user.files.insert("mosi".into(), user.path("gone.pkl"));
     assert_eq!(
-        user.plan(MOSI).unwrap().missing[0].path,
+        user.plan(MOSI).unwrap().preview.missing[0].path,
         user.path("gone.pkl")
     );
     user.files.insert("simsv3".into(), user.path("x.pkl"));
@@ -64,7 +64,7 @@ fn a_processed_file_is_used_only_with_the_wanted_frames() {
     let user = User::new();
     user.copy("e2e/data/processed/mosi.pt", "data/processed/mosi.pt");
     assert!(
-        user.plan(MOSI).unwrap().missing[0]
+        user.plan(MOSI).unwrap().preview.missing[0]
             .source
             .contains("has 8 frames, not 50")
     );
@@ -72,7 +72,9 @@ fn a_processed_file_is_used_only_with_the_wanted_frames() {
     for (frames, source) in [(8, CorpusSource::Processed), (50, CorpusSource::Raw)] {
         let plan = user.plan(&format!("{MOSI};frames = {frames}")).unwrap();
         assert_eq!(
-            from_params::<Prepare>(&plan.jobs[0].params).unwrap().source,
+            from_params::<Prepare>(&plan.graph.jobs[0].params)
+                .unwrap()
+                .source,
             source
         );
     }
@@ -106,7 +108,7 @@ fn supplied_annotations_take_the_experts_place() {
     );
     fs::remove_file(user.path("data/mrbench_a/mosi_train.jsonl")).unwrap();
     assert_eq!(
-        user.plan(MOSI).unwrap().missing[0].path,
+        user.plan(MOSI).unwrap().preview.missing[0].path,
         user.path("data/mrbench_a/mosi_train.jsonl")
     );
 }
@@ -135,6 +137,7 @@ fn a_users_pickle_has_human_labels_if_it_holds_them() {
     let missing = user
         .plan(&params("~/no such corpus.pkl", 2))
         .unwrap()
+        .preview
         .missing;
     assert_eq!(
         missing[0].path,
@@ -154,8 +157,8 @@ fn each_of_mmsas_downloads_is_found_as_it_comes() {
         let place = format!("data/{place}");
         user.copy("e2e/data/raw/SIMS/unaligned_39.pkl", &place);
         let plan = user.plan(&MOSI.replace("mosi", dataset)).unwrap();
-        assert!(plan.missing.is_empty());
-        assert_eq!(plan.inputs[0].path, user.path(&place));
+        assert!(plan.preview.missing.is_empty());
+        assert_eq!(plan.graph.inputs[0].path, user.path(&place));
     }
 }
 
@@ -203,7 +206,7 @@ fn unimodal_labels_and_annotations_that_would_not_be_read_are_named() {
     let user = User::new();
     let partial = crate::repository("backends/cover/protocol/tests/files/refused/one_unimodal.pkl");
     let params = format!("dataset = {partial:?};label_range = [-1, 1];batch = 2");
-    let notes = user.plan(&params).unwrap().notes;
+    let notes = user.plan(&params).unwrap().table.notes;
     assert!(notes[0].contains("only some of its splits"), "{notes:?}");
 
     user.write("data/mrbench_a/mosi_test.jsonl.gz", "");

@@ -116,8 +116,8 @@ fn online() -> (User, Arc<Mutex<Mock>>) {
 }
 
 fn fetch(user: &User, plan: &Plan) -> Result<PathBuf, Diagnostic> {
-    user.paper().fetch(&plan.inputs[0], &mut |_| {})?;
-    Ok(plan.inputs[0].resolve(&user.paper(), &user.host())?)
+    user.paper().fetch(&plan.graph.inputs[0], &mut |_| {})?;
+    Ok(plan.graph.inputs[0].resolve(&user.paper(), &user.host())?)
 }
 
 fn asked_for_weights(mock: &Mutex<Mock>) -> bool {
@@ -132,7 +132,7 @@ fn asked_for_weights(mock: &Mutex<Mock>) -> bool {
 fn a_model_is_pinned_then_fetched_and_then_needs_no_hub() {
     let (mut user, mock) = online();
     let plan = user.plan(RECIPE).unwrap();
-    assert!(plan.downloads.is_empty() && !asked_for_weights(&mock));
+    assert!(plan.preview.downloads.is_empty() && !asked_for_weights(&mock));
     let folder = fetch(&user, &plan).unwrap();
     let cached = user.path("hf/hub/models--org--tiny");
     assert_eq!(folder, cached.join("snapshots").join(COMMIT));
@@ -181,12 +181,13 @@ fn nothing_is_asked_in_a_dry_run_offline_or_while_a_corpus_is_missing() {
     assert_eq!(
         user.plan(&RECIPE.replace("demo", "mosi"))
             .unwrap()
+            .preview
             .missing
             .len(),
         1
     );
     user.dry_run = true;
-    assert_eq!(user.plan(RECIPE).unwrap().downloads, ["org/tiny"]);
+    assert_eq!(user.plan(RECIPE).unwrap().preview.downloads, ["org/tiny"]);
     user.dry_run = false;
     user.variables.insert("HF_HUB_OFFLINE", "TRUE".into());
     user.refuses(RECIPE, "HF_HUB_OFFLINE is set");
@@ -225,7 +226,7 @@ fn a_broken_transfer_is_continued_at_once_or_by_the_next_sweep() {
     for (ignores_ranges, starts) in [(false, [0, 1000, 3000, 3000]), (true, [0; 4])] {
         let (user, mock) = online();
         let plan = user.plan(RECIPE).unwrap();
-        let weights = plan.inputs[0].path.join(WEIGHTS);
+        let weights = plan.graph.inputs[0].path.join(WEIGHTS);
         mock.lock().unwrap().ignores_ranges = ignores_ranges;
         // It gives up when a transfer gets no further than the one before.
         mock.lock().unwrap().cuts = vec![3000, 3000, 1000];

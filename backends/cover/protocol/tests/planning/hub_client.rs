@@ -175,7 +175,7 @@ fn a_stored_commit_names_the_jobs_even_when_the_cache_has_lost_it() {
         let recipe = Recipe::load(&user.path("r.toml")).unwrap();
         let plan = sweeps::plan(&recipe, &Overrides::default(), &mut paper, &user.host()).unwrap();
         assert_eq!(ids(&plan), ids(&first));
-        assert_eq!(plan.downloads.len(), usize::from(dry_run));
+        assert_eq!(plan.preview.downloads.len(), usize::from(dry_run));
     }
     assert!(server.request(0).contains(COMMIT));
 }

@@ -107,7 +107,7 @@ impl User {
 
     #[track_caller]
     fn refuses(&self, params: &str, expected: &str) {
-        assert_mentions(self.plan(params).map(|plan| plan.runs), expected);
+        assert_mentions(self.plan(params).map(|plan| plan.table.runs), expected);
     }
 }
 
@@ -121,12 +121,13 @@ fn assert_mentions<T: std::fmt::Debug>(result: Result<T, impl std::fmt::Display>
 }
 
 fn stage<'a>(plan: &'a Plan, stage: &str) -> Vec<&'a Job> {
-    plan.jobs
+    plan.graph
+        .jobs
         .iter()
         .filter(|job| &*job.stage == stage)
         .collect()
 }
 
 fn ids(plan: &Plan) -> BTreeSet<JobId> {
-    plan.jobs.iter().map(|job| job.id).collect()
+    plan.graph.jobs.iter().map(|job| job.id).collect()
 }

@@ -25,7 +25,7 @@ fn presets_are_the_authors() {
         );
         let plan = User::new().plan(&params).unwrap();
         let training = serde_json::to_value(training(&plan)).unwrap();
-        let of_run = |key: &str| plan.runs[0].params.get(key).cloned();
+        let of_run = |key: &str| plan.table.runs[0].params.get(key).cloned();
         for (key, expected) in case["expected"].as_object().unwrap() {
             let found = match &**key {
                 "llm_path" => of_run("backbone"),
@@ -50,8 +50,13 @@ fn presets_are_the_authors() {
 fn table1_is_80_runs_from_50_trainings() {
     let user = User::new();
     let plan = user.table1("");
-    assert_eq!((plan.runs.len(), counts(&plan)), (80, [2, 2, 50, 10]));
-    let missing: Vec<_> = plan.missing.iter().map(|file| file.path.clone()).collect();
+    assert_eq!((plan.table.runs.len(), counts(&plan)), (80, [2, 2, 50, 10]));
+    let missing: Vec<_> = plan
+        .preview
+        .missing
+        .iter()
+        .map(|file| file.path.clone())
+        .collect();
     assert_eq!(
         missing,
         [
@@ -60,8 +65,8 @@ fn table1_is_80_runs_from_50_trainings() {
         ]
         .map(|name| user.path(name))
     );
-    assert!(plan.missing[0].source.contains("MMSA"));
-    assert_eq!(plan.downloads, ["Qwen/Qwen3-0.6B"]);
+    assert!(plan.preview.missing[0].source.contains("MMSA"));
+    assert_eq!(plan.preview.downloads, ["Qwen/Qwen3-0.6B"]);
     assert_eq!(std::fs::read_dir(user.path("")).unwrap().count(), 0);
 }
 
@@ -69,13 +74,13 @@ fn table1_is_80_runs_from_50_trainings() {
 fn every_job_and_run_of_table1_has_typed_settings() {
     let plan = User::new().table1("seed=42 dataset=simsv2");
     assert_eq!(
-        from_params::<Prepare>(&plan.jobs[0].params)
+        from_params::<Prepare>(&plan.graph.jobs[0].params)
             .unwrap()
             .label_range,
         [-1.0, 1.0]
     );
     assert_eq!(
-        from_params::<Annotate>(&plan.jobs[1].params).unwrap(),
+        from_params::<Annotate>(&plan.graph.jobs[1].params).unwrap(),
         Annotate::Human
     );
     let predict = stage(&plan, "predict")[0];
@@ -117,6 +122,7 @@ fn every_job_and_run_of_table1_has_typed_settings() {
     assert_eq!(found, expected);
 
     let evaluations = plan
+        .table
         .runs
         .iter()
         .map(|run| from_params::<Evaluation>(&run.evaluation).unwrap());
@@ -184,8 +190,8 @@ fn the_demo_needs_no_file_and_says_what_it_is() {
     let plan = user
         .plan_file(&repository("recipes/demo.toml"), "")
         .unwrap();
-    assert_eq!((plan.runs.len(), counts(&plan)), (40, [1, 1, 25, 5]));
-    assert!(plan.inputs.is_empty() && plan.notes[0].contains("synthetic"));
+    assert_eq!((plan.table.runs.len(), counts(&plan)), (40, [1, 1, 25, 5]));
+    assert!(plan.graph.inputs.is_empty() && plan.table.notes[0].contains("synthetic"));
     assert_eq!(training(&plan).precision, Precision::F32);
 }
 
@@ -199,9 +205,9 @@ fn a_short_run_on_the_cpu_plans() {
         "dataset=mosi backbone=HuggingFaceTB/SmolLM2-135M-Instruct backbone_layers=4 frames=10 \
          epochs=3 seed=42 expert_epochs=3 expert_seeds=1",
     );
-    assert_eq!((plan.runs.len(), counts(&plan)), (8, [1, 1, 5, 1]));
+    assert_eq!((plan.table.runs.len(), counts(&plan)), (8, [1, 1, 5, 1]));
     assert_eq!(
-        from_params::<Annotate>(&plan.jobs[1].params).unwrap(),
+        from_params::<Annotate>(&plan.graph.jobs[1].params).unwrap(),
         Annotate::Experts {
             expert_epochs: 3,
             expert_seeds: 1
@@ -248,7 +254,10 @@ fn a_recipe_as_an_editor_on_windows_saves_it_gives_the_same_jobs() {
         .plan_file(&user.path("mes données/表 1.toml"), "")
         .unwrap();
     assert_eq!(ids(&plan), ids(&user.plan(clean).unwrap()));
-    assert_eq!((&*plan.name, &*plan.runs[0].label), ("表 1", "模型 é"));
+    assert_eq!(
+        (&*plan.name, &*plan.table.runs[0].label),
+        ("表 1", "模型 é")
+    );
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn every_row_of_the_papers_tables_has_its_own_published_figures() {
         let recipe = repository(&format!("recipes/{recipe}.toml"));
         let plan = User::new().plan_file(&recipe, "seed=42").unwrap();
         let mut rows = BTreeSet::new();
-        for run in &plan.runs {
+        for run in &plan.table.runs {
             let mut figures = published::figures(&run.params).unwrap();
             figures.retain(|figure| figure.table == table);
             assert_eq!(figures.len(), 4, "{}", run.label);
