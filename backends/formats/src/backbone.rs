@@ -11,9 +11,6 @@ use serde_json::Value;
 
 use crate::files;
 
-/// The number of layers of the built-in `demo` backbone.
-pub const DEMO_LAYERS: usize = 4;
-
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -93,11 +90,7 @@ impl DecoderConfig {
             (2..=4096).contains(&head_dim) && head_dim.is_multiple_of(2),
             "`head_dim` must be even and between 2 and 4096, not {head_dim}"
         );
-        ensure!(
-            sizes.hidden_size > 0 && sizes.hidden_size.is_multiple_of(4),
-            "`hidden_size` must be a multiple of 4 for the fusion head, not {}",
-            sizes.hidden_size
-        );
+        ensure!(sizes.hidden_size > 0, "`hidden_size` is 0");
         ensure!(sizes.num_hidden_layers > 0, "`num_hidden_layers` is 0");
         Ok(Self {
             vocab_size: sizes.vocab_size,

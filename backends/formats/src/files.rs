@@ -47,7 +47,7 @@ pub fn wrong_file(bytes: &[u8], expected: &str) -> anyhow::Error {
 
 /// The JSON object that one of orch's safetensors files keeps under `key`, if its `format` is the
 /// one that this release reads.
-pub fn header<T: DeserializeOwned>(metadata: &Metadata, key: &str, format: u32) -> Result<T> {
+pub fn read_header<T: DeserializeOwned>(metadata: &Metadata, key: &str, format: u32) -> Result<T> {
     #[derive(serde::Deserialize)]
     struct Version {
         format: u32,
@@ -96,3 +96,5 @@ fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder)
 }
+
+pub use read_header as header;

@@ -26,7 +26,7 @@ impl Line<'_> {
     pub fn parse<T: DeserializeOwned>(self) -> Result<T> {
         let Self { number, text } = self;
         let row = match text.trim_start().starts_with('{') {
-            true => sweeps::from_python_json(text)
+            true => python_json::from_str(text)
                 // The parser has seen this line alone.
                 .map_err(|error| {
                     anyhow!(
@@ -92,31 +92,21 @@ pub struct Number(pub f64);
 
 impl<'de> Deserialize<'de> for Number {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let number = optional(deserializer, "a finite number", |x| (x as f32).is_finite())?;
-        required(number).map(Self)
+        let number = optional_number(deserializer, "a finite number", |x| (x as f32).is_finite())?;
+        required_number(number).map(Self)
     }
 }
 
 /// Reads a whole number or none. pandas writes `42.0` once a column has a gap.
-pub fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
-    let number = optional(deserializer, "a whole number", |x| x.fract() == 0.0)?;
+pub fn optional_integer<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<i64>, D::Error> {
+    let number = optional_number(deserializer, "a whole number", |x| x.fract() == 0.0)?;
     Ok(number.map(|number| number as i64))
 }
 
-/// Reads a sign or none.
-pub fn any_polarity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i8>, D::Error> {
-    let is_sign = |x| [-1.0, 0.0, 1.0].contains(&x);
-    let sign = optional(deserializer, "a polarity: -1, 0 or 1", is_sign)?;
-    Ok(sign.map(|sign| sign as i8))
-}
-
-/// Reads a sign.
-pub fn polarity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i8, D::Error> {
-    required(any_polarity(deserializer)?)
-}
-
 /// A number that `is` what is `wanted`, or `None` for null, which Python's NaN has become by now.
-fn optional<'de, D: Deserializer<'de>>(
+pub fn optional_number<'de, D: Deserializer<'de>>(
     deserializer: D,
     wanted: &str,
     is: impl Fn(f64) -> bool,
@@ -129,6 +119,6 @@ fn optional<'de, D: Deserializer<'de>>(
     }
 }
 
-fn required<T, E: Error>(number: Option<T>) -> Result<T, E> {
+pub fn required_number<T, E: Error>(number: Option<T>) -> Result<T, E> {
     number.ok_or_else(|| E::custom("a number is needed where it has null, NaN or an infinity"))
 }

@@ -25,16 +25,16 @@ pub struct Tensor {
 
 /// A checkpoint: a flat dict of tensors. A tensor is read only when it is asked for.
 #[derive(Debug)]
-pub struct Archive {
+pub struct StateDictFile {
     map: Mmap,
     tensors: BTreeMap<String, Stored>,
 }
 
-impl Archive {
+impl StateDictFile {
     /// Maps a file written by `torch.save`, whichever device its tensors were on.
     pub fn open(path: &Path) -> Result<Self> {
         files::read_mapped(path, |map| {
-            let contents = Contents::parse(&map)?;
+            let contents = TorchFile::parse(&map)?;
             let mut tensors = BTreeMap::new();
             for (name, value) in contents.root().entries()? {
                 let name = name.name()?;
@@ -93,14 +93,14 @@ impl Stored {
 }
 
 /// Any `.pt` file: its pickle, and the means to read the tensors in it.
-pub struct Contents<'a> {
+pub struct TorchFile<'a> {
     file: &'a [u8],
     pickle: Pickle<'a>,
     /// By their path below the archive's one folder.
     members: HashMap<String, Range<usize>>,
 }
 
-impl<'a> Contents<'a> {
+impl<'a> TorchFile<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self> {
         if !file.starts_with(b"PK") {
             return Err(wrong_file(file, "an archive of PyTorch 1.6 or later"));
@@ -214,3 +214,6 @@ fn storage_number(class: Object) -> Result<Number> {
         _ => bail!("tensors in a {name:?} are not supported"),
     })
 }
+
+#[deprecated(note = "use StateDictFile")]
+pub type Archive = StateDictFile;

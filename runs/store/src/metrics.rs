@@ -34,11 +34,11 @@ pub(crate) fn parse_line(line: &[u8]) -> Option<Vec<Object>> {
     if line.is_empty() {
         return Some(Vec::new());
     }
-    let maps: Vec<Map<String, Value>> = match sweeps::from_python_json(line) {
+    let maps: Vec<Map<String, Value>> = match python_json::from_str(line) {
         Ok(map) => vec![map],
         Err(_) => {
             let array = format!("[{}]", line.replace("}{\"", "},{\""));
-            sweeps::from_python_json(&array).ok()?
+            python_json::from_str(&array).ok()?
         }
     };
     let flatten = |map| {

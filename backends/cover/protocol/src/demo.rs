@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::corpus::{LabelRange, Samples, SplitName};
 use crate::masks::RandomState;
-use crate::pattern::Modality;
+use crate::modality::Modality;
 use crate::prepare::{Sequences, Source, write_preprocessed};
 use crate::settings::DEMO;
 use formats::array::Array;
@@ -23,6 +23,8 @@ pub const LABEL_RANGE: LabelRange = LabelRange::symmetric(3.0);
 pub const SAMPLES: [usize; 3] = [320, 96, 200];
 /// The feature widths of text, audio and visual.
 pub const DIMS: [usize; 3] = [12, 6, 8];
+/// The number of layers of the built-in `demo` backbone.
+pub const BACKBONE_LAYERS: usize = 4;
 
 const SEED: u32 = 2026;
 /// Steps per clip before resampling, so the clips are the same at any number of frames.
@@ -85,7 +87,7 @@ struct Draws(RandomState);
 
 impl Draws {
     fn between(&mut self, [lo, hi]: [f64; 2]) -> f64 {
-        lo + (hi - lo) * self.0.double()
+        lo + (hi - lo) * self.0.next_f64()
     }
 
     fn sign(&mut self) -> f64 {

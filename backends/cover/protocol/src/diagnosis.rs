@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::annotations::{Case, CaseType};
 use crate::corpus::LabelRange;
-use crate::metrics::{auroc, early_late, four_decimals, mean, polarity, share};
-use crate::pattern::{Key, Modality};
+use crate::metrics::{auroc, early_late, four_decimals, fraction, mean, polarity};
+use crate::modality::{Modality, ModalityMask};
 use formats::files;
 
 /// The file in a diagnosis job's output.
@@ -84,7 +84,12 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     /// Sums up one probe for each case.
-    pub fn of(pattern: Key, probes: &[Probe], cases: &[Case], range: LabelRange) -> Self {
+    pub fn from_probes(
+        pattern: ModalityMask,
+        probes: &[Probe],
+        cases: &[Case],
+        range: LabelRange,
+    ) -> Self {
         assert_eq!(probes.len(), cases.len(), "one probe for each case");
         let [consensus, conflict] = TYPED.map(|(name, wanted)| {
             let members = probes.iter().zip(cases);
@@ -120,7 +125,7 @@ impl Diagnosis {
             auroc: SCORES.map(String::from).into_iter().zip(areas).collect(),
             disagreement: (groups[..TYPED.len()].iter())
                 .map(|(name, members)| {
-                    let rate = share(members.iter().map(opposed));
+                    let rate = fraction(members.iter().map(opposed));
                     (name.to_string(), defined(rate))
                 })
                 .collect(),
@@ -171,7 +176,7 @@ impl Diagnosis {
 
 /// The names that [`Diagnosis::metrics`] gives.
 pub fn metric_names() -> impl Iterator<Item = String> {
-    let empty = Diagnosis::of(Key::TAV, &[], &[], LabelRange::symmetric(1.0));
+    let empty = Diagnosis::from_probes(ModalityMask::TAV, &[], &[], LabelRange::symmetric(1.0));
     empty.metrics().into_iter().map(|(name, _)| name)
 }
 

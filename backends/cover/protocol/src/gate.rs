@@ -1,12 +1,12 @@
 //! The disagreement gate: a confident voice or face that contradicts the words overrides them.
 
-use crate::pattern::{Key, Modality};
+use crate::modality::{Modality, ModalityMask};
 
 /// The weights of the audio and the visual view, for a sample that has `key`.
 ///
 /// `singles` are its text, audio and visual single-view predictions on the [0,1] scale. Where the
 /// sample lacks text, the first is the empty view's prediction, and the gate can still fire.
-pub fn weights(key: Key, singles: [f32; 3], tau: f64) -> [f32; 2] {
+pub fn weights(key: ModalityMask, singles: [f32; 3], tau: f64) -> [f32; 2] {
     let text = singles[Modality::Text.index()] - 0.5;
     let margin = (tau / 2.0) as f32;
     let fired = [Modality::Audio, Modality::Visual].map(|modality| {
@@ -18,7 +18,7 @@ pub fn weights(key: Key, singles: [f32; 3], tau: f64) -> [f32; 2] {
 }
 
 /// The robust-mode prediction, from the full view's and the single views'.
-pub fn robust(key: Key, full: f32, singles: [f32; 3], tau: f64) -> f32 {
+pub fn robust(key: ModalityMask, full: f32, singles: [f32; 3], tau: f64) -> f32 {
     let [audio, visual] = weights(key, singles, tau);
     full + audio * (singles[1] - full) + visual * (singles[2] - full)
 }

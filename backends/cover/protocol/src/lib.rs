@@ -4,19 +4,25 @@ pub mod annotations;
 pub mod baselines;
 pub mod corpus;
 pub mod demo;
+mod deprecated;
 pub mod diagnosis;
 pub mod evaluate;
 pub mod gate;
 pub mod masks;
 pub mod metrics;
+pub mod modality;
 pub mod mrbench_h;
-pub mod pattern;
 mod planning;
+mod polarity_json;
+pub mod prediction_table;
 pub mod prepare;
 pub mod schedule;
 pub mod settings;
 mod spelling;
-pub mod submission;
-pub mod table;
+pub mod user_predictions;
 
-pub use planning::{DataFolder, Paper, RunConfig, backbone_folder, published, vocabulary};
+pub use deprecated::*;
+pub use planning::{
+    CoverPlanner, DataFolder, SavedRunConfig, backbone_folder, published, vocabulary,
+};
+pub use planning::{RUN_WEIGHTS, run_folder};

@@ -3,7 +3,7 @@
 use rand_mt::Mt;
 
 use crate::corpus::{Split, SplitName};
-use crate::pattern::Key;
+use crate::modality::ModalityMask;
 
 /// The missing rates that are evaluated.
 pub const RATES: [f64; 7] = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7];
@@ -25,13 +25,13 @@ impl RandomState {
     }
 
     /// The next raw output.
-    pub fn word(&mut self) -> u32 {
+    pub fn next_u32(&mut self) -> u32 {
         self.0.next_u32()
     }
 
     /// A number in [0, 1) with 53 random bits.
-    pub fn double(&mut self) -> f64 {
-        let (high, low) = (self.word() >> 5, self.word() >> 6);
+    pub fn next_f64(&mut self) -> f64 {
+        let (high, low) = (self.next_u32() >> 5, self.next_u32() >> 6);
         (f64::from(high) * 2_f64.powi(26) + f64::from(low)) / 2_f64.powi(53)
     }
 
@@ -42,7 +42,7 @@ impl RandomState {
         }
         let mask = u32::MAX >> most.leading_zeros();
         loop {
-            let drawn = self.word() & mask;
+            let drawn = self.next_u32() & mask;
             if drawn <= most {
                 return drawn;
             }
@@ -68,15 +68,16 @@ impl RandomState {
 ///
 /// The authors' `streams` loader processes all start from one seed, so each `streams` consecutive
 /// blocks get the same masks.
-pub fn at_rate(samples: usize, rate: f64, streams: usize) -> Vec<Key> {
+pub fn at_rate(samples: usize, rate: f64, streams: usize) -> Vec<ModalityMask> {
     assert!(
         rate < 1.0,
         "at a missing rate of {rate} no modality would ever be kept"
     );
     let mut random = RandomState::new(RATE_SEED);
-    let mut stream =
-        std::iter::repeat_with(|| Key::from_mask(std::array::from_fn(|_| random.double() >= rate)))
-            .filter(|&key| key != Key::EMPTY);
+    let mut stream = std::iter::repeat_with(|| {
+        ModalityMask::from_array(std::array::from_fn(|_| random.next_f64() >= rate))
+    })
+    .filter(|&key| key != ModalityMask::EMPTY);
     let mut keys = Vec::with_capacity(samples);
     while keys.len() < samples {
         let block: Vec<_> = stream.by_ref().take(RATE_BLOCK).collect();
@@ -87,8 +88,13 @@ pub fn at_rate(samples: usize, rate: f64, streams: usize) -> Vec<Key> {
 }
 
 /// Each sample's one pattern under permanent missingness; `incomplete` leaves TAV out.
-pub fn permanent(samples: usize, split: SplitName, mask_seed: u32, incomplete: bool) -> Vec<Key> {
-    let patterns = &Key::PATTERNS[usize::from(incomplete)..];
+pub fn permanent(
+    samples: usize,
+    split: SplitName,
+    mask_seed: u32,
+    incomplete: bool,
+) -> Vec<ModalityMask> {
+    let patterns = &ModalityMask::PATTERNS[usize::from(incomplete)..];
     let mut keys: Vec<_> = patterns.iter().copied().cycle().take(samples).collect();
     let offset = match split {
         SplitName::Train => 1,
@@ -102,23 +108,23 @@ pub fn permanent(samples: usize, split: SplitName, mask_seed: u32, incomplete: b
 
 /// The patterns of an epoch's first `visits` under dynamic missingness, as the authors' main
 /// process draws them, or their loader process number `worker`.
-pub fn dynamic(visits: usize, seed: u64, epoch: usize, worker: Option<usize>) -> Vec<Key> {
+pub fn dynamic(visits: usize, seed: u64, epoch: usize, worker: Option<usize>) -> Vec<ModalityMask> {
     const MODULUS: u32 = (1 << 31) - 1;
     let seeded = |seed: u128| RandomState::new((seed % u128::from(MODULUS)) as u32);
     let mut random = seeded(1_000_003 * u128::from(seed) + 7919 * epoch as u128);
     if let Some(worker) = worker {
         random = seeded(u128::from(random.up_to(MODULUS - 1)) + 104_729 * (worker as u128 + 1));
     }
-    let last = Key::PATTERNS.len() as u32 - 1;
+    let last = ModalityMask::PATTERNS.len() as u32 - 1;
     (0..visits)
-        .map(|_| Key::PATTERNS[random.up_to(last) as usize])
+        .map(|_| ModalityMask::PATTERNS[random.up_to(last) as usize])
         .collect()
 }
 
 /// The pattern of each of an epoch's visits to the training samples: the sample's own under
 /// permanent missingness, and otherwise a new one each time.
-pub fn of_visits(train: &Split, order: &[usize], seed: u64, epoch: usize) -> Vec<Key> {
-    match train.keys() {
+pub fn for_epoch(train: &Split, order: &[usize], seed: u64, epoch: usize) -> Vec<ModalityMask> {
+    match train.masks() {
         Some(keys) => order.iter().map(|&sample| keys[sample]).collect(),
         None => dynamic(order.len(), seed, epoch, None),
     }
@@ -132,3 +138,5 @@ pub fn folds(samples: usize, seed: u32) -> [Vec<usize>; FOLDS] {
         order.by_ref().take(size).collect()
     })
 }
+
+pub use for_epoch as of_visits;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 /// The four metrics of a set of predictions.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Regression {
+pub struct RegressionMetrics {
     /// Mean absolute error on the label scale.
     #[serde(rename = "MAE")]
     pub mae: f64,
@@ -19,12 +19,12 @@ pub struct Regression {
     pub f1: f64,
 }
 
-impl Regression {
+impl RegressionMetrics {
     /// The names in result files.
     pub const NAMES: [&str; 4] = ["MAE", "Corr", "Acc2", "F1"];
 
     /// Scores predictions against as many labels, both on the label scale.
-    pub fn of<T: Copy + Into<f64>>(predictions: &[T], labels: &[T]) -> Self {
+    pub fn compute<T: Copy + Into<f64>>(predictions: &[T], labels: &[T]) -> Self {
         assert_eq!(
             predictions.len(),
             labels.len(),
@@ -109,7 +109,7 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// The share of flags that are true.
-pub fn share(flags: impl IntoIterator<Item = bool>) -> f64 {
+pub fn fraction(flags: impl IntoIterator<Item = bool>) -> f64 {
     mean(flags.into_iter().map(f64::from))
 }
 
@@ -183,3 +183,6 @@ pub fn early_late(by_layer: &[f64]) -> [f64; 2] {
 pub(crate) fn four_decimals(value: f64) -> f64 {
     (value * 1e4).round_ties_even() / 1e4
 }
+
+#[deprecated(note = "use RegressionMetrics")]
+pub type Regression = RegressionMetrics;

@@ -5,16 +5,16 @@ use serde::{Deserialize, Serialize};
 
 /// The stages. A job's `needs` and a run's `jobs` use these names as roles too.
 pub mod stage {
-    /// Reads a corpus and resamples it. Settings: [`super::Prepare`].
+    /// Reads a corpus and resamples it. Settings: [`super::PrepareSettings`].
     pub const PREPARE: &str = "prepare";
-    /// Hides modalities for good. Settings: [`super::Hide`]. Jobs that read its corpus need it in
+    /// Hides modalities for good. Settings: [`super::HideSettings`]. Jobs that read its corpus need it in
     /// the role of `prepare`.
     pub const HIDE: &str = "hide";
-    /// Judges each modality and types the cases. Settings: [`super::Annotate`].
+    /// Judges each modality and types the cases. Settings: [`super::AnnotateSettings`].
     pub const ANNOTATE: &str = "annotate";
-    /// Trains, and writes the prediction table. Settings: [`super::Training`].
+    /// Trains, and writes the prediction table. Settings: [`super::TrainSettings`].
     pub const TRAIN: &str = "train";
-    /// Gets from a trained model what its table lacks. Settings: [`super::Predict`]. As a role, it
+    /// Gets from a trained model what its table lacks. Settings: [`super::PredictSettings`]. As a role, it
     /// is the job that steers.
     pub const PREDICT: &str = "predict";
 }
@@ -46,7 +46,7 @@ pub const CUSTOM: &str = "custom";
 
 /// How a corpus is prepared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Prepare {
+pub struct PrepareSettings {
     /// A corpus's name, `demo`, or `custom` for a user's own pickle.
     pub dataset: String,
     pub source: CorpusSource,
@@ -69,7 +69,7 @@ pub enum CorpusSource {
 
 impl CorpusSource {
     /// What a corpus's file is, by its extension.
-    pub fn of(path: &std::path::Path) -> Self {
+    pub fn from_path(path: &std::path::Path) -> Self {
         match path.extension().is_some_and(|extension| extension == "pt") {
             true => Self::Processed,
             false => Self::Raw,
@@ -89,7 +89,7 @@ pub enum Missing {
 
 /// A protocol of permanent missingness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hide {
+pub struct HideSettings {
     pub missing: Missing,
     pub mask_seed: u32,
 }
@@ -97,7 +97,7 @@ pub struct Hide {
 /// Where the judgments of each modality come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "source", rename_all = "snake_case")]
-pub enum Annotate {
+pub enum AnnotateSettings {
     /// The corpus's own unimodal labels.
     Human,
     /// The files `<dataset>_<split>.jsonl` of the input `annotations`.
@@ -182,7 +182,7 @@ impl ValidMode {
 /// The error that the loss measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Regression {
+pub enum RegressionLoss {
     Mse,
     L1,
 }
@@ -227,7 +227,7 @@ pub struct LearnedGate {
 
 /// One training, in the authors' names. A setting that the method does not read is 0 or `None`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Training {
+pub struct TrainSettings {
     pub method: Method,
     pub seed: u64,
     /// `demo`, a hub name, or `folder`. A job's files are those of its input `backbone`.
@@ -254,7 +254,7 @@ pub struct Training {
     pub tau: Option<f64>,
     #[serde(default)]
     pub valid_mode: ValidMode,
-    pub regression: Regression,
+    pub regression: RegressionLoss,
     pub batch: usize,
     pub epochs: usize,
     pub lr: f64,
@@ -280,9 +280,9 @@ pub struct Training {
 /// What a `predict` job makes.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(tag = "output", rename_all = "snake_case")]
-pub enum Predict {
+pub enum PredictSettings {
     /// A steered prediction table.
-    Steered(Steer),
+    Steered(SteeringChoice),
     /// The diagnosis under this pattern. It needs `annotate`.
     Diagnosis { diagnose: String },
     /// Predictions for MR-Bench-H, steered like the table of `predict` if it needs one.
@@ -292,7 +292,7 @@ pub enum Predict {
 /// How steering's settings are found.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(tag = "steering", rename_all = "snake_case")]
-pub enum Steer {
+pub enum SteeringChoice {
     Fixed(Steering),
     /// On the validation split, against the text alone.
     Calibrated,
@@ -324,10 +324,34 @@ pub enum Mode {
 
 /// How a run is scored: its [`sweeps::Run::evaluation`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Evaluation {
+pub struct EvalSettings {
     pub mode: Mode,
     /// In a plan, present exactly in robust mode.
     pub tau_test: Option<f64>,
     /// The number of generators behind the rate masks: the authors' `num_workers`.
     pub rate_streams: usize,
 }
+
+#[deprecated(note = "use RegressionLoss")]
+pub type Regression = RegressionLoss;
+
+#[deprecated(note = "use PrepareSettings")]
+pub type Prepare = PrepareSettings;
+
+#[deprecated(note = "use HideSettings")]
+pub type Hide = HideSettings;
+
+#[deprecated(note = "use AnnotateSettings")]
+pub type Annotate = AnnotateSettings;
+
+#[deprecated(note = "use TrainSettings")]
+pub type Training = TrainSettings;
+
+#[deprecated(note = "use PredictSettings")]
+pub type Predict = PredictSettings;
+
+#[deprecated(note = "use SteeringChoice")]
+pub type Steer = SteeringChoice;
+
+#[deprecated(note = "use EvalSettings")]
+pub type Evaluation = EvalSettings;

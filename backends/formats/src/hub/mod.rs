@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub use names::{ModelName, RunName};
+pub use names::{ModelName, Subfolder};
 
 use crate::backbone::{
     self, CONFIG, DecoderConfig, TOKENIZER, TOKENIZER_CONFIG, WEIGHT_INDEX, WEIGHTS,
@@ -20,9 +20,6 @@ use crate::files;
 use client::Client;
 use names::is_commit;
 use partial::Partial;
-
-/// The file of a run's weights: the authors', or ours.
-pub const RUN_WEIGHTS: [&str; 2] = ["best.pt", "best.safetensors"];
 
 /// A hub and its cache. It has no `Debug`, so that the token stays out of logs.
 #[derive(Clone)]
@@ -44,7 +41,8 @@ impl Hub {
         let variable = |name: &str| lookup(name).filter(|value| !value.is_empty());
         let path = |text: String| {
             let expanded = shellexpand::env_with_context_no_errors(&text, &lookup);
-            sweeps::written_path(&expanded, Path::new("."))
+            let path = Path::new(".").join(&*shellexpand::tilde(&expanded));
+            std::path::absolute(&path).unwrap_or(path)
         };
         let is_on = |name: &&str| {
             let value = variable(name).unwrap_or_default().to_lowercase();
@@ -119,19 +117,28 @@ impl Hub {
         Ok(commit)
     }
 
-    /// Downloads what the cache lacks of a run's configuration and weights, and gives its folder.
-    pub fn fetch_run(&self, run: &RunName, progress: &mut dyn FnMut(&str)) -> Result<PathBuf> {
-        let (model, file) = (&run.model, |name| format!("{}/{name}", run.folder));
-        let commit = self.pin_by(model, &file(CONFIG))?;
-        let folder = self.snapshot(model, &commit).join(&run.folder);
-        if !RUN_WEIGHTS.iter().any(|name| folder.join(name).is_file()) {
-            let _lock = self.lock(model)?;
-            let [torch, ours] = RUN_WEIGHTS.map(file);
-            let found = self.download(model, &commit, &torch, progress)?
-                || self.download(model, &commit, &ours, progress)?;
-            ensure!(found, "it has no {torch}");
+    /// Downloads the `config.json` of a folder in a repository, and the first of `weight_files` that
+    /// the folder has. Returns the folder's path in the cache.
+    pub fn fetch_subfolder(
+        &self,
+        subfolder: &Subfolder,
+        weight_files: &[&str],
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<PathBuf> {
+        let model = &subfolder.model;
+        let in_repository = |name: &str| format!("{}/{name}", subfolder.path);
+        let commit = self.pin_by(model, &in_repository(CONFIG))?;
+        let folder = self.snapshot(model, &commit).join(&subfolder.path);
+        if weight_files.iter().any(|name| folder.join(name).is_file()) {
+            return Ok(folder);
         }
-        Ok(folder)
+        let _lock = self.lock(model)?;
+        for name in weight_files {
+            if self.download(model, &commit, &in_repository(name), progress)? {
+                return Ok(folder);
+            }
+        }
+        bail!("it has no {}", in_repository(weight_files[0]))
     }
 
     /// Downloads what the cache lacks of one commit, and gives its folder.

@@ -56,19 +56,19 @@ impl fmt::Display for ModelName {
 
 /// A run's folder in a model repository: `owner/name[@revision]/folder`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RunName {
+pub struct Subfolder {
     pub(super) model: ModelName,
-    pub(super) folder: String,
+    pub(super) path: String,
 }
 
-impl RunName {
+impl Subfolder {
     /// `None` if the text is not such a name. No part of one can lead out of the cache.
     pub fn parse(text: &str) -> Option<Self> {
         let (second, _) = text.match_indices(['/', ':']).nth(1)?;
         let folder = text[second + 1..].trim_end_matches('/');
         folder.split('/').all(is_word).then_some(Self {
             model: ModelName::parse(&text[..second])?,
-            folder: folder.into(),
+            path: folder.into(),
         })
     }
 }

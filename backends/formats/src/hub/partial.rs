@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::client::Transfer;
 use crate::backbone;
-use crate::torch::Archive;
+use crate::torch::StateDictFile;
 
 pub(super) struct Partial(pub PathBuf);
 
@@ -44,7 +44,7 @@ impl Partial {
             Some("json") => serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(&self.0)?)
                 .map(drop)
                 .context("it is not JSON"),
-            Some("pt") => Archive::open(&self.0).map(drop),
+            Some("pt") => StateDictFile::open(&self.0).map(drop),
             _ => backbone::check_weights(&self.0),
         }
     }

@@ -7,9 +7,9 @@
 
 mod fields;
 mod floats;
-mod machine;
 mod numpy;
 mod opcode;
+mod unpickler;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -66,7 +66,7 @@ pub struct Pickle<'a> {
 impl<'a> Pickle<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         match bytes {
-            [opcode::PROTO, ..] => machine::run(bytes),
+            [opcode::PROTO, ..] => unpickler::load(bytes),
             _ => Err(wrong_file(bytes, "a pickle of protocol 2 to 5")),
         }
     }

@@ -12,7 +12,7 @@ use cover_protocol::evaluate::Scorer;
 use cover_protocol::mrbench_h::{Answer, Item};
 use cover_protocol::pattern::Key;
 use cover_protocol::settings::Steering;
-use formats::hub::{Hub, RUN_WEIGHTS, RunName};
+use cover_protocol::{RUN_WEIGHTS, run_folder};
 use nn::tensor_file;
 use nn::training::Callbacks;
 use store::Store;
@@ -48,23 +48,6 @@ pub struct Args {
     /// The result is JSON in any case
     #[arg(long, hide = true, value_parser = ["json"])]
     format: Option<String>,
-}
-
-/// The folder itself or, if there is none and it reads like one, that of a run on the hub.
-fn run_folder(name: &Path) -> Result<PathBuf> {
-    let is_local = name
-        .iter()
-        .next()
-        .is_some_and(|first| Path::new(first).exists());
-    match name.to_str().and_then(RunName::parse).filter(|_| !is_local) {
-        Some(run) => Hub::from_env().fetch_run(&run, &mut say).with_context(|| {
-            format!(
-                "there is no folder `{}`, and no such run can be had from the hub",
-                name.display()
-            )
-        }),
-        None => Ok(name.into()),
-    }
 }
 
 fn with_weights(model: Model, run_dir: &Path, corpus: Corpus) -> Result<Trained> {
@@ -127,7 +110,7 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
     let data = &super::data_folder(settings, folders);
     let device = stages::best_device();
     let scratch = tempfile::tempdir()?;
-    let run_dir = run_folder(&args.run_dir).map_err(refusal)?;
+    let run_dir = run_folder(&args.run_dir, &mut say).map_err(refusal)?;
     let config = RunConfig::read(
         &run_dir,
         &args.overrides(),

@@ -3,8 +3,9 @@
 pub mod prompt;
 
 use anyhow::{Result, ensure};
+use cover_protocol::demo::BACKBONE_LAYERS;
 use cover_protocol::pattern::Key;
-use formats::backbone::{DEMO_LAYERS, DecoderConfig};
+use formats::backbone::DecoderConfig;
 use nn::backbone::Backbone;
 use serde_json::json;
 use std::path::Path;
@@ -52,7 +53,7 @@ pub fn demo() -> Backbone {
             .map(|word| words.partition_point(|&other| other < word) as u32)
             .collect()
     };
-    let config = config("qwen3", words.len(), [DEMO_LAYERS, 32, 64], [2, 1, 16]);
+    let config = config("qwen3", words.len(), [BACKBONE_LAYERS, 32, 64], [2, 1, 16]);
     Backbone::random(config, texts.iter().map(ids).collect(), 0.12)
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::polarity;
-use formats::jsonl;
+use crate::polarity_json;
 
 /// MR-Bench-A's types of sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,10 +47,10 @@ pub struct Case {
     /// Its type.
     pub case_type: CaseType,
     /// The right answer: +1, −1 or 0.
-    #[serde(deserialize_with = "jsonl::polarity")]
+    #[serde(deserialize_with = "polarity_json::required")]
     pub label_polarity: i8,
     /// The answer of a model that follows the words.
-    #[serde(deserialize_with = "jsonl::polarity")]
+    #[serde(deserialize_with = "polarity_json::required")]
     pub shortcut_polarity: i8,
 }
 

@@ -17,7 +17,7 @@ pub use case::{Case, CaseCounts, CaseType};
 
 use crate::corpus::{Corpus, Split, SplitName};
 use crate::evaluate::CaseScores;
-use crate::pattern::Modality;
+use crate::modality::Modality;
 use formats::jsonl;
 
 /// The file of one split's annotations.
@@ -68,7 +68,7 @@ pub fn score(annotations: &Path, predictions: &Path) -> Result<CaseScores> {
     let ids = ids(annotations)?;
     let rows: Vec<Prediction> = rows_of(predictions, &ids)?;
     let values: Vec<_> = rows.iter().map(|row| row.pred.0).collect();
-    Ok(CaseScores::of(&rows_of(annotations, &ids)?, &values))
+    Ok(CaseScores::compute(&rows_of(annotations, &ids)?, &values))
 }
 
 /// The number of rows of `predictions` that [`score`] leaves out, because no annotation has their id.

@@ -47,10 +47,13 @@ pub enum HiddenFeatures {
 
 /// What every baseline's training has beside its own [`Settings`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Common {
+pub struct CommonSettings {
     pub method: String,
     pub seed: u64,
     /// Left out for a method that never reads them.
     #[serde(default)]
     pub hidden_features: HiddenFeatures,
 }
+
+#[deprecated(note = "use CommonSettings")]
+pub type Common = CommonSettings;

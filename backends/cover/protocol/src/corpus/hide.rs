@@ -7,12 +7,12 @@ use half::f16;
 
 use super::{Corpus, Samples, Split, SplitName, write};
 use crate::masks;
-use crate::pattern::Modality;
-use crate::settings::{Hide, Missing};
+use crate::modality::Modality;
+use crate::settings::{HideSettings, Missing};
 
 /// Writes `corpus` without its pool, and with one pattern for each training and validation sample.
 /// The features and unimodal labels of what a sample lacks become 0.
-pub fn hide(corpus: &Corpus, settings: Hide, out: &Path) -> Result<()> {
+pub fn hide(corpus: &Corpus, settings: HideSettings, out: &Path) -> Result<()> {
     let splits = corpus.required().iter();
     let splits = splits
         .map(|split| (split.name(), samples(split, settings)))
@@ -35,7 +35,7 @@ pub fn hide(corpus: &Corpus, settings: Hide, out: &Path) -> Result<()> {
     })
 }
 
-fn samples(split: &Split, Hide { missing, mask_seed }: Hide) -> Samples {
+fn samples(split: &Split, HideSettings { missing, mask_seed }: HideSettings) -> Samples {
     let incomplete = missing == Missing::PermanentIncomplete;
     let keys = (split.name() != SplitName::Test)
         .then(|| masks::permanent(split.len(), split.name(), mask_seed, incomplete));

@@ -6,8 +6,8 @@ use std::fmt;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Description, known};
-use crate::pattern::{Key, Modality};
+use super::{CorpusMetadata, known};
+use crate::modality::{Modality, ModalityMask};
 
 /// Labels are often means, so one may pass an end of its range by a rounding error.
 const ROUNDING: f32 = 1e-6;
@@ -74,12 +74,12 @@ pub struct Samples {
     /// Human labels of text, audio and visual alone, on the label scale.
     pub unimodal: Option<[Vec<f32>; 3]>,
     /// Under permanent missingness, the one pattern of each sample.
-    pub keys: Option<Vec<Key>>,
+    pub keys: Option<Vec<ModalityMask>>,
 }
 
 impl Samples {
     /// Refuses an empty split, repeated ids, and labels that are too few or not on the corpus's scale.
-    pub fn check(&self, corpus: &Description) -> Result<()> {
+    pub fn check(&self, corpus: &CorpusMetadata) -> Result<()> {
         ensure!(!self.ids.is_empty(), "it has no samples");
         self.check_labels(&self.labels, "label", corpus)?;
         for (modality, labels) in Modality::ALL.iter().zip(self.unimodal.iter().flatten()) {
@@ -94,7 +94,7 @@ impl Samples {
         }
     }
 
-    fn check_labels(&self, labels: &[f32], kind: &str, corpus: &Description) -> Result<()> {
+    fn check_labels(&self, labels: &[f32], kind: &str, corpus: &CorpusMetadata) -> Result<()> {
         ensure!(
             labels.len() == self.ids.len(),
             "it has {} ids but {} {kind}s",

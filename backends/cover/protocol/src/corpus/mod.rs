@@ -21,7 +21,7 @@ pub use labels::{LabelRange, Samples};
 pub use read::{Corpus, Split};
 pub use write::{FeatureWriter, write};
 
-use crate::pattern::Modality;
+use crate::modality::Modality;
 
 /// The most time steps that a sample can be resampled to.
 pub(crate) const MAX_FRAMES: usize = 10_000;
@@ -80,7 +80,7 @@ impl fmt::Display for SplitName {
 
 /// What is true of all of a corpus's splits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Description {
+pub struct CorpusMetadata {
     /// The name that its annotation files start with.
     pub name: String,
     /// The ends of the label scale.
@@ -94,6 +94,9 @@ pub struct Description {
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: u32,
-    description: Description,
+    description: CorpusMetadata,
     ids: std::collections::BTreeMap<SplitName, Vec<String>>,
 }
+
+#[deprecated(note = "use CorpusMetadata")]
+pub type Description = CorpusMetadata;

@@ -10,14 +10,14 @@ use memmap2::{Mmap, MmapMut};
 use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensors};
 
-use super::{Description, FORMAT, HEADER_KEY, Header, LabelRange, Samples, SplitName};
-use crate::pattern::{Key, Modality};
+use super::{CorpusMetadata, FORMAT, HEADER_KEY, Header, LabelRange, Samples, SplitName};
+use crate::modality::{Modality, ModalityMask};
 use formats::files;
 
 /// A prepared corpus. Opening one reads its ids and labels; features stay in the page cache.
 #[derive(Clone, Debug)]
 pub struct Corpus {
-    description: Description,
+    description: CorpusMetadata,
     /// In the order of [`SplitName::ALL`]; only the pool can be absent.
     splits: Vec<Split>,
 }
@@ -31,7 +31,7 @@ impl Corpus {
                 description,
                 mut ids,
                 ..
-            } = files::header(&file.metadata, HEADER_KEY, FORMAT)?;
+            } = files::read_header(&file.metadata, HEADER_KEY, FORMAT)?;
             let mut splits = Vec::new();
             for name in SplitName::ALL {
                 match ids.remove(&name) {
@@ -47,7 +47,7 @@ impl Corpus {
     }
 
     /// Name, label range and sizes together.
-    pub fn description(&self) -> &Description {
+    pub fn description(&self) -> &CorpusMetadata {
         &self.description
     }
 
@@ -186,13 +186,13 @@ impl Split {
     }
 
     /// Under permanent missingness, the one pattern of each sample. What it lacks is zero.
-    pub fn keys(&self) -> Option<&[Key]> {
+    pub fn masks(&self) -> Option<&[ModalityMask]> {
         self.samples.keys.as_deref()
     }
 
     /// The samples that have a modality.
-    pub fn having(&self, modality: Modality) -> Vec<usize> {
-        let has = |&sample: &usize| self.keys().is_none_or(|keys| keys[sample].has(modality));
+    pub fn indices_with(&self, modality: Modality) -> Vec<usize> {
+        let has = |&sample: &usize| self.masks().is_none_or(|keys| keys[sample].has(modality));
         (0..self.len()).filter(has).collect()
     }
 
@@ -240,17 +240,22 @@ impl TensorFile {
         Ok(bytes)
     }
 
-    fn keys(&self, name: SplitName, samples: usize) -> Result<Option<Vec<Key>>> {
+    fn keys(&self, name: SplitName, samples: usize) -> Result<Option<Vec<ModalityMask>>> {
         if self.metadata.info(&name.mask_tensor()).is_none() {
             return Ok(None);
         }
         let bytes = self.locate(&name.mask_tensor(), Dtype::F32, &[samples, 3])?;
         let masks: &[[f32; 3]] = bytemuck::cast_slice(&self.map[bytes]);
-        let key = |mask: &[f32; 3]| Key::from_mask(mask.map(|flag| flag != 0.0));
+        let key = |mask: &[f32; 3]| ModalityMask::from_array(mask.map(|flag| flag != 0.0));
         Ok(Some(masks.iter().map(key).collect()))
     }
 
-    fn split(&self, name: SplitName, ids: Vec<String>, description: &Description) -> Result<Split> {
+    fn split(
+        &self,
+        name: SplitName,
+        ids: Vec<String>,
+        description: &CorpusMetadata,
+    ) -> Result<Split> {
         let labels = |modality| -> Result<Vec<f32>> {
             let bytes = self.locate(&name.labels_tensor(modality), Dtype::F32, &[ids.len()])?;
             Ok(bytemuck::cast_slice(&self.map[bytes]).to_vec())

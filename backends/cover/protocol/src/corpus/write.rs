@@ -11,8 +11,8 @@ use half::f16;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{Description, FORMAT, HEADER_KEY, Header, MAX_FRAMES, Samples, SplitName};
-use crate::pattern::Modality;
+use super::{CorpusMetadata, FORMAT, HEADER_KEY, Header, MAX_FRAMES, Samples, SplitName};
+use crate::modality::Modality;
 use formats::files;
 
 /// Writes a corpus, whose features `fill` supplies in any order and from any thread.
@@ -20,7 +20,7 @@ use formats::files;
 /// The file appears at `path` only when it is complete.
 pub fn write(
     path: &Path,
-    description: &Description,
+    description: &CorpusMetadata,
     splits: &BTreeMap<SplitName, Samples>,
     fill: impl FnOnce(&FeatureWriter) -> Result<()>,
 ) -> Result<()> {
@@ -95,7 +95,7 @@ impl<'a> FeatureWriter<'a> {
     }
 }
 
-fn check(description: &Description, splits: &BTreeMap<SplitName, Samples>) -> Result<()> {
+fn check(description: &CorpusMetadata, splits: &BTreeMap<SplitName, Samples>) -> Result<()> {
     ensure!(
         (1..=MAX_FRAMES).contains(&description.frames),
         "`frames` must be from 1 to {MAX_FRAMES}"
@@ -126,7 +126,7 @@ fn label_tensors(splits: &BTreeMap<SplitName, Samples>) -> Vec<(String, Vec<usiz
             ));
         }
         if let Some(keys) = &samples.keys {
-            let flags = keys.iter().flat_map(|key| key.mask().map(f32::from));
+            let flags = keys.iter().flat_map(|key| key.to_array().map(f32::from));
             tensors.push((name.mask_tensor(), vec![keys.len(), 3], flags.collect()));
         }
     }
@@ -134,7 +134,7 @@ fn label_tensors(splits: &BTreeMap<SplitName, Samples>) -> Vec<(String, Vec<usiz
 }
 
 /// Labels come first: with the wider type ahead, every tensor is aligned.
-fn layout(description: &Description, splits: &BTreeMap<SplitName, Samples>) -> Result<Metadata> {
+fn layout(description: &CorpusMetadata, splits: &BTreeMap<SplitName, Samples>) -> Result<Metadata> {
     let labels = label_tensors(splits)
         .into_iter()
         .map(|(tensor, shape, _)| (tensor, Dtype::F32, shape));

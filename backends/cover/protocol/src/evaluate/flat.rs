@@ -9,10 +9,10 @@ use super::{BEST_EPOCH, CaseScores, Scorer, text_gate_rate};
 use crate::annotations::{self, Case};
 use crate::corpus::Corpus;
 use crate::masks::RATES;
-use crate::metrics::Regression;
-use crate::pattern::Key;
-use crate::settings::{Evaluation, Mode};
-use crate::table::PredictionTable;
+use crate::metrics::RegressionMetrics;
+use crate::modality::ModalityMask;
+use crate::prediction_table::PredictionTable;
+use crate::settings::{EvalSettings, Mode};
 use crate::{diagnosis, mrbench_h};
 
 const CASE_METRICS: [&str; 7] = [
@@ -31,8 +31,8 @@ const TEXT_GATE_RATE: &str = "text_gate_rate";
 /// Every metric that a run can have: those of [`run_metrics`] in its order, then [`BEST_EPOCH`],
 /// and then those of a diagnosis and of MR-Bench-H.
 pub fn metric_names() -> Vec<String> {
-    let patterns = Key::PATTERNS
-        .map(Key::name)
+    let patterns = ModalityMask::PATTERNS
+        .map(ModalityMask::name)
         .into_iter()
         .chain([PATTERN_AVERAGE])
         .map(String::from);
@@ -52,7 +52,7 @@ pub fn metric_names() -> Vec<String> {
 }
 
 fn grouped_names(group: &str) -> [String; 4] {
-    Regression::NAMES.map(|metric| format!("{group}.{metric}"))
+    RegressionMetrics::NAMES.map(|metric| format!("{group}.{metric}"))
 }
 
 /// [`table_metrics`] of a prepared corpus's file, a prediction table's file and a folder of
@@ -61,7 +61,7 @@ pub fn run_metrics(
     corpus: &Path,
     table: &Path,
     annotations: Option<&Path>,
-    evaluation: &Evaluation,
+    evaluation: &EvalSettings,
 ) -> Result<Vec<(String, f64)>> {
     let corpus = Corpus::open(corpus)?;
     let cases = annotations
@@ -84,7 +84,7 @@ pub fn table_metrics(
     corpus: &Corpus,
     table: &PredictionTable,
     cases: Option<&[Case]>,
-    evaluation: &Evaluation,
+    evaluation: &EvalSettings,
 ) -> Result<Vec<(String, f64)>> {
     let steered = table.test.text_gate.is_some();
     ensure!(

@@ -16,10 +16,10 @@ pub use scores::{CaseScores, ScoreTable};
 use crate::annotations::Case;
 use crate::corpus::LabelRange;
 use crate::masks::{self, RATES};
-use crate::metrics::{Regression, share};
-use crate::pattern::{Key, Modality};
+use crate::metrics::{RegressionMetrics, fraction};
+use crate::modality::{Modality, ModalityMask};
+use crate::prediction_table::Predictions;
 use crate::settings::Steering;
-use crate::table::Predictions;
 
 /// What a split's predictions are scored against.
 ///
@@ -46,14 +46,17 @@ impl<'a> Scorer<'a> {
 
     /// The metrics under each of the seven patterns, and their average `Avg`.
     pub fn patterns(&self, predictions: &Predictions, tau: Option<f64>) -> Result<ScoreTable> {
-        let row = |key: Key| {
+        let row = |key: ModalityMask| {
             Ok((
                 key.name().to_owned(),
                 self.regression(predictions, &self.all(key), tau)?,
             ))
         };
         Ok(ScoreTable::new(
-            Key::PATTERNS.into_iter().map(row).collect::<Result<_>>()?,
+            ModalityMask::PATTERNS
+                .into_iter()
+                .map(row)
+                .collect::<Result<_>>()?,
             scores::PATTERN_AVERAGE,
         ))
     }
@@ -85,7 +88,7 @@ impl<'a> Scorer<'a> {
         &self,
         predictions: &Predictions,
         tau: Option<f64>,
-        keys: Option<&[Key]>,
+        keys: Option<&[ModalityMask]>,
     ) -> Result<ScoreTable> {
         match keys {
             Some(keys) => {
@@ -110,7 +113,7 @@ impl<'a> Scorer<'a> {
             return Ok(None);
         };
         let under = |key| self.on_label_scale(predictions, &self.all(key), tau);
-        let scores = CaseScores::of(cases, &under(Key::TAV)?);
+        let scores = CaseScores::compute(cases, &under(ModalityMask::TAV)?);
         // A steered table has no unsteered view of the face.
         if scores.n_conflict == 0 || predictions.text_gate.is_some() {
             return Ok(Some(scores));
@@ -121,8 +124,8 @@ impl<'a> Scorer<'a> {
             .map(|&unit| self.range.to_label(unit))
             .collect();
         Ok(Some(CaseScores {
-            conf_by_v: Some(CaseScores::of(cases, &face).conf),
-            conf_wo_t: Some(CaseScores::of(cases, &under(Key::AV)?).conf),
+            conf_by_v: Some(CaseScores::compute(cases, &face).conf),
+            conf_wo_t: Some(CaseScores::compute(cases, &under(ModalityMask::AV)?).conf),
             ..scores
         }))
     }
@@ -173,14 +176,14 @@ impl<'a> Scorer<'a> {
         Ok(results)
     }
 
-    fn all(&self, key: Key) -> Vec<Key> {
+    fn all(&self, key: ModalityMask) -> Vec<ModalityMask> {
         vec![key; self.labels.len()]
     }
 
     fn on_label_scale(
         &self,
         predictions: &Predictions,
-        keys: &[Key],
+        keys: &[ModalityMask],
         tau: Option<f64>,
     ) -> Result<Vec<f32>> {
         Ok(predictions
@@ -193,10 +196,10 @@ impl<'a> Scorer<'a> {
     fn regression(
         &self,
         predictions: &Predictions,
-        keys: &[Key],
+        keys: &[ModalityMask],
         tau: Option<f64>,
-    ) -> Result<Regression> {
-        Ok(Regression::of(
+    ) -> Result<RegressionMetrics> {
+        Ok(RegressionMetrics::compute(
             &self.on_label_scale(predictions, keys, tau)?,
             self.labels,
         ))
@@ -205,8 +208,10 @@ impl<'a> Scorer<'a> {
 
 /// How often steering's text reference fired, over the patterns that have text.
 fn text_gate_rate(predictions: &Predictions) -> Option<f64> {
-    let rows = Key::PATTERNS.iter().zip(predictions.text_gate.as_ref()?);
-    Some(share(
+    let rows = ModalityMask::PATTERNS
+        .iter()
+        .zip(predictions.text_gate.as_ref()?);
+    Some(fraction(
         rows.filter(|(key, _)| key.has(Modality::Text))
             .flat_map(|(_, fired)| fired)
             .copied(),

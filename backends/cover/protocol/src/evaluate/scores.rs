@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 
 use crate::annotations::{Case, CaseType};
-use crate::metrics::{Regression, polarity, share};
+use crate::metrics::{RegressionMetrics, fraction, polarity};
 
 pub(super) const PATTERN_AVERAGE: &str = "Avg";
 pub(super) const RATE_AVERAGE: &str = "Rate";
@@ -16,23 +16,23 @@ pub(super) fn rate_name(rate: f64) -> String {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScoreTable {
     /// Each pattern's or rate's name and metrics.
-    pub rows: Vec<(String, Regression)>,
+    pub rows: Vec<(String, RegressionMetrics)>,
     /// Their average.
-    pub average: Regression,
+    pub average: RegressionMetrics,
     average_name: &'static str,
 }
 
 impl ScoreTable {
-    pub(super) fn new(rows: Vec<(String, Regression)>, average_name: &'static str) -> Self {
+    pub(super) fn new(rows: Vec<(String, RegressionMetrics)>, average_name: &'static str) -> Self {
         let metrics: Vec<_> = rows.iter().map(|row| row.1).collect();
         Self {
             rows,
-            average: Regression::average(&metrics),
+            average: RegressionMetrics::average(&metrics),
             average_name,
         }
     }
 
-    pub(super) fn of_one(average: Regression) -> Self {
+    pub(super) fn of_one(average: RegressionMetrics) -> Self {
         Self {
             rows: Vec::new(),
             average,
@@ -41,7 +41,7 @@ impl ScoreTable {
     }
 
     /// The rows, and then the average.
-    pub fn entries(&self) -> impl Iterator<Item = (&str, &Regression)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &RegressionMetrics)> {
         let rows = self
             .rows
             .iter()
@@ -82,7 +82,7 @@ pub struct CaseScores {
 
 impl CaseScores {
     /// Scores one label-scale prediction for each case. A prediction of exactly 0 is wrong.
-    pub fn of<T: Copy + Into<f64>>(cases: &[Case], predictions: &[T]) -> Self {
+    pub fn compute<T: Copy + Into<f64>>(cases: &[Case], predictions: &[T]) -> Self {
         assert_eq!(
             cases.len(),
             predictions.len(),
@@ -95,7 +95,7 @@ impl CaseScores {
                 .filter(move |(case, _)| case.case_type == wanted)
         };
         let giving = |wanted, answer: fn(&Case) -> i8| {
-            share(group(wanted).map(|(case, &prediction)| polarity(prediction) == answer(case)))
+            fraction(group(wanted).map(|(case, &prediction)| polarity(prediction) == answer(case)))
         };
         Self {
             n_consensus: group(CaseType::Consensus).count(),

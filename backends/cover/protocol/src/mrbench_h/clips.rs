@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 use super::{Answer, Category, Item};
 use crate::corpus::{Corpus, LabelRange, Split, SplitName};
 use crate::metrics::{four_decimals, polarity};
-use crate::pattern::Key;
-use crate::table::Predictions;
+use crate::modality::ModalityMask;
+use crate::prediction_table::Predictions;
 use formats::files;
 
 /// The file in the output of the job that predicts the clips.
 const FILE: &str = "clips.json";
 /// The authors' names for what a model is shown.
-pub(super) const VIEWS: [(&str, Key); 3] = [
-    ("full", Key::TAV),
-    ("transcript", Key::T),
-    ("nonverbal", Key::AV),
+pub(super) const VIEWS: [(&str, ModalityMask); 3] = [
+    ("full", ModalityMask::TAV),
+    ("transcript", ModalityMask::T),
+    ("nonverbal", ModalityMask::AV),
 ];
 
 /// One run's share of the benchmark, which [`pool`] adds up.
@@ -103,7 +103,7 @@ impl Clips {
     }
 
     /// Each item of the corpus with its prediction on the label scale.
-    fn scores(&self, key: Key, tau: Option<f64>) -> Result<Vec<(&Item, f32)>> {
+    fn scores(&self, key: ModalityMask, tau: Option<f64>) -> Result<Vec<(&Item, f32)>> {
         if self.predictions.is_empty() {
             return Ok(Vec::new());
         }
@@ -142,7 +142,7 @@ impl Clips {
 
     /// What the run adds to the benchmark's figures, which [`pool`] gives.
     pub fn metrics(&self, tau: Option<f64>) -> Result<Vec<(String, f64)>> {
-        let scores = self.scores(Key::TAV, tau)?;
+        let scores = self.scores(ModalityMask::TAV, tau)?;
         let giving = |category, answer: fn(&Item) -> Option<i8>| {
             let gives = |&&(item, score): &&(&Item, f32)| {
                 item.category == category && score != 0.0 && Some(polarity(score)) == answer(item)

@@ -13,7 +13,8 @@ pub use clips::{Clips, gather, is_pooled, metric_names, pool};
 pub use scores::Scores;
 
 use crate::corpus::{SplitName, known};
-use crate::metrics::share;
+use crate::metrics::fraction;
+use crate::polarity_json;
 use crate::spelling::same_name;
 use formats::jsonl;
 
@@ -43,7 +44,7 @@ impl Category {
 
     /// The accuracy of a model that calls every clip negative.
     pub fn always_negative(self, items: &[Item]) -> f64 {
-        share(self.of(items).map(|item| item.label_polarity < 0))
+        fraction(self.of(items).map(|item| item.label_polarity < 0))
     }
 }
 
@@ -59,10 +60,10 @@ pub struct Item {
     #[serde(default, deserialize_with = "jsonl::optional_id")]
     source_split: Option<String>,
     category: Category,
-    #[serde(deserialize_with = "jsonl::polarity")]
+    #[serde(deserialize_with = "polarity_json::required")]
     label_polarity: i8,
     /// The misleading answer. Without one, no answer to the item is a shortcut error.
-    #[serde(deserialize_with = "jsonl::any_polarity")]
+    #[serde(deserialize_with = "polarity_json::optional")]
     distractor_polarity: Option<i8>,
 }
 
@@ -106,13 +107,13 @@ pub struct Answer {
     /// What it was shown, such as `full`.
     #[serde(deserialize_with = "view_name")]
     view: String,
-    #[serde(default, deserialize_with = "jsonl::whole")]
+    #[serde(default, deserialize_with = "jsonl::optional_integer")]
     seed: Option<i64>,
     /// On the label scale. Scoring does not read it.
     #[serde(skip_deserializing)]
     score: f64,
     /// Anything but the label's is wrong.
-    #[serde(default, deserialize_with = "jsonl::any_polarity")]
+    #[serde(default, deserialize_with = "polarity_json::optional")]
     polarity: Option<i8>,
 }
 
@@ -136,7 +137,7 @@ impl Answer {
     }
 
     /// The text of a file of predictions.
-    pub fn lines(answers: &[Self]) -> Result<String> {
+    pub fn to_jsonl(answers: &[Self]) -> Result<String> {
         let line = |answer| Ok(serde_json::to_string(answer)? + "\n");
         answers.iter().map(line).collect()
     }
@@ -145,7 +146,7 @@ impl Answer {
 /// Reads a corpus's name, which may be spelled as the paper does.
 fn corpus_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let written = String::deserialize(deserializer)?;
-    Ok(known::spelled(&written).map_or(written, |known| known.name.into()))
+    Ok(known::find_by_spelling(&written).map_or(written, |known| known.name.into()))
 }
 
 /// Reads a view's name. `Full` on some rows must not make a view of its own.

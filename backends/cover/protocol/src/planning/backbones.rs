@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sweeps::{Diagnostic, Graph, InputId};
 
 use super::{fault, is_path};
+use crate::demo;
 use crate::settings::DEMO;
-use formats::backbone::{self, CONFIG, DEMO_LAYERS, DecoderConfig, TOKENIZER, TOKENIZER_CONFIG};
+use formats::backbone::{self, CONFIG, DecoderConfig, TOKENIZER, TOKENIZER_CONFIG};
 use formats::hub::{Hub, ModelName};
 
 /// What planning knows of a backbone.
@@ -38,7 +39,7 @@ impl Backbone {
             return Ok(Self {
                 name: DEMO.into(),
                 files: None,
-                layers: Some(DEMO_LAYERS),
+                layers: Some(demo::BACKBONE_LAYERS),
                 layer_size: 1e5,
                 overrides_rope_parameters: false,
             });
@@ -68,7 +69,7 @@ impl Backbone {
                 "the model folder that `backbone` names; a hub name looks like Qwen/Qwen3-0.6B";
             return Ok(Self::unread("folder", graph.missing(name, folder, source)?));
         }
-        DecoderConfig::read(folder).map_err(fault)?;
+        read_config(folder).map_err(fault)?;
         let mut names = backbone::check_files(folder).map_err(fault)?;
         names.extend([CONFIG, TOKENIZER, TOKENIZER_CONFIG].map(String::from));
         Self::read("folder", graph.folder(name, folder, &names)?, folder).map_err(fault)
@@ -76,7 +77,7 @@ impl Backbone {
 
     /// A backbone whose `config.json` is in `folder`.
     fn read(name: &str, files: InputId, folder: &Path) -> Result<Self> {
-        let config = DecoderConfig::read(folder)?;
+        let config = read_config(folder)?;
         Ok(Self {
             layers: Some(config.layers),
             layer_size: layer_size(config.hidden_size),
@@ -97,19 +98,34 @@ impl Backbone {
     }
 }
 
+/// Reads a backbone's `config.json`, and checks that the fusion head can be built on the backbone.
+fn read_config(folder: &Path) -> Result<DecoderConfig> {
+    let config = DecoderConfig::read(folder)?;
+    ensure!(
+        config.hidden_size.is_multiple_of(4),
+        "cannot use {}: `hidden_size` must be a multiple of 4 for the fusion head, not {}",
+        folder.join(CONFIG).display(),
+        config.hidden_size
+    );
+    Ok(config)
+}
+
 fn layer_size(width: usize) -> f64 {
     14.0 * (width as f64).powi(2)
 }
 
-/// The folder of a [`super::RunConfig`]'s backbone, which is downloaded first if it has a hub name
+/// The folder of a [`super::SavedRunConfig`]'s backbone, which is downloaded first if it has a hub name
 /// and is not in the cache. `progress` is told of each file as it starts.
 pub fn backbone_folder(name: &str, progress: &mut dyn FnMut(&str)) -> Result<PathBuf> {
     if is_path(name) {
         backbone::check_files(name.as_ref())?;
+        read_config(name.as_ref())?;
         return Ok(name.into());
     }
     let hub = Hub::from_env();
     let model = ModelName::parse(name).with_context(|| format!("`{name}` is not a hub name"))?;
     let commit = hub.pin(&model)?;
+    read_config(&hub.snapshot(&model, &commit))
+        .with_context(|| format!("cannot get the backbone `{model}`"))?;
     hub.fetch(&model, &commit, progress)
 }

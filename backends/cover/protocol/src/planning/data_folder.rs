@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use sweeps::{Diagnostic, Graph, InputId};
 
 use super::{fault, is_path, kinds};
-use crate::corpus::known::{self, Judges, Known};
+use crate::corpus::known::{self, JudgmentSource, KnownCorpus};
 use crate::corpus::{LabelRange, SplitName};
 use crate::mrbench_h::Item;
-use crate::prepare::Survey;
+use crate::prepare::CorpusSummary;
 use crate::settings::{CUSTOM, CorpusSource, DEMO};
 use crate::{demo, prepare};
 
@@ -36,9 +36,9 @@ pub(super) struct Dataset {
     pub source: CorpusSource,
     /// `None` for a user's own pickle, whose range is a parameter.
     pub label_range: Option<LabelRange>,
-    pub judges: Judges,
+    pub judges: JudgmentSource,
     pub train_samples: Option<usize>,
-    /// See [`Survey::transposed_text_bert`].
+    /// See [`CorpusSummary::transposed_text_bert`].
     pub transposed_text_bert: bool,
     pub file: Option<InputId>,
     /// The annotations that take the experts' place.
@@ -59,7 +59,7 @@ impl DataFolder {
                 name: DEMO,
                 source: CorpusSource::Demo,
                 label_range: Some(demo::LABEL_RANGE),
-                judges: Judges::Human,
+                judges: JudgmentSource::Human,
                 train_samples: Some(demo::SAMPLES[0]),
                 transposed_text_bert: false,
                 file: None,
@@ -82,8 +82,8 @@ impl DataFolder {
             transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),
             file: Some(file),
             supplied: match known.judges {
-                Judges::Human => None,
-                Judges::Experts => self.pin_annotations(known, graph)?,
+                JudgmentSource::Human => None,
+                JudgmentSource::Experts => self.pin_annotations(known, graph)?,
             },
         })
     }
@@ -118,12 +118,12 @@ impl DataFolder {
         let places = self.places(known).unwrap_or_default();
         places
             .into_iter()
-            .filter(|path| describe(CorpusSource::of(path)) == kind)
+            .filter(|path| describe(CorpusSource::from_path(path)) == kind)
             .collect()
     }
 
     /// A corpus's possible files, the preferred first. `[data]` rules out all others.
-    pub fn places(&self, known: &Known) -> Result<Vec<PathBuf>, Diagnostic> {
+    pub fn places(&self, known: &KnownCorpus) -> Result<Vec<PathBuf>, Diagnostic> {
         let mut elsewhere = None;
         for (name, path) in &self.files {
             let named = kinds::corpus(name).map_err(|fault| Diagnostic {
@@ -148,15 +148,15 @@ impl DataFolder {
 
     fn pin_corpus(
         &self,
-        known: &Known,
+        known: &KnownCorpus,
         frames: usize,
         graph: &mut Graph,
-    ) -> Result<(CorpusSource, InputId, Option<Survey>), Diagnostic> {
+    ) -> Result<(CorpusSource, InputId, Option<CorpusSummary>), Diagnostic> {
         let name = |source| format!("{CORPUS}{} {}", known.name, describe(source));
         let places = self.places(known)?;
         let mut advice = format!("{}: get it from {}", known.title, known.source);
         for path in places.iter().filter(|path| path.exists()) {
-            let source = CorpusSource::of(path);
+            let source = CorpusSource::from_path(path);
             if source == CorpusSource::Processed {
                 let found = prepare::processed_frames(path).map_err(fault)?;
                 if found != frames {
@@ -169,15 +169,15 @@ impl DataFolder {
                 }
             }
             let survey = match source {
-                CorpusSource::Processed => prepare::survey_processed(path),
-                CorpusSource::Raw | CorpusSource::Demo => prepare::survey(path),
+                CorpusSource::Processed => prepare::inspect_processed(path),
+                CorpusSource::Raw | CorpusSource::Demo => prepare::inspect_pickle(path),
             };
             let survey = survey.map_err(|error| fault(error).about(&["dataset"]))?;
             return Ok((source, graph.file(&name(source), path)?, Some(survey)));
         }
         let expected = places
             .iter()
-            .find(|path| CorpusSource::of(path) == CorpusSource::Raw)
+            .find(|path| CorpusSource::from_path(path) == CorpusSource::Raw)
             .unwrap_or(&places[0]);
         Ok((
             CorpusSource::Raw,
@@ -194,7 +194,7 @@ impl DataFolder {
     /// Supplied annotations count if any split has them, and then every split must.
     fn pin_annotations(
         &self,
-        known: &Known,
+        known: &KnownCorpus,
         graph: &mut Graph,
     ) -> Result<Option<InputId>, Diagnostic> {
         let folder = self.annotations();
@@ -231,7 +231,8 @@ fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Diagnosti
     let path = Path::new(dataset);
     let (file, survey) = match path.exists() {
         true => {
-            let survey = prepare::survey(path).map_err(|error| fault(error).about(&["dataset"]))?;
+            let survey =
+                prepare::inspect_pickle(path).map_err(|error| fault(error).about(&["dataset"]))?;
             (graph.file(dataset, path)?, Some(survey))
         }
         false => (
@@ -250,9 +251,9 @@ fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Diagnosti
         source: CorpusSource::Raw,
         label_range: None,
         judges: if human {
-            Judges::Human
+            JudgmentSource::Human
         } else {
-            Judges::Experts
+            JudgmentSource::Experts
         },
         train_samples: survey.map(|survey| survey.train_samples),
         transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),

@@ -9,10 +9,11 @@ use super::backbones::Backbone;
 use super::data_folder::Dataset;
 use super::parameters::{Readers, Stage, of_stage};
 use super::{baselines, fault, number, presets, text};
-use crate::corpus::known::Judges;
+use crate::corpus::known::JudgmentSource;
 use crate::demo;
 use crate::settings::{
-    Annotate, CorpusSource, Hide, Method, Prepare, input, role, stage, with_trainer_version,
+    AnnotateSettings, CorpusSource, HideSettings, Method, PrepareSettings, input, role, stage,
+    with_trainer_version,
 };
 
 /// Raise one whenever that stage's arithmetic changes. Trainings have [`Method::version`].
@@ -94,9 +95,11 @@ impl Run<'_> {
             graph.note("Under permanent missingness hidden_features is always never, so the baselines are not trained as published.");
         }
         let judged_by = match (self.dataset.judges, self.dataset.supplied) {
-            (Judges::Human, _) => "human unimodal labels",
-            (Judges::Experts, Some(_)) if !self.trains_own_experts() => "supplied annotations",
-            (Judges::Experts, _) => return,
+            (JudgmentSource::Human, _) => "human unimodal labels",
+            (JudgmentSource::Experts, Some(_)) if !self.trains_own_experts() => {
+                "supplied annotations"
+            }
+            (JudgmentSource::Experts, _) => return,
         };
         for key in ["expert_epochs", "expert_seeds"] {
             if presets::is_changed(self.params, key) {
@@ -109,7 +112,8 @@ impl Run<'_> {
 
     /// Whether its unimodal labels come from experts that see only what it may see itself.
     fn trains_own_experts(&self) -> bool {
-        Readers::Permanent.include(self.params) && self.unimodal_labels() == Some(Judges::Experts)
+        Readers::Permanent.include(self.params)
+            && self.unimodal_labels() == Some(JudgmentSource::Experts)
     }
 
     fn data(&self, graph: &mut Graph) -> Result<Data, Diagnostic> {
@@ -194,7 +198,7 @@ impl Run<'_> {
                 .as_f64()
                 .unwrap_or_default()
         };
-        let mut params = to_params(&Prepare {
+        let mut params = to_params(&PrepareSettings {
             dataset: self.dataset.name.into(),
             source: self.dataset.source,
             frames: self.count("frames"),
@@ -220,7 +224,7 @@ impl Run<'_> {
     }
 
     fn hide(&self, prepare: JobId) -> Result<JobSpec, Diagnostic> {
-        let settings: Hide =
+        let settings: HideSettings =
             sweeps::from_params(self.params).map_err(|error| fault(error.into()))?;
         Ok(JobSpec {
             stage: stage::HIDE.into(),
@@ -236,15 +240,15 @@ impl Run<'_> {
         let (expert_epochs, expert_seeds) =
             (self.count("expert_epochs"), self.count("expert_seeds"));
         let (settings, epochs) = match (self.dataset.judges, supplied) {
-            (Judges::Human, _) => (Annotate::Human, 0),
-            (Judges::Experts, Some(_)) => (
-                Annotate::Supplied {
+            (JudgmentSource::Human, _) => (AnnotateSettings::Human, 0),
+            (JudgmentSource::Experts, Some(_)) => (
+                AnnotateSettings::Supplied {
                     dataset: self.dataset.name.into(),
                 },
                 0,
             ),
-            (Judges::Experts, None) => (
-                Annotate::Experts {
+            (JudgmentSource::Experts, None) => (
+                AnnotateSettings::Experts {
                     expert_epochs,
                     expert_seeds: expert_seeds as u32,
                 },
@@ -254,8 +258,8 @@ impl Run<'_> {
         Ok(JobSpec {
             stage: stage::ANNOTATE.into(),
             version: match settings {
-                Annotate::Experts { .. } => with_trainer_version(ANNOTATE_VERSION),
-                Annotate::Human | Annotate::Supplied { .. } => ANNOTATE_VERSION,
+                AnnotateSettings::Experts { .. } => with_trainer_version(ANNOTATE_VERSION),
+                AnnotateSettings::Human | AnnotateSettings::Supplied { .. } => ANNOTATE_VERSION,
             },
             params: to_params(&settings)?,
             needs: by_role([(stage::PREPARE, Some(prepare))]),
@@ -266,7 +270,7 @@ impl Run<'_> {
     }
 
     /// Where the training's unimodal labels come from, if it reads any.
-    fn unimodal_labels(&self) -> Option<Judges> {
+    fn unimodal_labels(&self) -> Option<JudgmentSource> {
         let reads = number(self.params, "lambda_uni") > 0.0
             || text(self.params, "gate_targets") == "unimodal";
         reads.then_some(self.dataset.judges)
@@ -287,7 +291,7 @@ impl Run<'_> {
             params.remove("valid_mode");
         }
         if let Some(judges) = self.unimodal_labels() {
-            let source = if judges == Judges::Human {
+            let source = if judges == JudgmentSource::Human {
                 "human"
             } else {
                 "annotations"
@@ -316,7 +320,7 @@ impl Run<'_> {
         }
         let method: Method = serde_json::from_value(text(self.params, "method").into())
             .map_err(|error| fault(error.into()))?;
-        let reads_annotations = self.unimodal_labels() == Some(Judges::Experts)
+        let reads_annotations = self.unimodal_labels() == Some(JudgmentSource::Experts)
             || number(self.params, "conflict_weight") != 1.0;
         // Forward, backward and validation, over the views that the method runs.
         let passes = match method {

@@ -5,7 +5,7 @@ use std::path::Path;
 use sweeps::{Diagnostic, Value, written_path};
 
 use crate::baselines::BASELINES;
-use crate::corpus::known::{self, CORPORA, Known};
+use crate::corpus::known::{self, CORPORA, KnownCorpus};
 use crate::settings::DEMO;
 use crate::spelling::same_name;
 use formats::hub::ModelName;
@@ -110,8 +110,8 @@ fn choice(key: &str, written: &str, known: &[&str]) -> Result<Value, Diagnostic>
 }
 
 /// The corpus of this name or title.
-pub(super) fn corpus(written: &str) -> Result<&'static Known, Diagnostic> {
-    known::spelled(written).ok_or_else(|| {
+pub(super) fn corpus(written: &str) -> Result<&'static KnownCorpus, Diagnostic> {
+    known::find_by_spelling(written).ok_or_else(|| {
         let names = CORPORA.iter().map(|known| known.name).chain([DEMO]);
         Diagnostic::new(format!("unknown dataset `{written}`")).suggest(written, names)
     })

@@ -14,8 +14,8 @@ mod schema;
 
 pub use backbones::backbone_folder;
 pub use data_folder::DataFolder;
-pub use paper::Paper;
-pub use run_config::RunConfig;
+pub use paper::CoverPlanner;
+pub use run_config::{RUN_WEIGHTS, SavedRunConfig, run_folder};
 pub use schema::vocabulary;
 
 use sweeps::{Diagnostic, Params, Value};

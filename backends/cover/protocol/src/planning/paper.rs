@@ -17,7 +17,7 @@ use formats::hub::{Hub, ModelName};
 type CommitLookup = Box<dyn Fn(&ModelName) -> Option<String> + Send + Sync>;
 
 /// The paper's workload.
-pub struct Paper {
+pub struct CoverPlanner {
     data: DataFolder,
     cpu: bool,
     hub: Hub,
@@ -29,7 +29,7 @@ pub struct Paper {
     items: HashMap<String, InputId>,
 }
 
-impl Paper {
+impl CoverPlanner {
     /// `cpu` says whether the devices were *given* as `cpu`, never whether a GPU was found: an id
     /// must not depend on the machine that plans.
     pub fn new(data: DataFolder, cpu: bool) -> Self {
@@ -81,7 +81,7 @@ impl Paper {
     }
 }
 
-impl Workload for Paper {
+impl Workload for CoverPlanner {
     fn check_key(&self, key: &str) -> Result<(), Diagnostic> {
         parameters::find(key).map(drop)
     }

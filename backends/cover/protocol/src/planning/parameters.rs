@@ -9,7 +9,7 @@ use super::kinds::Kind::{self, *};
 use super::{baselines, is_path, number, text};
 use crate::baselines::BASELINES;
 use crate::corpus::MAX_FRAMES;
-use crate::corpus::known::{self, Judges};
+use crate::corpus::known::{self, JudgmentSource};
 
 use Readers::*;
 use Stage::*;
@@ -228,7 +228,7 @@ impl Readers {
             Experts => {
                 let corpus = known::find(text(params, "dataset"));
                 corpus.map_or(OwnPickle.include(params), |corpus| {
-                    corpus.judges == Judges::Experts
+                    corpus.judges == JudgmentSource::Experts
                 })
             }
             Lora => number(params, "lora_r") > 0.0,

@@ -7,13 +7,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sweeps::{Digest, JobId, Params, Value, from_params};
 
 use super::parameters::{self, RENAMED, Readers};
-use super::{DataFolder, Paper, kinds, number, presets, text};
-use crate::settings::{Evaluation, Steer, Training};
-use formats::hub::ModelName;
+use super::{CoverPlanner, DataFolder, kinds, number, presets, text};
+use crate::settings::{EvalSettings, SteeringChoice, TrainSettings};
+use formats::hub::{Hub, ModelName, Subfolder};
+
+/// The names of a run folder's weights file: the authors' and orch's.
+pub const RUN_WEIGHTS: [&str; 2] = ["best.pt", "best.safetensors"];
 
 /// Keys of the file that no recipe has. They are kept as text.
 const NAMES_AND_FOLDERS: [&str; 9] = [
-    RunConfig::JOB,
+    SavedRunConfig::JOB,
     "corpus_digest",
     "corpus_file",
     "llm_revision",
@@ -39,13 +42,13 @@ const MRBENCH_DIR: &str = "data/mrbench_a";
 
 /// How a finished run was trained, and how to evaluate it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct RunConfig {
+pub struct SavedRunConfig {
     /// Those that the run reads. Its `backbone` is `demo`, a hub name or an absolute path: see
     /// [`super::backbone_folder`].
     pub params: Params,
     /// Its `tau_test` is the one that was set, or else the run's own τ, whatever the mode.
-    pub evaluation: Evaluation,
-    pub steering: Steer,
+    pub evaluation: EvalSettings,
+    pub steering: SteeringChoice,
     pub method: String,
     pub seed: u64,
     pub dataset: String,
@@ -67,7 +70,7 @@ pub struct RunConfig {
     pub frames: Option<usize>,
 }
 
-impl RunConfig {
+impl SavedRunConfig {
     /// The folder in an exported run's that has the annotations which it was scored with.
     pub const ANNOTATIONS: &str = "mrbench_a";
     /// The key of an exported `config.json` that names the training in the store.
@@ -144,7 +147,7 @@ impl RunConfig {
     }
 
     /// The settings of a run of one of the language-model methods.
-    pub fn training(&self) -> Result<Training> {
+    pub fn training(&self) -> Result<TrainSettings> {
         Ok(from_params(&self.params)?)
     }
 
@@ -217,6 +220,24 @@ impl RunConfig {
     }
 }
 
+/// Finds the run folder that the user named. A name that is not a local path and has the form
+/// `owner/name[@revision]/folder` is downloaded from the hub.
+pub fn run_folder(name: &Path, progress: &mut dyn FnMut(&str)) -> Result<PathBuf> {
+    let first_part = name.iter().next();
+    let is_local = first_part.is_some_and(|part| Path::new(part).exists());
+    match name.to_str().and_then(Subfolder::parse) {
+        Some(subfolder) if !is_local => Hub::from_env()
+            .fetch_subfolder(&subfolder, &RUN_WEIGHTS, progress)
+            .with_context(|| {
+                format!(
+                    "there is no folder `{}`, and no such run can be had from the hub",
+                    name.display()
+                )
+            }),
+        _ => Ok(name.into()),
+    }
+}
+
 fn in_working_directory(path: &str) -> PathBuf {
     sweeps::written_path(path, Path::new("."))
 }
@@ -230,7 +251,7 @@ fn our_name(key: &str) -> &str {
 
 /// The parameters that are set, and the names and folders.
 fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
-    let paper = Paper::new(DataFolder::default(), cpu);
+    let paper = CoverPlanner::new(DataFolder::default(), cpu);
     let (mut params, mut names) = (Params::new(), Params::new());
     for setting in set {
         let (key, value) = setting

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::{Sequences, Source};
 use crate::corpus::{self, FeatureWriter, LabelRange, SplitName};
-use crate::pattern::Modality;
+use crate::modality::Modality;
 
 const TEXT_LIMIT: f32 = 40.0;
 const STANDARD_LIMIT: f32 = 10.0;

@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::text_bert::{self, AxisOrder};
 use super::{
-    Sequences, Source, Survey, convert_mapped, is_empty, per_sample, read_samples,
+    CorpusSummary, Sequences, Source, convert_mapped, is_empty, per_sample, read_samples,
     write_preprocessed,
 };
 use crate::corpus::{LabelRange, Samples, SplitName};
-use crate::pattern::Modality;
+use crate::modality::Modality;
 use formats::files;
 use formats::pickle::{self, Object, Pickle};
 
@@ -40,15 +40,15 @@ pub fn from_pickle(
 }
 
 /// Looks at a pickle's structure without reading its features.
-pub fn survey(input: &Path) -> Result<Survey> {
+pub fn inspect_pickle(input: &Path) -> Result<CorpusSummary> {
     files::read_mapped(input, |map| {
         let pickle = Pickle::parse(&map)?;
-        let mut survey = Survey::of(pickle.root(), UNIMODAL_KEYS)?;
+        let mut summary = CorpusSummary::of(pickle.root(), UNIMODAL_KEYS)?;
         for name in SplitName::ALL {
             let order = pickle.root().optional(name.as_str(), text_bert_order)?;
-            survey.transposed_text_bert |= order.flatten() == Some(AxisOrder::StepsFirst);
+            summary.transposed_text_bert |= order.flatten() == Some(AxisOrder::StepsFirst);
         }
-        Ok(survey)
+        Ok(summary)
     })
 }
 

@@ -12,18 +12,18 @@ use anyhow::{Context, Result, ensure};
 
 pub use features::resample;
 pub(crate) use features::write_preprocessed;
-pub use mmsa::{from_pickle, survey};
-pub use processed::{from_processed, processed_frames, survey_processed};
+pub use mmsa::{from_pickle, inspect_pickle};
+pub use processed::{from_processed, inspect_processed, processed_frames};
 
-use crate::corpus::{Description, LabelRange, Samples, SplitName};
+use crate::corpus::{CorpusMetadata, LabelRange, Samples, SplitName};
 use crate::demo;
-use crate::pattern::Modality;
-use crate::settings::{CorpusSource, Prepare};
+use crate::modality::Modality;
+use crate::settings::{CorpusSource, PrepareSettings};
 use formats::array::Array;
 use formats::pickle::{self, Object};
 
 /// Runs the stage. `input` is the pickle or the processed file; the demo has none.
-pub fn run(settings: &Prepare, input: Option<&Path>, out: &Path) -> Result<()> {
+pub fn run(settings: &PrepareSettings, input: Option<&Path>, out: &Path) -> Result<()> {
     let [lo, hi] = settings.label_range;
     let convert = match settings.source {
         CorpusSource::Demo => return demo::write(settings.frames, out),
@@ -42,7 +42,7 @@ pub fn run(settings: &Prepare, input: Option<&Path>, out: &Path) -> Result<()> {
 
 /// What planning needs to know of a corpus's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Survey {
+pub struct CorpusSummary {
     /// The size of the training split.
     pub train_samples: usize,
     /// Whether the training, validation and test splits all have human unimodal labels.
@@ -53,7 +53,7 @@ pub struct Survey {
     pub transposed_text_bert: bool,
 }
 
-impl Survey {
+impl CorpusSummary {
     /// Looks at a file's top-level dict, without reading a feature.
     fn of(root: Object, unimodal_keys: [&str; 3]) -> Result<Self> {
         let mut labelled_splits = 0;
@@ -154,7 +154,12 @@ impl<'a> Source<'a> {
     }
 
     /// Refuses splits whose feature widths differ.
-    fn describe(&self, name: &str, label_range: LabelRange, frames: usize) -> Result<Description> {
+    fn describe(
+        &self,
+        name: &str,
+        label_range: LabelRange,
+        frames: usize,
+    ) -> Result<CorpusMetadata> {
         let dims = self.features[&SplitName::Train]
             .each_ref()
             .map(Sequences::width);
@@ -169,7 +174,7 @@ impl<'a> Source<'a> {
                 );
             }
         }
-        Ok(Description {
+        Ok(CorpusMetadata {
             name: name.to_owned(),
             label_range,
             frames,
@@ -228,3 +233,5 @@ fn convert_mapped(input: &Path, convert: impl FnOnce(&[u8]) -> Result<()>) -> Re
         .and_then(|map| convert(&map))
         .with_context(|| format!("cannot prepare `{}`", input.display()))
 }
+
+pub use {inspect_pickle as survey, inspect_processed as survey_processed};

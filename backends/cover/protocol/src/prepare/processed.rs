@@ -5,26 +5,26 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::features::write_features;
-use super::{Sequences, Source, Survey, convert_mapped, read_samples};
+use super::{CorpusSummary, Sequences, Source, convert_mapped, read_samples};
 use crate::corpus::{self, LabelRange, Samples};
-use crate::pattern::Modality;
+use crate::modality::Modality;
 use formats::files;
 use formats::pickle::{self, Object};
-use formats::torch::Contents;
+use formats::torch::TorchFile;
 
 const UNIMODAL_KEYS: [&str; 3] = ["y_t", "y_a", "y_v"];
 
 /// Looks at a processed file's structure without reading a tensor.
-pub fn survey_processed(input: &Path) -> Result<Survey> {
+pub fn inspect_processed(input: &Path) -> Result<CorpusSummary> {
     files::read_mapped(input, |map| {
-        Survey::of(Contents::parse(&map)?.root(), UNIMODAL_KEYS)
+        CorpusSummary::of(TorchFile::parse(&map)?.root(), UNIMODAL_KEYS)
     })
 }
 
 /// The number of frames in a processed file. No tensor is read.
 pub fn processed_frames(input: &Path) -> Result<usize> {
     files::read_mapped(input, |map| {
-        Contents::parse(&map)?
+        TorchFile::parse(&map)?
             .root()
             .required("meta", |meta| meta.required("T", Object::size))
     })
@@ -40,7 +40,7 @@ pub fn from_processed(
     out: &Path,
 ) -> Result<()> {
     convert_mapped(input, |bytes| {
-        let contents = Contents::parse(bytes)?;
+        let contents = TorchFile::parse(bytes)?;
         let stated = contents
             .root()
             .required("meta", |meta| meta.required("label_range", pickle::numbers))?
@@ -82,7 +82,7 @@ fn fit_float16(values: &[f32]) -> bool {
 }
 
 fn read_split<'a>(
-    contents: &Contents<'a>,
+    contents: &TorchFile<'a>,
     split: Object<'a>,
     frames: usize,
 ) -> Result<(Samples, [Sequences<'a>; 3])> {

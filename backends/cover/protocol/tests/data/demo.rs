@@ -7,8 +7,8 @@ use cover_protocol::corpus::Split;
 use cover_protocol::demo::{self, LABEL_RANGE, SAMPLES};
 use cover_protocol::evaluate::Scorer;
 use cover_protocol::metrics::mean;
-use cover_protocol::pattern::{Key, Modality};
-use cover_protocol::table::Predictions;
+use cover_protocol::modality::{Modality, ModalityMask};
+use cover_protocol::prediction_table::Predictions;
 
 use crate::{Prepared, assert_refused};
 
@@ -33,7 +33,7 @@ fn it_is_the_same_each_time_and_at_any_frames() {
 }
 
 /// The columns of the modalities in `key`, of a corpus with one frame.
-fn columns(split: &Split, key: Key) -> Vec<Vec<f64>> {
+fn columns(split: &Split, key: ModalityMask) -> Vec<Vec<f64>> {
     let present = Modality::ALL
         .into_iter()
         .filter(|&modality| key.has(modality));
@@ -51,7 +51,7 @@ fn columns(split: &Split, key: Key) -> Vec<Vec<f64>> {
 }
 
 /// A linear model's test predictions, fitted by a few sweeps of coordinate descent.
-fn linear_fit(train: &Split, test: &Split, key: Key) -> Vec<f32> {
+fn linear_fit(train: &Split, test: &Split, key: ModalityMask) -> Vec<f32> {
     let mut residuals: Vec<f64> = train.labels().iter().map(|&label| label.into()).collect();
     let mut predictions = vec![0.0; test.len()];
     let pairs: Vec<_> = columns(train, key)

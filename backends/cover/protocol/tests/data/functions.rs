@@ -4,8 +4,8 @@ use cover_protocol::annotations::{Case, CaseCounts};
 use cover_protocol::corpus::LabelRange;
 use cover_protocol::evaluate::CaseScores;
 use cover_protocol::masks::{self, RandomState};
-use cover_protocol::metrics::{self, Regression};
-use cover_protocol::pattern::Key;
+use cover_protocol::metrics::{self, RegressionMetrics};
+use cover_protocol::modality::ModalityMask;
 use cover_protocol::schedule::Schedule;
 use cover_protocol::{gate, prepare};
 use serde::Serialize;
@@ -36,7 +36,7 @@ fn numbers(case: &Value, key: &str) -> Vec<f64> {
     field(case, key)
 }
 
-fn digits(keys: Vec<Key>) -> String {
+fn digits(keys: Vec<ModalityMask>) -> String {
     keys.iter().map(|key| key.index().to_string()).collect()
 }
 
@@ -44,20 +44,20 @@ fn digits(keys: Vec<Key>) -> String {
 fn regression_metrics_and_their_averages() {
     let all = vectors("metrics");
     check(&all["regression"], "expected", 1e-9, |case| {
-        Regression::of(&numbers(case, "pred"), &numbers(case, "label"))
+        RegressionMetrics::compute(&numbers(case, "pred"), &numbers(case, "label"))
     });
     check(&all["average"], "expected", 1e-9, |case| {
         let row = |row: &Value| {
             let [mae, corr, acc2, f1] =
-                Regression::NAMES.map(|name| row[name].as_f64().unwrap_or(f64::NAN));
-            Regression {
+                RegressionMetrics::NAMES.map(|name| row[name].as_f64().unwrap_or(f64::NAN));
+            RegressionMetrics {
                 mae,
                 corr,
                 acc2,
                 f1,
             }
         };
-        Regression::average(
+        RegressionMetrics::average(
             &case["rows"]
                 .as_array()
                 .unwrap()
@@ -105,7 +105,7 @@ fn the_generator_is_numpys() {
     let fresh = |case: &Value| RandomState::new(field(case, "seed"));
     let words = |case: &Value| {
         let mut random = fresh(case);
-        [(); 630].map(|()| random.word())
+        [(); 630].map(|()| random.next_u32())
     };
     check(cases, "words_0_to_5", 0.0, |case| words(case)[..6].to_vec());
     check(cases, "words_622_to_629", 0.0, |case| {
@@ -113,7 +113,7 @@ fn the_generator_is_numpys() {
     });
     check(cases, "doubles", 0.0, |case| {
         let mut random = fresh(case);
-        [(); 4].map(|()| random.double())
+        [(); 4].map(|()| random.next_f64())
     });
     check(cases, "permutation_of_10", 0.0, |case| {
         fresh(case).permutation(10)
@@ -199,7 +199,7 @@ fn case_typing() {
     });
     check(grids, "counts", 0.0, |grid| CaseCounts::of(&cases(grid)));
     check(grids, "metrics", 1e-9, |grid| {
-        CaseScores::of(&cases(grid), &numbers(grid, "pred"))
+        CaseScores::compute(&cases(grid), &numbers(grid, "pred"))
     });
 }
 
@@ -210,7 +210,7 @@ fn gate_weights() {
         ["y_t", "y_a", "y_v", "w_a", "w_v"].map(|key| field::<Vec<f32>>(&grid, key));
     for (i, key) in field::<Vec<usize>>(&grid, "key").into_iter().enumerate() {
         let weights = gate::weights(
-            Key::new(key).unwrap(),
+            ModalityMask::new(key).unwrap(),
             [t[i], a[i], v[i]],
             field(&grid, "tau"),
         );
@@ -235,9 +235,12 @@ fn resampling() {
 #[test]
 fn patterns_are_parsed_by_name() {
     assert_eq!(
-        Key::PATTERNS.map(Key::name),
+        ModalityMask::PATTERNS.map(ModalityMask::name),
         ["TAV", "TA", "TV", "AV", "T", "A", "V"]
     );
-    assert_eq!("tv".parse::<Key>().unwrap().mask(), [true, false, true]);
-    crate::assert_refused("empty".parse::<Key>(), &["TAV, TA"]);
+    assert_eq!(
+        "tv".parse::<ModalityMask>().unwrap().to_array(),
+        [true, false, true]
+    );
+    crate::assert_refused("empty".parse::<ModalityMask>(), &["TAV, TA"]);
 }

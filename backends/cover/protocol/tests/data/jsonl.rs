@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use cover_protocol::corpus::SplitName;
 use cover_protocol::mrbench_h::{Answer, Item, Scores};
-use cover_protocol::{annotations, submission};
+use cover_protocol::{annotations, user_predictions};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -152,7 +152,7 @@ fn a_programs_predictions_may_be_quoted_but_must_be_finite() {
         let mut text = String::new();
         for split in [corpus.valid(), corpus.test()] {
             for id in split.ids() {
-                for pattern in cover_protocol::pattern::Key::PATTERNS {
+                for pattern in cover_protocol::modality::ModalityMask::PATTERNS {
                     let split = split.name();
                     text += &format!(
                         "{{\"split\": \"{split}\", \"id\": {id:?}, \"pattern\": \"{pattern}\", \"pred\": {pred}}}\n"
@@ -162,7 +162,7 @@ fn a_programs_predictions_may_be_quoted_but_must_be_finite() {
         }
         let path = folder.path().join("predictions.jsonl");
         fs::write(&path, text).unwrap();
-        submission::read(&path, &corpus)
+        user_predictions::read(&path, &corpus)
     };
     let table = read("\"0.5\"").unwrap();
     assert_eq!(table.test.patterns[6], vec![0.75; corpus.test().len()]);

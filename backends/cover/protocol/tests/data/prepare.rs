@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use cover_protocol::corpus::{Corpus, LabelRange, SplitName, known};
-use cover_protocol::pattern::Modality;
-use cover_protocol::prepare::{self, Survey};
-use formats::torch::Archive;
+use cover_protocol::modality::Modality;
+use cover_protocol::prepare::{self, CorpusSummary};
+use formats::torch::StateDictFile;
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
@@ -31,13 +31,13 @@ fn pickles_are_preprocessed_as_the_authors_do() {
         assert_eq!(ours.description(), theirs.description());
         assert_eq!(ours.split(SplitName::Pool).is_some(), name == "meld");
         assert_eq!(ours.has_unimodal_labels(), name == "sims");
-        let survey = Survey {
+        let survey = CorpusSummary {
             train_samples: theirs.train().len(),
             has_unimodal_labels: name == "sims",
             has_partial_unimodal_labels: false,
             transposed_text_bert: false,
         };
-        assert_eq!(prepare::survey(&input).unwrap(), survey);
+        assert_eq!(prepare::inspect_pickle(&input).unwrap(), survey);
         for theirs in SplitName::ALL
             .into_iter()
             .filter_map(|split| theirs.split(split))
@@ -195,7 +195,7 @@ fn a_name_of_over_a_kilobyte_is_refused() {
 
 #[test]
 fn tensors_honour_their_strides_and_types() {
-    let archive = Archive::open(&fixture("views.pt")).unwrap();
+    let archive = StateDictFile::open(&fixture("views.pt")).unwrap();
     let cases: [(&str, &[usize], &[i16]); 8] = [
         ("bfloat16", &[2], &[3, -256]),
         ("count", &[], &[7]),
@@ -228,7 +228,8 @@ fn tensors_honour_their_strides_and_types() {
 
 #[test]
 fn the_authors_checkpoints_are_read() {
-    let open = |file| Archive::open(&golden("e2e/results/runs/mosi/cover_s42").join(file)).unwrap();
+    let open =
+        |file| StateDictFile::open(&golden("e2e/results/runs/mosi/cover_s42").join(file)).unwrap();
     let (wide, narrow) = (open("best.pt"), open("best_bf16_embed.pt"));
     assert_eq!(wide.shape("special.weight"), Some(&[13, 32][..]));
     assert!(wide.names().eq(narrow.names()));

@@ -2,10 +2,10 @@
 
 use cover_protocol::annotations::{self, Case};
 use cover_protocol::evaluate::{self, Scorer};
-use cover_protocol::metrics::Regression;
-use cover_protocol::pattern::{Key, Modality};
-use cover_protocol::settings::{Evaluation, Mode, Steering};
-use cover_protocol::table::{PredictionTable, Predictions};
+use cover_protocol::metrics::RegressionMetrics;
+use cover_protocol::modality::{Modality, ModalityMask};
+use cover_protocol::prediction_table::{PredictionTable, Predictions};
+use cover_protocol::settings::{EvalSettings, Mode, Steering};
 use serde_json::{Value, json};
 
 use crate::{Prepared, assert_close, assert_refused, field, golden, read_json};
@@ -33,10 +33,11 @@ impl Run {
             annotations::cases(&golden("e2e/data/mrbench_a"), corpus, corpus.test()).unwrap()
         });
         let (keys, rows): (Vec<usize>, Vec<Vec<f32>>) = (field(&views, "keys"), field(&views, "y"));
-        let row =
-            |key: Key| Some(rows[keys.iter().position(|&number| number == key.index())?].clone());
+        let row = |key: ModalityMask| {
+            Some(rows[keys.iter().position(|&number| number == key.index())?].clone())
+        };
         let test = Predictions {
-            empty: row(Key::EMPTY).map(|row| row[0]),
+            empty: row(ModalityMask::EMPTY).map(|row| row[0]),
             ..Predictions::from_fn(|key| row(key).unwrap())
         };
         Self {
@@ -87,7 +88,7 @@ impl Run {
         let path = self.prepared.folder.path().join("table.safetensors");
         table.save(&path)?;
         assert_eq!(PredictionTable::load(&path)?, *table);
-        let evaluation = Evaluation {
+        let evaluation = EvalSettings {
             mode,
             tau_test,
             rate_streams: 2,
@@ -152,7 +153,10 @@ fn the_learned_gate_is_scored_by_its_ungated_face() {
 fn steering_reports_its_text_gate_over_the_patterns_with_text() {
     let mut run = Run::open("mosi/llm_fusion_default");
     let mut table = run.table();
-    run.test.text_gate = Some(Key::PATTERNS.map(|key| vec![key == Key::TV || key == Key::A; 75]));
+    run.test.text_gate = Some(
+        ModalityMask::PATTERNS
+            .map(|key| vec![key == ModalityMask::TV || key == ModalityMask::A; 75]),
+    );
     let steering = Steering {
         alpha: 0.1,
         tau_d: 0.15,
@@ -219,7 +223,7 @@ fn the_validation_score_is_robust_whenever_training_had_a_tau() {
     assert_eq!(reported(&table, Mode::Accuracy, None), score(table.tau));
     assert_eq!(reported(&table, Mode::Robust, Some(0.4)), score(Some(0.4)));
 
-    (table.tau, table.valid_keys) = (None, Some(vec![Key::A; corpus.valid().len()]));
+    (table.tau, table.valid_keys) = (None, Some(vec![ModalityMask::A; corpus.valid().len()]));
     let voice: Vec<_> = table
         .valid
         .single(Modality::Audio)
@@ -228,7 +232,7 @@ fn the_validation_score_is_robust_whenever_training_had_a_tau() {
         .collect();
     assert_eq!(
         reported(&table, Mode::Accuracy, None),
-        Regression::of(&voice, scorer.labels).corr
+        RegressionMetrics::compute(&voice, scorer.labels).corr
     );
 }
 

@@ -1,7 +1,7 @@
 //! A pickle's lists give their numbers, however its writer has cut them up.
 
 use cover_protocol::corpus::{Corpus, LabelRange};
-use cover_protocol::pattern::Modality;
+use cover_protocol::modality::Modality;
 use half::f16;
 use proptest::prelude::*;
 

@@ -67,7 +67,6 @@ fn what_the_decoder_does_not_compute_is_refused_by_name() {
         ("quantization_config", json!({}), "quantised"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
         ("num_key_value_heads", json!(0), "cannot share"),
-        ("hidden_size", json!(30), "multiple of 4"),
     ] {
         let mut config: serde_json::Value = serde_json::from_str(&text).unwrap();
         config[key] = value;
@@ -124,4 +123,14 @@ fn a_folder_is_pinned_by_its_content() {
             .path,
         user.path("gone")
     );
+}
+
+#[test]
+fn a_hidden_size_that_the_fusion_head_cannot_use_is_refused() {
+    let text = fs::read_to_string(golden("backbones/qwen3/config.json")).unwrap();
+    let mut config: serde_json::Value = serde_json::from_str(&text).unwrap();
+    config["hidden_size"] = json!(30);
+    let user = User::new();
+    user.write("models/mine/config.json", config.to_string());
+    user.refuses("dataset = 'demo';backbone = 'models/mine'", "multiple of 4");
 }

@@ -47,9 +47,9 @@ impl Modality {
 
 /// A set of modalities, numbered 4·text + 2·audio + visual.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(u8);
+pub struct ModalityMask(u8);
 
-impl Key {
+impl ModalityMask {
     /// No modality: a view, but never a sample's pattern.
     pub const EMPTY: Self = Self(0);
     /// The face alone.
@@ -95,7 +95,7 @@ impl Key {
     }
 
     /// The key of the modalities marked true.
-    pub const fn from_mask([text, audio, visual]: [bool; 3]) -> Self {
+    pub const fn from_array([text, audio, visual]: [bool; 3]) -> Self {
         Self(4 * text as u8 + 2 * audio as u8 + visual as u8)
     }
 
@@ -120,7 +120,7 @@ impl Key {
     }
 
     /// Presence of text, audio and visual.
-    pub fn mask(self) -> [bool; 3] {
+    pub fn to_array(self) -> [bool; 3] {
         Modality::ALL.map(|modality| self.has(modality))
     }
 
@@ -140,14 +140,14 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for ModalityMask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }
 }
 
 /// Parses the name of one of the seven patterns, in either case.
-impl FromStr for Key {
+impl FromStr for ModalityMask {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {

@@ -12,7 +12,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use crate::gate;
-use crate::pattern::{Key, Modality};
+use crate::modality::{Modality, ModalityMask};
 use crate::settings::{Steering, ValidMode};
 use formats::files;
 
@@ -24,21 +24,21 @@ const HEADER_KEY: &str = "table";
 /// One split's predictions, on the [0,1] scale.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Predictions {
-    /// Each sample's prediction under each of [`Key::PATTERNS`].
+    /// Each sample's prediction under each of [`ModalityMask::PATTERNS`].
     pub patterns: [Vec<f32>; 7],
     /// The empty view's prediction, which is the same for all samples. Robust mode needs it.
     pub empty: Option<f32>,
     /// The ungated text, audio and visual views, if they differ from the patterns T, A and V.
     pub singles: Option<[Vec<f32>; 3]>,
-    /// For steering: whether the text reference fired, under each of [`Key::PATTERNS`].
+    /// For steering: whether the text reference fired, under each of [`ModalityMask::PATTERNS`].
     pub text_gate: Option<[Vec<bool>; 7]>,
 }
 
 impl Predictions {
     /// Predictions with nothing but the patterns, from each pattern's row.
-    pub fn from_fn(row: impl FnMut(Key) -> Vec<f32>) -> Self {
+    pub fn from_fn(row: impl FnMut(ModalityMask) -> Vec<f32>) -> Self {
         Self {
-            patterns: Key::PATTERNS.map(row),
+            patterns: ModalityMask::PATTERNS.map(row),
             ..Self::default()
         }
     }
@@ -58,13 +58,16 @@ impl Predictions {
         match &self.singles {
             Some(singles) => &singles[modality.index()],
             // The patterns end with T, A and V.
-            None => &self.patterns[Key::PATTERNS.len() - Modality::ALL.len() + modality.index()],
+            None => {
+                &self.patterns
+                    [ModalityMask::PATTERNS.len() - Modality::ALL.len() + modality.index()]
+            }
         }
     }
 
     /// Each sample's prediction under its own pattern: in robust mode with a `tau`, else in
     /// accuracy mode.
-    pub fn look_up(&self, keys: &[Key], tau: Option<f64>) -> Result<Vec<f32>> {
+    pub fn look_up(&self, keys: &[ModalityMask], tau: Option<f64>) -> Result<Vec<f32>> {
         self.check_lengths(keys.len())?;
         let robust = match (tau, self.empty) {
             (Some(_), None) => {
@@ -72,7 +75,7 @@ impl Predictions {
             }
             (tau, empty) => tau.zip(empty),
         };
-        let predict = |(sample, &key): (usize, &Key)| {
+        let predict = |(sample, &key): (usize, &ModalityMask)| {
             let pattern = key.pattern_index().context("a sample has no modality")?;
             let full = self.patterns[pattern][sample];
             Ok(robust.map_or(full, |(tau, empty)| {
@@ -182,7 +185,7 @@ pub struct PredictionTable {
     /// Whether the validation score that chose the epoch used that τ.
     pub valid_mode: ValidMode,
     /// Under permanent missingness, the one pattern of each validation sample.
-    pub valid_keys: Option<Vec<Key>>,
+    pub valid_keys: Option<Vec<ModalityMask>>,
     /// Set if the predictions are steered.
     pub steering: Option<Steering>,
 }
@@ -231,11 +234,11 @@ impl PredictionTable {
         files::read_mapped(path, |map| {
             let (_, metadata) =
                 SafeTensors::read_metadata(&map).context("it is not a whole prediction table")?;
-            let header: Header = files::header(&metadata, HEADER_KEY, FORMAT)?;
+            let header: Header = files::read_header(&metadata, HEADER_KEY, FORMAT)?;
             let keys = |numbers: Vec<usize>| {
                 numbers
                     .into_iter()
-                    .map(Key::new)
+                    .map(ModalityMask::new)
                     .collect::<Option<_>>()
                     .context("a validation pattern is not a key")
             };

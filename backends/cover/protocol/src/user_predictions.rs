@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::corpus::{Corpus, LabelRange, Split, SplitName};
 use crate::metrics::polarity;
-use crate::pattern::Key;
-use crate::table::{PredictionTable, Predictions};
+use crate::modality::ModalityMask;
+use crate::prediction_table::{PredictionTable, Predictions};
 use formats::jsonl;
 
 #[derive(Deserialize)]
@@ -22,9 +22,9 @@ struct Row {
     pred: jsonl::Number,
 }
 
-type Given<'a> = HashMap<(SplitName, &'a str, Key), f32>;
+type Given<'a> = HashMap<(SplitName, &'a str, ModalityMask), f32>;
 
-fn describe((split, id, pattern): (SplitName, &str, Key)) -> String {
+fn describe((split, id, pattern): (SplitName, &str, ModalityMask)) -> String {
     format!("the sample {id:?} of `{split}` under {pattern}")
 }
 
@@ -48,7 +48,7 @@ pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
         let table = PredictionTable {
             valid: predictions(&given, corpus.valid(), corpus.label_range())?,
             test: predictions(&given, corpus.test(), corpus.label_range())?,
-            valid_keys: corpus.valid().keys().map(Vec::from),
+            valid_keys: corpus.valid().masks().map(Vec::from),
             ..PredictionTable::default()
         };
         refuse_strays(&given, corpus)?;
@@ -60,8 +60,9 @@ pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
 fn refuse_strays(given: &Given, corpus: &Corpus) -> Result<()> {
     for split in [corpus.valid(), corpus.test()] {
         let ids: HashSet<&str> = split.ids().iter().map(String::as_str).collect();
-        let is_stray =
-            |(name, id, _): &&(SplitName, &str, Key)| *name == split.name() && !ids.contains(id);
+        let is_stray = |(name, id, _): &&(SplitName, &str, ModalityMask)| {
+            *name == split.name() && !ids.contains(id)
+        };
         if let Some(&stray) = given.keys().filter(is_stray).min() {
             bail!("it predicts {}, which the corpus lacks", describe(stray));
         }
@@ -72,11 +73,11 @@ fn refuse_strays(given: &Given, corpus: &Corpus) -> Result<()> {
 fn predictions(given: &Given, split: &Split, range: LabelRange) -> Result<Predictions> {
     let mut table = Predictions::default();
     for (index, id) in split.ids().iter().enumerate() {
-        for (row, pattern) in table.patterns.iter_mut().zip(Key::PATTERNS) {
+        for (row, pattern) in table.patterns.iter_mut().zip(ModalityMask::PATTERNS) {
             let sample = (
                 split.name(),
                 &**id,
-                split.keys().map_or(pattern, |keys| keys[index]),
+                split.masks().map_or(pattern, |keys| keys[index]),
             );
             let label = given
                 .get(&sample)

@@ -13,23 +13,23 @@ const MAX_OPCODES: usize = 1 << 24;
 const TRUNCATED: &str = "the pickle ends too early: its download or copy is incomplete";
 const DAMAGED: &str = "the pickle is damaged";
 
-pub(super) fn run(bytes: &[u8]) -> Result<Pickle<'_>> {
-    let mut machine = Machine {
+pub(super) fn load(bytes: &[u8]) -> Result<Pickle<'_>> {
+    let mut unpickler = Unpickler {
         rest: bytes,
-        ..Machine::default()
+        ..Unpickler::default()
     };
     for _ in 0..MAX_OPCODES {
-        let position = bytes.len() - machine.rest.len();
-        let [opcode] = machine.fixed()?;
+        let position = bytes.len() - unpickler.rest.len();
+        let [opcode] = unpickler.fixed()?;
         if opcode == op::STOP {
-            let root = machine.pop()?;
+            let root = unpickler.pop()?;
             return Ok(Pickle {
-                nodes: machine.nodes,
+                nodes: unpickler.nodes,
                 root,
                 size: bytes.len(),
             });
         }
-        machine
+        unpickler
             .step(opcode)
             .with_context(|| format!("at byte {position} of {}", bytes.len()))?;
     }
@@ -39,7 +39,7 @@ pub(super) fn run(bytes: &[u8]) -> Result<Pickle<'_>> {
 }
 
 #[derive(Default)]
-struct Machine<'a> {
+struct Unpickler<'a> {
     rest: &'a [u8],
     nodes: Vec<Node<'a>>,
     stack: Vec<Id>,
@@ -48,7 +48,7 @@ struct Machine<'a> {
     memo: HashMap<usize, Id>,
 }
 
-impl<'a> Machine<'a> {
+impl<'a> Unpickler<'a> {
     fn step(&mut self, opcode: u8) -> Result<()> {
         match opcode {
             op::PROTO => {
