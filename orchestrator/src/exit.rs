@@ -1,35 +1,31 @@
-//! Prints the error that ends a command, and picks its exit status.
+//! Prints the error that ends a command.
 
-pub use engine::exit::{Exit, explain, is_refusal, refusal, refuse};
+pub use engine::exit::{Exit, explain};
+#[allow(deprecated, unused_imports)]
+pub use engine::exit::{is_refusal, refusal, refuse};
 use miette::{GraphicalReportHandler, GraphicalTheme};
-use store::StoreError;
 use sweeps::RecipeError;
 
 use crate::output::say;
 
-/// Prints an error, and gives the status that goes with it.
+/// Prints an error to stderr, and returns the exit status for it.
 pub fn report(error: &anyhow::Error) -> Exit {
-    if let Some(mistake) = error.downcast_ref::<RecipeError>() {
-        let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor());
-        let mut text = String::new();
-        if handler
-            .with_wrap_lines(false)
-            .render_report(&mut text, mistake)
-            .is_err()
-        {
-            text = mistake.to_string();
-        }
-        say(text.trim_end());
-        return Exit::Refused;
+    match error.downcast_ref::<RecipeError>() {
+        Some(error) => say(with_source_excerpt(error).trim_end()),
+        None => say(&format!("error: {}", explain(error))),
     }
-    say(&format!("error: {}", explain(error)));
-    let wrong_store = matches!(
-        error.downcast_ref(),
-        Some(StoreError::Newer { .. } | StoreError::Foreign { .. } | StoreError::InUse(_))
-    );
-    if wrong_store || is_refusal(error) {
-        Exit::Refused
-    } else {
-        Exit::Failed
+    Exit::for_error(error)
+}
+
+/// Formats a recipe error with the lines of the recipe that it points at.
+fn with_source_excerpt(error: &RecipeError) -> String {
+    let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor());
+    let mut text = String::new();
+    match handler
+        .with_wrap_lines(false)
+        .render_report(&mut text, error)
+    {
+        Ok(()) => text,
+        Err(_) => error.to_string(),
     }
 }

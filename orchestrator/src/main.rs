@@ -6,6 +6,7 @@ mod commands;
 mod cuda;
 mod exit;
 mod history;
+mod logging;
 mod names;
 mod output;
 mod paper;
@@ -28,10 +29,13 @@ const WORKLOADS: Workloads = Workloads(&[
 ]);
 
 fn main() -> ExitCode {
-    launch::restore_name();
+    launch::restore_process_name();
     let cli = commands::Cli::read();
-    output::show_warnings();
-    cli.run()
+    // SAFETY: no thread has been started yet.
+    let logging = unsafe { logging::init(cli.verbose) };
+    logging
+        .map_err(anyhow::Error::from)
+        .and_then(|()| cli.run())
         .unwrap_or_else(|error| exit::report(&error))
         .into()
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context as _, Result};
-use engine::runner::Order;
+use engine::runner::AttemptSpec;
 use engine::workload::Workload;
 use store::{At, AttemptFolder};
 use sweeps::{COMMAND, Job};
@@ -18,7 +18,7 @@ impl Workload for Commands {
         !job.is_built_in() && job.needs.is_empty()
     }
 
-    fn command(&self, order: &Order, files: &AttemptFolder) -> Result<Command> {
+    fn command(&self, order: &AttemptSpec, files: &AttemptFolder) -> Result<Command> {
         let argv = order.job.argv().unwrap_or_default();
         let (program, arguments) = argv.split_first().context("the job has no command")?;
         let folder = order.store.job(order.job.id);

@@ -1,10 +1,12 @@
 //! The one way in which orch attaches a hint to an error.
 
 mod text;
+mod usage;
 
 use std::fmt;
 
 pub use text::{printable, quoted_list};
+pub use usage::UsageError;
 
 /// An error message with an optional hint, which is displayed on a second line.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,20 +1,38 @@
-//! Exit statuses, and the errors behind them.
+//! The exit statuses of `orch` and of the processes that it starts.
 
 use std::process::ExitCode;
 
+use diagnostic::{Diagnostic, UsageError};
 use store::StoreError;
+use sweeps::RecipeError;
 
-/// How `orch` ends. Scripts depend on these numbers.
+/// An exit status. The numbers are documented, and scripts depend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
     /// A job or the command failed.
     Failed = 1,
-    /// A bad recipe, flag or input, found before anything ran.
-    Refused = 2,
+    /// A bad recipe, flag or input was found before anything ran.
+    Usage = 2,
     /// A worker has saved its state and stopped early (`EX_TEMPFAIL`).
     Suspended = 75,
+    /// A sweep was stopped by a signal or by `orch cancel`.
     Interrupted = 130,
+}
+
+impl Exit {
+    /// The status of a command that ends with `error`, which follows from the error's type.
+    pub fn for_error(error: &anyhow::Error) -> Self {
+        let is_wrong_store = matches!(
+            error.downcast_ref(),
+            Some(StoreError::Newer { .. } | StoreError::Foreign { .. } | StoreError::InUse(_))
+        );
+        if is_wrong_store || error.is::<UsageError>() || error.is::<RecipeError>() {
+            Self::Usage
+        } else {
+            Self::Failed
+        }
+    }
 }
 
 impl From<Exit> for ExitCode {
@@ -23,28 +41,17 @@ impl From<Exit> for ExitCode {
     }
 }
 
-#[derive(Debug)]
-struct Refusal(anyhow::Error);
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:#}", self.0)
-    }
-}
-
-impl std::error::Error for Refusal {}
-
-/// Marks an error as the user's to mend, which gives [`Exit::Refused`].
+#[deprecated(note = "use diagnostic::UsageError")]
 pub fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
-    Refusal(error.into()).into()
+    UsageError::from_error(error).into()
 }
 
-/// Whether an error is a [`refusal`].
+#[deprecated(note = "use error.is::<diagnostic::UsageError>()")]
 pub fn is_refusal(error: &anyhow::Error) -> bool {
-    error.is::<Refusal>()
+    error.is::<UsageError>()
 }
 
-/// Returns a [`refusal`] with a formatted message.
+/// Deprecated: use `bail!(UsageError::new(message).hint(hint))`.
 #[macro_export]
 macro_rules! refuse {
     ($($message:tt)*) => {
@@ -53,13 +60,34 @@ macro_rules! refuse {
 }
 pub use refuse;
 
-/// An error's text, with the way out if the disk is full.
+/// Formats an error with all its causes, and adds a hint if the disk is full.
 pub fn explain(error: &anyhow::Error) -> String {
-    let hint = match error.downcast_ref().is_some_and(StoreError::is_full_disk) {
-        true => {
-            "\n(hint: finished jobs are safe; free some disk space, perhaps with `orch gc`, and run the sweep again)"
-        }
-        false => "",
-    };
-    format!("{error:#}{hint}")
+    let mut diagnostic = Diagnostic::from_error(error);
+    if error.downcast_ref().is_some_and(StoreError::is_full_disk) {
+        diagnostic = diagnostic.hint(
+            "finished jobs are safe; free some disk space, perhaps with `orch gc`, and run the sweep again",
+        );
+    }
+    diagnostic.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn only_a_usage_error_gives_status_2() {
+        let usage = anyhow!(UsageError::new("no such sweep").hint("list them"));
+        let usage = usage.context("cannot resume");
+        assert_eq!(Exit::for_error(&usage), Exit::Usage);
+        assert_eq!(
+            explain(&usage),
+            "cannot resume: no such sweep\n(hint: list them)"
+        );
+
+        let failure = anyhow!(Diagnostic::new("the GPU is faulty").hint("use another"));
+        assert_eq!(Exit::for_error(&failure), Exit::Failed);
+    }
 }

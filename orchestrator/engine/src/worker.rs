@@ -14,7 +14,7 @@ use store::{At, AttemptFolder, JobFolder};
 use sweeps::{Job, Key, Params};
 
 use crate::exit::Exit;
-use crate::runner::Order;
+use crate::runner::AttemptSpec;
 
 /// The hidden command that starts a worker.
 pub const SUBCOMMAND: &str = "worker";
@@ -192,7 +192,7 @@ pub fn main(
 }
 
 /// Writes an attempt's [`Context`], and returns the command that starts a worker on it.
-pub fn command(order: &Order, files: &AttemptFolder) -> anyhow::Result<Command> {
+pub fn command(order: &AttemptSpec, files: &AttemptFolder) -> anyhow::Result<Command> {
     let context = context(order, &order.store.job(order.job.id), files)?;
     std::fs::write(files.params(), serde_json::to_vec(&context)?).at("write", &files.params())?;
     let mut command = launch::own_program();
@@ -201,7 +201,11 @@ pub fn command(order: &Order, files: &AttemptFolder) -> anyhow::Result<Command> 
     Ok(command)
 }
 
-fn context(order: &Order, folder: &JobFolder, files: &AttemptFolder) -> anyhow::Result<Context> {
+fn context(
+    order: &AttemptSpec,
+    folder: &JobFolder,
+    files: &AttemptFolder,
+) -> anyhow::Result<Context> {
     let mut needs = BTreeMap::new();
     for (role, params) in &order.needs {
         let needed = order.store.job(order.job.needs[role]);
@@ -227,7 +231,7 @@ fn context(order: &Order, folder: &JobFolder, files: &AttemptFolder) -> anyhow::
         needs,
         out: files.out().to_owned(),
         checkpoints: folder.checkpoints(),
-        device: if order.gpus() == 0 {
+        device: if order.gpu_count() == 0 {
             Device::Cpu
         } else {
             Device::Gpu

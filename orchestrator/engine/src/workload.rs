@@ -9,7 +9,7 @@ use launch::Card;
 use store::AttemptFolder;
 use sweeps::Job;
 
-use crate::runner::Order;
+use crate::runner::AttemptSpec;
 
 /// Executes one kind of job, such as users' commands or a paper's built-in stages.
 pub trait Workload: Debug + Sync {
@@ -28,10 +28,10 @@ pub trait Workload: Debug + Sync {
 
     /// Writes the files that an attempt's process reads, and returns the command that starts it.
     /// The runner adds the standard streams and the variables that select GPUs.
-    fn command(&self, spec: &Order, files: &AttemptFolder) -> Result<Command>;
+    fn command(&self, spec: &AttemptSpec, files: &AttemptFolder) -> Result<Command>;
 
     /// Checks and completes the output of a process that has exited with 0. An error fails the job.
-    fn collect(&self, _spec: &Order, _files: &AttemptFolder) -> Result<()> {
+    fn collect(&self, _spec: &AttemptSpec, _files: &AttemptFolder) -> Result<()> {
         Ok(())
     }
 
@@ -86,7 +86,7 @@ impl Workload for Unsupported {
         false
     }
 
-    fn command(&self, spec: &Order, _files: &AttemptFolder) -> Result<Command> {
+    fn command(&self, spec: &AttemptSpec, _files: &AttemptFolder) -> Result<Command> {
         bail!(
             "this build of orch cannot run the stage `{}`",
             spec.job.stage

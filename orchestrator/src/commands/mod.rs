@@ -47,6 +47,9 @@ use sessions::{included, sessions_of, wait_until};
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log what orch does: to stderr, and for a job to its log; -vv logs more
+    #[arg(long, short, global = true, action = clap::ArgAction::Count, display_order = 900)]
+    pub verbose: u8,
     #[command(flatten)]
     folders: Folders,
 }

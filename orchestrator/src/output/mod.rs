@@ -52,21 +52,6 @@ pub fn terminal_width() -> Option<usize> {
     Some(console::Term::stdout().size_checked()?.1.into())
 }
 
-/// Sends the warnings of our libraries to stderr.
-pub fn show_warnings() {
-    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-    let subscriber = subscriber
-        .with_writer(io::stderr)
-        .with_ansi(false)
-        .without_time()
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish();
-    // `init` would also pass on the `log` crate's records in some builds, such as sled's about an
-    // index that is then rebuilt.
-    tracing::subscriber::set_global_default(subscriber).expect("it is set once");
-}
-
 /// Writes a result. A reader that has seen enough, such as `head`, is no error.
 pub fn emit(bytes: impl AsRef<[u8]>) -> io::Result<()> {
     unless_closed(

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use cover_protocol::settings::stage;
 use diagnostic::Diagnostic;
-use engine::runner::Order;
+use engine::runner::AttemptSpec;
 use engine::worker;
 use engine::workload::{Requirements, Workload};
 use launch::Card;
@@ -50,7 +50,7 @@ impl Workload for Stages {
         Ok(())
     }
 
-    fn command(&self, spec: &Order, files: &AttemptFolder) -> Result<Command> {
+    fn command(&self, spec: &AttemptSpec, files: &AttemptFolder) -> Result<Command> {
         worker::command(spec, files)
     }
 }
@@ -68,7 +68,7 @@ impl Workload for ScoredCommands {
         !job.is_built_in() && job.needs.contains_key(stage::PREPARE)
     }
 
-    fn command(&self, spec: &Order, files: &AttemptFolder) -> Result<Command> {
+    fn command(&self, spec: &AttemptSpec, files: &AttemptFolder) -> Result<Command> {
         let mut command = Commands.command(spec, files)?;
         if let Some(exchange) = Exchange::of(&spec.job, &spec.store, files.out())? {
             command
@@ -78,7 +78,7 @@ impl Workload for ScoredCommands {
         Ok(command)
     }
 
-    fn collect(&self, spec: &Order, files: &AttemptFolder) -> Result<()> {
+    fn collect(&self, spec: &AttemptSpec, files: &AttemptFolder) -> Result<()> {
         let exchange = Exchange::of(&spec.job, &spec.store, files.out())?;
         exchange.as_ref().map_or(Ok(()), Exchange::collect)
     }

@@ -8,7 +8,7 @@ use launch::Mark;
 use launch::slurm::{self, Array};
 use store::{At, Claim, SLURM_LOG, Store, Submission};
 
-use crate::runner::{Order, task};
+use crate::runner::{AttemptSpec, task};
 
 /// A copy of this program in the store. The nodes see it there, and it stays as it is when orch is
 /// rebuilt while jobs wait.
@@ -50,7 +50,7 @@ impl Draft {
         }
     }
 
-    pub fn add(&mut self, claim: Claim, order: &Order) -> anyhow::Result<()> {
+    pub fn add(&mut self, claim: Claim, order: &AttemptSpec) -> anyhow::Result<()> {
         let folder = order.store.job(order.job.id);
         let submission = Submission {
             sweep: order.sweep,

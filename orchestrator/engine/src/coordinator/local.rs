@@ -9,14 +9,14 @@ use std::time::Duration;
 use anyhow::Context as _;
 use launch::{Heard, Mark, RunnerId, Runners};
 
-use crate::runner::{self, Message, Order, Reply};
+use crate::runner::{self, AttemptResult, AttemptSpec, RunnerRequest};
 
 /// How long the sweep stands still for a dead runner's processes to go. The job's next runner and
 /// its card's next user wait for the rest.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Local {
-    runners: Runners<Reply>,
+    runners: Runners<AttemptResult>,
     busy: HashMap<RunnerId, (usize, Mark)>,
 }
 
@@ -28,11 +28,11 @@ impl Local {
         }
     }
 
-    pub async fn launch(&mut self, job: usize, order: Order) -> anyhow::Result<()> {
+    pub async fn launch(&mut self, job: usize, order: AttemptSpec) -> anyhow::Result<()> {
         let runner = self.runners.take().context("cannot start a runner")?;
-        let mark = order.mark;
+        let mark = order.tag;
         self.runners
-            .tell(runner, &Message::Run(order.into()))
+            .tell(runner, &RunnerRequest::Run(order.into()))
             .await?;
         self.busy.insert(runner, (job, mark));
         Ok(())
@@ -41,14 +41,14 @@ impl Local {
     pub async fn stop(&mut self, job: usize, at_once: bool) -> anyhow::Result<()> {
         if let Some((&runner, _)) = self.busy.iter().find(|(_, (held, _))| *held == job) {
             self.runners
-                .tell(runner, &Message::Stop { at_once })
+                .tell(runner, &RunnerRequest::Stop { at_once })
                 .await?;
         }
         Ok(())
     }
 
     /// The next job to end, with its runner's reply unless that died. Safe to cancel.
-    pub async fn ended(&mut self) -> (usize, Option<Reply>) {
+    pub async fn ended(&mut self) -> (usize, Option<AttemptResult>) {
         loop {
             let (runner, heard) = self.runners.hear().await;
             match (self.busy.remove(&runner), heard) {

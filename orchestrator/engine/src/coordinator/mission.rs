@@ -13,7 +13,7 @@ use wandb::ProgramEnv;
 use crate::exit::{refusal, refuse};
 use crate::machine::{self, Gpus};
 use crate::output::{counted, say};
-use crate::runner::Order;
+use crate::runner::AttemptSpec;
 use crate::runner::task::OnNode;
 use crate::scheduler::{Before, Launch, Limits, Measure, Memory, Task};
 use crate::settings::{Devices, Place, Settings};
@@ -278,7 +278,7 @@ impl<'a> Mission<'a> {
         launch: &Launch,
         known_attempt: u32,
         git_commit: Option<String>,
-    ) -> Order {
+    ) -> AttemptSpec {
         let job = &self.plan.graph.jobs[launch.job];
         let input = |id: &InputId| {
             (
@@ -287,7 +287,7 @@ impl<'a> Mission<'a> {
             )
         };
         let params = |id: &JobId| self.plan.graph.jobs[self.positions[id]].params.clone();
-        Order {
+        AttemptSpec {
             store: self.store.clone(),
             sweep: self.sweep,
             git_commit,
@@ -304,13 +304,13 @@ impl<'a> Mission<'a> {
                 .collect(),
             known_attempt,
             wandb: self.wandb.get(&job.id).cloned().unwrap_or_default(),
-            ledger: machine::ledger(),
-            cards: launch
+            reservations: machine::ledger(),
+            gpus: launch
                 .cards
                 .iter()
                 .map(|&card| self.gpus.cards[card].clone())
                 .collect(),
-            share: launch.share,
+            gpu_memory: launch.share,
             threads: self.cluster.as_ref().map_or(launch.threads, |cluster| {
                 cluster.settings.cpus(self.gpus.count_for(job))
             }),
@@ -318,7 +318,7 @@ impl<'a> Mission<'a> {
                 gpus: self.gpus.count_for(job),
                 task: None,
             }),
-            mark: Mark::random(),
+            tag: Mark::random(),
         }
     }
 }

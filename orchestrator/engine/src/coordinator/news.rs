@@ -6,26 +6,26 @@ use super::Coordinator;
 use super::board::tell;
 use super::remote::News;
 use crate::cluster::Fate;
-use crate::runner::Reply;
+use crate::runner::AttemptResult;
 use crate::scheduler::{End, Event, Measure};
 
 impl Coordinator<'_> {
     /// Takes in a runner's reply; `None` if it died.
-    pub(super) fn hear(&mut self, job: usize, reply: Option<Reply>) -> anyhow::Result<()> {
+    pub(super) fn hear(&mut self, job: usize, reply: Option<AttemptResult>) -> anyhow::Result<()> {
         // A runner may have died between its commit and its reply.
         let reply = reply.or_else(|| {
             self.last_ended(job)
                 .ok()?
-                .map(|attempt| Reply::Ended(attempt.into()))
+                .map(|attempt| AttemptResult::Ended(attempt.into()))
         });
         let end = match reply {
-            Some(Reply::Ended(attempt)) => self.account(job, &attempt),
-            Some(Reply::Taken) => {
+            Some(AttemptResult::Ended(attempt)) => self.account(job, &attempt),
+            Some(AttemptResult::AlreadyClaimed) => {
                 self.foreign.insert(job);
                 End::Taken
             }
-            Some(Reply::NoRoom) => End::NoRoom,
-            Some(Reply::Trouble(message)) => {
+            Some(AttemptResult::GpuFull) => End::NoRoom,
+            Some(AttemptResult::Error(message)) => {
                 self.survive(Err(anyhow::Error::msg(message)));
                 End::Stopped
             }
@@ -81,7 +81,7 @@ impl Coordinator<'_> {
     /// Takes in what has become of a job that was meant for Slurm.
     fn hear_from_slurm(&mut self, job: usize, news: News) -> anyhow::Result<()> {
         let end = match news {
-            News::Taken => return self.hear(job, Some(Reply::Taken)),
+            News::Taken => return self.hear(job, Some(AttemptResult::AlreadyClaimed)),
             News::Dropped => End::Suspended,
             News::Over(Fate::Cancelled) => {
                 if self.scheduler.halt().is_none() {

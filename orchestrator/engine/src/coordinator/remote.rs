@@ -12,7 +12,7 @@ use super::board::tell;
 use super::mission::Cluster;
 use crate::cluster::{self, Draft, Fate, Reasons};
 use crate::output::counted;
-use crate::runner::Order;
+use crate::runner::AttemptSpec;
 
 /// Jobs that become ready within this time go into one array.
 const GATHERING: Duration = Duration::from_secs(5);
@@ -32,7 +32,7 @@ pub struct Remote<'a> {
     program: Option<PathBuf>,
     /// The most tasks in the next array. It shrinks while Slurm says that we have too many.
     array: usize,
-    unsent: Vec<(usize, Order)>,
+    unsent: Vec<(usize, AttemptSpec)>,
     /// The submitted jobs, with what was last heard of them.
     watched: BTreeMap<usize, Fate>,
     stopping: BTreeSet<usize>,
@@ -74,7 +74,7 @@ impl<'a> Remote<'a> {
         Fate::Pending("not asked yet".to_owned())
     }
 
-    pub fn launch(&mut self, job: usize, order: Order) {
+    pub fn launch(&mut self, job: usize, order: AttemptSpec) {
         self.unsent.push((job, order));
     }
 
@@ -213,10 +213,10 @@ impl<'a> Remote<'a> {
                 .insert(cluster::pin_program(self.mission.store)?)
                 .clone(),
         };
-        let gpus = self.unsent[0].1.gpus();
+        let gpus = self.unsent[0].1.gpu_count();
         let alike = self
             .unsent
-            .extract_if(.., |(_, order)| order.gpus() == gpus);
+            .extract_if(.., |(_, order)| order.gpu_count() == gpus);
         let mut batch: Vec<_> = alike.take(self.array).collect();
         let sent = self.submit(&mut batch, &program, gpus);
         let poll = self.cluster.settings.poll();
@@ -275,7 +275,7 @@ impl<'a> Remote<'a> {
     /// Submits the batch, less the jobs that turn out to be done or in other hands.
     fn submit(
         &mut self,
-        batch: &mut Vec<(usize, Order)>,
+        batch: &mut Vec<(usize, AttemptSpec)>,
         program: &Path,
         gpus: u32,
     ) -> anyhow::Result<()> {

@@ -9,10 +9,10 @@ use store::{
     Start, UsedCard,
 };
 
-use super::line::Line;
+use super::channel::ControlChannel;
 use super::out_of_memory::is_out_of_memory;
 use super::watch::{Inputs, Stop, Watched, watch};
-use super::{Order, Reply, kill_leftovers, program};
+use super::{AttemptResult, AttemptSpec, kill_leftovers, program};
 use crate::exit::Exit;
 use crate::machine;
 use crate::workload::Workload;
@@ -20,25 +20,29 @@ use crate::workload::Workload;
 /// File times come from a coarser clock than ours.
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
 
-pub fn run(order: &Order, workload: &dyn Workload, line: &mut Line) -> anyhow::Result<Reply> {
+pub fn run(
+    order: &AttemptSpec,
+    workload: &dyn Workload,
+    line: &mut ControlChannel,
+) -> anyhow::Result<AttemptResult> {
     let folder = order.store.job(order.job.id);
     order.store.check_room()?;
     let Some(claim) = folder.claim()? else {
-        return Ok(Reply::Taken);
+        return Ok(AttemptResult::AlreadyClaimed);
     };
     let is_ours = match order.task() {
         Some((name, _)) => folder.awaits(name)?,
         None => folder.submission()?.is_none(),
     };
     if !is_ours {
-        return Ok(Reply::Taken);
+        return Ok(AttemptResult::AlreadyClaimed);
     }
     let last = folder.last_attempt()?;
     let last_world_size = last.as_ref().and_then(|last| last.world_size);
     match last {
-        Some(last) if last.success().is_some() => return Ok(Reply::Ended(last.into())),
+        Some(last) if last.success().is_some() => return Ok(AttemptResult::Ended(last.into())),
         Some(last) if last.failure().is_some() && last.number > order.known_attempt => {
-            return Ok(Reply::Ended(last.into()));
+            return Ok(AttemptResult::Ended(last.into()));
         }
         // Its runner was killed, and its processes may still be writing checkpoints.
         Some(last) if last.end.is_none() => kill_leftovers(&last)?,
@@ -49,12 +53,17 @@ pub fn run(order: &Order, workload: &dyn Workload, line: &mut Line) -> anyhow::R
     let cards = if order.node.is_some() {
         &[]
     } else {
-        &order.cards[..]
+        &order.gpus[..]
     };
-    let reservation = match order.ledger.reserve(cards, order.share, order.mark) {
+    let reservation = match order
+        .reservations
+        .reserve(cards, order.gpu_memory, order.tag)
+    {
         Ok(Some(reservation)) => reservation,
-        Ok(None) => return Ok(Reply::NoRoom),
-        Err(busy) if busy.kind() == std::io::ErrorKind::WouldBlock => return Ok(Reply::NoRoom),
+        Ok(None) => return Ok(AttemptResult::GpuFull),
+        Err(busy) if busy.kind() == std::io::ErrorKind::WouldBlock => {
+            return Ok(AttemptResult::GpuFull);
+        }
         Err(error) => return Err(error.into()),
     };
     let mut attempt = record(order, folder.latest_number()? + 1);
@@ -75,15 +84,15 @@ pub fn run(order: &Order, workload: &dyn Workload, line: &mut Line) -> anyhow::R
     if attempt.success().is_some() && order.job.is_built_in() {
         claim.discard_checkpoints()?;
     }
-    Ok(Reply::Ended(attempt.into()))
+    Ok(AttemptResult::Ended(attempt.into()))
 }
 
-fn record(order: &Order, number: u32) -> Attempt {
-    let cards = order.cards.iter().cloned();
+fn record(order: &AttemptSpec, number: u32) -> Attempt {
+    let cards = order.gpus.iter().cloned();
     Attempt {
         number,
         sweep: order.sweep,
-        mark: order.mark.to_string(),
+        mark: order.tag.to_string(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         git_commit: order.git_commit.clone(),
         host: machine::host(),
@@ -107,11 +116,11 @@ fn record(order: &Order, number: u32) -> Attempt {
 
 /// Runs the job until all its processes are gone. Returns the outcome and the memory measured.
 fn execute(
-    order: &Order,
+    order: &AttemptSpec,
     workload: &dyn Workload,
     claim: &Claim,
     attempt: &mut Attempt,
-    line: &mut Line,
+    line: &mut ControlChannel,
 ) -> anyhow::Result<(Outcome, Option<u64>)> {
     let folder = order.store.job(order.job.id);
     let files = claim.begin(attempt)?;
@@ -125,7 +134,7 @@ fn execute(
         command.envs(order.wandb.for_attempt(&folder, start != Start::Fresh)?);
     }
     let params = store::ParamsWatch::start(&order.job, &files.params());
-    let job = match line.supervisor.spawn(&mut command, order.mark) {
+    let job = match line.supervisor.spawn(&mut command, order.tag) {
         Ok(job) => job,
         Err(error) => {
             let message = format!(

@@ -1,10 +1,10 @@
 //! The process that sees a job through: it claims, starts, watches and commits it.
 //!
-//! All that an attempt needs is in its [`Order`], and all that comes of it is committed from here.
+//! All that an attempt needs is in its [`AttemptSpec`], and all that comes of it is committed from here.
 //! So a runner finishes its job without the coordinator, as it does on a node of Slurm.
 
-mod attempt;
-mod line;
+pub(crate) mod attempt;
+pub(crate) mod channel;
 mod out_of_memory;
 mod program;
 pub mod task;
@@ -22,21 +22,21 @@ use sweeps::{Input, Job, Key, Params};
 use crate::exit::explain;
 use crate::workload::Workloads;
 pub use attempt::written_since;
-use line::Line;
+use channel::ControlChannel;
 
 /// The hidden command that starts a runner.
 pub const SUBCOMMAND: &str = "runner";
 
 /// What a coordinator says to a runner.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Message {
-    Run(Box<Order>),
+pub enum RunnerRequest {
+    Run(Box<AttemptSpec>),
     Stop { at_once: bool },
 }
 
 /// One attempt at one job.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct AttemptSpec {
     pub store: Store,
     pub sweep: SweepId,
     pub git_commit: Option<String>,
@@ -50,21 +50,25 @@ pub struct Order {
     pub known_attempt: u32,
     #[serde(default)]
     pub wandb: wandb::ProgramEnv,
-    pub ledger: Ledger,
-    pub cards: Vec<Card>,
-    pub share: Share,
+    #[serde(rename = "ledger")]
+    pub reservations: Ledger,
+    #[serde(rename = "cards")]
+    pub gpus: Vec<Card>,
+    #[serde(rename = "share")]
+    pub gpu_memory: Share,
     pub threads: usize,
-    pub mark: Mark,
+    #[serde(rename = "mark")]
+    pub tag: Mark,
     /// `None` for a runner on this host.
     pub node: Option<task::OnNode>,
 }
 
-impl Order {
+impl AttemptSpec {
     /// How many GPUs the job has.
-    pub fn gpus(&self) -> u32 {
+    pub fn gpu_count(&self) -> u32 {
         self.node
             .as_ref()
-            .map_or(self.cards.len() as u32, |node| node.gpus)
+            .map_or(self.gpus.len() as u32, |node| node.gpus)
     }
 
     /// The name of its array and its id in Slurm, if it runs there.
@@ -73,25 +77,25 @@ impl Order {
     }
 }
 
-/// What came of an [`Order`].
+/// What came of an [`AttemptSpec`].
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Reply {
+pub enum AttemptResult {
     /// This attempt has ended. Another sweep may have made it.
     Ended(Box<Attempt>),
     /// Another process has claimed the job.
-    Taken,
+    AlreadyClaimed,
     /// A card has filled up since the coordinator looked.
-    NoRoom,
+    GpuFull,
     /// The store or the machine failed us, as it would the next job.
-    Trouble(String),
+    Error(String),
 }
 
 /// Serves orders from standard input until the coordinator is gone.
 pub fn main(workloads: Workloads) -> anyhow::Result<()> {
-    let mut line = Line::open()?;
+    let mut line = ControlChannel::open()?;
     while let Some(order) = line.next_order()? {
         let reply = attempt::run(&order, workloads.of(&order.job), &mut line)
-            .unwrap_or_else(|error| Reply::Trouble(explain(&error)));
+            .unwrap_or_else(|error| AttemptResult::Error(explain(&error)));
         line.reply(&reply)?;
     }
     Ok(())

@@ -5,12 +5,12 @@ use std::process::{Command, Stdio};
 
 use store::{At, AttemptFolder};
 
-use super::Order;
+use super::AttemptSpec;
 use crate::workload::Workload;
 
 /// Writes the files that the job is given, and returns what starts it.
 pub fn prepare(
-    order: &Order,
+    order: &AttemptSpec,
     workload: &dyn Workload,
     files: &AttemptFolder,
 ) -> anyhow::Result<Command> {
@@ -25,9 +25,9 @@ pub fn prepare(
         .stdout(log.try_clone()?)
         .stderr(log);
     // Slurm sets CUDA_VISIBLE_DEVICES for the cards that it gives.
-    if order.node.is_none() || order.gpus() == 0 {
+    if order.node.is_none() || order.gpu_count() == 0 {
         let is_worker = order.job.is_built_in();
-        command.envs(crate::machine::gpu_variables(&order.cards, is_worker));
+        command.envs(crate::machine::gpu_variables(&order.gpus, is_worker));
     }
     Ok(command)
 }

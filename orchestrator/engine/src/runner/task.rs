@@ -8,15 +8,15 @@ use anyhow::{Context as _, bail};
 use launch::Mark;
 use serde::{Deserialize, Serialize};
 
-use super::line::Line;
-use super::{Order, Reply, attempt};
+use super::channel::ControlChannel;
+use super::{AttemptResult, AttemptSpec, attempt};
 use crate::cluster::heartbeat;
 use crate::exit::Exit;
 use crate::workload::Workloads;
 
 /// The hidden command that a batch script runs.
 pub const SUBCOMMAND: &str = "task";
-/// The file in a job's folder that holds its [`Order`].
+/// The file in a job's folder that holds its [`AttemptSpec`].
 pub const ORDER: &str = "slurm.order";
 
 /// Whoever looks at a job holds its lock for a moment, so a claim is tried this often.
@@ -34,8 +34,8 @@ pub struct OnNode {
 
 /// Runs the job in `folder`, if it is still meant for the array `name`.
 pub fn main(name: &str, folder: &Path, workloads: Workloads) -> anyhow::Result<Exit> {
-    let mut line = Line::alone()?;
-    let mut order: Order =
+    let mut line = ControlChannel::disconnected()?;
+    let mut order: AttemptSpec =
         store::read_json(&folder.join(ORDER))?.context("the job's order is missing")?;
     let node = order.node.as_mut().context("the order is not for a node")?;
     let id = env::var("SLURM_JOB_ID").context("SLURM_JOB_ID is not set")?;
@@ -46,16 +46,18 @@ pub fn main(name: &str, folder: &Path, workloads: Workloads) -> anyhow::Result<E
     node.task = Some((name.to_owned(), id));
     if node.gpus > 0 {
         // They are only for the record: Slurm has chosen them, and has set the variable.
-        order.cards = launch::visible_cards().unwrap_or_default();
+        order.gpus = launch::visible_cards().unwrap_or_default();
     }
     // A task that is requeued reads the same order again.
-    order.mark = Mark::random();
-    heartbeat::start(job.clone(), name.to_owned(), order.mark);
+    order.tag = Mark::random();
+    heartbeat::start(job.clone(), name.to_owned(), order.tag);
     for _ in 0..TRIES {
         if !job.awaits(name)? {
             bail!("the job is no longer meant for {name}");
         }
-        if let Reply::Ended(attempt) = attempt::run(&order, workloads.of(&order.job), &mut line)? {
+        if let AttemptResult::Ended(attempt) =
+            attempt::run(&order, workloads.of(&order.job), &mut line)?
+        {
             return Ok(match (attempt.success(), attempt.failure()) {
                 (Some(_), _) => Exit::Done,
                 (_, Some(_)) => Exit::Failed,

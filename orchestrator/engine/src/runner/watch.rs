@@ -9,9 +9,9 @@ use launch::Supervised;
 use store::AttemptFolder;
 use sweeps::{Host, InputError};
 
-use super::line::Line;
+use super::channel::ControlChannel;
 use super::writers::wait_for_writers;
-use super::{Message, Order};
+use super::{AttemptSpec, RunnerRequest};
 use crate::machine;
 
 /// How often a running job is looked at.
@@ -49,7 +49,7 @@ pub struct Watched {
 
 /// Checks a job's inputs against the plan.
 pub struct Inputs<'a> {
-    order: &'a Order,
+    order: &'a AttemptSpec,
     host: Host,
     last_good: SystemTime,
     next: Instant,
@@ -58,7 +58,7 @@ pub struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(order: &'a Order) -> Self {
+    pub fn new(order: &'a AttemptSpec) -> Self {
         // A node writes to its job's folder only.
         let host = machine::planning_host(&order.store, order.node.is_some());
         Self {
@@ -103,33 +103,33 @@ impl<'a> Inputs<'a> {
 /// Returns when the job has ended and every one of its processes is gone.
 pub fn watch(
     mut job: Supervised,
-    order: &Order,
+    order: &AttemptSpec,
     files: &AttemptFolder,
     inputs: &mut Inputs<'_>,
-    line: &mut Line,
+    line: &mut ControlChannel,
 ) -> io::Result<Watched> {
     let started = Instant::now();
     let (mut stop, mut kill_at, mut peak, mut looked) = (None, None::<Instant>, 0, started);
     let asked = |at_once| (Stop::Asked, if at_once { Duration::ZERO } else { GRACE });
     let (mut world_size, mut next_rank_search) = (None, started);
     let status = loop {
-        let heard = line.hear(Some(INTERVAL))?;
+        let heard = line.recv(Some(INTERVAL))?;
         if let Some(status) = job.try_wait()? {
             break status;
         }
         let mut reasons = Vec::new();
-        if let Some(Message::Stop { at_once }) = heard {
+        if let Some(RunnerRequest::Stop { at_once }) = heard {
             reasons.push(asked(at_once));
         }
         if looked.elapsed() >= INTERVAL {
             looked = Instant::now();
             peak = order
-                .cards
+                .gpus
                 .iter()
-                .map(|card| card.used_by(order.mark))
+                .map(|card| card.used_by(order.tag))
                 .fold(peak, u64::max);
             if world_size.is_none() && looked >= next_rank_search {
-                world_size = order.mark.world_size();
+                world_size = order.tag.world_size();
                 next_rank_search = looked + (started.elapsed() / 8).min(MAX_RANK_SEARCH_PAUSE);
             }
             let over = order
@@ -161,11 +161,11 @@ pub fn watch(
     if stop.is_none() && status.success() {
         let checkpoints = order.store.job(order.job.id).checkpoints();
         let folders = [files.out().to_owned(), checkpoints];
-        unclosed_files = wait_for_writers(&mut job, order.mark, &folders, line)?;
+        unclosed_files = wait_for_writers(&mut job, order.tag, &folders, line)?;
     }
     let ended = Instant::now();
     while order.node.is_some() && !line.signalled && ended.elapsed() < SIGNAL_LAG {
-        line.hear(Some(INTERVAL))?;
+        line.recv(Some(INTERVAL))?;
     }
     // A shutdown signals every process, so the job may have obeyed before we passed it on.
     let stop = stop.or(line.signalled.then_some(Stop::Asked));
@@ -175,8 +175,8 @@ pub fn watch(
     // A shell dies of SIGTERM at once, while the program that it started is still saving.
     while kill_at.is_some_and(|time| Instant::now() < time) && job.group_lives()? {
         let at_once = matches!(
-            line.hear(Some(INTERVAL))?,
-            Some(Message::Stop { at_once: true })
+            line.recv(Some(INTERVAL))?,
+            Some(RunnerRequest::Stop { at_once: true })
         );
         kill_at = kill_at.filter(|_| !at_once && files.stop_requested() != Some(true));
     }

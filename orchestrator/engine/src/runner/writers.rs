@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use launch::{Mark, Supervised};
 
-use super::Message;
-use super::line::Line;
+use super::RunnerRequest;
+use super::channel::ControlChannel;
 
 /// A process whose files have not grown for this long is taken to be idle.
 const IDLE_TIME: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ pub fn wait_for_writers(
     job: &mut Supervised,
     mark: Mark,
     folders: &[PathBuf],
-    line: &mut Line,
+    line: &mut ControlChannel,
 ) -> io::Result<Vec<PathBuf>> {
     let started = Instant::now();
     let (mut last_sizes, mut last_growth) = (Vec::new(), started);
@@ -37,7 +37,7 @@ pub fn wait_for_writers(
         if files.is_empty() || last_growth.elapsed() > IDLE_TIME || started.elapsed() > MAX_WAIT {
             return Ok(files);
         }
-        if let Some(Message::Stop { at_once: true }) = line.hear(Some(INTERVAL))? {
+        if let Some(RunnerRequest::Stop { at_once: true }) = line.recv(Some(INTERVAL))? {
             return Ok(files);
         }
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use launch::{Supervisor, Wake};
 
-use super::{Message, Order, Reply};
+use super::{AttemptResult, AttemptSpec, RunnerRequest};
 
-pub struct Line {
+pub struct ControlChannel {
     pub supervisor: Supervisor,
     /// Whether this process itself was signalled since its last order.
     pub signalled: bool,
@@ -17,7 +17,7 @@ pub struct Line {
     socket: Option<BufReader<UnixStream>>,
 }
 
-impl Line {
+impl ControlChannel {
     pub fn open() -> io::Result<Self> {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         Ok(Self {
@@ -28,7 +28,7 @@ impl Line {
     }
 
     /// For a runner that has its order, and no coordinator.
-    pub fn alone() -> io::Result<Self> {
+    pub fn disconnected() -> io::Result<Self> {
         Ok(Self {
             supervisor: Supervisor::new()?,
             signalled: false,
@@ -37,10 +37,10 @@ impl Line {
     }
 
     /// Waits for work. `None` means that there will be no more.
-    pub fn next_order(&mut self) -> io::Result<Option<Box<Order>>> {
+    pub fn next_order(&mut self) -> io::Result<Option<Box<AttemptSpec>>> {
         while self.socket.is_some() {
             // A stop that comes now was meant for the job that has just ended.
-            if let Some(Message::Run(order)) = self.hear(None)? {
+            if let Some(RunnerRequest::Run(order)) = self.recv(None)? {
                 self.signalled = false;
                 return Ok(Some(order));
             }
@@ -49,7 +49,7 @@ impl Line {
     }
 
     /// Waits for a message, a child's end or `limit`. A signal is heard as a request to stop.
-    pub fn hear(&mut self, limit: Option<Duration>) -> io::Result<Option<Message>> {
+    pub fn recv(&mut self, limit: Option<Duration>) -> io::Result<Option<RunnerRequest>> {
         let wake = match &self.socket {
             Some(socket) if !socket.buffer().is_empty() => Wake::Input,
             socket => self
@@ -58,14 +58,14 @@ impl Line {
         };
         self.signalled |= wake == Wake::Signalled;
         Ok(match wake {
-            Wake::Signalled => Some(Message::Stop { at_once: false }),
+            Wake::Signalled => Some(RunnerRequest::Stop { at_once: false }),
             Wake::Input => self.read(),
             Wake::Other => None,
         })
     }
 
     /// Anything but a whole message means that the coordinator has died.
-    fn read(&mut self) -> Option<Message> {
+    fn read(&mut self) -> Option<RunnerRequest> {
         let mut text = String::new();
         let read = self.socket.as_mut()?.read_line(&mut text);
         let message = read.ok().and_then(|_| serde_json::from_str(&text).ok());
@@ -76,7 +76,7 @@ impl Line {
     }
 
     /// The outcome is in the store already, so it does not matter if nobody listens.
-    pub fn reply(&mut self, reply: &Reply) -> io::Result<()> {
+    pub fn reply(&mut self, reply: &AttemptResult) -> io::Result<()> {
         let mut text = serde_json::to_vec(reply)?;
         text.push(b'\n');
         self.socket
