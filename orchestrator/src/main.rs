@@ -14,7 +14,6 @@ mod programs;
 
 use std::process::ExitCode;
 
-#[cfg(feature = "paper")]
 use engine::worker;
 use engine::workload::Workloads;
 use engine::{cluster, coordinator, machine, runner, scheduler, settings};

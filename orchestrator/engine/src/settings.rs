@@ -1,4 +1,4 @@
-//! The user's settings, which say where things run and lie but never what is computed.
+//! The user's settings: where jobs run and where files are. No setting changes what is computed.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -6,41 +6,44 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use diagnostic::{Diagnostic, UsageError};
 use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
 use figment::value::magic::RelativePathBuf;
 use figment::{Figment, Provider};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sweeps::Diagnostic;
 
-use crate::exit::refusal;
+/// The settings from one source, such as a recipe or the flags, as they are stored with a sweep.
+pub type SettingsLayer = serde_json::Map<String, serde_json::Value>;
 
-/// One layer of settings, as JSON.
-pub type Layer = serde_json::Map<String, serde_json::Value>;
+#[deprecated(note = "use SettingsLayer")]
+pub type Layer = SettingsLayer;
+#[deprecated(note = "use ExecutorKind")]
+pub type Place = ExecutorKind;
 
-/// The flags that every command takes.
+/// The folders that every command takes as flags.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Folders {
     /// The folder of plans and results
     #[arg(long, global = true, env = "ORCH_STORE", default_value = ".orch")]
-    #[arg(value_name = "DIR", value_parser = folder(), help_heading = "Folders")]
+    #[arg(value_name = "DIR", value_parser = folder_parser(), help_heading = "Folders")]
     pub store: PathBuf,
     /// The folder of corpora; nothing is written there
     #[arg(long, global = true, env = "ORCH_DATA", default_value = "data")]
-    #[arg(value_name = "DIR", value_parser = folder(), help_heading = "Folders")]
+    #[arg(value_name = "DIR", value_parser = folder_parser(), help_heading = "Folders")]
     pub data: PathBuf,
 }
 
-/// The shell leaves a `~` after `=`, or in a quoted variable.
-fn folder() -> impl TypedValueParser<Value = PathBuf> {
+/// Expands a leading `~`, which the shell does not do after `=` or in a quoted variable.
+fn folder_parser() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().map(|path| match (path.strip_prefix("~"), env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path,
     })
 }
 
-/// The settings that have a flag.
+/// The settings that can be given as flags.
 #[derive(Clone, Debug, Default, Serialize, clap::Args)]
 pub struct Flags {
     /// The GPUs to use, by nvidia-smi's numbers or by UUID, or `cpu` [default: all that are visible]
@@ -54,10 +57,13 @@ pub struct Flags {
     /// Where jobs run [default: local]
     #[arg(long, value_enum)]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub on: Option<Place>,
+    pub on: Option<ExecutorKind>,
     /// Send the runs to this Weights & Biases project
     #[arg(long, value_name = "PROJECT")]
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_project")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "as_wandb_table"
+    )]
     pub wandb: Option<String>,
 }
 
@@ -66,46 +72,50 @@ pub struct Flags {
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
-pub enum Place {
+pub enum ExecutorKind {
     #[default]
     Local,
     Slurm,
 }
 
-fn as_project<S: serde::Serializer>(project: &Option<String>, to: S) -> Result<S::Ok, S::Error> {
+/// Serializes `--wandb PROJECT` as the table `{ project = PROJECT }`.
+fn as_wandb_table<S: serde::Serializer>(
+    project: &Option<String>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
     to.collect_map([("project", project)])
 }
 
-/// `[wandb]`. It has no place for a key, since a recipe's settings are kept in the store.
+/// The `[wandb]` table. An API key is not accepted, because a recipe's settings are stored.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Wandb {
+pub struct WandbSettings {
     pub project: Option<String>,
     pub entity: Option<String>,
 }
 
 impl Flags {
-    /// Those that were given.
-    pub fn layer(&self) -> anyhow::Result<Layer> {
+    /// The flags that were given, as a layer of settings.
+    pub fn layer(&self) -> anyhow::Result<SettingsLayer> {
         Ok(serde_json::from_value(serde_json::to_value(self)?)?)
     }
 }
 
-/// What the user allows jobs to run on.
+/// The devices that jobs may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "serde_json::Value")]
 pub enum Devices {
     #[default]
     All,
     Cpu,
-    /// Numbers or UUIDs.
+    /// GPUs, by nvidia-smi's numbers or by UUID.
     Named(Vec<String>),
 }
 
 impl TryFrom<serde_json::Value> for Devices {
     type Error = String;
 
-    /// Takes `"cpu"`, `"0,2"`, `0` and `[0, 2]`.
+    /// Accepts `"all"`, `"cpu"`, `"0,2"`, `0` and `[0, 2]`.
     fn try_from(json: serde_json::Value) -> Result<Self, String> {
         let items = sweeps::Value::try_from(json)?
             .items()
@@ -128,7 +138,7 @@ impl TryFrom<serde_json::Value> for Devices {
     }
 }
 
-/// All layers, merged.
+/// The settings in effect, merged from all their sources.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -136,22 +146,23 @@ pub struct Settings {
     data: BTreeMap<String, RelativePathBuf>,
     pub devices: Devices,
     pub jobs: Option<NonZeroUsize>,
-    pub on: Place,
+    pub on: ExecutorKind,
     pub slurm: launch::slurm::Settings,
-    pub wandb: Option<Wandb>,
+    pub wandb: Option<WandbSettings>,
     #[serde(skip)]
     has_slurm_table: bool,
 }
 
+/// The settings that can be given as `ORCH_*` variables.
 fn environment() -> Env {
     Env::prefixed("ORCH_").only(&["devices", "jobs"])
 }
 
-/// A bad setting, with the file or the variable that holds it.
+/// Describes a bad setting, and names the file or variable that it came from.
 fn describe(error: &figment::Error) -> Diagnostic {
     let key = error.path.join(".");
     let origin = error.metadata.as_ref();
-    let place = match origin.and_then(|origin| origin.source.as_ref()?.file_path()) {
+    let source = match origin.and_then(|origin| origin.source.as_ref()?.file_path()) {
         Some(file) => format!(" in {}", file.display()),
         None if origin.is_some_and(|origin| origin.name == environment().metadata().name) => {
             format!(" in ORCH_{}", key.to_uppercase())
@@ -160,27 +171,27 @@ fn describe(error: &figment::Error) -> Diagnostic {
     };
     match &error.kind {
         Kind::UnknownField(name, known) => {
-            Diagnostic::new(format!("unknown setting `{key}`{place}")).suggest(name, *known)
+            Diagnostic::new(format!("unknown setting `{key}`{source}")).suggest(name, *known)
         }
-        cause if key.is_empty() => Diagnostic::new(format!("bad settings{place}: {cause}")),
-        cause => Diagnostic::new(format!("bad setting `{key}`{place}: {cause}")),
+        cause if key.is_empty() => Diagnostic::new(format!("bad settings{source}: {cause}")),
+        cause => Diagnostic::new(format!("bad setting `{key}`{source}: {cause}")),
     }
 }
 
 impl Settings {
-    /// Later wins: the user's file, `orch.toml`, each of `layers`, the environment, `flags`.
-    pub fn load(layers: &[&Layer], flags: &Flags) -> anyhow::Result<Self> {
-        let config = env::var_os("XDG_CONFIG_HOME")
-            .filter(|folder| !folder.is_empty())
-            .map(PathBuf::from);
-        let config = config.or_else(|| Some(env::home_dir()?.join(".config")));
-        let files = config
-            .map(|folder| folder.join("orch/config.toml"))
-            .into_iter()
-            .chain(["orch.toml".into()]);
+    /// Merges these sources, of which a later one overrides an earlier one: the user's
+    /// `orch/config.toml`, `./orch.toml`, each of `layers`, the environment, and `flags`.
+    pub fn load(layers: &[&SettingsLayer], flags: &Flags) -> Result<Self, UsageError> {
+        let config_home = match env::var_os("XDG_CONFIG_HOME") {
+            Some(folder) if !folder.is_empty() => Some(PathBuf::from(folder)),
+            _ => env::home_dir().map(|home| home.join(".config")),
+        };
+        let user_file = config_home.map(|folder| folder.join("orch/config.toml"));
         let mut figment = Figment::new();
-        for file in files.filter(|file| file.exists()) {
-            figment = figment.merge(Toml::file_exact(file));
+        for file in user_file.into_iter().chain(["orch.toml".into()]) {
+            if file.exists() {
+                figment = figment.merge(Toml::file_exact(file));
+            }
         }
         for layer in layers {
             figment = figment.merge(Serialized::defaults(layer));
@@ -190,15 +201,13 @@ impl Settings {
             .merge(Serialized::defaults(flags));
         Ok(Self {
             has_slurm_table: figment.contains("slurm"),
-            ..figment
-                .extract_lossy()
-                .map_err(|error| refusal(describe(&error)))?
+            ..figment.extract_lossy().map_err(|error| describe(&error))?
         })
     }
 
     /// Whether jobs go to Slurm, or could with `--on slurm` and the user's `[slurm]` table.
     pub fn knows_slurm(&self) -> bool {
-        self.on == Place::Slurm || self.has_slurm_table
+        self.on == ExecutorKind::Slurm || self.has_slurm_table
     }
 
     /// The paths of the `[data]` table, by name. A path in a file is relative to that file.

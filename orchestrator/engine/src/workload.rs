@@ -1,15 +1,20 @@
-//! The seam between the engine and what its jobs compute.
+//! The interface between the engine and the code that its jobs run.
+//!
+//! A workload has three parts: `sweeps::Workload` plans its jobs, this module's [`Workload`] executes
+//! them, and `results::Reporter` scores and reports its runs.
 
 use std::fmt::Debug;
 use std::process::Command;
 
 use anyhow::{Result, bail};
 use diagnostic::Diagnostic;
-use launch::Card;
-use store::AttemptFolder;
+use launch::Gpu;
+use store::{Attempt, AttemptFolder, FinalMetrics};
 use sweeps::Job;
 
+use crate::names::short;
 use crate::runner::AttemptSpec;
+use crate::worker::{StageContext, StageOutcome};
 
 /// Executes one kind of job, such as users' commands or a paper's built-in stages.
 pub trait Workload: Debug + Sync {
@@ -22,7 +27,7 @@ pub trait Workload: Debug + Sync {
     }
 
     /// Fails if `job` cannot run on `gpu`. `None` stands for a GPU that Slurm has yet to choose.
-    fn check_gpu(&self, _job: &Job, _gpu: Option<&Card>) -> Result<()> {
+    fn check_gpu(&self, _job: &Job, _gpu: Option<&Gpu>) -> Result<()> {
         Ok(())
     }
 
@@ -30,14 +35,21 @@ pub trait Workload: Debug + Sync {
     /// The runner adds the standard streams and the variables that select GPUs.
     fn command(&self, spec: &AttemptSpec, files: &AttemptFolder) -> Result<Command>;
 
-    /// Checks and completes the output of a process that has exited with 0. An error fails the job.
-    fn collect(&self, _spec: &AttemptSpec, _files: &AttemptFolder) -> Result<()> {
+    /// Checks the output of a job that has finished, and returns its metrics. An error fails the job.
+    fn collect(&self, _spec: &AttemptSpec, _attempt: &Attempt) -> Result<FinalMetrics> {
+        Ok(FinalMetrics::default())
+    }
+
+    /// Prepares a [worker](crate::worker) process for [`Workload::run_stage`]. This runs before the
+    /// worker handles signals, so it may replace the process with `exec` without losing one.
+    fn init_worker(&self, _context: &StageContext) -> Result<()> {
         Ok(())
     }
 
-    /// The note for an attempt whose process has reported metrics, if tables leave those out.
-    fn unused_metrics_note(&self) -> Option<&'static str> {
-        None
+    /// Runs a job in a worker process. Only a workload whose [`Workload::command`] is
+    /// [`crate::worker::command`] implements this.
+    fn run_stage(&self, context: &StageContext) -> Result<StageOutcome> {
+        bail!("this release has no stage `{}`", context.job.stage)
     }
 }
 
@@ -70,7 +82,7 @@ impl Default for Requirements {
 pub struct Workloads(pub &'static [&'static dyn Workload]);
 
 impl Workloads {
-    /// The workload that executes `job`. If there is none, the job fails when it is started.
+    /// The workload that executes `job`. If there is none, starting the job is an error.
     pub fn of(self, job: &Job) -> &'static dyn Workload {
         let found = self.0.iter().find(|workload| workload.executes(job));
         found.copied().unwrap_or(&Unsupported)
@@ -88,8 +100,9 @@ impl Workload for Unsupported {
 
     fn command(&self, spec: &AttemptSpec, _files: &AttemptFolder) -> Result<Command> {
         bail!(
-            "this build of orch cannot run the stage `{}`",
-            spec.job.stage
+            "this build of orch does not include the workload of the `{}` job {}",
+            spec.job.stage,
+            short(spec.job.id)
         )
     }
 }

@@ -36,9 +36,9 @@ use store::Store;
 use crate::exit::Exit;
 use crate::output::emit;
 use crate::settings::Folders;
-use crate::{WORKLOADS, runner};
+use crate::{WORKLOADS, runner, worker};
 #[cfg(feature = "paper")]
-use crate::{cuda, paper, worker};
+use crate::{cuda, paper};
 use sessions::{included, sessions_of, wait_until};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
@@ -106,7 +106,6 @@ enum Command {
     #[command(name = runner::task::SUBCOMMAND, hide = true)]
     Task { name: String, folder: PathBuf },
     #[command(name = worker::SUBCOMMAND, hide = true)]
-    #[cfg(feature = "paper")]
     Worker { assignment: PathBuf },
     #[command(name = cuda::self_test::SUBCOMMAND, hide = true)]
     #[cfg(feature = "paper")]
@@ -154,12 +153,7 @@ impl Cli {
             Command::Completions { shell } => Ok(emit(help::completions(shell)).map(done)?),
             Command::Runner => runner::main(WORKLOADS).map(done),
             Command::Task { name, folder } => runner::task::main(&name, &folder, WORKLOADS),
-            #[cfg(feature = "paper")]
-            Command::Worker { assignment } => worker::main(
-                &assignment,
-                || cuda::activate().map(drop),
-                paper::stages::run,
-            ),
+            Command::Worker { assignment } => worker::main(&assignment, WORKLOADS),
             #[cfg(feature = "paper")]
             Command::SelfTest => paper::self_test::main().map(done),
         }

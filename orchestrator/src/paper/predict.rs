@@ -18,7 +18,7 @@ use nn::{Module, tensor_file};
 use sweeps::{Params, from_params};
 
 use super::stages::{self, BEST, PREDICTIONS};
-use crate::worker::{Context, Device};
+use crate::worker::{Device, StageContext};
 
 /// The network of any method.
 pub enum Model {
@@ -123,8 +123,8 @@ impl Trained {
 }
 
 /// The stage `predict`.
-pub fn run(job: &Context, callbacks: &Callbacks) -> Result<()> {
-    let (training, corpus) = (job.need(stage::TRAIN)?, stages::corpus(job)?);
+pub fn run(job: &StageContext, callbacks: &Callbacks) -> Result<()> {
+    let (training, corpus) = (job.dependency(stage::TRAIN)?, stages::corpus(job)?);
     let model = Model::new(job.device, &training.params, &corpus, || {
         job.input(input::BACKBONE)
     })?;
@@ -144,8 +144,11 @@ pub fn run(job: &Context, callbacks: &Callbacks) -> Result<()> {
             table.save(&job.out.join(PREDICTIONS))
         }
         Predict::Diagnosis { diagnose } => {
-            let cases =
-                annotations::cases(&job.need(stage::ANNOTATE)?.folder, corpus, corpus.test())?;
+            let cases = annotations::cases(
+                &job.dependency(stage::ANNOTATE)?.folder,
+                corpus,
+                corpus.test(),
+            )?;
             let diagnosis = trained.diagnose(diagnose.parse()?, &cases, callbacks)?;
             diagnosis.save(&job.out)
         }

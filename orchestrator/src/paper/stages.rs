@@ -19,7 +19,7 @@ use nn::training::{Callbacks, Interrupted};
 use nn::{Backend, Module, tensor_file};
 
 use crate::output::say;
-use crate::worker::{Context, Device, Ended};
+use crate::worker::{Device, StageContext, StageOutcome};
 use crate::{cuda, machine};
 
 /// The prepared corpus, in the output of `prepare`.
@@ -39,10 +39,10 @@ const SHORTAGE: &str = "withheld-bytes";
 const MEMORY_STEP: u64 = 2 << 30;
 
 /// Runs one job.
-pub fn run(job: &Context) -> Result<Ended> {
+pub fn run(job: &StageContext) -> Result<StageOutcome> {
     let callbacks = Callbacks {
-        interrupt: job.interrupt(),
-        report: &|done, total, values| job.progress(done, total, values),
+        interrupt: job.stop_requested(),
+        report: &|done, total, values| job.progress.update(done, total, values),
         history: Some(&job.checkpoints.join(HISTORY)),
     };
     let result = match &*job.job.stage {
@@ -54,13 +54,13 @@ pub fn run(job: &Context) -> Result<Ended> {
         other => bail!("this release has no stage `{other}`"),
     };
     match result {
-        Ok(()) => Ok(Ended::Finished),
-        Err(error) if error.is::<Interrupted>() => Ok(Ended::Interrupted),
+        Ok(()) => Ok(StageOutcome::Finished),
+        Err(error) if error.is::<Interrupted>() => Ok(StageOutcome::Interrupted),
         Err(error) => Err(error),
     }
 }
 
-fn prepare(job: &Context) -> Result<()> {
+fn prepare(job: &StageContext) -> Result<()> {
     let source = job.input(input::CORPUS).ok();
     cover_protocol::prepare::run(
         &from_params(&job.job.params)?,
@@ -69,16 +69,16 @@ fn prepare(job: &Context) -> Result<()> {
     )
 }
 
-fn hide(job: &Context) -> Result<()> {
+fn hide(job: &StageContext) -> Result<()> {
     let settings = from_params(&job.job.params)?;
     cover_protocol::corpus::hide(&corpus(job)?, settings, &job.out.join(CORPUS))
 }
 
-pub(super) fn corpus(job: &Context) -> Result<Corpus> {
-    Corpus::open(&job.need(stage::PREPARE)?.folder.join(CORPUS))
+pub(super) fn corpus(job: &StageContext) -> Result<Corpus> {
+    Corpus::open(&job.dependency(stage::PREPARE)?.folder.join(CORPUS))
 }
 
-fn annotate(job: &Context, callbacks: &Callbacks) -> Result<()> {
+fn annotate(job: &StageContext, callbacks: &Callbacks) -> Result<()> {
     let corpus = corpus(job)?;
     match from_params(&job.job.params)? {
         Annotate::Human => annotations::from_human_labels(&corpus, &job.out),
@@ -107,7 +107,7 @@ fn annotate(job: &Context, callbacks: &Callbacks) -> Result<()> {
 
 /// The cores beyond a job's share, which was fixed when it started. Trainings wait for the experts,
 /// who so take what falls idle, unless Slurm has given the other cores to someone else.
-fn spare_cores(job: &Context) -> usize {
+fn spare_cores(job: &StageContext) -> usize {
     match std::env::var_os("SLURM_JOB_ID") {
         Some(_) => 0,
         None => machine::cores().saturating_sub(job.threads),
@@ -183,12 +183,12 @@ pub(super) fn backend(device: Device, precision: Precision) -> Result<Backend> {
     }
 }
 
-fn train(job: &Context, callbacks: &Callbacks) -> Result<()> {
+fn train(job: &StageContext, callbacks: &Callbacks) -> Result<()> {
     if is_baseline(&job.job.params) {
         return train_baseline(job, callbacks);
     }
     let (settings, corpus): (Training, _) = (from_params(&job.job.params)?, corpus(job)?);
-    let annotated = || job.need(stage::ANNOTATE).map(|need| &need.folder);
+    let annotated = || job.dependency(stage::ANNOTATE).map(|need| &need.folder);
     let unimodal = match settings.unimodal_labels {
         None => None,
         Some(UnimodalLabels::Human) => Some(
@@ -272,7 +272,7 @@ pub(super) fn baseline(device: Device, params: &Params, corpus: &Corpus) -> Resu
     )
 }
 
-fn train_baseline(job: &Context, callbacks: &Callbacks) -> Result<()> {
+fn train_baseline(job: &StageContext, callbacks: &Callbacks) -> Result<()> {
     let corpus = corpus(job)?;
     let model = baseline(job.device, &job.job.params, &corpus)?;
     let trained = model.train(&corpus, &job.checkpoints.join(CHECKPOINT), callbacks);
@@ -280,7 +280,7 @@ fn train_baseline(job: &Context, callbacks: &Callbacks) -> Result<()> {
     save(job, &model.state_dict(&trained.best)?, &trained)
 }
 
-fn save(job: &Context, best: &StateDict, trained: &Trained) -> Result<()> {
+fn save(job: &StageContext, best: &StateDict, trained: &Trained) -> Result<()> {
     tensor_file::write(&job.out.join(BEST), best, None)?;
     formats::files::write(
         &job.out.join(HISTORY),

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use cover_protocol::settings::stage;
 use diagnostic::Diagnostic;
 use engine::runner::AttemptSpec;
-use engine::worker;
+use engine::worker::{self, Device, StageContext, StageOutcome};
 use engine::workload::{Requirements, Workload};
 use launch::Card;
-use store::AttemptFolder;
+use store::{Attempt, AttemptFolder, FinalMetrics};
 use sweeps::{Job, Value};
 
 use super::own::Exchange;
@@ -53,6 +53,17 @@ impl Workload for Stages {
     fn command(&self, spec: &AttemptSpec, files: &AttemptFolder) -> Result<Command> {
         worker::command(spec, files)
     }
+
+    fn init_worker(&self, context: &StageContext) -> Result<()> {
+        if context.device == Device::Gpu {
+            cuda::activate()?;
+        }
+        Ok(())
+    }
+
+    fn run_stage(&self, context: &StageContext) -> Result<StageOutcome> {
+        super::stages::run(context)
+    }
 }
 
 fn is_bf16(job: &Job) -> bool {
@@ -78,12 +89,17 @@ impl Workload for ScoredCommands {
         Ok(command)
     }
 
-    fn collect(&self, spec: &AttemptSpec, files: &AttemptFolder) -> Result<()> {
-        let exchange = Exchange::of(&spec.job, &spec.store, files.out())?;
-        exchange.as_ref().map_or(Ok(()), Exchange::collect)
-    }
-
-    fn unused_metrics_note(&self) -> Option<&'static str> {
-        Some("a scored command's own metrics are not in the table; `orch show JOB` prints them")
+    fn collect(&self, spec: &AttemptSpec, attempt: &Attempt) -> Result<FinalMetrics> {
+        let files = spec.store.job(spec.job.id).attempt(attempt.number);
+        if let Some(exchange) = Exchange::of(&spec.job, &spec.store, files.out())? {
+            exchange.collect()?;
+        }
+        let mut reported = Commands.collect(spec, attempt)?;
+        if !reported.metrics.is_empty() {
+            let note =
+                "a scored command's own metrics are not in the table; `orch show JOB` prints them";
+            reported.notes.push(note.to_owned());
+        }
+        Ok(reported)
     }
 }

@@ -1,33 +1,35 @@
-//! A runner's ears: the socket to its coordinator, and its signals.
+//! A runner's inputs: the socket to its coordinator, and its signals.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use launch::{Supervisor, Wake};
+use launch::{Supervisor, WakeReason};
 
 use super::{AttemptResult, AttemptSpec, RunnerRequest};
 
+/// Receives a runner's requests and signals, and sends its replies. Messages are lines of JSON.
 pub struct ControlChannel {
+    /// Starts the job's process, and owns the runner's signals.
     pub supervisor: Supervisor,
-    /// Whether this process itself was signalled since its last order.
+    /// Whether the runner itself has received a stop signal during the current attempt.
     pub signalled: bool,
-    /// `None` once the coordinator is gone.
+    /// `None` if there is no coordinator, or no longer one.
     socket: Option<BufReader<UnixStream>>,
 }
 
 impl ControlChannel {
+    /// The channel of a runner whose stdin is a socket to the coordinator.
     pub fn open() -> io::Result<Self> {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         Ok(Self {
-            supervisor: Supervisor::new()?,
-            signalled: false,
             socket: Some(BufReader::new(socket)),
+            ..Self::disconnected()?
         })
     }
 
-    /// For a runner that has its order, and no coordinator.
+    /// The channel of a runner without a coordinator, which receives only signals.
     pub fn disconnected() -> io::Result<Self> {
         Ok(Self {
             supervisor: Supervisor::new()?,
@@ -36,51 +38,58 @@ impl ControlChannel {
         })
     }
 
-    /// Waits for work. `None` means that there will be no more.
-    pub fn next_order(&mut self) -> io::Result<Option<Box<AttemptSpec>>> {
+    /// Waits for the next attempt to make. Returns `None` once the coordinator is gone.
+    pub fn next_attempt(&mut self) -> io::Result<Option<Box<AttemptSpec>>> {
         while self.socket.is_some() {
-            // A stop that comes now was meant for the job that has just ended.
-            if let Some(RunnerRequest::Run(order)) = self.recv(None)? {
+            // A stop request that arrives now was meant for the job that has just ended.
+            if let Some(RunnerRequest::Run(spec)) = self.recv(None)? {
                 self.signalled = false;
-                return Ok(Some(order));
+                return Ok(Some(spec));
             }
         }
         Ok(None)
     }
 
-    /// Waits for a message, a child's end or `limit`. A signal is heard as a request to stop.
-    pub fn recv(&mut self, limit: Option<Duration>) -> io::Result<Option<RunnerRequest>> {
-        let wake = match &self.socket {
-            Some(socket) if !socket.buffer().is_empty() => Wake::Input,
-            socket => self
-                .supervisor
-                .wait(socket.as_ref().map(|s| s.get_ref().as_fd()), limit)?,
-        };
-        self.signalled |= wake == Wake::Signalled;
-        Ok(match wake {
-            Wake::Signalled => Some(RunnerRequest::Stop { at_once: false }),
-            Wake::Input => self.read(),
-            Wake::Other => None,
+    /// Waits for a request. A stop signal to the runner counts as [`RunnerRequest::Stop`].
+    ///
+    /// Returns `None` if a child process ends, `timeout` passes or the coordinator dies first.
+    pub fn recv(&mut self, timeout: Option<Duration>) -> io::Result<Option<RunnerRequest>> {
+        let socket = self.socket.as_ref();
+        if socket.is_some_and(|socket| !socket.buffer().is_empty()) {
+            return Ok(self.read_request());
+        }
+        let input = socket.map(|socket| socket.get_ref().as_fd());
+        Ok(match self.supervisor.wait(input, timeout)? {
+            WakeReason::Signalled => {
+                self.signalled = true;
+                Some(RunnerRequest::Stop { at_once: false })
+            }
+            WakeReason::Input => self.read_request(),
+            WakeReason::Other => None,
         })
     }
 
-    /// Anything but a whole message means that the coordinator has died.
-    fn read(&mut self) -> Option<RunnerRequest> {
-        let mut text = String::new();
-        let read = self.socket.as_mut()?.read_line(&mut text);
-        let message = read.ok().and_then(|_| serde_json::from_str(&text).ok());
-        if message.is_none() {
+    /// Reads one request. Anything but a complete request means that the coordinator has died.
+    fn read_request(&mut self) -> Option<RunnerRequest> {
+        let mut line = String::new();
+        let read = self.socket.as_mut()?.read_line(&mut line);
+        let request = read.ok().and_then(|_| serde_json::from_str(&line).ok());
+        if request.is_none() {
             self.socket = None;
         }
-        message
+        request
     }
 
-    /// The outcome is in the store already, so it does not matter if nobody listens.
-    pub fn reply(&mut self, reply: &AttemptResult) -> io::Result<()> {
-        let mut text = serde_json::to_vec(reply)?;
-        text.push(b'\n');
-        self.socket
-            .take_if(|socket| socket.get_mut().write_all(&text).is_err());
+    /// Sends a result to the coordinator. A dead coordinator is no error, because the outcome is
+    /// already in the store.
+    pub fn send(&mut self, result: &AttemptResult) -> io::Result<()> {
+        let mut line = serde_json::to_vec(result)?;
+        line.push(b'\n');
+        if let Some(socket) = &mut self.socket
+            && socket.get_mut().write_all(&line).is_err()
+        {
+            self.socket = None;
+        }
         Ok(())
     }
 }

@@ -1,115 +1,133 @@
-//! The process that sees a job through: it claims, starts, watches and commits it.
+//! The runner: a process that locks a job, starts and monitors its program, and commits the outcome.
 //!
-//! All that an attempt needs is in its [`AttemptSpec`], and all that comes of it is committed from here.
-//! So a runner finishes its job without the coordinator, as it does on a node of Slurm.
+//! An [`AttemptSpec`] holds everything that an attempt needs, and the runner writes the outcome to
+//! the store itself. A job therefore finishes even if the coordinator has died, or is on another
+//! host as under Slurm.
 
-pub(crate) mod attempt;
-pub(crate) mod channel;
+pub mod attempt;
+pub mod channel;
+mod inputs;
+mod log;
+mod monitor;
 mod out_of_memory;
-mod program;
 pub mod task;
-mod watch;
 mod writers;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use launch::{Card, Ledger, Mark, Share};
+use launch::{Gpu, GpuReservations, KILL_TIMEOUT, MemoryRequest, ProcessTag};
 use serde::{Deserialize, Serialize};
 use store::{Attempt, JobFolder, Store, SweepId};
-use sweeps::{Input, Job, Key, Params};
+use sweeps::{Input, Job, Name, Params};
 
 use crate::exit::explain;
 use crate::workload::Workloads;
 pub use attempt::written_since;
 use channel::ControlChannel;
 
-/// The hidden command that starts a runner.
+/// The hidden subcommand that starts a runner.
 pub const SUBCOMMAND: &str = "runner";
 
-/// What a coordinator says to a runner.
+/// A message from the coordinator to a runner.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RunnerRequest {
+    /// Make this attempt, and reply with an [`AttemptResult`].
     Run(Box<AttemptSpec>),
+    /// Stop the running job: with SIGTERM and time to save, or with SIGKILL if `at_once` is set.
     Stop { at_once: bool },
 }
 
-/// One attempt at one job.
+/// Everything that a runner needs for one attempt at one job.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AttemptSpec {
     pub store: Store,
+    /// The sweep that launches the attempt.
     pub sweep: SweepId,
+    /// The commit of the recipe's repository, for the attempt's record.
     pub git_commit: Option<String>,
     pub job: Job,
-    /// Each input as it was pinned, and where it is on this host.
-    pub inputs: BTreeMap<Key, (Input, PathBuf)>,
-    /// The parameters of each job that it needs.
-    pub needs: BTreeMap<Key, Params>,
-    /// The latest attempt that the coordinator knows of. The failure of a later one, by another
-    /// sweep, is passed on instead of repeated.
+    /// The job's inputs by role: each as the plan pinned it, with its path on this host.
+    pub inputs: BTreeMap<Name, (Input, PathBuf)>,
+    /// The parameters of the job's dependencies, by role.
+    pub needs: BTreeMap<Name, Params>,
+    /// The number of the last attempt that the coordinator has seen. If another sweep has since made
+    /// an attempt that failed, the runner reports that failure and does not run the job again.
     pub known_attempt: u32,
+    /// The `WANDB_*` variables for a user's program.
     #[serde(default)]
     pub wandb: wandb::ProgramEnv,
+    /// Where the runner reserves the job's GPU memory.
     #[serde(rename = "ledger")]
-    pub reservations: Ledger,
+    pub reservations: GpuReservations,
     #[serde(rename = "cards")]
-    pub gpus: Vec<Card>,
+    pub gpus: Vec<Gpu>,
+    /// The memory to reserve on each GPU.
     #[serde(rename = "share")]
-    pub gpu_memory: Share,
+    pub gpu_memory: MemoryRequest,
+    /// The number of CPU threads that the job is told to use.
     pub threads: usize,
+    /// The tag that all the attempt's processes carry.
     #[serde(rename = "mark")]
-    pub tag: Mark,
-    /// `None` for a runner on this host.
+    pub tag: ProcessTag,
+    /// Set if the attempt runs on a Slurm node.
     pub node: Option<task::OnNode>,
 }
 
 impl AttemptSpec {
-    /// How many GPUs the job has.
+    /// The number of GPUs that the job gets.
     pub fn gpu_count(&self) -> u32 {
-        self.node
-            .as_ref()
-            .map_or(self.gpus.len() as u32, |node| node.gpus)
+        match &self.node {
+            Some(node) => node.gpus,
+            None => self.gpus.len() as u32,
+        }
     }
 
-    /// The name of its array and its id in Slurm, if it runs there.
-    fn task(&self) -> Option<&(String, String)> {
+    /// Whether the attempt runs on a Slurm node.
+    fn is_on_slurm(&self) -> bool {
+        self.node.is_some()
+    }
+
+    /// The name of the Slurm job array and the task's id, if the attempt runs on Slurm.
+    fn slurm_task(&self) -> Option<&(String, String)> {
         self.node.as_ref()?.task.as_ref()
     }
 }
 
-/// What came of an [`AttemptSpec`].
+/// A runner's reply to [`RunnerRequest::Run`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AttemptResult {
-    /// This attempt has ended. Another sweep may have made it.
+    /// The record of the job's last attempt, which has ended. Another sweep may have made it.
     Ended(Box<Attempt>),
-    /// Another process has claimed the job.
+    /// Another process holds the job's lock, or has submitted the job to Slurm.
     AlreadyClaimed,
-    /// A card has filled up since the coordinator looked.
+    /// One of the GPUs has filled up since the coordinator chose it.
     GpuFull,
-    /// The store or the machine failed us, as it would the next job.
+    /// An error of the store or the machine, which would hit the next job too.
     Error(String),
 }
 
-/// Serves orders from standard input until the coordinator is gone.
+/// The entry point of a runner. Serves requests from stdin until the coordinator closes it.
 pub fn main(workloads: Workloads) -> anyhow::Result<()> {
-    let mut line = ControlChannel::open()?;
-    while let Some(order) = line.next_order()? {
-        let reply = attempt::run(&order, workloads.of(&order.job), &mut line)
+    let mut channel = ControlChannel::open()?;
+    while let Some(spec) = channel.next_attempt()? {
+        let result = attempt::run(&spec, workloads.of(&spec.job), &mut channel)
             .unwrap_or_else(|error| AttemptResult::Error(explain(&error)));
-        line.reply(&reply)?;
+        channel.send(&result)?;
     }
     Ok(())
 }
 
-/// Kills the processes of an attempt whose runner has died, and waits until they are gone.
-fn kill_leftovers(attempt: &Attempt) -> anyhow::Result<()> {
-    let mark: Mark = attempt.mark.parse().map_err(anyhow::Error::msg)?;
-    Ok(mark.kill_all(launch::PATIENCE)?)
+/// Kills the processes of the job's last attempt, if that attempt's runner has died.
+pub fn clear_abandoned(folder: &JobFolder) -> anyhow::Result<()> {
+    match folder.abandoned_attempt()? {
+        Some(attempt) => kill_orphans(&attempt),
+        None => Ok(()),
+    }
 }
 
-/// Kills what is left of the job's last attempt, if its runner was killed.
-pub fn clear_abandoned(folder: &JobFolder) -> anyhow::Result<()> {
-    folder
-        .abandoned()?
-        .map_or(Ok(()), |attempt| kill_leftovers(&attempt))
+/// Kills the processes of an attempt whose runner has died, and waits until they are gone.
+fn kill_orphans(attempt: &Attempt) -> anyhow::Result<()> {
+    let tag: ProcessTag = attempt.mark.parse().map_err(anyhow::Error::msg)?;
+    Ok(tag.kill_all(KILL_TIMEOUT)?)
 }

@@ -1,15 +1,15 @@
-//! Tells from the end of a failed job's output whether it died for lack of memory.
+//! Decides from the end of a failed job's log whether the job ran out of memory.
 //!
 //! Only the error that ended the program counts. A warning, or an error that the program has
 //! recovered from, may mention memory too.
 
-/// Errors by which a launcher only says that its child has failed.
+/// Errors with which a launcher such as torchrun only reports that its child has failed.
 const LAUNCHER_ERRORS: [&str; 3] = [
     "ChildFailedError",
     "CalledProcessError",
     "ProcessExitedException",
 ];
-/// Python's errors for a mistake in the program. Their text may quote anything, such as a file's name.
+/// Python's exceptions for bugs in a program. Their messages may quote any text, such as a file name.
 const PROGRAM_ERRORS: [&str; 6] = [
     "AttributeError",
     "FileNotFoundError",
@@ -18,8 +18,8 @@ const PROGRAM_ERRORS: [&str; 6] = [
     "NameError",
     "TypeError",
 ];
-/// What libraries call the error, in lower case.
-const IDENTIFIERS: [&str; 6] = [
+/// Libraries' names for the out-of-memory error, in lower case.
+const OOM_ERROR_NAMES: [&str; 6] = [
     "outofmemoryerror",
     "error_out_of_memory",
     "cudaerrormemoryallocation",
@@ -27,8 +27,8 @@ const IDENTIFIERS: [&str; 6] = [
     "cudnn_status_alloc_failed",
     "oom when allocating",
 ];
-/// What may stand before "out of memory" in the error's own clause.
-const SUBJECTS: [&str; 8] = [
+/// The words that may precede "out of memory" in an error message, as in "CUDA out of memory".
+const OOM_PREFIXES: [&str; 8] = [
     "",
     "cuda",
     "hip",
@@ -39,7 +39,7 @@ const SUBJECTS: [&str; 8] = [
     "the device ran",
 ];
 /// The starts of lines that runtimes and launchers print after a fatal error, in lower case.
-const EPILOGUES: [&str; 14] = [
+const TRAILER_PREFIXES: [&str; 14] = [
     "cuda kernel errors",
     "for debugging",
     "compile with",
@@ -56,6 +56,7 @@ const EPILOGUES: [&str; 14] = [
     "set the environment variable",
 ];
 
+/// Whether the error that ends `tail`, the last lines of a log, is an out-of-memory error.
 pub fn is_out_of_memory(tail: &str) -> bool {
     let lines = without_ignored_exceptions(tail);
     let has_traceback = |before: &[&str]| {
@@ -66,14 +67,13 @@ pub fn is_out_of_memory(tail: &str) -> bool {
     if let Some(index) = lines.iter().rposition(|line| is_exception(line))
         && has_traceback(&lines[..index])
     {
-        let is_mistake = PROGRAM_ERRORS.contains(&exception_name(lines[index]));
-        return !is_mistake && says_out_of_memory(lines[index])
-            || last_message_says_so(&lines[index + 1..]);
+        let is_bug = PROGRAM_ERRORS.contains(&exception_name(lines[index]));
+        return !is_bug && is_oom_error(lines[index]) || ends_with_oom_error(&lines[index + 1..]);
     }
-    last_message_says_so(&lines)
+    ends_with_oom_error(&lines)
 }
 
-/// The lines, without the tracebacks that Python prints for errors in destructors and exit handlers.
+/// The lines of `tail`, without the tracebacks that Python prints for errors in destructors and exit handlers.
 fn without_ignored_exceptions(tail: &str) -> Vec<&str> {
     let mut lines = Vec::new();
     let mut ignored_from = None;
@@ -92,16 +92,19 @@ fn without_ignored_exceptions(tail: &str) -> Vec<&str> {
     lines
 }
 
-fn last_message_says_so(lines: &[&str]) -> bool {
-    let is_epilogue = |line: &str| {
+/// Whether the last line that is not a trailer reports an out-of-memory error.
+fn ends_with_oom_error(lines: &[&str]) -> bool {
+    let is_trailer = |line: &str| {
         let lower = line.to_lowercase();
         line.is_empty()
             || line.starts_with(char::is_whitespace)
-            || EPILOGUES.iter().any(|start| lower.starts_with(start))
+            || TRAILER_PREFIXES
+                .iter()
+                .any(|start| lower.starts_with(start))
     };
     let mut lines = lines.iter().rev();
-    let last = lines.find(|line| says_out_of_memory(line) || !is_epilogue(line));
-    last.is_some_and(|line| says_out_of_memory(line))
+    let last = lines.find(|line| is_oom_error(line) || !is_trailer(line));
+    last.is_some_and(|line| is_oom_error(line))
 }
 
 /// The text before the line's first colon, not counting a prefix such as `[rank0]: `.
@@ -125,18 +128,19 @@ fn is_exception(line: &str) -> bool {
         && !LAUNCHER_ERRORS.iter().any(|error| name.ends_with(error))
 }
 
-fn says_out_of_memory(line: &str) -> bool {
+/// Whether a line reports an out-of-memory error, and is not merely a warning or advice.
+fn is_oom_error(line: &str) -> bool {
     let line = line.to_lowercase();
     let is_clause = |clause: &str| {
         let subject = clause.split_once("out of memory").map(|(before, _)| before);
-        subject.is_some_and(|subject| SUBJECTS.contains(&subject.trim()))
+        subject.is_some_and(|subject| OOM_PREFIXES.contains(&subject.trim()))
     };
     let is_advisory = ["warn", "info", "hint", "tip"]
         .iter()
         .any(|level| line.trim_start_matches(['[', ' ']).starts_with(level))
         || line.contains("warning:");
     !is_advisory
-        && (IDENTIFIERS.iter().any(|name| line.contains(name))
+        && (OOM_ERROR_NAMES.iter().any(|name| line.contains(name))
             || line.split([':', '"', '\'', '(', ']']).any(is_clause))
 }
 

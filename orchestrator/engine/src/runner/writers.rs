@@ -4,40 +4,43 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use launch::{Mark, Supervised};
+use launch::{ProcessTag, SupervisedJob};
 
 use super::RunnerRequest;
 use super::channel::ControlChannel;
 
-/// A process whose files have not grown for this long is taken to be idle.
-const IDLE_TIME: Duration = Duration::from_secs(1);
-/// The longest wait, which a monitor that never ends costs its job.
+/// The wait ends once no open file has grown for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The wait ends after this long in any case. A logger such as `nvidia-smi -l` never stops writing.
 const MAX_WAIT: Duration = Duration::from_secs(30);
-const INTERVAL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Waits while processes with `mark` have files below `folders` open for writing, and those grow.
-/// Returns the files that are still open then.
+/// Waits as long as processes with `tag` keep writing to files below `folders`. Returns the files
+/// that are still open for writing when the wait ends.
 pub fn wait_for_writers(
-    job: &mut Supervised,
-    mark: Mark,
+    job: &mut SupervisedJob,
+    tag: ProcessTag,
     folders: &[PathBuf],
-    line: &mut ControlChannel,
+    channel: &mut ControlChannel,
 ) -> io::Result<Vec<PathBuf>> {
     let started = Instant::now();
-    let (mut last_sizes, mut last_growth) = (Vec::new(), started);
+    let mut last_sizes = Vec::new();
+    let mut last_growth = started;
     while job.has_processes()? {
-        // The kernel names open files by their real paths.
+        // The kernel reports open files by their canonical paths.
         let folders = Vec::from_iter(folders.iter().flat_map(|folder| folder.canonicalize()));
-        let mut files = mark.files_open_for_writing()?;
+        let mut files = tag.files_open_for_writing()?;
         files.retain(|file| folders.iter().any(|folder| file.starts_with(folder)));
         let sizes = Vec::from_iter(files.iter().map(|file| Some(file.metadata().ok()?.len())));
         if sizes != last_sizes {
-            (last_sizes, last_growth) = (sizes, Instant::now());
+            last_sizes = sizes;
+            last_growth = Instant::now();
         }
-        if files.is_empty() || last_growth.elapsed() > IDLE_TIME || started.elapsed() > MAX_WAIT {
+        if files.is_empty() || last_growth.elapsed() > IDLE_TIMEOUT || started.elapsed() > MAX_WAIT
+        {
             return Ok(files);
         }
-        if let Some(RunnerRequest::Stop { at_once: true }) = line.recv(Some(INTERVAL))? {
+        if let Some(RunnerRequest::Stop { at_once: true }) = channel.recv(Some(POLL_INTERVAL))? {
             return Ok(files);
         }
     }
