@@ -23,10 +23,7 @@ pub enum Exit {
 impl Exit {
     /// The status of a command that ends with `error`, which follows from the error's type.
     pub fn for_error(error: &anyhow::Error) -> Self {
-        let is_wrong_store = matches!(
-            error.downcast_ref(),
-            Some(StoreError::Newer { .. } | StoreError::Foreign { .. } | StoreError::InUse(_))
-        );
+        let is_wrong_store = error.downcast_ref().is_some_and(StoreError::is_wrong_store);
         if is_wrong_store || error.is::<UsageError>() || error.is::<RecipeError>() {
             Self::Usage
         } else {

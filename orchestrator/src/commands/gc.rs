@@ -1,8 +1,9 @@
-//! `orch gc`.
+//! `orch gc`: lists or deletes the files that the store no longer needs.
 
+use anyhow::bail;
+use diagnostic::UsageError;
 use store::{GcOptions, Store, grid};
 
-use crate::exit::refuse;
 use crate::names::find_sweep;
 use crate::output::{counted, emit, say, size};
 
@@ -11,38 +12,38 @@ pub struct Args {
     /// Delete what is listed
     #[arg(long, short)]
     yes: bool,
-    /// Also the checkpoints of unfinished jobs, those that your own programs left, and the large logs of failed attempts
+    /// Also delete the checkpoints of unfinished jobs, those that your own programs left, and the large logs of failed attempts
     #[arg(long)]
     checkpoints: bool,
-    /// Also this sweep, with the results and best models that no other sweep reads
+    /// Also delete this sweep, with the results and best models that no other sweep reads
     #[arg(long, value_name = "SWEEP")]
     forget: Vec<String>,
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     if !args.forget.is_empty() && !store.sessions()?.is_empty() {
-        refuse!(
-            "results cannot be deleted while a sweep runs in this store\n(hint: wait for it, or `orch cancel` it)"
-        );
+        bail!(in_use(
+            "results cannot be deleted while a sweep runs in this store"
+        ));
     }
-    let mut sweeps = Vec::new();
+    let mut forget = Vec::new();
     for name in &args.forget {
         let found = find_sweep(store, Some(name))?;
         for job in &found.plan.graph.jobs {
             if store.job(job.id).is_in_use()? {
-                refuse!(
-                    "`{name}` still has a job that runs or is in Slurm\n(hint: wait for it, or `orch cancel` it)"
-                );
+                bail!(in_use(format!(
+                    "`{name}` still has a job that runs or is in Slurm"
+                )));
             }
         }
-        sweeps.push(found.sweep.id);
-        sweeps.extend(super::included(&found.plan));
+        forget.push(found.sweep.id);
+        forget.extend(super::included(&found.plan));
     }
-    let wanted = GcOptions {
+    let options = GcOptions {
         checkpoints: args.checkpoints,
-        sweeps,
+        forget,
     };
-    let garbage = store.find_garbage(&wanted)?;
+    let garbage = store.find_garbage(&options)?;
     if garbage.is_empty() {
         say("nothing to delete");
         return Ok(());
@@ -52,24 +53,32 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         vec![
             size(item.bytes),
             path.display().to_string(),
-            item.what.to_owned(),
+            item.description.to_owned(),
         ]
     })))?;
-    let (mut count, mut bytes, mut errors) = (0, 0, Vec::new());
+    let mut deleted = Vec::new();
+    let mut errors = Vec::new();
     for item in &garbage {
-        // One folder that belongs to another user must not keep the rest from being freed.
-        match if args.yes { item.delete() } else { Ok(true) } {
-            Ok(true) => (count, bytes) = (count + 1, bytes + item.bytes),
+        let result = if args.yes { item.delete() } else { Ok(true) };
+        match result {
+            Ok(true) => deleted.push(item),
             Ok(false) => {}
+            // One folder that belongs to another user must not keep the rest from being deleted.
             Err(error) => errors.push(error.to_string()),
         }
     }
-    let amount = format!("{}, {}", counted(count, "item"), size(bytes));
-    say(&if args.yes {
-        format!("deleted {amount}")
+    let bytes = deleted.iter().map(|item| item.bytes).sum();
+    let amount = format!("{}, {}", counted(deleted.len(), "item"), size(bytes));
+    if args.yes {
+        say(&format!("deleted {amount}"));
     } else {
-        format!("would delete {amount}; add --yes to do so")
-    });
+        say(&format!("would delete {amount}; add --yes to do so"));
+    }
     anyhow::ensure!(errors.is_empty(), errors.join("\n"));
     Ok(())
+}
+
+/// The error for results that cannot be deleted because a running sweep or job may need them.
+fn in_use(message: impl Into<String>) -> UsageError {
+    UsageError::new(message).hint("wait for it, or `orch cancel` it")
 }

@@ -1,4 +1,5 @@
-//! JSON objects whose first field is a checksum of the rest, so that a changed digit is noticed.
+//! JSON files whose first field is a checksum of the other fields, to detect corruption that still
+//! parses.
 
 use std::fs;
 use std::path::Path;
@@ -13,15 +14,17 @@ const FIELD_START: &[u8] = b"{\"checksum\":\"";
 const FIELD_END: &[u8] = b"\",";
 const HEX_DIGITS: usize = 2 * blake3::OUT_LEN;
 
-/// The bytes to store at `path`. `value` must serialize as an object with at least one field.
+/// Serializes `value` with a checksum, for the file at `path`. `value` must serialize as an object
+/// with at least one field.
 pub(crate) fn encode(value: &impl Serialize, path: &Path) -> Result<Vec<u8>, StoreError> {
-    let object = files::json(value, path)?;
+    let object = files::to_json(value, path)?;
     let fields = &object[1..];
     let checksum = blake3::hash(fields).to_hex();
     Ok([FIELD_START, checksum.as_bytes(), FIELD_END, fields].concat())
 }
 
-/// Reads the file, if it exists. One that has no checksum, as release 0.1.0 wrote it, is not checked.
+/// Reads and verifies a file, if it exists. Files of release 0.1.0 have no checksum, and are not
+/// verified.
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     let Some(bytes) = if_present(fs::read(path)).io_context("read", path)? else {
         return Ok(None);

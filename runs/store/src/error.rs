@@ -1,122 +1,151 @@
-//! What can go wrong with a store.
+//! The store's error type.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use crate::FORMAT;
+use diagnostic::Diagnostic;
+
+use crate::{FORMAT, Lease};
 
 /// Why the store could not be read or written.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 pub enum StoreError {
-    /// The file system refused.
-    #[error("cannot {action} {}: {cause}", path.display())]
+    /// A file system operation failed.
     Io {
-        /// A verb, such as "write".
+        /// The operation as a verb, such as "write".
         action: &'static str,
-        /// The file or folder.
         path: PathBuf,
-        /// What the system said.
         cause: io::Error,
     },
-    /// The file system has no `flock`.
-    #[error(
-        "cannot lock {}: {cause}; the store needs a file system with flock\n\
-         (hint: choose a --store on another file system, or ask for Lustre's `flock` mount option or NFS's lock service)",
-        path.display()
-    )]
-    NoFlock {
-        /// The file or folder.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// A file does not hold what we wrote.
-    #[error("{} is damaged: {cause}\n(hint: delete it, and run the sweep again)", path.display())]
+    /// The file system does not support `flock`.
+    NoFlock { path: PathBuf, cause: io::Error },
+    /// One of the store's JSON files cannot be parsed, or fails its checksum.
     Damaged {
-        /// The file.
         path: PathBuf,
-        /// What is wrong with it.
         cause: serde_json::Error,
     },
-    /// A file of a finished job's output is not what the job wrote.
-    #[error(
-        "{} {what} since its job finished\n\
-         (hint: restore it, or delete {} and run the sweep again)",
-        path.display(),
-        job.display()
-    )]
+    /// An output file of a finished job is missing, or fails its checksum.
     DamagedOutput {
-        /// The file.
         path: PathBuf,
-        /// What has happened to it, such as "has been deleted".
-        what: &'static str,
-        /// The job's folder.
-        job: PathBuf,
+        /// What has happened to the file, such as "has been deleted".
+        change: &'static str,
+        job_folder: PathBuf,
     },
-    /// A later release made the store.
-    #[error(
-        "the store {} has format {found}, from a newer release; this orch reads format {FORMAT}\n\
-         (hint: upgrade orch, or choose another --store)",
-        path.display()
-    )]
-    Newer {
-        /// The store.
-        path: PathBuf,
-        /// Its format.
-        found: u64,
-    },
-    /// The folder is someone's own, and has names that a store uses.
-    #[error("{} is not a store: it has an `index` or a `live`, but no format.json\n(hint: choose another --store)", path.display())]
-    Foreign {
-        /// The folder.
-        path: PathBuf,
-    },
-    /// Another host runs a sweep in it.
-    #[error(
-        "the store is in use by {0}\n(hint: run this on that host, or wait until it has been silent for three minutes)"
-    )]
-    InUse(Box<crate::Lease>),
-    /// Too little room is left to start anything.
-    #[error("the disk of {} is full ({free} bytes are free)", path.display())]
-    Full {
-        /// The store.
-        path: PathBuf,
-        /// The bytes that are left.
-        free: u64,
-    },
+    /// The store was written by a newer release of orch.
+    NewerFormat { root: PathBuf, format: u64 },
+    /// The folder is not a store, but has subfolders that a store would overwrite or delete.
+    NotAStore { root: PathBuf },
+    /// Another host is running a sweep in the store.
+    InUse(Box<Lease>),
+    /// Too little disk space is left to start a job.
+    DiskFull { root: PathBuf, free_bytes: u64 },
 }
 
 impl StoreError {
-    /// Whether freeing space would mend it.
+    /// Whether the error is caused by a full disk or an exhausted quota.
     pub fn is_full_disk(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         match self {
             Self::Io { cause, .. } => matches!(cause.kind(), StorageFull | QuotaExceeded),
-            other => matches!(other, Self::Full { .. }),
+            other => matches!(other, Self::DiskFull { .. }),
+        }
+    }
+
+    /// Whether this process must not use the store at all, so that the user should choose another.
+    pub fn is_wrong_store(&self) -> bool {
+        matches!(
+            self,
+            Self::NewerFormat { .. } | Self::NotAStore { .. } | Self::InUse(_)
+        )
+    }
+
+    /// The error for a failed `flock` call on `path`.
+    pub(crate) fn lock(path: &Path, cause: io::Error) -> Self {
+        let path = path.into();
+        if cause.kind() == io::ErrorKind::Unsupported
+            || cause.raw_os_error() == Some(nix::libc::ENOLCK)
+        {
+            return Self::NoFlock { path, cause };
+        }
+        Self::Io {
+            action: "lock",
+            path,
+            cause,
+        }
+    }
+
+    fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::Io {
+                action,
+                path,
+                cause,
+            } => Diagnostic::new(format!("cannot {action} {}: {cause}", path.display())),
+            Self::NoFlock { path, cause } => Diagnostic::new(format!(
+                "cannot lock {}: {cause}; the store needs a file system with flock",
+                path.display()
+            ))
+            .hint(
+                "choose a --store on another file system, \
+                 or ask for Lustre's `flock` mount option or NFS's lock service",
+            ),
+            Self::Damaged { path, cause } => {
+                Diagnostic::new(format!("{} is damaged: {cause}", path.display()))
+                    .hint("delete it, and run the sweep again")
+            }
+            Self::DamagedOutput {
+                path,
+                change,
+                job_folder,
+            } => Diagnostic::new(format!(
+                "{} {change} since its job finished",
+                path.display()
+            ))
+            .hint(format!(
+                "restore it, or delete {} and run the sweep again",
+                job_folder.display()
+            )),
+            Self::NewerFormat { root, format } => Diagnostic::new(format!(
+                "the store {} has format {format}, from a newer release; \
+                 this orch reads format {FORMAT}",
+                root.display()
+            ))
+            .hint("upgrade orch, or choose another --store"),
+            Self::NotAStore { root } => Diagnostic::new(format!(
+                "{} is not a store: it has an `index` or a `live`, but no format.json",
+                root.display()
+            ))
+            .hint("choose another --store"),
+            Self::InUse(lease) => Diagnostic::new(format!("the store is in use by {lease}"))
+                .hint("run this on that host, or wait until it has been silent for three minutes"),
+            Self::DiskFull { root, free_bytes } => Diagnostic::new(format!(
+                "the disk of {} is full ({free_bytes} bytes are free)",
+                root.display()
+            )),
         }
     }
 }
 
-/// Names the action and the file in an I/O error.
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.diagnostic().fmt(f)
+    }
+}
+
+impl std::error::Error for StoreError {}
+
+/// Adds the operation and the path to an I/O error.
 pub trait IoContext<T> {
-    /// Fails with "cannot `action` `path`".
+    /// Converts an error to [`StoreError::Io`], which reads "cannot `action` `path`: cause".
     fn io_context(self, action: &'static str, path: &Path) -> Result<T, StoreError>;
 }
 
 impl<T> IoContext<T> for io::Result<T> {
     fn io_context(self, action: &'static str, path: &Path) -> Result<T, StoreError> {
-        self.map_err(|cause| {
-            let path = path.into();
-            let is_unsupported = cause.kind() == io::ErrorKind::Unsupported
-                || cause.raw_os_error() == Some(nix::libc::ENOLCK);
-            if is_unsupported && matches!(action, "lock" | "claim") {
-                return StoreError::NoFlock { path, cause };
-            }
-            StoreError::Io {
-                action,
-                path,
-                cause,
-            }
+        self.map_err(|cause| StoreError::Io {
+            action,
+            path: path.into(),
+            cause,
         })
     }
 }

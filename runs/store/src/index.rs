@@ -1,7 +1,7 @@
-//! The sled database, which answers for the store's files.
+//! A sled database that caches values derived from the store's files.
 //!
-//! Every entry holds a stamp of what it was derived from, and counts only while that stamp is
-//! current. So the index can be stale, missing or busy without any answer being wrong.
+//! Each entry holds a stamp of the files that it was derived from, and is used only while that
+//! stamp is current. So a stale, missing or busy index never gives a wrong answer.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -19,18 +19,21 @@ use crate::{IoContext, JobState, Store, StoreError};
 
 /// sled's default cache of 1 GiB is too much for a login node.
 const CACHE_BYTES: u64 = 64 << 20;
-/// A busy index is waited for this many times 2 ms. Reading the files is then the quicker way.
-const TRIES: usize = 100;
+/// How often the lock of a busy index is tried. After that, reading the files is faster than
+/// waiting.
+const LOCK_TRIES: usize = 100;
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
-/// A short use of the database: other processes wait for it, so drop it soon.
+/// A handle to the store's index. Other processes wait while it is open, so drop it soon.
 pub struct Index<'a> {
     store: &'a Store,
-    /// Opened by the first look-up. The inner `None` means that the files must answer.
+    /// Opened by the first look-up. The inner `None` means that the database is unavailable, and
+    /// values are computed from the files.
     database: Option<Option<Database>>,
 }
 
 impl Store {
-    /// The store's index.
+    /// A handle to the store's index. The database is opened on first use.
     pub fn index(&self) -> Index<'_> {
         Index {
             store: self,
@@ -40,12 +43,12 @@ impl Store {
 }
 
 impl<'a> Index<'a> {
-    /// The store that it answers for.
+    /// The store that this index belongs to.
     pub fn store(&self) -> &'a Store {
         self.store
     }
 
-    /// Where each of a plan's jobs stands.
+    /// The state of each job of a plan, in the plan's order.
     pub fn states(&mut self, plan: &Plan) -> Result<Vec<JobState>, StoreError> {
         plan.graph
             .jobs
@@ -72,108 +75,114 @@ impl<'a> Index<'a> {
         Ok(success.map_or(JobState::Pending, JobState::Done))
     }
 
-    /// What `derive` gave for this key and stamp before, or else what it gives now.
+    /// Returns the value cached under `key` if it has this `stamp`. Otherwise calls `compute`, and
+    /// caches the value.
     pub fn get_or_compute<T: Serialize + DeserializeOwned, E>(
         &mut self,
         key: &[u8],
         stamp: &[u8],
-        derive: impl FnOnce() -> Result<T, E>,
+        compute: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         let database = self
             .database
             .get_or_insert_with(|| Database::open(self.store));
         let Some(database) = database else {
-            return derive();
+            return compute();
         };
-        if let Some(entry) = database.attempt(|db| db.get(key)).flatten()
-            && let Some(Ok(known)) = entry.strip_prefix(stamp).map(serde_json::from_slice)
+        if let Some(entry) = database.run(|db| db.get(key)).flatten()
+            && let Some(Ok(cached)) = entry.strip_prefix(stamp).map(serde_json::from_slice)
         {
-            return Ok(known);
+            return Ok(cached);
         }
-        let value = derive()?;
+        let value = compute()?;
         if let Ok(json) = serde_json::to_vec(&value) {
-            database.written = true;
-            database.attempt(|db| db.insert(key, [stamp, &json].concat()));
+            database.needs_flush = true;
+            database.run(|db| db.insert(key, [stamp, &json].concat()));
         }
         Ok(value)
     }
 }
 
+/// An open sled database, with the lock that makes this process its only user.
 struct Database {
     /// `None` once sled has failed.
     db: Option<sled::Db>,
-    written: bool,
-    /// Exists from opening until a clean close. Whoever finds it starts the index afresh, which
-    /// covers every way in which sled can fail, down to taking the process with it.
-    in_use: PathBuf,
+    needs_flush: bool,
+    /// A file that exists from opening until a clean close. A process that finds it rebuilds the
+    /// index, which covers every way in which sled can fail, including aborting the process.
+    dirty_marker: PathBuf,
     _lock: File,
 }
 
 impl Database {
+    /// Returns `None` if the database is busy, is in use on another host, or cannot be opened.
     fn open(store: &Store) -> Option<Self> {
         store.check_no_remote_lease().ok()?;
         let lock = File::open(store.root()).ok()?;
-        patiently(|| lock.try_lock().ok())?;
-        // sled's threads keep its own lock for a moment after closing.
+        retry_briefly(|| lock.try_lock().ok())?;
+        // sled's threads hold sled's own lock for a moment after the database has been closed.
         let folder = store.index_folder();
         // NFS grants an exclusive lock only on a file that is open for writing.
         if let Ok(file) = File::options().write(true).open(folder.join("db")) {
-            patiently(|| file.try_lock().ok())?;
+            retry_briefly(|| file.try_lock().ok())?;
         }
-        let in_use = folder.join("in-use");
-        let open = |afresh: bool| {
-            if afresh {
+        let dirty_marker = folder.join("in-use");
+        let open = |wipe: bool| {
+            if wipe {
                 files::remove(&folder).ok()?;
             }
             fs::create_dir_all(&folder)
-                .and_then(|()| File::create(&in_use))
+                .and_then(|()| File::create(&dirty_marker))
                 .ok()?;
             let config = sled::Config::new()
                 .path(&folder)
                 .cache_capacity(CACHE_BYTES);
-            guarded(|| config.flush_every_ms(None).open())
+            catch_failure(|| config.flush_every_ms(None).open())
         };
-        let db = open(in_use.exists()).or_else(|| open(true))?;
+        let db = open(dirty_marker.exists()).or_else(|| open(true))?;
         Some(Self {
             db: Some(db),
-            written: false,
-            in_use,
+            needs_flush: false,
+            dirty_marker,
             _lock: lock,
         })
     }
 
-    fn attempt<T>(&mut self, action: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Option<T> {
+    /// Runs a database operation. After any failure, the database is abandoned.
+    fn run<T>(&mut self, action: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Option<T> {
         let db = self.db.as_ref()?;
-        let done = guarded(|| action(db));
-        if done.is_none() {
-            // Closing it would write through state that cannot be trusted.
+        let result = catch_failure(|| action(db));
+        if result.is_none() {
+            // Closing the database would write state that may be corrupt.
             std::mem::forget(self.db.take());
         }
-        done
+        result
     }
 }
 
 impl Drop for Database {
     fn drop(&mut self) {
-        if self.written {
-            self.attempt(|db| db.flush());
+        if self.needs_flush {
+            self.run(|db| db.flush());
         }
         if self.db.take().is_some() {
-            let _ = fs::remove_file(&self.in_use);
+            let _ = fs::remove_file(&self.dirty_marker);
         }
     }
 }
 
-/// sled meets some damage with a panic.
-fn guarded<T>(action: impl FnOnce() -> sled::Result<T>) -> Option<T> {
+/// Returns `None` if a sled operation fails or panics, as it does on some damaged files.
+fn catch_failure<T>(action: impl FnOnce() -> sled::Result<T>) -> Option<T> {
     catch_unwind(AssertUnwindSafe(action)).ok()?.ok()
 }
 
-fn patiently(attempt: impl Fn() -> Option<()>) -> Option<()> {
-    (0..TRIES).find_map(|_| {
-        attempt().or_else(|| {
-            thread::sleep(Duration::from_millis(2));
-            None
-        })
-    })
+/// Calls `action` until it succeeds, at most [`LOCK_TRIES`] times.
+fn retry_briefly(action: impl Fn() -> Option<()>) -> Option<()> {
+    for _ in 0..LOCK_TRIES {
+        if action().is_some() {
+            return Some(());
+        }
+        thread::sleep(LOCK_RETRY_INTERVAL);
+    }
+    None
 }

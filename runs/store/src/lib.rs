@@ -1,46 +1,44 @@
-//! The store: jobs, attempts and sweeps as files, and their index.
+//! The store: the folder that holds orch's sweeps, jobs and results as plain files.
 //!
-//! Whatever must not be lost is a file, written with `fsync` and one rename. The sled [`Index`]
-//! is derived from those files, and is thrown away at the first doubt.
+//! - [`Store`] is the root folder, with each sweep's plan and [`Sweep`] record.
+//! - [`JobFolder`] holds one job's [`Attempt`]s, checkpoints and result. Writing to it requires the
+//!   [`JobLock`].
+//! - [`HistoryReader`] turns the metrics that a user's program reports into a history and a result.
+//! - [`Session`] lets other processes see and control a running sweep.
+//! - [`Index`] is a sled cache of values derived from the files. It is rebuilt whenever in doubt.
+//!
+//! Every file that must not be lost is written atomically and synced to disk.
 
-mod attempt;
-mod cancellation;
 mod checked_json;
-mod continuation;
 mod deprecated;
 mod error;
-pub mod files;
-mod garbage;
+mod files;
+mod gc;
 mod history;
 mod index;
 mod job;
-mod lease;
-mod metrics;
-mod output;
-mod params;
-mod quoted_number;
 mod session;
 mod store;
-mod submission;
+mod sweep;
 mod text;
 
-pub use self::store::{FORMAT, Store, Sweep, SweepId};
-pub use attempt::{
-    Attempt, AttemptEnd, ExitStatus, Failure, FailureCause, GpuInfo, Outcome, StartMode, Success,
-    now,
-};
+pub use self::store::{FORMAT, Store};
 pub use deprecated::*;
 pub use error::{IoContext, StoreError};
-pub use files::{modified_since, read_json, replace_json, save_new};
-pub use garbage::{GcItem, GcOptions};
+pub use files::{
+    modified_since, read_json, replace_json, save, save_json, save_new, sync, try_lock_folder,
+};
+pub use gc::{GcItem, GcOptions};
 pub use history::{
-    FinalMetrics, HistoryReader, MetricsRow, NewRows, X_AXIS_COUNTERS, average_ranks, parse_rows,
+    FinalMetrics, HistoryReader, Metrics, MetricsRow, NewRows, X_AXIS_COUNTERS, average_ranks,
+    mean, parse_rows,
 };
 pub use index::Index;
-pub use job::{AttemptFolder, JobFolder, JobLock, JobState};
-pub use lease::{Lease, hostname};
-pub use metrics::{Metrics, mean};
-pub use params::{ParamsWatch, has_opened_params};
-pub use session::{Session, SessionHandle};
-pub use submission::{SLURM_LOG, Submission};
+pub use job::{
+    Attempt, AttemptEnd, AttemptFolder, ExitStatus, Failure, FailureCause, GpuInfo, JobFolder,
+    JobLock, JobState, Outcome, ParamsWatch, SLURM_LOG, StartMode, Submission, Success,
+    has_opened_params, now,
+};
+pub use session::{Lease, Session, SessionHandle, hostname};
+pub use sweep::{Sweep, SweepId};
 pub use text::grid;

@@ -1,28 +1,25 @@
-//! The store's root folder, and the sweeps that it holds.
+//! The store's root folder: its layout, its format version, and checks of its file system.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
-use sweeps::{Digest, JobId, Plan};
+use sweeps::JobId;
 
-use crate::files::{self, entries, name_of};
-use crate::{IoContext, JobFolder, StoreError, checked_json, read_json};
+use crate::files::{self, file_name, list_folder};
+use crate::{IoContext, JobFolder, StoreError, read_json};
 
-/// The version of the layout and of every file in it.
+/// The version of the store's layout and file formats.
 pub const FORMAT: u64 = 1;
 
-/// The room that is kept for running jobs to save and commit in: this many bytes or, on a small
-/// disk, one part in [`RESERVED_PART`].
+/// The disk space that is reserved for running jobs to save and commit: this many bytes, but at
+/// most 1/[`RESERVED_DIVISOR`] of the disk.
 const RESERVED_BYTES: u64 = 256 << 20;
-const RESERVED_PART: u64 = 50;
-
-/// The file of a plan with searches, in its sweep's folder.
-const OUTCOMES: &str = "outcomes.json";
+const RESERVED_DIVISOR: u64 = 50;
 
 /// The files and folders at the top of a store.
-const LAYOUT: [&str; 8] = [
+const TOP_LEVEL_NAMES: [&str; 8] = [
     "format.json",
     "sweeps",
     "jobs",
@@ -33,39 +30,9 @@ const LAYOUT: [&str; 8] = [
     "digests",
 ];
 
-/// A plan's id.
-pub type SweepId = Digest;
-
 #[derive(Serialize, Deserialize)]
-struct Format {
+struct FormatFile {
     format: u64,
-}
-
-/// What is kept beside a plan, so that sweeps can be listed without reading their plans.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sweep {
-    /// The plan's id.
-    pub id: SweepId,
-    /// The recipe's name.
-    pub name: String,
-    /// The recipe's absolute path.
-    pub recipe: PathBuf,
-    /// Whether it was planned without `--set` or `--only`.
-    pub own: bool,
-    /// How many runs it has.
-    pub runs: usize,
-    /// When it was last started or resumed; see [`crate::now`].
-    pub started: f64,
-    /// Orders the starts within the store, even if the clock is set back; see
-    /// [`Store::next_sequence`]. Older entries have none, and come first.
-    #[serde(default)]
-    pub sequence: u64,
-    /// Where that was.
-    pub host: String,
-    /// The settings that the recipe held.
-    pub settings: serde_json::Map<String, serde_json::Value>,
-    /// The settings that flags gave on that host.
-    pub flags: serde_json::Map<String, serde_json::Value>,
 }
 
 /// A folder of plans and results.
@@ -75,31 +42,37 @@ pub struct Store {
 }
 
 impl Store {
-    /// The store at `root`. One that does not exist reads as empty, and is not made.
+    /// Opens the store at `root`. A store that does not exist reads as empty, and is not created.
     pub fn open(root: &Path) -> Result<Self, StoreError> {
         let store = Self {
             root: std::path::absolute(root).io_context("find", root)?,
         };
         match read_json(&store.format_file())? {
-            Some(Format { format }) if format > FORMAT => Err(StoreError::Newer {
-                path: root.into(),
-                found: format,
-            }),
-            // These two are ours to delete, and are never made before the format file.
-            None if [store.index_folder(), store.live_folder()]
-                .iter()
-                .any(|ours| ours.exists())
-                && !store.format_file().exists()
-                && !store.has_sweep()? =>
-            {
-                Err(StoreError::Foreign { path: root.into() })
+            Some(FormatFile { format }) if format > FORMAT => {
+                return Err(StoreError::NewerFormat {
+                    root: root.into(),
+                    format,
+                });
             }
-            Some(_) => {
-                store.hide_from_git();
-                Ok(store)
+            Some(_) => store.hide_from_git(),
+            None if store.is_foreign_folder()? => {
+                return Err(StoreError::NotAStore { root: root.into() });
             }
-            None => Ok(store),
+            None => {}
         }
+        Ok(store)
+    }
+
+    /// Creates the store's folders and its format file, unless they exist.
+    pub(crate) fn initialize(&self) -> Result<(), StoreError> {
+        for folder in [self.sweeps_folder(), self.jobs_folder()] {
+            fs::create_dir_all(&folder).io_context("create", &folder)?;
+        }
+        if !self.format_file().exists() {
+            files::save_json(&self.format_file(), &FormatFile { format: FORMAT })?;
+        }
+        self.hide_from_git();
+        Ok(())
     }
 
     /// Writes a `.gitignore` unless there is one, so that `git add -A` leaves the store out.
@@ -108,33 +81,34 @@ impl Store {
         if path.exists() {
             return;
         }
-        let found = entries(&self.root).unwrap_or_default();
-        let is_own = |path: &PathBuf| LAYOUT.contains(&name_of(path));
-        let patterns = if found.iter().all(is_own) {
+        let entries = list_folder(&self.root).unwrap_or_default();
+        let belongs_to_store = |path: &PathBuf| TOP_LEVEL_NAMES.contains(&file_name(path));
+        let patterns = if entries.iter().all(belongs_to_store) {
             "*\n".to_owned()
         } else {
             // The user's own files in this folder must stay visible.
-            let names = LAYOUT.iter().chain(&[".gitignore"]);
+            let names = TOP_LEVEL_NAMES.iter().chain(&[".gitignore"]);
             names.map(|name| format!("/{name}\n")).collect()
         };
-        // A store that this user may only read is still of use.
+        // The store may be read-only for this user.
         let _ = files::save_new(&path, patterns.as_bytes());
     }
 
-    /// Whether it holds a sweep's folder, which shows it to be a store even without its format file.
-    fn has_sweep(&self) -> Result<bool, StoreError> {
-        let folders = entries(&self.root.join("sweeps"))?;
-        Ok(folders
-            .iter()
-            .any(|folder| name_of(folder).parse::<SweepId>().is_ok()))
+    /// Whether the root has an `index` or `live` folder that orch did not create. orch deletes the
+    /// contents of both, and creates them only after the format file. A folder with a sweep is a
+    /// store even if its format file has been deleted.
+    fn is_foreign_folder(&self) -> Result<bool, StoreError> {
+        let has_reserved_name = self.index_folder().exists() || self.live_folder().exists();
+        // The format file is checked again, since another process may have just created the store.
+        Ok(has_reserved_name && !self.format_file().exists() && self.sweep_ids()?.is_empty())
     }
 
-    /// The folder itself.
+    /// The store's root folder, as an absolute path.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// The folder that remembers the digests of large inputs.
+    /// The folder that caches the digests of large inputs.
     pub fn digest_cache_folder(&self) -> PathBuf {
         self.root.join("digests")
     }
@@ -143,126 +117,92 @@ impl Store {
         self.root.join("index")
     }
 
+    /// The folder of the files of running sweeps; see [`crate::Session`].
+    pub(crate) fn live_folder(&self) -> PathBuf {
+        self.root.join("live")
+    }
+
+    /// The folder of the copies of orch that Slurm jobs run, and of the links to those jobs' logs.
+    pub fn executables_folder(&self) -> PathBuf {
+        self.root.join("programs")
+    }
+
+    /// The folder that records which runs have been sent to W&B.
+    pub fn wandb_folder(&self) -> PathBuf {
+        self.root.join("wandb")
+    }
+
+    pub(crate) fn sweeps_folder(&self) -> PathBuf {
+        self.root.join("sweeps")
+    }
+
+    fn jobs_folder(&self) -> PathBuf {
+        self.root.join("jobs")
+    }
+
     fn format_file(&self) -> PathBuf {
         self.root.join("format.json")
-    }
-
-    pub(crate) fn sweep_folder(&self, id: SweepId) -> PathBuf {
-        self.root.join(format!("sweeps/{id}"))
-    }
-
-    /// Where a detached sweep writes what it would have shown.
-    pub fn sweep_log(&self, id: SweepId) -> PathBuf {
-        self.sweep_folder(id).join("log")
     }
 
     /// A job's folder.
     pub fn job(&self, id: JobId) -> JobFolder {
         JobFolder {
-            path: self.root.join(format!("jobs/{id}")),
+            path: self.jobs_folder().join(id.to_string()),
         }
     }
 
-    /// Every job that was ever claimed.
+    /// The ids of all jobs that have a folder.
     pub fn job_ids(&self) -> Result<Vec<JobId>, StoreError> {
-        let folders = entries(&self.root.join("jobs"))?;
+        let folders = list_folder(&self.jobs_folder())?;
         Ok(folders
             .iter()
-            .filter_map(|path| name_of(path).parse().ok())
+            .filter_map(|path| file_name(path).parse().ok())
             .collect())
     }
 
-    /// Keeps a plan and its entry, making the store if this is its first.
-    pub fn save(&self, sweep: &Sweep, plan: &Plan) -> Result<(), StoreError> {
-        let folder = self.sweep_folder(sweep.id);
-        for folder in [&folder, &self.root.join("jobs")] {
-            fs::create_dir_all(folder).io_context("create", folder)?;
-        }
-        let (format, plan_file) = (self.format_file(), folder.join("plan.json"));
-        if !format.exists() {
-            files::save(&format, &files::json(&Format { format: FORMAT }, &format)?)?;
-        }
-        self.hide_from_git();
-        // One id can come with other paths, after the data has moved.
-        let bytes = checked_json::encode(plan, &plan_file)?;
-        if fs::read(&plan_file).ok().as_ref() != Some(&bytes) {
-            files::save(&plan_file, &bytes)?;
-            files::sync(&self.root.join("sweeps"))?;
-        }
-        let entry = folder.join("sweep.json");
-        files::save(&entry, &files::json(sweep, &entry)?)
-    }
-
-    /// Every sweep, the one that was started last first.
-    pub fn sweeps(&self) -> Result<Vec<Sweep>, StoreError> {
-        let mut sweeps: Vec<Sweep> = Vec::new();
-        for folder in entries(&self.root.join("sweeps"))? {
-            if name_of(&folder).parse::<SweepId>().is_ok() {
-                sweeps.extend(read_json(&folder.join("sweep.json"))?);
-            }
-        }
-        sweeps.sort_by(|a, b| (b.sequence.cmp(&a.sequence)).then(b.started.total_cmp(&a.started)));
-        Ok(sweeps)
-    }
-
-    /// The [`Sweep::sequence`] of a sweep that starts now.
-    pub fn next_sequence(&self) -> Result<u64, StoreError> {
-        // Another sweep's damaged entry is no reason to refuse this one.
-        let entry = |folder: &PathBuf| read_json::<Sweep>(&folder.join("sweep.json")).ok()?;
-        let folders = entries(&self.root.join("sweeps"))?;
-        let sequences = folders.iter().filter_map(entry).map(|sweep| sweep.sequence);
-        Ok(sequences.max().unwrap_or(0) + 1)
-    }
-
-    /// The plan of one of [`Self::sweeps`].
-    pub fn plan(&self, id: SweepId) -> Result<Plan, StoreError> {
-        let path = self.sweep_folder(id).join("plan.json");
-        checked_json::read(&path)?
-            .ok_or(io::ErrorKind::NotFound.into())
-            .io_context("read", &path)
-    }
-
-    /// Keeps every outcome of a sweep's searches, beside the plan that has been made of them.
-    pub fn save_outcomes(&self, id: SweepId, whole: &Plan) -> Result<(), StoreError> {
-        let folder = self.sweep_folder(id);
-        fs::create_dir_all(&folder).io_context("create", &folder)?;
-        let path = folder.join(OUTCOMES);
-        files::save(&path, &checked_json::encode(whole, &path)?)
-    }
-
-    /// What [`Self::save_outcomes`] has kept, if the sweep has a search.
-    pub fn outcomes(&self, id: SweepId) -> Result<Option<Plan>, StoreError> {
-        checked_json::read(&self.sweep_folder(id).join(OUTCOMES))
-    }
-
-    /// The bytes that are free. Fails if they are so few that no job should start.
+    /// Returns the free bytes on the store's disk. Fails if they are too few to start a job.
     pub fn check_free_space(&self) -> Result<u64, StoreError> {
         self.require_free(RESERVED_BYTES)
     }
 
-    /// Fails if the user's quota is used up. It writes in the store, which Slurm's nodes must not.
+    /// Fails if the user's quota is exhausted. The check writes to the store's root, which a Slurm
+    /// node must not do; a node uses [`crate::JobLock::check_quota`].
     pub fn check_quota(&self) -> Result<(), StoreError> {
         files::check_quota(&self.root)
     }
 
-    /// Fails if the disk is so full that writes may have been refused.
+    /// Fails if the disk is completely full, so that recent writes may have failed.
     pub fn check_not_full(&self) -> Result<(), StoreError> {
         self.require_free(1).map(drop)
     }
 
-    fn require_free(&self, wanted: u64) -> Result<u64, StoreError> {
-        let nearest = self.root.ancestors().find(|folder| folder.exists());
-        let disk = statvfs(nearest.unwrap_or(&self.root))
+    /// Fails if the store's file system does not support locks. The check leaves no file behind.
+    pub fn check_locks(&self) -> Result<(), StoreError> {
+        let folder = self.nearest_existing_folder();
+        let file = tempfile::tempfile_in(folder).io_context("write into", folder)?;
+        file.lock()
+            .map_err(|cause| StoreError::lock(&self.root, cause))
+    }
+
+    /// Returns the free bytes. Fails if they are fewer than `required`, which is capped on a small disk.
+    fn require_free(&self, required: u64) -> Result<u64, StoreError> {
+        let disk = statvfs(self.nearest_existing_folder())
             .map_err(io::Error::from)
             .io_context("measure", &self.root)?;
         let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
-        let free = bytes(disk.blocks_available());
-        if free < wanted.min(bytes(disk.blocks()) / RESERVED_PART) {
-            return Err(StoreError::Full {
-                path: self.root.clone(),
-                free,
+        let free_bytes = bytes(disk.blocks_available());
+        if free_bytes < required.min(bytes(disk.blocks()) / RESERVED_DIVISOR) {
+            return Err(StoreError::DiskFull {
+                root: self.root.clone(),
+                free_bytes,
             });
         }
-        Ok(free)
+        Ok(free_bytes)
+    }
+
+    /// The root, or its nearest existing ancestor if the store has not been created yet.
+    fn nearest_existing_folder(&self) -> &Path {
+        let nearest = self.root.ancestors().find(|folder| folder.exists());
+        nearest.unwrap_or(&self.root)
     }
 }

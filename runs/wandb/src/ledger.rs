@@ -1,13 +1,13 @@
 //! The id that each of our runs has in a project.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Project, Snapshot};
 use results::identity;
-use store::{IoContext, Store, StoreError, files, read_json};
+use store::{Store, StoreError, read_json};
 
 const FILE: &str = "run.json";
 
@@ -66,7 +66,7 @@ pub fn new_id() -> String {
 fn folder_of(store: &Store, project: &Project, run: &Snapshot) -> Result<PathBuf, StoreError> {
     let folder = |project: &Project| {
         let name = blake3::hash(&[identity(project), run.key.clone()].concat()).to_hex();
-        store.root().join("wandb").join(&name[..32])
+        store.wandb_folder().join(&name[..32])
     };
     let own = folder(project);
     if project.entity.is_some() && !own.exists() {
@@ -99,11 +99,9 @@ impl Entry {
         run: &Snapshot,
     ) -> Result<Option<Self>, StoreError> {
         let folder = folder_of(store, project, run)?;
-        let lock = fs::create_dir_all(&folder).and_then(|()| File::open(&folder));
-        let lock = lock.io_context("create", &folder)?;
-        if !files::got(lock.try_lock()).io_context("lock", &folder)? {
+        let Some(lock) = store::try_lock_folder(&folder)? else {
             return Ok(None);
-        }
+        };
         let file = folder.join(FILE);
         let saved: Option<Record> = read_json(&file)?;
         Ok(Some(Self {
@@ -118,10 +116,10 @@ impl Entry {
     /// It waits for the disk only if the record has changed.
     pub fn save(&mut self) -> Result<(), StoreError> {
         if self.saved.as_ref() != Some(&self.record) {
-            files::save(&self.file, &files::json(&self.record, &self.file)?)?;
+            store::save_json(&self.file, &self.record)?;
         }
         let is_new = self.saved.replace(self.record.clone()).is_none();
         let ledger = self.file.ancestors().nth(2).filter(|_| is_new);
-        ledger.map_or(Ok(()), files::sync)
+        ledger.map_or(Ok(()), store::sync)
     }
 }

@@ -8,7 +8,7 @@ use prost::{Message, Oneof};
 
 use super::ledger::{Entry, new_id};
 use super::{Ending, Items, Project, Sent, Snapshot};
-use store::{IoContext, Store, StoreError, files};
+use store::{IoContext, Store, StoreError};
 
 /// ":W&B", the magic number and the version.
 const HEADER: [u8; 7] = *b":W&B\xe1\xbe\0";
@@ -52,7 +52,7 @@ pub fn export(
         frame(&Record { body: Some(body) }.encode_to_vec(), &mut bytes);
     }
     fs::create_dir_all(&folder).io_context("create", &folder)?;
-    files::save(&file, &bytes).map(|()| Some(Sent::News))
+    store::save(&file, &bytes).map(|()| Some(Sent::News))
 }
 
 fn records(

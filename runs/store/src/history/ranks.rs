@@ -5,56 +5,62 @@ use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
-use sweeps::Key;
 
-use super::MetricsRow;
 use super::position::{Position, is_counter};
+use super::{MetricName, MetricsRow};
 
-/// The fields by which a row says which rank wrote it.
+/// The fields that name the rank that wrote a row.
 const RANK_FIELDS: [&str; 3] = ["rank", "global_rank", "local_rank"];
 
+fn is_rank_field(name: &str) -> bool {
+    RANK_FIELDS.contains(&name)
+}
+
+/// The rank that wrote a row, if the row says so.
 fn rank(row: &MetricsRow) -> Option<u64> {
     let rank = RANK_FIELDS.iter().find_map(|field| row.get(field)?)?;
     (rank >= 0.0 && rank.fract() == 0.0).then_some(rank as u64)
 }
 
-/// The rows, with one mean in place of the ranks' values of a metric at one step.
+/// Replaces the values that the ranks reported for a metric at one step with their mean.
 ///
-/// Values are the ranks' if their rows have different `rank` fields, of which one is 0, or else if
-/// the step has exactly `world_size` of them. Rows without a counter count as one step only where
-/// they follow the last step that the ranks share, since rank 0 may also write that many rows.
+/// Values are taken to come from different ranks if their rows have distinct `rank` fields
+/// including 0, or else if the step has exactly `world_size` values. Rows without a counter are
+/// averaged only if they follow the last averaged step, since rank 0 alone may also write
+/// `world_size` such rows.
 pub fn average_ranks(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Vec<MetricsRow> {
     average(rows, world_size).rows
 }
 
-/// What [`average`] returns.
+/// A history that has been averaged over ranks.
 pub(super) struct Averaged {
     pub rows: Vec<MetricsRow>,
     /// The metrics for which the ranks reported different values.
-    pub disagreed: BTreeSet<Key>,
+    pub disagreed: BTreeSet<MetricName>,
     /// For each metric, the last step that has a mean.
-    last_means: HashMap<Key, Position>,
+    last_averaged_step: HashMap<MetricName, Position>,
 }
 
 impl Averaged {
-    /// For a file in which rows were lost, so that some steps lack a rank and have no mean. Removes
-    /// such a step where a slow rank wrote it after the last mean. Fails with a metric's name if
-    /// that metric's last step is one of them.
-    pub fn drop_incomplete_steps(&mut self) -> Result<(), Key> {
-        let (mut passed, mut incomplete) = (HashSet::new(), None);
+    /// Handles a file that has lost rows, so that some steps lack a rank and were not averaged.
+    /// Removes such a step if a slow rank wrote it after the last averaged step. Fails with a
+    /// metric's name if the metric's last step is incomplete.
+    pub fn drop_incomplete_steps(&mut self) -> Result<(), MetricName> {
+        let mut seen_mean = HashSet::new();
+        let mut incomplete = None;
         self.rows.retain(|row| {
             let position = Position::of(row);
             let mut is_late = false;
             for (name, _) in row.values.iter() {
-                let Some((name, last_mean)) = self.last_means.get_key_value(name) else {
+                let Some((name, last_mean)) = self.last_averaged_step.get_key_value(name) else {
                     continue;
                 };
                 match position.compare(last_mean) {
                     Some(Ordering::Equal) => {
-                        passed.insert(name);
+                        seen_mean.insert(name);
                     }
-                    Some(Ordering::Less) if passed.contains(name) => is_late = true,
-                    Some(Ordering::Greater) if passed.contains(name) => incomplete = Some(name),
+                    Some(Ordering::Less) if seen_mean.contains(name) => is_late = true,
+                    Some(Ordering::Greater) if seen_mean.contains(name) => incomplete = Some(name),
                     _ => {}
                 }
             }
@@ -64,7 +70,7 @@ impl Averaged {
     }
 }
 
-/// Does the work of [`average_ranks`].
+/// Implements [`average_ranks`], and also returns what the final metrics need to know.
 pub(super) fn average(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Averaged {
     let mut groups: IndexMap<_, Vec<usize>> = IndexMap::new();
     let mut occurrences: HashMap<_, usize> = HashMap::new();
@@ -77,18 +83,18 @@ pub(super) fn average(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Avera
             *count += 1;
             *count
         });
-        if occurrence.is_some() {
-            groups.entry((position, 0, occurrence)).or_default()
+        let key = if occurrence.is_some() {
+            (position, 0, occurrence)
         } else if world_size.is_some() {
-            groups.entry((position, row.labels, None)).or_default()
+            (position, row.text_hash, None)
         } else {
             continue;
-        }
-        .push(index);
+        };
+        groups.entry(key).or_default().push(index);
     }
     let mut disagreed = BTreeSet::new();
     let mut replacements = HashMap::new();
-    let mut last_means = HashMap::new();
+    let mut last_averaged_step = HashMap::new();
     // The index of the first row of the last step that has a mean.
     let mut last_step_start = None;
     let (steps, uncounted): (Vec<_>, Vec<_>) = groups
@@ -101,10 +107,10 @@ pub(super) fn average(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Avera
             let Some(start) = last_step_start else {
                 continue;
             };
-            members = &members[members.partition_point(|&at| at < start)..];
+            members = &members[members.partition_point(|&index| index < start)..];
         }
         let means = means(
-            members.iter().map(|&at| &rows[at]),
+            members.iter().map(|&index| &rows[index]),
             world_size,
             &mut disagreed,
         );
@@ -113,30 +119,30 @@ pub(super) fn average(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Avera
         }
         if position.is_known() {
             last_step_start = Some(members[0]);
-            last_means.extend(means.keys().map(|name| (name.clone(), *position)));
+            last_averaged_step.extend(means.keys().map(|name| (name.clone(), *position)));
         }
         // The first row with a metric gets its mean, which keeps the steps in their order.
         let mut placed = HashSet::new();
-        for &at in members {
-            let rest = rows[at].filtered(|(name, _)| {
+        for &index in members {
+            let rest = rows[index].filtered(|(name, _)| {
                 let is_repeated = means.contains_key(name) && !placed.insert(name.clone());
-                !is_repeated && !RANK_FIELDS.contains(&&**name)
+                !is_repeated && !is_rank_field(name)
             });
             let with_means = |row: MetricsRow| MetricsRow {
                 values: (row.values.iter())
-                    .map(|(name, own)| (name.clone(), *means.get(name).unwrap_or(own)))
+                    .map(|(name, value)| (name.clone(), *means.get(name).unwrap_or(value)))
                     .collect(),
                 ..row
             };
-            replacements.insert(at, rest.map(with_means));
+            replacements.insert(index, rest.map(with_means));
         }
     }
     let rows = rows.into_iter().enumerate();
-    let rows = rows.filter_map(|(at, row)| replacements.remove(&at).unwrap_or(Some(row)));
+    let rows = rows.filter_map(|(index, row)| replacements.remove(&index).unwrap_or(Some(row)));
     Averaged {
         rows: rows.collect(),
         disagreed,
-        last_means,
+        last_averaged_step,
     }
 }
 
@@ -144,13 +150,13 @@ pub(super) fn average(rows: Vec<MetricsRow>, world_size: Option<usize>) -> Avera
 fn means<'a>(
     rows: impl Iterator<Item = &'a MetricsRow>,
     world_size: Option<usize>,
-    disagreed: &mut BTreeSet<Key>,
-) -> HashMap<Key, Option<f64>> {
-    let mut reports: IndexMap<&Key, Vec<_>> = IndexMap::new();
+    disagreed: &mut BTreeSet<MetricName>,
+) -> HashMap<MetricName, Option<f64>> {
+    let mut reports: IndexMap<&MetricName, Vec<_>> = IndexMap::new();
     for row in rows {
         let rank = rank(row);
         for (name, value) in row.values.iter() {
-            if !is_counter(name) && !RANK_FIELDS.contains(&&**name) {
+            if !is_counter(name) && !is_rank_field(name) {
                 reports.entry(name).or_default().push((rank, *value));
             }
         }

@@ -1,4 +1,4 @@
-//! Histories and results of jobs whose attempts are played on a temporary store.
+//! Tests of histories and final metrics, on simulated attempts in a temporary folder.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -6,8 +6,8 @@ use std::io::Write;
 use super::*;
 use crate::{Attempt, JobFolder, StartMode};
 
-/// Lines that are written with a space between them.
-pub fn parsed(text: &str) -> Vec<MetricsRow> {
+/// Parses rows that are separated by spaces in place of newlines.
+fn parsed(text: &str) -> Vec<MetricsRow> {
     parse_rows(lines(text).as_bytes())
         .map(MetricsRow::from)
         .collect()
@@ -17,15 +17,16 @@ fn lines(text: &str) -> String {
     text.replace("} ", "}\n")
 }
 
-struct Job {
+struct TestJob {
     folder: JobFolder,
     attempts: u32,
     _store: tempfile::TempDir,
 }
 
-impl Job {
-    /// A job whose attempts have each appended one of `texts`, and continued the one before.
-    fn of(texts: &[&str]) -> Self {
+impl TestJob {
+    /// A job with one attempt for each of `texts`. Each attempt resumes the previous one and
+    /// appends its text.
+    fn with_attempts(texts: &[&str]) -> Self {
         let store = tempfile::tempdir().unwrap();
         let mut job = Self {
             folder: JobFolder {
@@ -52,8 +53,8 @@ impl Job {
         }))
         .unwrap();
         attempt.start = start;
-        let claim = self.folder.try_lock().unwrap().unwrap();
-        claim.begin(&attempt).unwrap();
+        let lock = self.folder.try_lock().unwrap().unwrap();
+        lock.begin(&attempt).unwrap();
     }
 
     fn append(&self, text: &str) {
@@ -67,9 +68,9 @@ impl Job {
     }
 
     fn result(&self, world_size: Option<usize>) -> Result<FinalMetrics, String> {
-        let mut journal = HistoryReader::default();
-        journal.read(&self.folder).unwrap();
-        journal.result(world_size)
+        let mut reader = HistoryReader::default();
+        reader.read(&self.folder).unwrap();
+        reader.result(world_size)
     }
 
     fn value(&self, name: &str) -> Option<f64> {
@@ -80,10 +81,11 @@ impl Job {
 #[test]
 fn a_file_that_grows_gives_each_line_once() {
     let text = "{\"a\":1}\nbad\n{\"a\":{\"b\":23}}\n{\"a\":4}";
-    let (job, mut journal) = (Job::of(&[""]), HistoryReader::default());
+    let job = TestJob::with_attempts(&[""]);
+    let mut reader = HistoryReader::default();
     for length in 1..=text.len() {
         job.append(&text[length - 1..length]);
-        assert_eq!(journal.read(&job.folder).unwrap(), parsed(&text[..length]));
+        assert_eq!(reader.read(&job.folder).unwrap(), parsed(&text[..length]));
     }
     assert_eq!(job.history().len(), 3);
 }
@@ -142,7 +144,11 @@ fn steps_that_are_computed_again_replace_the_first_pass() {
             r#"{"step":1,"a":1} {"step":2,"best":6} {"step":2,"a":6} {"step":3,"a":5}"#,
         ),
     ] {
-        assert_eq!(Job::of(attempts).history(), parsed(expected), "{case}");
+        assert_eq!(
+            TestJob::with_attempts(attempts).history(),
+            parsed(expected),
+            "{case}"
+        );
     }
 }
 
@@ -160,13 +166,16 @@ fn rows_that_nothing_replaces_are_all_kept() {
             r#"{"fold":2,"epoch":1,"a":3} "#,
         ],
     ] {
-        assert_eq!(Job::of(&attempts).history(), parsed(&attempts.concat()));
+        assert_eq!(
+            TestJob::with_attempts(&attempts).history(),
+            parsed(&attempts.concat())
+        );
     }
 }
 
 #[test]
 fn a_fresh_attempt_inherits_nothing() {
-    let mut job = Job::of(&[r#"{"old":1} bad"#]);
+    let mut job = TestJob::with_attempts(&[r#"{"old":1} bad"#]);
     job.begin(Some(StartMode::Fresh));
     job.append(r#"{"a":1}"#);
     let expected = FinalMetrics {
@@ -178,7 +187,7 @@ fn a_fresh_attempt_inherits_nothing() {
 
 #[test]
 fn attempts_of_format_1_are_joined_by_their_copied_lines() {
-    let mut job = Job::of(&[]);
+    let mut job = TestJob::with_attempts(&[]);
     let first = lines(r#"{"step":1,"a":1} {"step":2,"a":2} "#);
     for text in [first.clone(), first + r#"{"step":2,"a":5}"#] {
         job.begin(None);
@@ -192,7 +201,7 @@ fn attempts_of_format_1_are_joined_by_their_copied_lines() {
 
 #[test]
 fn a_program_that_overwrites_its_file_keeps_the_steps_before_its_checkpoint() {
-    let job = Job::of(&[r#"{"step":1,"best":1,"a":1} {"step":2,"a":2} "#, ""]);
+    let job = TestJob::with_attempts(&[r#"{"step":1,"best":1,"a":1} {"step":2,"a":2} "#, ""]);
     fs::write(job.folder.attempt(2).metrics(), r#"{"step":2,"a":5}"#).unwrap();
     assert_eq!((job.value("best"), job.value("a")), (Some(1.0), Some(5.0)));
 }
@@ -202,18 +211,20 @@ fn an_unreadable_line_never_makes_an_earlier_value_the_result() {
     for bad in [r#"{"epoch":2,"acc":tensor(0.9)}"#, "acc=0.9", "0.9"] {
         let first = format!("{{\"epoch\":1,\"acc\":0.5}}\n{bad}\n");
         for attempts in [&[&*first][..], &[&first, ""], &[&first, r#"{"test":1}"#]] {
-            let error = Job::of(attempts).result(None).unwrap_err();
+            let error = TestJob::with_attempts(attempts).result(None).unwrap_err();
             assert!(error.starts_with(&format!("line 2 is not one JSON object: {bad}")));
         }
-        let reported_again = Job::of(&[&first, r#"{"epoch":2,"acc":0.8}"#]);
+        let reported_again = TestJob::with_attempts(&[&first, r#"{"epoch":2,"acc":0.8}"#]);
         assert_eq!(reported_again.value("acc"), Some(0.8));
     }
-    for cut_off in [r#"{"epoch":2,"acc":0."#, r#"{"epoch":2,"a"#, "\0\0\0"] {
-        let first = format!("{{\"epoch\":1,\"acc\":0.5}}\n{cut_off}");
-        let result = Job::of(&[&first, r#"{"test":1}"#]).result(None).unwrap();
-        assert_eq!(result.metrics["acc"], None, "{cut_off}");
+    for truncated in [r#"{"epoch":2,"acc":0."#, r#"{"epoch":2,"a"#, "\0\0\0"] {
+        let first = format!("{{\"epoch\":1,\"acc\":0.5}}\n{truncated}");
+        let result = TestJob::with_attempts(&[&first, r#"{"test":1}"#])
+            .result(None)
+            .unwrap();
+        assert_eq!(result.metrics["acc"], None, "{truncated}");
         assert!(result.notes[0].starts_with("`acc`: the last value is unknown"));
-        let reported_again = Job::of(&[&first, r#"{"epoch":2,"acc":0.8}"#]);
+        let reported_again = TestJob::with_attempts(&[&first, r#"{"epoch":2,"acc":0.8}"#]);
         assert_eq!(reported_again.value("acc"), Some(0.8));
     }
 }
@@ -229,7 +240,7 @@ fn a_result_does_not_depend_on_the_order_of_the_ranks() {
         };
         let results = [[0, 1, 2], [2, 0, 1], [1, 2, 0]].map(|order| {
             let text = order.map(|rank| row(rank, 1) + &row(rank, 2)).concat();
-            let job = Job::of(&[&text]);
+            let job = TestJob::with_attempts(&[&text]);
             assert_eq!(average_ranks(job.history(), world_size).len(), 2);
             job.result(world_size).unwrap()
         });
@@ -248,13 +259,17 @@ fn rows_that_ranks_wrote_into_each_other_fail_a_job_only_if_they_are_its_last() 
     let first = row(1);
     for cut in 4096..4106 {
         let mixed = [&first[..cut], &row(2), &first[cut..]].concat();
-        let result = Job::of(&[&(mixed.clone() + &row(3))]).result(None).unwrap();
+        let result = TestJob::with_attempts(&[&(mixed.clone() + &row(3))])
+            .result(None)
+            .unwrap();
         assert_eq!(
             Vec::from_iter(result.metrics.into_values()),
             [Some(3.0); 600]
         );
         assert!(result.notes[0].contains("have mixed their lines"));
-        let error = Job::of(&[&(row(0) + &mixed)]).result(None).unwrap_err();
+        let error = TestJob::with_attempts(&[&(row(0) + &mixed)])
+            .result(None)
+            .unwrap_err();
         assert!(error.contains("have mixed their lines"), "{error}");
     }
 }
@@ -286,7 +301,7 @@ fn ranks_that_flush_full_buffers_of_short_rows_give_the_last_steps_mean() {
             ]
             .concat(),
         ] {
-            let job = Job::of(&[""]);
+            let job = TestJob::with_attempts(&[""]);
             job.append(&text);
             let metrics = job.result(Some(2)).unwrap().metrics;
             let expected = (Some(1499.0), Some(1499.0));
@@ -299,7 +314,7 @@ fn ranks_that_flush_full_buffers_of_short_rows_give_the_last_steps_mean() {
 fn a_last_step_that_lacks_a_ranks_row_is_no_result() {
     let (first, second) = (buffered_rows(0), buffered_rows(1));
     let cut = first.len() - 8;
-    let job = Job::of(&[""]);
+    let job = TestJob::with_attempts(&[""]);
     job.append(
         &[
             &first[..cut],
@@ -320,14 +335,14 @@ fn a_last_step_that_lacks_a_ranks_row_is_no_result() {
 fn final_rows_without_a_counter_are_averaged_if_every_rank_reports() {
     let epoch = r#"{"epoch":1,"a":1} "#;
     for finals in [r#"{"test":1} {"test":3}"#, r#"{"test":3} {"test":1}"#] {
-        let job = Job::of(&[&[epoch, epoch, finals].concat()]);
+        let job = TestJob::with_attempts(&[&[epoch, epoch, finals].concat()]);
         assert_eq!(job.result(Some(2)).unwrap().metrics["test"], Some(2.0));
     }
     let last = r#"{"epoch":2,"a":1} "#;
     let text = [epoch, epoch, r#"{"best":1} "#, last, last, r#"{"best":3}"#].concat();
-    let best_of_rank_0 = Job::of(&[&text]).result(Some(2)).unwrap();
+    let best_of_rank_0 = TestJob::with_attempts(&[&text]).result(Some(2)).unwrap();
     assert_eq!(best_of_rank_0.metrics["best"], Some(3.0));
-    let rank_0_only = Job::of(&[&[epoch, r#"{"test":1} {"test":3}"#].concat()]);
+    let rank_0_only = TestJob::with_attempts(&[&[epoch, r#"{"test":1} {"test":3}"#].concat()]);
     assert_eq!(
         rank_0_only.result(Some(2)).unwrap().metrics["test"],
         Some(3.0)
@@ -345,7 +360,7 @@ fn the_counters_of_common_trainers_show_a_rollback() {
     ] {
         let first = r#"{"step":1,"a":6,"best":6} {"step":2,"a":9,"best":9} "#;
         let attempts = [first, r#"{"step":2,"a":5}"#].map(|text| text.replace("step", counter));
-        let job = Job::of(&[&attempts[0], &attempts[1]]);
+        let job = TestJob::with_attempts(&[&attempts[0], &attempts[1]]);
         assert_eq!(job.value("best"), Some(6.0), "{counter}");
     }
 }
@@ -367,7 +382,7 @@ fn one_process_that_reports_a_step_several_times_keeps_its_last_value() {
             None,
         ),
     ] {
-        let result = Job::of(&[text]).result(world_size).unwrap();
+        let result = TestJob::with_attempts(&[text]).result(world_size).unwrap();
         assert_eq!(result.metrics["a"], Some(3.0), "{text}");
         assert!(result.notes[0].contains("the one written last is used"));
     }
@@ -375,7 +390,7 @@ fn one_process_that_reports_a_step_several_times_keeps_its_last_value() {
 
 #[test]
 fn what_is_left_out_of_a_result_is_named() {
-    let job = Job::of(&[
+    let job = TestJob::with_attempts(&[
         r#"{"step":1,"a":1,"b":1} {"step":2,"a":2,"diverged":true} "#,
         r#"{"step":2,"a":3,"b":"75%","list":[1]}"#,
     ]);
@@ -387,12 +402,12 @@ fn what_is_left_out_of_a_result_is_named() {
 
 #[test]
 fn a_live_reader_starts_over_after_a_rollback() {
-    let job = Job::of(&[r#"{"step":1,"a":1} {"step":2,"a":9} "#, ""]);
-    let mut journal = HistoryReader::default();
+    let job = TestJob::with_attempts(&[r#"{"step":1,"a":1} {"step":2,"a":9} "#, ""]);
+    let mut reader = HistoryReader::default();
     let mut shown = Vec::new();
-    let mut look = || {
+    let mut poll = || {
         for _ in 0..10 {
-            let new = journal.take_new(&job.folder, 2, 7).unwrap();
+            let new = reader.take_new(&job.folder, 2, 7).unwrap();
             if new.replace_earlier {
                 shown.clear();
             }
@@ -400,9 +415,9 @@ fn a_live_reader_starts_over_after_a_rollback() {
         }
         shown.clone()
     };
-    assert_eq!(look(), [1.0, 9.0]);
+    assert_eq!(poll(), [1.0, 9.0]);
     job.append("{\"step\":2,\"a\":5}\n");
-    assert_eq!(look(), [1.0, 5.0]);
+    assert_eq!(poll(), [1.0, 5.0]);
     job.append("{\"step\":3,\"a\":6}\n");
-    assert_eq!(look(), [1.0, 5.0, 6.0]);
+    assert_eq!(poll(), [1.0, 5.0, 6.0]);
 }

@@ -1,23 +1,26 @@
-//! What can still be learned from a line that is not JSON: its step, and which metrics it held.
+//! Recovers what it can from a line that is not valid JSON: the line's step, and the names of its
+//! metrics.
 
 use indexmap::IndexSet;
-use sweeps::Key;
 
+use super::line::parse_line;
 use super::position::is_counter;
-use super::{Entry, MetricsRow};
-use crate::metrics::parse_line;
+use super::{Entry, MetricName, MetricsRow};
 
 /// How many characters of the line a message quotes.
-const QUOTED_CHARS: usize = 80;
-/// Standard libraries split a row only when they have this many bytes to write.
+const MAX_EXCERPT_CHARS: usize = 80;
+/// Buffered writers split a row only once they have at least this many bytes to write.
 const MIN_BUFFER_BYTES: u64 = 4096;
 
+/// A line of a metrics file that could not be parsed.
 #[derive(Clone, Debug)]
-pub(super) struct Unreadable {
+pub(super) struct UnreadableLine {
+    /// The attempt that wrote the line.
     pub attempt: u32,
-    /// Counts from 1.
-    pub line: u64,
-    pub start: String,
+    /// The line's number in its file, starting at 1.
+    pub number: u64,
+    /// The start of the line, for messages.
+    pub excerpt: String,
     pub cause: UnreadableCause,
 }
 
@@ -27,15 +30,15 @@ pub(super) enum UnreadableCause {
     /// The program wrote something other than JSON.
     Malformed,
     /// The line ends its file and has no newline, as when its writer was killed.
-    CutOff,
+    Truncated,
     /// Several processes wrote rows in pieces at the same time, and this is part of the mix.
     Interleaved,
 }
 
 impl UnreadableCause {
-    /// The cause for a line with its newline. `end` is the offset at which the line ends in its
-    /// file, and `has_several_writers` is whether an earlier line had more than one writer.
-    pub fn of_whole_line(text: &str, end: u64, has_several_writers: bool) -> Self {
+    /// Classifies an unreadable line that ends with a newline. `end` is the file offset of the
+    /// line's end, and `has_several_writers` is whether an earlier line had more than one writer.
+    pub fn of_complete_line(text: &str, end: u64, has_several_writers: bool) -> Self {
         let last_object = text.rfind("{\"").filter(|&start| start > 0);
         let ends_with_row =
             last_object.is_some_and(|start| parse_line(&text.as_bytes()[start..]).is_some());
@@ -50,31 +53,32 @@ impl UnreadableCause {
     }
 }
 
-/// Whether `key`, as it stands in a line, may be the metric `name` of a nested object.
+/// Whether the JSON key `key` may be the last component of the dotted metric name `name`.
 fn is_key_of(key: &str, name: &str) -> bool {
     let parent = name.strip_suffix(key);
     parent.is_some_and(|parent| parent.is_empty() || parent.ends_with('.'))
 }
 
-impl Unreadable {
-    pub fn new(attempt: u32, line: u64, text: &str, cause: UnreadableCause) -> Self {
+impl UnreadableLine {
+    pub fn new(attempt: u32, number: u64, text: &str, cause: UnreadableCause) -> Self {
         Self {
             attempt,
-            line,
-            start: text.trim().chars().take(QUOTED_CHARS).collect(),
+            number,
+            excerpt: text.trim().chars().take(MAX_EXCERPT_CHARS).collect(),
             cause,
         }
     }
 
-    /// The entry for the line `text`. `known` has the metrics that were reported before it, and
-    /// `earlier` the entries before it, the latest first.
+    /// Builds the history entry for the line `text`. `known` holds the metrics reported before the
+    /// line, and `earlier` the entries before the line, the latest first.
     pub fn into_entry<'a>(
         self,
         text: &str,
-        known: &IndexSet<Key>,
+        known: &IndexSet<MetricName>,
         mut earlier: impl Iterator<Item = &'a Entry>,
     ) -> Entry {
-        let (mut counters, mut keys) = (Vec::new(), IndexSet::<Key>::new());
+        let mut counters = Vec::new();
+        let mut keys = IndexSet::<MetricName>::new();
         let mut fields = text.split([',', '{']).peekable();
         while let Some(field) = fields.next() {
             let Some((key, value)) = field.split_once([':', '=']) else {
@@ -82,44 +86,47 @@ impl Unreadable {
             };
             let (key, value) = (key.trim().trim_matches(['"', '\'']), value.trim());
             // The last value may have lost digits.
-            let is_whole = fields.peek().is_some();
+            let is_complete = fields.peek().is_some();
             if is_counter(key) {
-                let count = value.parse().ok().filter(|_| is_whole);
-                counters.push((Key::from(key), count));
+                let count = value.parse().ok().filter(|_| is_complete);
+                counters.push((MetricName::from(key), count));
             } else if let Some(name) = known.get(key) {
                 keys.insert(name.clone());
             } else if self.cause == UnreadableCause::Interleaved {
                 // The key may be made of two pieces.
                 continue;
-            } else if !(value.starts_with(['"', '[']) || value.is_empty() && is_whole) {
+            } else if !(value.starts_with(['"', '[']) || value.is_empty() && is_complete) {
                 let nested = known.iter().filter(|name| is_key_of(key, name));
-                let nested: Vec<Key> = nested.cloned().collect();
+                let nested: Vec<MetricName> = nested.cloned().collect();
                 if nested.is_empty() {
                     keys.insert(key.into());
                 }
                 keys.extend(nested);
             }
         }
-        // What is missing of the line is taken to be like the last row that begins the same way.
-        let is_cut_off = self.cause == UnreadableCause::CutOff;
-        if is_cut_off || keys.is_empty() {
+        // The missing part of the line is assumed to have the metrics of the last row that begins
+        // the same way.
+        let is_truncated = self.cause == UnreadableCause::Truncated;
+        if is_truncated || keys.is_empty() {
             let first = counters.iter().map(|(key, _)| key).chain(&keys).next();
-            let similar = if is_cut_off {
+            let similar = if is_truncated {
                 earlier.find(|entry| {
-                    let has = |key: &Key| entry.row.get(key).is_some();
+                    let has = |key: &MetricName| entry.row.get(key).is_some();
                     first.is_none_or(has) && keys.first().is_none_or(has)
                 })
             } else {
                 earlier.next()
             };
-            let names = similar.into_iter().flat_map(|one| one.row.measurements());
-            keys.extend(names.map(|(name, _)| Key::from(name)));
+            let names = similar
+                .into_iter()
+                .flat_map(|entry| entry.row.measurements());
+            keys.extend(names.map(|(name, _)| MetricName::from(name)));
         }
         let unknown = keys.into_iter().map(|key| (key, None));
         Entry {
             row: MetricsRow {
                 values: counters.into_iter().chain(unknown).collect(),
-                labels: 0,
+                text_hash: 0,
             },
             unreadable: Some(self.into()),
         }

@@ -1,4 +1,5 @@
-//! A finished job's output: written to the disk, and checked before orch reads it.
+//! A finished job's output: checksummed and synced when the job commits, and verified before orch
+//! reads it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -19,42 +20,45 @@ use crate::{AttemptFolder, IoContext, JobFolder, StoreError, Success, read_json}
 /// Up to this many files and folders are synced one by one. For more, syncing the whole file
 /// system once is quicker, although that also waits for what other programs have written.
 const MAX_SEPARATE_SYNCS: usize = 16;
-/// A file of this size is hashed again only if its modification or change time is not the recorded one.
-const LARGE_FILE: u64 = 16 << 20;
-/// File names are bytes. These are percent-encoded in a checksum file, as is all that is not ASCII.
+/// A file of at least this size is hashed again only if its [`FileStamp`] has changed.
+const LARGE_FILE_BYTES: u64 = 16 << 20;
+/// The ASCII bytes of a file name that are percent-encoded in a checksum file. Non-ASCII bytes
+/// always are.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
-/// The files that this process has found intact. Hundreds of runs may read one large corpus.
-static VERIFIED: Mutex<BTreeSet<(PathBuf, Stamp, Digest)>> = Mutex::new(BTreeSet::new());
+/// The files that this process has already verified, since hundreds of runs may read one large
+/// file.
+static VERIFIED: Mutex<BTreeSet<(PathBuf, FileStamp, Digest)>> = Mutex::new(BTreeSet::new());
 
 /// A file's size, and its modification and change times in seconds and nanoseconds.
-type Stamp = (u64, [i64; 4]);
+type FileStamp = (u64, [i64; 4]);
 
+/// The digest and the stamp of an output file when its job finished.
 #[derive(Serialize, Deserialize)]
 struct Checksum {
     digest: Digest,
-    stamp: Stamp,
+    stamp: FileStamp,
 }
 
-/// By the file's encoded path below the output folder.
+/// The checksums of an output folder, by each file's percent-encoded relative path.
 type Checksums = BTreeMap<String, Checksum>;
 
-fn stamp(file: &File) -> io::Result<Stamp> {
-    let found = file.metadata()?;
+fn stamp(file: &File) -> io::Result<FileStamp> {
+    let metadata = file.metadata()?;
     let times = [
-        found.mtime(),
-        found.mtime_nsec(),
-        found.ctime(),
-        found.ctime_nsec(),
+        metadata.mtime(),
+        metadata.mtime_nsec(),
+        metadata.ctime(),
+        metadata.ctime_nsec(),
     ];
-    Ok((found.len(), times))
+    Ok((metadata.len(), times))
 }
 
 fn digest(file: &File) -> io::Result<Digest> {
     Ok(blake3::Hasher::new().update_reader(file)?.finalize().into())
 }
 
-fn encode(name: &Path) -> String {
+fn encode_name(name: &Path) -> String {
     percent_encode(name.as_os_str().as_bytes(), ESCAPED).to_string()
 }
 
@@ -62,11 +66,13 @@ fn checksum_file(files: &AttemptFolder) -> PathBuf {
     files.out().with_extension("checksums")
 }
 
-/// Records the checksum of each file of an attempt's output, and returns once the disk has all of
-/// it. Links are not followed. What this user may not read is synced, and has no checksum.
-pub(crate) fn seal(files: &AttemptFolder) -> Result<(), StoreError> {
+/// Records the checksum of each file of an attempt's output, and syncs the output to disk. Links
+/// are not followed. Files that this user cannot read are synced, but get no checksum.
+pub(super) fn checksum_and_sync(files: &AttemptFolder) -> Result<(), StoreError> {
     let out = files.out();
-    let (mut checksums, mut paths, mut all_readable) = (Checksums::new(), Vec::new(), true);
+    let mut checksums = Checksums::new();
+    let mut paths = Vec::new();
+    let mut all_readable = true;
     let mut is_empty = true;
     for entry in files::walk(out) {
         let Ok(entry) = entry else {
@@ -87,7 +93,7 @@ pub(crate) fn seal(files: &AttemptFolder) -> Result<(), StoreError> {
                 digest: digest(&file).io_context("read", entry.path())?,
             };
             let name = entry.path().strip_prefix(out).unwrap_or(entry.path());
-            checksums.insert(encode(name), checksum);
+            checksums.insert(encode_name(name), checksum);
         } else if !entry.file_type().is_dir() {
             continue;
         }
@@ -98,13 +104,14 @@ pub(crate) fn seal(files: &AttemptFolder) -> Result<(), StoreError> {
         let synced = File::open(job).and_then(|job| Ok(nix::unistd::syncfs(job)?));
         synced.io_context("sync", job)?;
     } else if !is_empty {
-        paths.iter().try_for_each(|path| files::sync(path))?;
+        for path in &paths {
+            files::sync(path)?;
+        }
     }
-    let path = checksum_file(files);
     if checksums.is_empty() {
         return Ok(());
     }
-    files::save(&path, &files::json(&checksums, &path)?)
+    files::save_json(&checksum_file(files), &checksums)
 }
 
 impl JobFolder {
@@ -122,14 +129,15 @@ impl JobFolder {
             .transpose()
     }
 
-    /// The output folder of the job's result, once all its files have been found intact.
+    /// Returns the output folder of the job's result, after verifying the checksums of all its
+    /// files.
     pub fn verified_output(&self, success: &Success) -> Result<PathBuf, StoreError> {
         let files = self.attempt(success.attempt);
-        for (name, checksum) in checksums(&files)? {
+        for (name, checksum) in read_checksums(&files)? {
             let name = Vec::from_iter(percent_decode_str(&name));
             let name = Path::new(OsStr::from_bytes(&name));
             if name.as_os_str().is_empty() {
-                // The program has put a file in the folder's place.
+                // The program has replaced its output folder with a file.
                 self.verify(files.out(), &checksum)?;
             } else {
                 self.verify(&files.out().join(name), &checksum)?;
@@ -138,28 +146,30 @@ impl JobFolder {
         Ok(files.out().to_owned())
     }
 
-    /// One file of the job's result, once it has been found intact.
+    /// Returns the path of one output file of the job's result, after verifying its checksum.
     pub fn verified_file(&self, success: &Success, name: &str) -> Result<PathBuf, StoreError> {
         let files = self.attempt(success.attempt);
         let path = files.out().join(name);
-        if let Some(checksum) = checksums(&files)?.get(&encode(name.as_ref())) {
+        if let Some(checksum) = read_checksums(&files)?.get(&encode_name(name.as_ref())) {
             self.verify(&path, checksum)?;
         }
         Ok(path)
     }
 
     fn verify(&self, path: &Path, checksum: &Checksum) -> Result<(), StoreError> {
-        let damaged = |what| StoreError::DamagedOutput {
+        let damaged = |change| StoreError::DamagedOutput {
             path: path.into(),
-            what,
-            job: self.path.clone(),
+            change,
+            job_folder: self.path.clone(),
         };
         let file = if_present(File::open(path)).io_context("read", path)?;
         let file = file.ok_or_else(|| damaged("has been deleted"))?;
         let stamp = stamp(&file).io_context("read", path)?;
         let key = (path.to_owned(), stamp, checksum.digest);
         let verified = || VERIFIED.lock().unwrap_or_else(PoisonError::into_inner);
-        if stamp.0 >= LARGE_FILE && stamp == checksum.stamp || verified().contains(&key) {
+        let (size, _) = stamp;
+        let is_large_and_untouched = size >= LARGE_FILE_BYTES && stamp == checksum.stamp;
+        if is_large_and_untouched || verified().contains(&key) {
             return Ok(());
         }
         if digest(&file).io_context("read", path)? != checksum.digest {
@@ -170,7 +180,8 @@ impl JobFolder {
     }
 }
 
-/// Empty for an empty output, and for a result from before checksums were recorded.
-fn checksums(files: &AttemptFolder) -> Result<Checksums, StoreError> {
+/// Reads an attempt's checksums. There are none for an empty output, or for a result of release
+/// 0.1.0.
+fn read_checksums(files: &AttemptFolder) -> Result<Checksums, StoreError> {
     Ok(read_json(&checksum_file(files))?.unwrap_or_default())
 }

@@ -1,10 +1,11 @@
-//! Tells a number in quotes from other text that a program reports, such as a commit's hash.
+//! Distinguishes a number in quotes from other strings that a program reports, such as a commit
+//! hash.
 
 /// The largest integer up to which a float holds every integer.
 const MAX_EXACT_INTEGER: u64 = 1 << 53;
 
-/// The number, if `text` is spelled as programs print numbers. Text that only happens to parse is
-/// no number: `007`, an id too long for a float, or a hash such as `1234e56`.
+/// Parses `text` if it is formatted as programs print numbers. Returns `None` for text that only
+/// happens to parse, such as `007`, an id too long for a float, or a hash like `1234e56`.
 pub fn parse(text: &str) -> Option<f64> {
     let number: f64 = text.trim().parse().ok()?;
     let unsigned = text.trim().trim_start_matches(['+', '-']);

@@ -1,4 +1,5 @@
-//! Checks that a program has opened `ORCH_PARAMS`, where a parameter reaches it in no other way.
+//! Uses inotify to check that a program opens `ORCH_PARAMS`, if that file is the only way in which
+//! a parameter reaches the program.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -13,12 +14,13 @@ use crate::{JobFolder, StoreError, read_json, replace_json};
 static INOTIFY: LazyLock<nix::Result<Inotify>> =
     LazyLock::new(|| Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC));
 
-/// A watch on one attempt's `ORCH_PARAMS`. It is empty if the job needs none, or if the user's
-/// inotify limits are used up; the job is then not checked.
+/// A watch on one attempt's `ORCH_PARAMS`. The watch is inactive, and the job is not checked, if
+/// the job needs no check or the user's inotify limits are exhausted.
 pub struct ParamsWatch(Option<(&'static Inotify, WatchDescriptor)>);
 
 impl ParamsWatch {
-    /// Call this after `file` has been written, and before the program starts.
+    /// Starts watching `file`. Call this after the file has been written, and before the program
+    /// starts.
     pub fn start(job: &Job, file: &Path) -> Self {
         if job.required_params().is_empty() && job.unpassed_params().is_empty() {
             return Self(None);
@@ -30,8 +32,8 @@ impl ParamsWatch {
         Self(INOTIFY.as_ref().ok().and_then(watch))
     }
 
-    /// Records whether the program has opened the file. Returns why the job must fail, if it has
-    /// required parameters and has not.
+    /// Records whether the program has opened the file. Returns an error message for the job if the
+    /// job has required parameters and the file was never opened.
     pub fn finish(self, job: &Job, folder: &JobFolder) -> Result<Option<String>, StoreError> {
         let Some((inotify, watch)) = self.0 else {
             return Ok(None);
@@ -41,9 +43,9 @@ impl ParamsWatch {
         let opened_now = events
             .iter()
             .any(|event| event.wd == watch && event.mask.contains(AddWatchFlags::IN_OPEN));
-        // A program that continues may take its parameters from its checkpoint.
+        // A resumed program may read its parameters from its checkpoint.
         let opened = opened_now || has_opened_params(folder) == Some(true);
-        replace_json(&record(folder), &opened)?;
+        replace_json(&record_file(folder), &opened)?;
         if opened || job.required_params().is_empty() {
             return Ok(None);
         }
@@ -66,9 +68,9 @@ impl Drop for ParamsWatch {
 
 /// Whether any attempt of a job has opened `ORCH_PARAMS`. `None` if none was watched.
 pub fn has_opened_params(folder: &JobFolder) -> Option<bool> {
-    read_json(&record(folder)).ok().flatten()
+    read_json(&record_file(folder)).ok().flatten()
 }
 
-fn record(folder: &JobFolder) -> PathBuf {
+fn record_file(folder: &JobFolder) -> PathBuf {
     folder.path().join("params-opened.json")
 }

@@ -1,8 +1,8 @@
-//! What an attempt of a user's program inherits from the attempts before it.
+//! How an attempt of a user's program resumes from the attempts before it.
 //!
-//! An attempt that continues works in the output folder of the one before it. Nothing is copied or
-//! moved when it starts, so a kill cannot lose a file, and a path that a checkpoint holds stays
-//! right. The folder gets the name of the attempt that succeeds.
+//! A resuming attempt works in the previous attempt's output folder. No output is copied or moved
+//! at the start, so a kill cannot lose a file, and paths stored in a checkpoint stay valid. When an
+//! attempt succeeds, the folder is renamed after that attempt.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
@@ -10,7 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::files::{self, if_present, modified_since};
-use crate::metrics::parse_line;
+use crate::history::parse_line;
 use crate::{AttemptFolder, IoContext, JobFolder, JobLock, StartMode, StoreError};
 
 impl JobFolder {
@@ -19,7 +19,8 @@ impl JobFolder {
         Ok(record.is_some_and(|attempt| attempt.start == Some(StartMode::Fresh)))
     }
 
-    /// The last attempt up to `last` that is known to have inherited nothing, or else the first.
+    /// The number of the latest attempt up to `last` that started from scratch, or 1 if no record
+    /// says so.
     pub(crate) fn last_fresh_start(&self, last: u32) -> Result<u32, StoreError> {
         for number in (2..=last).rev() {
             if self.started_fresh(number)? {
@@ -29,7 +30,7 @@ impl JobFolder {
         Ok(1)
     }
 
-    /// The output folder that attempt `number` works in, or would continue in.
+    /// The output folder that attempt `number` works in, or would resume in.
     pub fn current_output(&self, number: u32) -> Result<Option<PathBuf>, StoreError> {
         for number in (1..=number).rev() {
             let files = self.attempt(number);
@@ -40,7 +41,7 @@ impl JobFolder {
         Ok(None)
     }
 
-    /// Whether the job has saved anything to continue from. An unreadable folder may hold something.
+    /// Whether the job has saved a checkpoint. An unreadable checkpoint folder counts as non-empty.
     fn has_checkpoints(&self) -> bool {
         match if_present(fs::read_dir(self.checkpoints())) {
             Ok(listing) => listing.is_some_and(|mut listing| listing.next().is_some()),
@@ -56,13 +57,13 @@ impl JobFolder {
     }
 }
 
-/// The file whose presence says that an output folder must not be continued.
+/// The marker file that forbids resuming in the output folder `out`.
 fn discard_marker(out: &Path) -> PathBuf {
     out.with_extension("discarded")
 }
 
 impl JobLock {
-    /// How attempt `number` of a user's program starts.
+    /// Decides whether attempt `number` of a user's program resumes or starts from scratch.
     pub fn start_mode(&self, number: u32, resumable: bool) -> Result<StartMode, StoreError> {
         let folder = &self.folder;
         let has_checkpoints = folder.has_checkpoints();
@@ -80,46 +81,53 @@ impl JobLock {
         Ok(StartMode::Continued { saved_last })
     }
 
-    /// Makes the next attempt start afresh, since what `files` and the checkpoints hold is wrong.
+    /// Makes the next attempt start from scratch, because the output in `files` and the checkpoints
+    /// are invalid.
     pub fn discard_progress(&self, files: &AttemptFolder) -> Result<(), StoreError> {
         files::save(&discard_marker(files.out()), &[])?;
         self.discard_checkpoints()
     }
 
-    /// Writes the metrics file of attempt `number`, which continues: whole, or not at all.
-    pub(crate) fn inherit_metrics(&self, number: u32) -> Result<(), StoreError> {
+    /// Atomically creates the metrics file of the resuming attempt `number`, as a copy of the
+    /// previous one.
+    pub(super) fn inherit_metrics(&self, number: u32) -> Result<(), StoreError> {
         let path = self.folder.attempt(number).metrics();
         let earlier = self.folder.inherited_metrics(number)?;
-        // After a power cut, the number of an attempt that left no record is given out again.
+        // A power cut can lose an attempt's record, so that its number is reused and its metrics
+        // file already exists.
         if path.exists() {
             return Ok(());
         }
-        files::save_with(&path, |file| match &earlier {
+        atomic_file::write(&path, |file| match &earlier {
             Some(earlier) => copy_lines(File::open(earlier)?, file),
             None => Ok(()),
         })
+        .io_context("write", &path)
     }
 
-    /// Gives the output folder the name of attempt `number`, which has succeeded.
-    pub(crate) fn rename_output(&self, number: u32) -> Result<(), StoreError> {
-        let own = self.folder.attempt(number).out().to_owned();
+    /// Renames the output folder after attempt `number`, which has succeeded.
+    pub(super) fn rename_output(&self, number: u32) -> Result<(), StoreError> {
+        let new = self.folder.attempt(number).out().to_owned();
         let Some(old) = self
             .folder
             .current_output(number)?
-            .filter(|old| *old != own)
+            .filter(|old| *old != new)
         else {
             return Ok(());
         };
-        if_present(fs::rename(&old, &own)).io_context("rename", &old)?;
-        // The link only serves files that hold the old path, so a file system may refuse it.
-        let _ = symlink(files::name_of(&own), &old);
+        if_present(fs::rename(&old, &new)).io_context("rename", &old)?;
+        // The link keeps the old path valid for files that mention it. It is optional, since some
+        // file systems have no links.
+        let _ = symlink(files::file_name(&new), &old);
         Ok(())
     }
 }
 
-/// Copies every line, but for a last one that was cut off: the next row must not be appended to it.
+/// Copies a metrics file, leaving out a truncated last line so that the next row is not appended to
+/// that line.
 fn copy_lines(from: File, to: &mut File) -> io::Result<()> {
-    let (mut from, mut to) = (BufReader::new(from), BufWriter::new(to));
+    let mut from = BufReader::new(from);
+    let mut to = BufWriter::new(to);
     let mut line = Vec::new();
     while from.read_until(b'\n', &mut line)? > 0 {
         if line.ends_with(b"\n") {

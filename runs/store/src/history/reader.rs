@@ -1,7 +1,7 @@
 //! Reads the metrics files of a job's attempts into one history.
 //!
-//! The file of an attempt that continues begins with a copy of the previous attempt's lines, so
-//! only the lines after that copy are new.
+//! The file of a resuming attempt begins with a copy of the previous attempt's lines, so only the
+//! lines after that copy are new.
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,44 +10,50 @@ use std::mem;
 use std::path::Path;
 
 use indexmap::IndexSet;
-use sweeps::Key;
 
+use super::line::{FlatObject, parse_line};
 use super::position::Position;
 use super::rollback::Rollback;
-use super::unreadable::{Unreadable, UnreadableCause};
-use super::{Entry, MetricsRow};
+use super::unreadable::{UnreadableCause, UnreadableLine};
+use super::{Entry, MetricName, MetricsRow};
 use crate::files::if_present;
-use crate::metrics::{Object, parse_line};
 use crate::{IoContext, JobFolder, Metrics, StartMode, StoreError};
 
-/// The history of a user's program. Each call reads only the lines that are new.
+/// An incremental reader of the history of a user's program. Each call reads only the lines that
+/// are new.
 #[derive(Debug, Default)]
 pub struct HistoryReader {
-    /// The attempt whose file is being read; 0 before the first.
+    /// The current attempt, whose file is being read; 0 before the first.
     pub(super) attempt: u32,
-    /// The bytes of that file that have been read, with `partial_line`.
+    /// How many bytes of the current file have been read, including `partial_line`.
     offset: u64,
+    /// The number of complete lines read, for line numbers in messages.
     newlines: u64,
+    /// The bytes read since the last complete line.
     partial_line: Vec<u8>,
-    /// The rows of earlier attempts, and those of this one.
-    past: Vec<Entry>,
-    own: Vec<Entry>,
-    /// `None` once it is known which rows of `past` stay.
+    /// The rows that earlier attempts wrote.
+    inherited: Vec<Entry>,
+    /// The rows that the current attempt has written.
+    current: Vec<Entry>,
+    /// `None` once it is known which inherited rows are kept.
     rollback: Option<Rollback>,
-    /// Whether the program has replaced the copy of `past` in its file, and has yet to report a step.
-    replaces_past: bool,
+    /// Whether the program has overwritten the inherited rows in its file, and has not yet reported
+    /// a step that shows which of them to keep.
+    hides_inherited: bool,
     /// Whether any line has been [`UnreadableCause::Interleaved`].
     pub(super) has_interleaved: bool,
     /// Whether any line has held pieces of two rows, or two whole rows.
     has_several_writers: bool,
-    /// Every metric that has been reported, and every field that was text or a list.
-    pub(super) names: IndexSet<Key>,
-    pub(super) others: IndexSet<String>,
-    /// How many rows of `own` [`Self::take_new`] has returned. `None` if it must start over.
-    taken: Option<usize>,
+    /// The name of every metric that has been reported.
+    pub(super) names: IndexSet<MetricName>,
+    /// The name of every field that was a string or a list.
+    pub(super) non_numeric: IndexSet<String>,
+    /// How many rows of `current` [`Self::take_new`] has returned. `None` if the next call must
+    /// return the whole history.
+    returned_rows: Option<usize>,
 }
 
-/// What [`HistoryReader::take_new`] returns.
+/// The rows that were added since the last call of [`HistoryReader::take_new`].
 #[derive(Debug)]
 pub struct NewRows {
     /// Whether `rows` replace those of earlier calls, as after a rollback.
@@ -67,8 +73,9 @@ impl HistoryReader {
         Ok(self.rows().collect())
     }
 
-    /// Reads up to `max_bytes` more of the history of a running attempt, and returns the new rows.
-    /// The journal forgets the rows that can no longer change, so it serves this attempt only.
+    /// Reads up to `max_bytes` more of a running attempt's history, and returns the new rows. The
+    /// reader drops the rows that can no longer change, so use it for this attempt only, and do not
+    /// call [`Self::read`] on it.
     pub fn take_new(
         &mut self,
         job: &JobFolder,
@@ -76,8 +83,14 @@ impl HistoryReader {
         max_bytes: u64,
     ) -> Result<NewRows, StoreError> {
         self.update(job, attempt, max_bytes)?;
-        let taken = self.taken.map(|own| self.past.len() + own);
-        let new = self.past.iter().chain(&self.own).skip(taken.unwrap_or(0));
+        let returned_rows = self
+            .returned_rows
+            .map(|current| self.inherited.len() + current);
+        let new = self
+            .inherited
+            .iter()
+            .chain(&self.current)
+            .skip(returned_rows.unwrap_or(0));
         let metrics = |entry: &Entry| {
             let values = entry.row.iter();
             values.map(|(name, value)| (name.into(), value)).collect()
@@ -85,25 +98,27 @@ impl HistoryReader {
         let readable = new.filter(|entry| entry.unreadable.is_none());
         let rows = readable.map(metrics).collect();
         if self.attempt == attempt && self.rollback.is_none() {
-            self.past = Vec::new();
-            self.own.clear();
+            self.inherited = Vec::new();
+            self.current.clear();
         }
-        self.taken = Some(self.own.len());
+        self.returned_rows = Some(self.current.len());
         Ok(NewRows {
-            replace_earlier: taken.is_none(),
+            replace_earlier: returned_rows.is_none(),
             rows,
         })
     }
 
+    /// The rows and the unreadable lines of the history, oldest first.
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let past = if self.replaces_past {
+        let inherited = if self.hides_inherited {
             &[][..]
         } else {
-            &self.past
+            &self.inherited
         };
-        past.iter().chain(&self.own)
+        inherited.iter().chain(&self.current)
     }
 
+    /// The readable rows of the history, oldest first.
     pub(super) fn rows(&self) -> impl Iterator<Item = MetricsRow> {
         let readable = self.entries().filter(|entry| entry.unreadable.is_none());
         readable.map(|entry| entry.row.clone())
@@ -145,7 +160,8 @@ impl HistoryReader {
         Ok(())
     }
 
-    /// Moves on to the `file` of attempt `number`. Records from before `start` existed have none.
+    /// Switches to the `file` of attempt `number`. `previous` is the path of the file read so far.
+    /// `start` is `None` for records of release 0.1.0.
     fn begin_file(
         &mut self,
         number: u32,
@@ -156,31 +172,35 @@ impl HistoryReader {
         let copied = self.offset - self.partial_line.len() as u64;
         let has_copy = self.attempt > 0
             && start != Some(StartMode::Fresh)
-            && digest(File::open(previous)?, copied)? == digest(file, copied)?;
-        self.end_file(UnreadableCause::CutOff);
-        let mut past = mem::take(&mut self.past);
-        if mem::take(&mut self.replaces_past) {
-            past.clear();
+            && prefix_digest(File::open(previous)?, copied)? == prefix_digest(file, copied)?;
+        self.end_file(UnreadableCause::Truncated);
+        let mut inherited = mem::take(&mut self.inherited);
+        if mem::take(&mut self.hides_inherited) {
+            inherited.clear();
         }
-        past.append(&mut self.own);
+        inherited.append(&mut self.current);
         let saved_last = start == Some(StartMode::Continued { saved_last: true });
         // The copy has been replaced by a program that opens its file for writing, or by an edit.
         let is_rewritten = !has_copy && matches!(start, Some(StartMode::Continued { .. }));
-        self.rollback = Rollback::new(&past, saved_last && has_copy);
+        self.rollback = Rollback::new(&inherited, saved_last && has_copy);
         if has_copy {
-            (self.past, self.offset) = (past, copied);
+            self.inherited = inherited;
+            self.offset = copied;
         } else if is_rewritten && self.rollback.is_some() {
-            past.retain(|entry| entry.unreadable.is_none());
-            (self.past, self.replaces_past) = (past, true);
-            (self.offset, self.newlines) = (0, 0);
+            inherited.retain(|entry| entry.unreadable.is_none());
+            self.inherited = inherited;
+            self.hides_inherited = true;
+            self.offset = 0;
+            self.newlines = 0;
         } else {
             *self = Self::default();
         }
-        (self.attempt, self.taken) = (number, None);
+        self.attempt = number;
+        self.returned_rows = None;
         Ok(())
     }
 
-    /// Takes the text after the file's last newline as a line that will never be completed.
+    /// Records the text after the file's last newline as an unreadable line.
     pub(super) fn end_file(&mut self, cause: UnreadableCause) {
         let line = mem::take(&mut self.partial_line);
         if !line.is_empty() {
@@ -188,25 +208,29 @@ impl HistoryReader {
         }
     }
 
-    /// Returns the number of bytes read.
+    /// Reads and parses up to `max_bytes` more of the current file. Returns the number of bytes
+    /// read.
     fn read_lines(&mut self, mut file: BufReader<File>, max_bytes: u64) -> io::Result<u64> {
         file.seek(SeekFrom::Start(self.offset))?;
-        let (mut file, start) = (file.take(max_bytes), self.offset);
+        let start = self.offset;
+        let mut file = file.take(max_bytes);
         let mut line = mem::take(&mut self.partial_line);
         while let read @ 1.. = file.read_until(b'\n', &mut line)? {
             self.offset += read as u64;
-            let is_whole = line.ends_with(b"\n");
-            if !is_whole && !line.trim_ascii_end().ends_with(b"}") {
+            let is_complete = line.ends_with(b"\n");
+            if !is_complete && !line.trim_ascii_end().ends_with(b"}") {
                 break;
             }
             match parse_line(&line) {
                 Some(objects) => {
                     self.has_several_writers |= objects.len() > 1;
-                    objects.into_iter().for_each(|object| self.add(object));
+                    for object in objects {
+                        self.add(object);
+                    }
                 }
-                None if is_whole => {
+                None if is_complete => {
                     let text = String::from_utf8_lossy(&line);
-                    let cause = UnreadableCause::of_whole_line(
+                    let cause = UnreadableCause::of_complete_line(
                         &text,
                         self.offset,
                         self.has_several_writers,
@@ -217,63 +241,65 @@ impl HistoryReader {
                 }
                 None => break,
             }
-            self.newlines += u64::from(is_whole);
+            self.newlines += u64::from(is_complete);
             line.clear();
         }
         self.partial_line = line;
         Ok(self.offset - start)
     }
 
-    fn add(&mut self, object: Object) {
+    /// Appends a row, after removing the inherited rows that it replaces.
+    fn add(&mut self, object: FlatObject) {
         let mut values = Vec::with_capacity(object.metrics.len());
         for (name, value) in object.metrics {
             let known = self.names.get_index_of(name.as_str());
             let index = known.unwrap_or_else(|| self.names.insert_full(name.into()).0);
             values.push((self.names[index].clone(), value));
         }
-        let mut labels = None;
-        for (name, value) in object.others {
+        let mut text_hasher = None;
+        for (name, value) in object.non_numeric {
             if let Some(text) = value.as_str() {
-                (&name, text).hash(labels.get_or_insert_with(DefaultHasher::new));
+                (&name, text).hash(text_hasher.get_or_insert_with(DefaultHasher::new));
             }
-            // An earlier number is no longer this metric's last value.
+            // A metric that is now reported as text no longer has its earlier number as its last
+            // value.
             if let Some(metric) = self.names.get(name.as_str()) {
                 values.push((metric.clone(), None));
             }
-            self.others.insert(name);
+            self.non_numeric.insert(name);
         }
         if values.is_empty() {
             return;
         }
         let row = MetricsRow {
             values: values.into(),
-            labels: labels.map_or(0, |hasher| hasher.finish()),
+            text_hash: text_hasher.map_or(0, |hasher| hasher.finish()),
         };
         if let Some(rollback) = &mut self.rollback {
-            self.replaces_past &= !Position::of(&row).is_known();
-            if rollback.is_evidence(&row) {
-                self.taken = None;
-                if rollback.apply(&mut self.past, &row) {
+            self.hides_inherited &= !Position::of(&row).is_known();
+            if rollback.shows_resume_point(&row) {
+                self.returned_rows = None;
+                if rollback.apply(&mut self.inherited, &row) {
                     self.rollback = None;
                 }
             }
         }
-        self.own.push(Entry {
+        self.current.push(Entry {
             row,
             unreadable: None,
         });
     }
 
     fn add_unreadable(&mut self, text: &str, cause: UnreadableCause) {
-        let unreadable = Unreadable::new(self.attempt, self.newlines + 1, text, cause);
-        let earlier = self.past.iter().chain(&self.own).rev();
+        let unreadable = UnreadableLine::new(self.attempt, self.newlines + 1, text, cause);
+        let earlier = self.inherited.iter().chain(&self.current).rev();
         let entry = unreadable.into_entry(text, &self.names, earlier);
-        self.own.push(entry);
+        self.current.push(entry);
     }
 }
 
 /// The hash of the first `length` bytes.
-fn digest(file: impl Read, length: u64) -> io::Result<blake3::Hash> {
+fn prefix_digest(file: impl Read, length: u64) -> io::Result<blake3::Hash> {
     let mut hasher = blake3::Hasher::new();
     Ok(hasher.update_reader(file.take(length))?.finalize())
 }

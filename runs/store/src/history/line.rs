@@ -1,34 +1,24 @@
-//! One line of the file to which a user's program appends its metrics.
+//! Parses one line of the file to which a user's program appends its metrics.
 
-use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use crate::quoted_number;
+use super::{Metrics, quoted_number};
 
-/// Numbers by name, in the order in which they first appeared. `None` is not finite.
-pub type Metrics = IndexMap<String, Option<f64>>;
-
-/// The arithmetic mean. It is measured from the first value, so that equal values give exactly that value.
-pub fn mean(values: &[f64]) -> Option<f64> {
-    let first = values.first()?;
-    let offsets: f64 = values.iter().map(|value| value - first).sum();
-    Some(first + offsets / values.len() as f64)
-}
-
-/// One JSON object. Nested objects give dotted names.
+/// One JSON object of a metrics file, with nested objects flattened to dotted names.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Object {
-    /// Its numbers, including booleans and numbers in quotes.
+pub(crate) struct FlatObject {
+    /// The numeric fields, including booleans and numbers in quotes.
     pub metrics: Metrics,
-    /// Its text and its lists, which are not metrics.
-    pub others: Vec<(String, Value)>,
+    /// The strings and lists, which are not metrics.
+    pub non_numeric: Vec<(String, Value)>,
 }
 
-/// The objects of a line: none if the line is blank, and `None` if it is not JSON objects.
+/// Parses the JSON objects of a line. Returns an empty list for a blank line, and `None` for a
+/// malformed one.
 ///
 /// A line can hold several objects, because Python's `print` writes a long text and its newline
 /// separately, and another process may append between the two writes.
-pub(crate) fn parse_line(line: &[u8]) -> Option<Vec<Object>> {
+pub(crate) fn parse_line(line: &[u8]) -> Option<Vec<FlatObject>> {
     let line = str::from_utf8(line).ok()?;
     let line = line.trim_start_matches('\u{feff}').trim();
     if line.is_empty() {
@@ -42,14 +32,15 @@ pub(crate) fn parse_line(line: &[u8]) -> Option<Vec<Object>> {
         }
     };
     let flatten = |map| {
-        let mut object = Object::default();
+        let mut object = FlatObject::default();
         object.add("", map);
         object
     };
     Some(maps.into_iter().map(flatten).collect())
 }
 
-impl Object {
+impl FlatObject {
+    /// Adds the fields of `map`, with `prefix` before their names.
     fn add(&mut self, prefix: &str, map: Map<String, Value>) {
         self.metrics.reserve(map.len());
         for (key, value) in map {
@@ -69,7 +60,7 @@ impl Object {
                     continue;
                 }
                 Value::String(_) | Value::Array(_) => {
-                    self.others.push((name, value));
+                    self.non_numeric.push((name, value));
                     continue;
                 }
             };
@@ -84,7 +75,10 @@ mod tests {
 
     fn numbers(line: &str) -> Vec<(String, Option<f64>)> {
         let objects = parse_line(line.as_bytes()).unwrap();
-        objects.into_iter().flat_map(|one| one.metrics).collect()
+        objects
+            .into_iter()
+            .flat_map(|object| object.metrics)
+            .collect()
     }
 
     #[test]
