@@ -5,7 +5,6 @@ mod commands;
 #[cfg(feature = "paper")]
 mod cuda;
 mod exit;
-mod history;
 mod logging;
 mod names;
 mod output;
@@ -26,6 +25,9 @@ const WORKLOADS: Workloads = Workloads(&[
     #[cfg(feature = "paper")]
     &paper::workload::Stages,
 ]);
+
+/// How the built-in workload's runs are scored and shown.
+const REPORTER: &dyn results::Reporter = &paper::reporting::PaperReporter;
 
 fn main() -> ExitCode {
     launch::restore_process_name();

@@ -1,28 +1,29 @@
-//! How people name sweeps and jobs, and how we name them back.
+//! Finds the sweep or job that a command-line argument names.
 
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
 
-use engine::names::SHORT;
+use anyhow::{Result, bail};
+use diagnostic::UsageError;
+use engine::names::SHORT_ID_LENGTH;
 pub use engine::names::{Titles, positions, short};
 use store::{Store, Sweep};
 use sweeps::Plan;
 
 use crate::built_in::LIBRARY;
-use crate::exit::refuse;
 
-/// A sweep from the store.
+/// A sweep that was looked up, with its plan.
 #[derive(Debug)]
 pub struct Found {
     pub sweep: Sweep,
     pub plan: Plan,
-    /// The position of the job that was named, if a job was.
+    /// The job's position in the plan, if the argument named a job.
     pub job: Option<usize>,
 }
 
 impl Found {
-    fn load(store: &Store, sweep: &Sweep) -> anyhow::Result<Self> {
+    fn load(store: &Store, sweep: &Sweep) -> Result<Self> {
         Ok(Self {
             sweep: sweep.clone(),
             plan: store.plan(sweep.id)?,
@@ -31,110 +32,118 @@ impl Found {
     }
 }
 
-/// The sweep of this id, recipe name or recipe path; the latest of all without one.
-pub fn find_sweep(store: &Store, name: Option<&str>) -> anyhow::Result<Found> {
+/// Finds a sweep by a prefix of its id, or by its recipe's name or path. Without a name, returns
+/// the latest sweep.
+pub fn find_sweep(store: &Store, name: Option<&str>) -> Result<Found> {
     let sweeps = all_sweeps(store)?;
-    match name.map_or(Ok(sweeps.first()), |name| pick(&sweeps, name))? {
-        Some(sweep) => Found::load(store, sweep),
-        None => refuse!(
-            "no sweep is called `{}`\n(hint: `orch status` lists them)",
-            name.unwrap_or_default()
-        ),
-    }
+    let Some(name) = name else {
+        return Found::load(store, &sweeps[0]);
+    };
+    let Some(sweep) = match_sweep(&sweeps, name)? else {
+        let message = format!("no sweep is called `{name}`");
+        bail!(UsageError::new(message).hint("`orch status` lists them"));
+    };
+    Found::load(store, sweep)
 }
 
-/// As [`find_sweep`], or else the latest sweep that has the job of this id.
-pub fn find_sweep_or_job(store: &Store, name: Option<&str>) -> anyhow::Result<Found> {
-    let sweeps = all_sweeps(store)?;
+/// As [`find_sweep`], but `name` may also be a prefix of a job's id. A job is returned with the
+/// latest sweep that contains it.
+pub fn find_sweep_or_job(store: &Store, name: Option<&str>) -> Result<Found> {
     let Some(name) = name else {
         return find_sweep(store, None);
     };
-    let sweep = pick(&sweeps, name)?;
-    if let Some(sweep) = sweep.filter(|sweep| !starts_id(sweep.id, name) || name.len() >= SHORT) {
+    let sweeps = all_sweeps(store)?;
+    let sweep = match_sweep(&sweeps, name)?;
+    // Only a short prefix of a sweep's id can also be a prefix of a job's id by chance.
+    if let Some(sweep) = sweep
+        && (!is_prefix(name, sweep.id) || name.len() >= SHORT_ID_LENGTH)
+    {
         return Found::load(store, sweep);
     }
-    match (sweep, job_among(store, &sweeps, name)?) {
+    match (sweep, match_job(store, &sweeps, name)?) {
         (Some(sweep), None) => Found::load(store, sweep),
         (None, Some(found)) => Ok(found),
-        (Some(_), Some(_)) => {
-            refuse!("`{name}` starts the ids of a sweep and of a job\n(hint: type more of it)")
-        }
+        (Some(_), Some(_)) => bail!(ambiguous(name, "a sweep and of a job")),
         (None, None) => {
-            refuse!("no sweep or job is called `{name}`\n(hint: `orch status --jobs` lists them)")
+            let message = format!("no sweep or job is called `{name}`");
+            bail!(UsageError::new(message).hint("`orch status --jobs` lists them"))
         }
     }
 }
 
-/// Every sweep, the latest first. An empty store is refused.
-pub fn all_sweeps(store: &Store) -> anyhow::Result<Vec<Sweep>> {
+/// Every sweep in the store, latest first. Fails if there is none.
+pub fn all_sweeps(store: &Store) -> Result<Vec<Sweep>> {
     let sweeps = store.sweeps()?;
     if sweeps.is_empty() {
-        refuse!(
-            "{} holds no sweep\n(hint: start one with `orch sweep RECIPE`, or name another --store)",
-            store.root().display()
-        );
+        let message = format!("{} holds no sweep", store.root().display());
+        let hint = "start one with `orch sweep RECIPE`, or name another --store";
+        bail!(UsageError::new(message).hint(hint));
     }
     Ok(sweeps)
 }
 
-fn starts_id(id: impl Display, name: &str) -> bool {
+fn is_prefix(name: &str, id: impl Display) -> bool {
     !name.is_empty() && id.to_string().starts_with(name)
 }
 
-fn pick<'a>(sweeps: &'a [Sweep], name: &str) -> anyhow::Result<Option<&'a Sweep>> {
+fn ambiguous(prefix: &str, owners: &str) -> UsageError {
+    UsageError::new(format!("`{prefix}` starts the ids of {owners}")).hint("type more of the id")
+}
+
+/// Tries `name` as a recipe's path, then as a recipe's name, then as a prefix of a sweep's id.
+fn match_sweep<'a>(sweeps: &'a [Sweep], name: &str) -> Result<Option<&'a Sweep>> {
     let path = Path::new(name);
-    let real = path
-        .canonicalize()
-        .or_else(|_| std::path::absolute(path))
-        .ok();
-    let by_path = |sweep: &Sweep| Some(&sweep.recipe) == real.as_ref();
-    // After a project has moved, its recipes' old paths say nothing. A built-in recipe has no file
-    // either, but it has not moved, and is not the user's file of the same name.
+    let absolute = path.canonicalize().or_else(|_| std::path::absolute(path));
+    let has_path = |sweep: &Sweep| absolute.as_ref().is_ok_and(|path| *path == sweep.recipe);
+    // A recipe whose project has moved is matched by its file name. A built-in recipe has no file
+    // either, but must not match the user's own file of the same name.
     let has_moved = |recipe: &Path| {
-        let is_another = path.exists() && LIBRARY.text(recipe).is_some();
-        !recipe.exists() && !is_another
+        let is_shadowed_built_in = path.exists() && LIBRARY.text(recipe).is_some();
+        !recipe.exists() && !is_shadowed_built_in
     };
-    let by_name = |sweep: &Sweep| {
+    let has_name = |sweep: &Sweep| {
         sweep.name == name
             || sweep.recipe.file_name() == path.file_name() && has_moved(&sweep.recipe)
     };
-    for matches in [&by_path as &dyn Fn(&Sweep) -> bool, &by_name] {
-        let mut found = sweeps.iter().filter(|sweep| matches(sweep));
-        if let Some(sweep) = found
-            .clone()
-            .find(|sweep| sweep.own)
-            .or_else(|| found.next())
-        {
-            return Ok(Some(sweep));
-        }
+    if let Some(sweep) = preferred(sweeps, has_path).or_else(|| preferred(sweeps, has_name)) {
+        return Ok(Some(sweep));
     }
-    let mut found = sweeps.iter().filter(|sweep| starts_id(sweep.id, name));
-    match (found.next(), found.next()) {
-        (_, Some(_)) => {
-            refuse!("`{name}` starts the ids of several sweeps\n(hint: type more of it)")
-        }
-        (only, None) => Ok(only),
+    let mut matches = sweeps.iter().filter(|sweep| is_prefix(name, sweep.id));
+    let first = matches.next();
+    if matches.next().is_some() {
+        bail!(ambiguous(name, "several sweeps"));
     }
+    Ok(first)
 }
 
-fn job_among(store: &Store, sweeps: &[Sweep], name: &str) -> anyhow::Result<Option<Found>> {
-    let (mut ids, mut first) = (HashSet::new(), None);
+/// The latest matching sweep that ran its recipe unchanged, or else the latest matching sweep.
+fn preferred(sweeps: &[Sweep], is_match: impl Fn(&Sweep) -> bool) -> Option<&Sweep> {
+    let unchanged = sweeps.iter().find(|sweep| sweep.own && is_match(sweep));
+    unchanged.or_else(|| sweeps.iter().find(|sweep| is_match(sweep)))
+}
+
+/// Finds the job whose id starts with `prefix`, in the latest sweep that contains it.
+fn match_job(store: &Store, sweeps: &[Sweep], prefix: &str) -> Result<Option<Found>> {
+    let mut ids = HashSet::new();
+    let mut latest = None;
     for sweep in sweeps {
         let mut found = Found::load(store, sweep)?;
         for (position, job) in found.plan.graph.jobs.iter().enumerate() {
-            if starts_id(job.id, name) {
+            if is_prefix(prefix, job.id) {
                 ids.insert(job.id);
                 found.job = Some(position);
             }
         }
         if ids.len() > 1 {
-            refuse!("`{name}` starts the ids of several jobs\n(hint: type more of it)");
+            bail!(ambiguous(prefix, "several jobs"));
         }
-        first = first.or(found.job.is_some().then_some(found));
-        // An id as we show it is too long to be another's by chance, so older plans stay unread.
-        if first.is_some() && name.len() >= SHORT {
+        if latest.is_none() && found.job.is_some() {
+            latest = Some(found);
+        }
+        // A prefix of this length matches no other job by chance, so older plans need not be read.
+        if latest.is_some() && prefix.len() >= SHORT_ID_LENGTH {
             break;
         }
     }
-    Ok(first)
+    Ok(latest)
 }

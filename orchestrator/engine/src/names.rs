@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use store::printable;
+use diagnostic::printable;
 use sweeps::{Job, JobId, Plan, Run};
 
-/// The digits of an id that are shown.
-pub const SHORT: usize = 10;
+/// The number of hex digits of an id that are shown.
+pub const SHORT_ID_LENGTH: usize = 10;
 
-/// The start of an id.
+/// The prefix of an id that is shown to people.
 pub fn short(id: impl Display) -> String {
-    id.to_string().chars().take(SHORT).collect()
+    id.to_string().chars().take(SHORT_ID_LENGTH).collect()
 }
 
 /// Each job's position in its plan.

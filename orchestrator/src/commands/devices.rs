@@ -1,6 +1,7 @@
 //! `orch devices`.
 
-use store::{SessionHandle, Store, grid};
+use results::columns::grid;
+use store::{SessionHandle, Store};
 
 use super::{sessions_of, wait_until};
 use crate::coordinator::{CardReport, Report, Request};

@@ -8,7 +8,7 @@ use sweeps::{Diagnostic, JobId, Plan, Workload};
 
 use super::overview::{Overview, awaits_choice, choices};
 use super::wandb::Wanted;
-use super::{detach, lost_trials, results, rounds, unused};
+use super::{detach, lost_trials, results, rounds};
 use crate::cluster;
 use crate::coordinator::{Mission, Shift};
 use crate::exit::Exit;
@@ -212,7 +212,7 @@ impl Execution<'_> {
                 ));
             }
         }
-        if let Some(warning) = unused::warning(self.store, plan) {
+        if let Some(warning) = ::results::unread_params::sweep_warning(self.store, plan) {
             say(&format!("warning: {warning}"));
         }
         results::print(self.store, plan, self.options.format)?;

@@ -1,13 +1,14 @@
-//! The command line as people see it: help with examples, and completions.
+//! Help texts with examples, and shell completions. Neither shows the internal subcommands.
 
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
-use store::grid;
+use results::columns::grid;
 
 use super::Cli;
 use crate::built_in::LIBRARY;
 
-/// The arguments of `orch`, and what they do. Each is shown by the commands that it starts with.
+/// Example arguments of `orch`, each with a comment. A subcommand's help shows those that start
+/// with its name.
 #[rustfmt::skip]
 const EXAMPLES: &[(&str, &str)] = &[
     ("sweep demo", "Table 1 on synthetic data: no download, no GPU"),
@@ -16,7 +17,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("sweep table1 --set 'seed+=[47]'", "one more seed"),
     ("sweep mine.toml --devices 0,2 --detach", "your recipe, in the background"),
     ("resume", "the latest sweep"),
-    ("resume table1 --devices 1", "on another card"),
+    ("resume table1 --devices 1", "on another GPU"),
     ("status", "the latest sweep, and a list of all"),
     ("status table1 --watch", "until it ends"),
     ("results table1 --against LLM-Fusion", "differences and paired tests"),
@@ -28,9 +29,9 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("cancel", "the latest sweep, once its jobs have saved"),
     ("cancel 8be2d4 --now", "kill one job"),
     ("retry table1", "all of its failed jobs"),
-    ("devices", "what each card is doing"),
-    ("devices add 2,3", "give running sweeps two more cards"),
-    ("devices remove 1 --now", "free a card at once"),
+    ("devices", "what each GPU is doing"),
+    ("devices add 2,3", "give running sweeps two more GPUs"),
+    ("devices remove 1 --now", "free a GPU at once"),
     ("gc", "list only"),
     ("gc --forget demo --yes", "delete a sweep and its results"),
     ("eval runs/mosi/cover_s42 --tau-test 0.3", "a folder, with robust mode"),
@@ -51,7 +52,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("completions fish > ~/.config/fish/completions/orch.fish", ""),
 ];
 
-/// The commands that are not hidden, each with its examples.
+/// The command line without its hidden subcommands, and with examples for the others.
 pub fn for_people() -> Command {
     let all = Cli::command();
     let public = all
@@ -71,25 +72,26 @@ pub fn for_people() -> Command {
     with_examples(orch, "")
 }
 
-/// A shell's script. It is made in memory, since the generator panics if it cannot write.
+/// The completion script for a shell. It is built in memory, because the generator panics if a
+/// write fails.
 pub fn completions(shell: Shell) -> Vec<u8> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut for_people(), "orch", &mut script);
     script
 }
 
-/// Gives each subcommand of `command` its examples. `path` are the words that lead to it.
+/// Adds the examples to each subcommand of `command`. `path` is the words that select `command`.
 fn with_examples(command: Command, path: &str) -> Command {
     command.mut_subcommands(|command| {
         let path = format!("{path}{} ", command.get_name());
-        let own = EXAMPLES
+        let examples = EXAMPLES
             .iter()
             .filter(|(line, _)| format!("{line} ").starts_with(&path));
         let row = |(line, about): &(&str, &str)| {
             let comment = (!about.is_empty()).then(|| format!("# {about}"));
             vec![format!("  orch {line}"), comment.unwrap_or_default()]
         };
-        let text = format!("Examples:\n{}", grid(own.map(row)));
+        let text = format!("Examples:\n{}", grid(examples.map(row)));
         with_examples(command.after_help(text), &path)
     })
 }
@@ -102,7 +104,7 @@ mod tests {
 
     #[test]
     #[cfg(feature = "paper")]
-    fn every_example_is_a_command_line() {
+    fn every_example_parses() {
         for (line, _) in EXAMPLES {
             let words = line.split(' ').take_while(|word| *word != ">");
             let parsed = Cli::try_parse_from(["orch"].into_iter().chain(words));
@@ -111,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn every_command_shows_one() {
+    fn every_command_has_an_example() {
         let orch = for_people();
         let public = orch.get_subcommands();
         for command in public.flat_map(|command| command.get_subcommands().chain([command])) {

@@ -5,14 +5,17 @@ use std::io::{self, Write};
 use std::thread;
 use std::time::Duration;
 
+use anyhow::bail;
+use diagnostic::UsageError;
 use store::{JobFolder, JobState, Store};
+use sweeps::Job;
 
 use super::sessions_of;
-use crate::exit::refuse;
 use crate::names::{Found, Titles, find_sweep_or_job};
-use crate::output::{emit, say, unless_closed};
+use crate::output::{emit, ignore_broken_pipe, say};
 
-const INTERVAL: Duration = Duration::from_millis(200);
+/// How often `--follow` checks for new output.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,40 +28,38 @@ pub struct Args {
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let found = find_sweep_or_job(store, args.target.as_deref())?;
-    let is_live = || Ok::<_, anyhow::Error>(!sessions_of(store, found.sweep.id)?.is_empty());
     let job = loop {
-        let may_come = args.follow && is_live()?;
-        match choose(&found, store)? {
-            Some(job) => break &found.plan.graph.jobs[job],
-            None if may_come => thread::sleep(INTERVAL),
-            None => refuse!("there is no output yet: no such job has started"),
+        let may_start = args.follow && !sessions_of(store, found.sweep.id)?.is_empty();
+        match select_job(&found, store)? {
+            Some(job) => break job,
+            None if may_start => thread::sleep(POLL_INTERVAL),
+            None => bail!(UsageError::new(
+                "there is no output yet: no such job has started"
+            )),
         }
     };
     if found.job.is_none() {
-        say(&format!(
-            "output of {}",
-            Titles::new(&found.plan).with_id(job)
-        ));
+        let title = Titles::new(&found.plan).with_id(job);
+        say(&format!("output of {title}"));
     }
-    let mut reader = Reader {
+    let mut printer = LogPrinter {
         folder: store.job(job.id),
         attempt: 0,
         log: None,
     };
     loop {
-        // Asked first, so that what the job writes as it ends is still printed.
-        let goes_on = args.follow && matches!(reader.folder.state()?, JobState::Running(_));
-        let latest = reader.folder.latest_number()?;
-        let copied = reader.copy_up_to(latest);
-        if copied.is_err() || !goes_on {
-            unless_closed(copied)?;
+        // The state is read before the log, so that a job's last output is still printed.
+        let follow = args.follow && matches!(printer.folder.state()?, JobState::Running(_));
+        let printed = printer.print_up_to(printer.folder.latest_attempt_number()?);
+        if printed.is_err() || !follow {
+            ignore_broken_pipe(printed)?;
             break;
         }
-        thread::sleep(INTERVAL);
+        thread::sleep(POLL_INTERVAL);
     }
     // A job that fails before its process starts, as in Slurm's `setup`, has no log of its own.
-    if reader.log.is_none()
-        && let JobState::Failed(attempt) = reader.folder.state()?
+    if printer.log.is_none()
+        && let JobState::Failed(attempt) = printer.folder.state()?
         && let Some(failure) = attempt.failure()
     {
         say(&failure.message);
@@ -67,56 +68,67 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The named job once it has started, or else the sweep's job that is of most interest.
-fn choose(found: &Found, store: &Store) -> anyhow::Result<Option<usize>> {
-    let has_started = |job: usize| {
-        store
-            .job(found.plan.graph.jobs[job].id)
-            .latest_number()
-            .map(|number| number > 0)
-    };
-    if let Some(job) = found.job {
+/// Which of a sweep's jobs is shown, from the lowest priority to the highest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    Done,
+    Stopped,
+    Failed,
+    Running,
+}
+
+/// The named job if it has started. For a sweep, a job of the highest [`Priority`]: the one that
+/// has been running longest, or that failed or finished last.
+fn select_job<'a>(found: &'a Found, store: &Store) -> anyhow::Result<Option<&'a Job>> {
+    let jobs = &found.plan.graph.jobs;
+    let has_started = |job: &Job| anyhow::Ok(store.job(job.id).latest_attempt_number()? > 0);
+    if let Some(position) = found.job {
+        let job = &jobs[position];
         return Ok(has_started(job)?.then_some(job));
     }
     let mut candidates = Vec::new();
-    for (job, state) in store.index().states(&found.plan)?.into_iter().enumerate() {
-        candidates.extend(match state {
-            JobState::Running(attempt) => Some((3, -attempt.started, job)),
-            JobState::Failed(attempt) => Some((2, attempt.started, job)),
-            JobState::Done(success) => Some((0, success.at, job)),
-            JobState::Pending => has_started(job)?.then_some((1, 0.0, job)),
+    for (job, state) in jobs.iter().zip(store.index().states(&found.plan)?) {
+        candidates.push(match state {
+            JobState::Running(attempt) => (Priority::Running, -attempt.started, job),
+            JobState::Failed(attempt) => (Priority::Failed, attempt.started, job),
+            JobState::Done(success) => (Priority::Done, success.at, job),
+            JobState::Pending if has_started(job)? => (Priority::Stopped, 0.0, job),
+            JobState::Pending => continue,
         });
     }
-    Ok(candidates
+    let best = candidates
         .into_iter()
-        .max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
-        .map(|(.., job)| job))
+        .max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    Ok(best.map(|(.., job)| job))
 }
 
-/// Reads a job's logs, one attempt after the other.
-struct Reader {
+/// Copies the logs of a job's attempts to stdout, in order.
+struct LogPrinter {
     folder: JobFolder,
+    /// The number of the attempt that is being printed; 0 before the first.
     attempt: u32,
+    /// That attempt's log, at the position up to which it has been printed.
     log: Option<File>,
 }
 
-impl Reader {
-    fn copy_up_to(&mut self, latest: u32) -> io::Result<()> {
-        let mut out = io::stdout().lock();
+impl LogPrinter {
+    /// Prints the output that is new since the last call, up to the end of the attempt `latest`.
+    fn print_up_to(&mut self, latest: u32) -> io::Result<()> {
+        let mut stdout = io::stdout().lock();
         loop {
             // An attempt has no log until its process starts.
-            self.log = self
-                .log
-                .take()
-                .or_else(|| File::open(self.folder.attempt(self.attempt).log()).ok());
+            if self.log.is_none() {
+                self.log = File::open(self.folder.attempt(self.attempt).log()).ok();
+            }
             if let Some(log) = &mut self.log {
-                io::copy(log, &mut out)?;
-                out.flush()?;
+                io::copy(log, &mut stdout)?;
+                stdout.flush()?;
             }
             if self.attempt >= latest {
                 return Ok(());
             }
-            (self.attempt, self.log) = (self.attempt + 1, None);
+            self.attempt += 1;
+            self.log = None;
             if latest > 1 {
                 say(&format!("attempt {}:", self.attempt));
             }

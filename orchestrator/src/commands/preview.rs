@@ -1,57 +1,66 @@
-//! `--dry-run`: what a plan would run, and what it lacks.
+//! `orch sweep --dry-run`: the jobs that a plan would run, and the files that it lacks.
 
 use std::collections::HashSet;
 
-use cover_protocol::settings::stage;
 use indexmap::IndexMap;
+use results::columns::grid;
+use results::unread_params;
 use serde::Serialize;
 use serde_json::json;
-use store::{Store, grid};
+use store::Store;
 use sweeps::Plan;
 
-use super::unused;
+use crate::REPORTER;
 use crate::output::{Format, clean, counted, emit, emit_json};
 
-/// Each missing file, and where to get it.
-pub fn list_missing(plan: &Plan) -> String {
-    plan.preview
-        .missing
-        .iter()
-        .map(|file| format!("  {}\n    {}\n", file.path.display(), file.source))
-        .collect()
-}
-
+/// The numbers of one stage's jobs.
 #[derive(Default, Serialize)]
-struct Count {
+struct JobCounts {
     total: usize,
     done: usize,
-    /// Those that wait for a search.
+    /// An estimate of the jobs that will be planned once a search has chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pending: Option<usize>,
 }
 
-/// How many runs read a training, and how many trainings they share.
-fn sharing(plan: &Plan) -> (usize, usize) {
-    let trainings: Vec<_> = plan
-        .all_runs()
-        .filter_map(|run| run.jobs.get(stage::TRAIN))
-        .collect();
-    (
-        trainings.len(),
-        trainings.iter().collect::<HashSet<_>>().len(),
-    )
+/// The counts of each stage, in the order in which the stages start.
+type CountsByStage<'a> = IndexMap<&'a str, JobCounts>;
+
+/// How much training is saved because runs share jobs.
+struct Sharing {
+    /// The number of runs that need a built-in training.
+    runs: usize,
+    /// That number minus the number of distinct training jobs.
+    saved: usize,
 }
 
-/// By stage, in the order in which they start.
-type Stages<'a> = IndexMap<&'a str, Count>;
+pub fn print(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
+    let stages = count_jobs(plan, store)?;
+    match format {
+        Format::Json => emit_json(&to_json(plan, &stages))?,
+        Format::Table => emit(clean(&to_text(plan, &stages)))?,
+    }
+    Ok(())
+}
 
-fn stages<'a>(plan: &'a Plan, store: &Store) -> anyhow::Result<Stages<'a>> {
-    let claimed: HashSet<_> = store.job_ids()?.into_iter().collect();
-    let mut stages = Stages::new();
+/// Lists each missing file, and where to get it.
+pub fn list_missing(plan: &Plan) -> String {
+    let files = plan.preview.missing.iter();
+    files
+        .map(|file| format!("  {}\n    {}\n", file.path.display(), file.source))
+        .collect()
+}
+
+fn count_jobs<'a>(plan: &'a Plan, store: &Store) -> anyhow::Result<CountsByStage<'a>> {
+    // One listing of the store saves a file lookup for each job that has never run.
+    let stored: HashSet<_> = store.job_ids()?.into_iter().collect();
+    let mut stages = CountsByStage::new();
     for job in &plan.graph.jobs {
-        let count = stages.entry(&job.stage).or_default();
-        count.total += 1;
-        count.done += usize::from(claimed.contains(&job.id) && store.job(job.id).is_done());
+        let counts = stages.entry(&job.stage).or_default();
+        counts.total += 1;
+        if stored.contains(&job.id) && store.job(job.id).is_done() {
+            counts.done += 1;
+        }
     }
     for (stage, &count) in &plan.search.pending {
         stages.entry(stage).or_default().pending = Some(count);
@@ -59,62 +68,61 @@ fn stages<'a>(plan: &'a Plan, store: &Store) -> anyhow::Result<Stages<'a>> {
     Ok(stages)
 }
 
-pub fn print(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
-    let stages = stages(plan, store)?;
-    Ok(match format {
-        Format::Json => emit_json(&as_json(plan, &stages)),
-        Format::Table => emit(clean(&as_text(plan, &stages))),
-    }?)
+fn sharing(plan: &Plan) -> Sharing {
+    let stage = REPORTER.training_stage();
+    let trainings = Vec::from_iter(plan.all_runs().filter_map(|run| run.jobs.get(stage?)));
+    let distinct: HashSet<_> = trainings.iter().collect();
+    Sharing {
+        runs: trainings.len(),
+        saved: trainings.len() - distinct.len(),
+    }
 }
 
-fn as_json(plan: &Plan, stages: &Stages) -> serde_json::Value {
-    let (readers, trainings) = sharing(plan);
-    let missing = plan
-        .preview
-        .missing
-        .iter()
-        .map(|file| file.path.to_string_lossy());
+fn to_json(plan: &Plan, stages: &CountsByStage) -> serde_json::Value {
+    let missing = plan.preview.missing.iter();
     json!({
         "runs": plan.table_runs().count(),
         "jobs": stages,
         "pending": plan.search.pending.values().sum::<usize>(),
-        "trainings_saved": readers - trainings,
-        "missing": Vec::from_iter(missing),
+        "trainings_saved": sharing(plan).saved,
+        "missing": Vec::from_iter(missing.map(|file| file.path.to_string_lossy())),
         "downloads": plan.preview.downloads,
     })
 }
 
-fn as_text(plan: &Plan, stages: &Stages) -> String {
-    let header = ["stage", "jobs", "done", "to run"].map(String::from);
-    let rows = stages.iter().map(|(stage, &Count { total, done, .. })| {
-        let [total, done, left] = [total, done, total - done].map(|count| count.to_string());
-        [stage.to_string(), total, done, left]
-    });
-    let runs = counted(plan.table_runs().count(), "run");
-    let mut text = format!("{}: {runs}\n", plan.name);
-    text += &grid([header].into_iter().chain(rows).map(Vec::from));
-    let (readers, trainings) = sharing(plan);
-    if readers > trainings {
-        text += &format!(
-            "sharing saves {} of {readers} trainings\n",
-            readers - trainings
-        );
+fn to_text(plan: &Plan, stages: &CountsByStage) -> String {
+    let mut rows = vec![
+        ["stage", "jobs", "done", "to run"]
+            .map(String::from)
+            .to_vec(),
+    ];
+    for (stage, counts) in stages {
+        rows.push(vec![
+            stage.to_string(),
+            counts.total.to_string(),
+            counts.done.to_string(),
+            (counts.total - counts.done).to_string(),
+        ]);
     }
-    if let pending @ 1.. = plan.search.pending.values().sum() {
+    let runs = counted(plan.table_runs().count(), "run");
+    let mut text = format!("{}: {runs}\n{}", plan.name, grid(rows));
+    let Sharing { runs, saved } = sharing(plan);
+    if saved > 0 {
+        text += &format!("sharing saves {saved} of {runs} trainings\n");
+    }
+    let pending = plan.search.pending.values().sum();
+    if pending > 0 {
         let jobs = counted(pending, "job");
         text += &format!("pending: about {jobs} will follow a search\n");
     }
-    if let Some(note) = unused::required_keys(plan) {
+    if let Some(note) = unread_params::dry_run_note(plan) {
         text += &format!("{note}\n");
     }
     if !plan.preview.missing.is_empty() {
         text += &format!("missing:\n{}", list_missing(plan));
     }
-    text.extend(
-        plan.preview
-            .downloads
-            .iter()
-            .map(|name| format!("to download: {name}\n")),
-    );
+    for name in &plan.preview.downloads {
+        text += &format!("to download: {name}\n");
+    }
     text
 }

@@ -1,275 +1,253 @@
-//! `orch results`.
+//! `orch results`, and the query flags that `orch report` shares with it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 
+use diagnostic::{UsageError, printable};
 use indexmap::IndexMap;
-use results::{RunResult, Table};
+use results::{Condition, Query, RunResult, SweepResults, Table, merge_sweeps, reporter_for};
 use store::{Index, JobState, Store};
 use sweeps::{JobId, Plan, Run};
 
-use super::merge::{merge, unused_key};
-use super::query::Query;
-use crate::exit::is_refusal;
-use crate::names::{all_sweeps, find_sweep, positions, short};
+use crate::REPORTER;
+use crate::names::{all_sweeps, find_sweep, short};
 use crate::output::{Anonymity, TableFormat, emit, emit_json, say, terminal_width};
-use crate::paper::{score, tables};
+
+/// The maximum number of different notes from jobs that are printed before a table.
+const MAX_JOB_NOTES: usize = 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A sweep's id, or a recipe's name or path [default: the latest sweep]
     sweep: Option<String>,
-    /// The runs of every sweep in the store
+    /// Combine the runs of every sweep in the store
     #[arg(long, conflicts_with = "sweep")]
     all: bool,
     #[command(flatten)]
-    query: Query,
-    /// How to print them
+    query: QueryArgs,
+    /// The output format
     #[arg(long, value_enum, default_value_t)]
     format: TableFormat,
     #[command(flatten)]
     anonymity: Anonymity,
 }
 
-pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
-    if args.all {
-        return print_all(store, &args.query, args.format, args.anonymity);
+/// The flags that make a [`Query`].
+#[derive(Clone, Debug, clap::Args)]
+pub struct QueryArgs {
+    /// Keep only the runs with this value; repeat a key to allow several values
+    #[arg(long = "where", value_name = "KEY=VALUE")]
+    conditions: Vec<Condition>,
+    /// Show one row for each value of these keys, averaged over everything else
+    #[arg(long, value_name = "KEY,…", value_delimiter = ',', value_parser = parse_name)]
+    by: Vec<String>,
+    /// The metrics to show [default: the recipe's]
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = parse_name)]
+    metrics: Vec<String>,
+    /// Compare every row with this one, by a t-test paired by seed
+    #[arg(long, value_name = "LABEL|KEY=VALUE")]
+    against: Option<String>,
+    /// Show the published figure beside each result
+    #[arg(long = "paper")]
+    published: bool,
+    /// Metrics for which higher is better
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = parse_name)]
+    maximize: Vec<String>,
+    /// Metrics for which lower is better
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = parse_name)]
+    minimize: Vec<String>,
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("a name is empty"),
+        name => Ok(name.to_owned()),
     }
-    let plan = find_sweep(store, args.sweep.as_deref())?.plan;
-    answer(store, &plan, &args.query, args.format, args.anonymity)
 }
 
-/// Prints a plan's table as it stands.
+impl From<QueryArgs> for Query {
+    fn from(args: QueryArgs) -> Self {
+        Self {
+            conditions: args.conditions,
+            by: args.by,
+            metrics: args.metrics,
+            against: args.against,
+            published: args.published,
+            maximize: args.maximize,
+            minimize: args.minimize,
+        }
+    }
+}
+
+pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
+    let printer = TablePrinter {
+        store,
+        query: args.query.clone().into(),
+        format: args.format,
+        anonymity: args.anonymity,
+    };
+    if args.all {
+        printer.print_all_sweeps()
+    } else {
+        printer.print_plan(&find_sweep(store, args.sweep.as_deref())?.plan)
+    }
+}
+
+/// Prints a plan's current results as its recipe describes them.
 pub fn print(store: &Store, plan: &Plan, format: TableFormat) -> anyhow::Result<()> {
-    answer(store, plan, &Query::default(), format, Anonymity::default())
+    let printer = TablePrinter {
+        store,
+        query: Query::default(),
+        format,
+        anonymity: Anonymity::default(),
+    };
+    printer.print_plan(plan)
 }
 
-fn answer(
-    store: &Store,
-    plan: &Plan,
-    query: &Query,
+/// Builds tables for one query, and prints them in one format.
+struct TablePrinter<'a> {
+    store: &'a Store,
+    query: Query,
     format: TableFormat,
     anonymity: Anonymity,
-) -> anyhow::Result<()> {
-    if !plan.parts.is_empty() {
-        return answer_parts(store, plan, query, format, anonymity);
-    }
-    let runs = current(&mut store.index(), plan)?;
-    write(
-        store,
-        query.answer(store, &[plan], runs)?,
-        query,
-        format,
-        anonymity,
-    )
 }
 
-/// What `make` gives for each of a plan's tables. One that a query does not fit is left out, unless
-/// it fits none.
-pub fn each_table<'a, T>(
+impl TablePrinter<'_> {
+    /// Prints the plan's table, or that of each included recipe. CSV and JSON get one joined table.
+    fn print_plan(&self, plan: &Plan) -> anyhow::Result<()> {
+        if plan.parts.is_empty() {
+            return self.print_table(self.table(plan)?, &[plan]);
+        }
+        let tables = map_tables(plan, |part| Ok((part, self.table(part)?)))?;
+        if self.format.is_machine_readable() {
+            let named = tables.into_iter().map(|(part, table)| (&*part.name, table));
+            return self.print_table(Table::concat(named.collect()), &[plan]);
+        }
+        for (index, (part, table)) in tables.into_iter().enumerate() {
+            let gap = if index == 0 { "" } else { "\n" };
+            let name = printable(&self.anonymity.heading(&part.name, self.format));
+            emit(match self.format {
+                TableFormat::Md => format!("{gap}## `{}`\n\n", name.replace('`', "'")),
+                TableFormat::Latex => format!("{gap}% {name}\n"),
+                _ => format!("{gap}{name}\n"),
+            })?;
+            self.print_table(table, &[part])?;
+        }
+        Ok(())
+    }
+
+    fn print_all_sweeps(&self) -> anyhow::Result<()> {
+        let mut plans = Vec::new();
+        for sweep in all_sweeps(self.store)?.iter().rev() {
+            let plan = self.store.plan(sweep.id)?;
+            if !plan.table.runs.is_empty() {
+                plans.push((sweep.id, plan));
+            }
+        }
+        let mut index = self.store.index();
+        let mut sweeps = Vec::new();
+        for (id, plan) in &plans {
+            sweeps.push(SweepResults {
+                id: short(id),
+                plan,
+                results: read_results(&mut index, plan)?,
+            });
+        }
+        // Other processes wait while the index is open.
+        drop(index);
+        let (runs, results): (Vec<_>, Vec<_>) = merge_sweeps(sweeps).into_iter().unzip();
+        let mut results = runs.iter().zip(results).collect();
+        let plans = Vec::from_iter(plans.iter().map(|(_, plan)| plan));
+        let table = self
+            .query
+            .table(REPORTER, self.store, &plans, &mut results)?;
+        self.print_table(table, &plans)
+    }
+
+    fn table(&self, plan: &Plan) -> anyhow::Result<Table> {
+        let mut results = read_results(&mut self.store.index(), plan)?;
+        Ok(self
+            .query
+            .table(REPORTER, self.store, &[plan], &mut results)?)
+    }
+
+    /// Prints a table whose runs come from `plans`.
+    fn print_table(&self, mut table: Table, plans: &[&Plan]) -> anyhow::Result<()> {
+        let merge_cells = self.format != TableFormat::Json;
+        reporter_for(plans, REPORTER).finish_table(&mut table, merge_cells);
+        self.anonymity.apply(self.store, &mut table, self.format)?;
+        if self.format.is_machine_readable() {
+            say(&table.all_notes().join("\n"));
+        }
+        match self.format {
+            TableFormat::Table => emit(table.terminal(terminal_width()))?,
+            TableFormat::Md => emit(table.markdown())?,
+            TableFormat::Latex => emit(table.latex())?,
+            TableFormat::Csv => emit(table.csv())?,
+            TableFormat::Json => {
+                // Without --metrics, JSON has every metric, and not only the recipe's.
+                if !self.query.metrics.is_empty() {
+                    let shown: HashSet<_> = table.metrics.iter().map(|shown| &shown.name).collect();
+                    for cell in &mut table.cells {
+                        cell.metrics.retain(|name, _| shown.contains(name));
+                    }
+                }
+                emit_json(&table.cells)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Calls `build` with each of a plan's tables. A table that the query does not fit is skipped with
+/// a message. If the query fits no table, the first table's error is returned.
+pub fn map_tables<'a, T>(
     plan: &'a Plan,
-    make: impl Fn(&'a Plan) -> anyhow::Result<T>,
+    build: impl Fn(&'a Plan) -> anyhow::Result<T>,
 ) -> anyhow::Result<Vec<T>> {
-    let (mut made, mut unfit) = (Vec::new(), Vec::new());
+    let mut built = Vec::new();
+    let mut skipped = Vec::new();
     for table in plan.tables() {
-        match make(table) {
-            Ok(value) => made.push(value),
-            Err(error) if is_refusal(&error) => unfit.push((&table.name, error)),
+        match build(table) {
+            Ok(value) => built.push(value),
+            Err(error) if error.is::<UsageError>() => skipped.push((&table.name, error)),
             Err(error) => return Err(error),
         }
     }
-    if made.is_empty() {
-        return Err(unfit.swap_remove(0).1);
+    if built.is_empty() {
+        return Err(skipped.swap_remove(0).1);
     }
-    for (name, error) in unfit {
+    for (name, error) in skipped {
         say(&format!("{name} is left out: {error:#}"));
     }
-    Ok(made)
+    Ok(built)
 }
 
-/// The table of each included recipe. For programs, they become one list.
-fn answer_parts(
-    store: &Store,
-    plan: &Plan,
-    query: &Query,
-    format: TableFormat,
-    anonymity: Anonymity,
-) -> anyhow::Result<()> {
-    let tables = each_table(plan, |part| {
-        let runs = current(&mut store.index(), part)?;
-        Ok((&part.name, query.answer(store, &[part], runs)?))
-    })?;
-    if matches!(format, TableFormat::Csv | TableFormat::Json) {
-        return write(store, join(tables), query, format, anonymity);
-    }
-    for (place, (name, table)) in tables.into_iter().enumerate() {
-        let gap = if place == 0 { "" } else { "\n" };
-        let name = store::printable(&anonymity.heading(name, format));
-        emit(match format {
-            TableFormat::Md => format!("{gap}## `{}`\n\n", name.replace('`', "'")),
-            TableFormat::Latex => format!("{gap}% {name}\n"),
-            _ => format!("{gap}{name}\n"),
-        })?;
-        write(store, table, query, format, anonymity)?;
-    }
-    Ok(())
-}
-
-/// One table of all the cells, each with its recipe's name as a parameter.
-fn join(tables: Vec<(&String, Table)>) -> Table {
-    let cells = tables.iter().flat_map(|(_, table)| &table.cells);
-    let recipe_key = unused_key("recipe_name", cells.map(|cell| &cell.params));
-    let mut metric_names = HashSet::new();
-    let mut joined = Table {
-        axes: vec![recipe_key.clone()],
-        ..Table::default()
-    };
-    for (name, mut table) in tables {
-        for cell in &mut table.cells {
-            for params in [&mut cell.params, &mut cell.place] {
-                params.insert(recipe_key.clone(), name.as_str().into());
-            }
-        }
-        table
-            .metrics
-            .retain(|metric| metric_names.insert(metric.name.clone()));
-        joined.metrics.extend(table.metrics);
-        joined.cells.extend(table.cells);
-        joined.axes.extend(table.axes);
-        joined
-            .notes
-            .extend(table.notes.iter().map(|note| format!("{name}: {note}")));
-        joined.against = table.against;
-    }
-    joined
-}
-
-fn print_all(
-    store: &Store,
-    query: &Query,
-    format: TableFormat,
-    anonymity: Anonymity,
-) -> anyhow::Result<()> {
-    let plans = all_sweeps(store)?
-        .into_iter()
-        .rev()
-        .map(|sweep| store.plan(sweep.id));
-    let mut plans = plans.collect::<Result<Vec<_>, _>>()?;
-    plans.retain(|plan| !plan.table.runs.is_empty());
-    let (mut sweeps, mut index) = (Vec::new(), store.index());
-    for plan in &plans {
-        sweeps.push((plan, current(&mut index, plan)?));
-    }
-    drop(index);
-    let (runs, results): (Vec<_>, Vec<_>) = merge(sweeps).into_iter().unzip();
-    let table = query.answer(
-        store,
-        &Vec::from_iter(&plans),
-        runs.iter().zip(results).collect(),
-    )?;
-    write(store, table, query, format, anonymity)
-}
-
-fn write(
-    store: &Store,
-    mut table: Table,
-    query: &Query,
-    format: TableFormat,
-    anonymity: Anonymity,
-) -> anyhow::Result<()> {
-    tables::mark_pooled(&mut table, format != TableFormat::Json);
-    anonymity.apply(store, &mut table, format)?;
-    if matches!(format, TableFormat::Csv | TableFormat::Json) {
-        say(&table.remarks().join("\n"));
-    }
-    Ok(match format {
-        TableFormat::Table => emit(table.terminal(terminal_width())),
-        TableFormat::Md => emit(table.markdown()),
-        TableFormat::Latex => emit(table.latex()),
-        TableFormat::Csv => emit(table.csv()),
-        TableFormat::Json => {
-            let shown: HashSet<_> = table.metrics.iter().map(|metric| &metric.name).collect();
-            for cell in &mut table.cells {
-                cell.metrics
-                    .retain(|name, _| query.metrics.is_empty() || shown.contains(name));
-            }
-            emit_json(&table.cells)
-        }
-    }?)
-}
-
-/// What each of a plan's runs has come to by now.
-pub fn current<'a>(
+/// Reads the current result of each of a plan's runs, and prints the jobs' notes on stderr.
+pub fn read_results<'a>(
     index: &mut Index<'_>,
     plan: &'a Plan,
 ) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {
     let states = index.states(plan)?;
     print_job_notes(plan, &states);
-    of_plan(index, plan, &states)
+    results::run_results(REPORTER, index, plan, &states)
 }
 
-/// Says what became of reported values that are not in the results as they were written.
+/// Prints the notes of finished jobs, which say how reported values were changed or dropped.
 fn print_job_notes(plan: &Plan, states: &[JobState]) {
-    const MAX_NOTES: usize = 10;
     let mut jobs_by_note: IndexMap<&str, Vec<JobId>> = IndexMap::new();
     for (job, state) in plan.graph.jobs.iter().zip(states) {
         for note in state.success().into_iter().flat_map(|done| &done.notes) {
             jobs_by_note.entry(note).or_default().push(job.id);
         }
     }
-    for (note, jobs) in jobs_by_note.iter().take(MAX_NOTES) {
-        let others = match jobs.len() - 1 {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
-        let note = store::printable(note);
-        say(&format!("note: {note} (job {}{others})", short(jobs[0])));
+    for (note, jobs) in jobs_by_note.iter().take(MAX_JOB_NOTES) {
+        let mut which = format!("job {}", short(jobs[0]));
+        if jobs.len() > 1 {
+            which += &format!(" and {} more", jobs.len() - 1);
+        }
+        say(&format!("note: {} ({which})", printable(note)));
     }
-    if jobs_by_note.len() > MAX_NOTES {
+    if jobs_by_note.len() > MAX_JOB_NOTES {
         say("note: other jobs have other notes, which `orch show JOB` prints");
     }
-}
-
-/// What each of a plan's runs had come to when its jobs had these states.
-pub fn of_plan<'a>(
-    index: &mut Index<'_>,
-    plan: &'a Plan,
-    states: &[JobState],
-) -> anyhow::Result<Vec<(&'a Run, RunResult)>> {
-    let positions = positions(plan);
-    let results = plan
-        .table
-        .runs
-        .iter()
-        .map(|run| Ok((run, result(run, states, &positions, index)?)));
-    let mut results = results.collect::<anyhow::Result<Vec<_>>>()?;
-    score::pool_corpora(&mut results);
-    Ok(results)
-}
-
-fn result(
-    run: &Run,
-    states: &[JobState],
-    positions: &HashMap<JobId, usize>,
-    index: &mut Index<'_>,
-) -> anyhow::Result<RunResult> {
-    let jobs = run
-        .jobs
-        .iter()
-        .map(|(role, id)| (&**role, &states[positions[id]]));
-    if jobs
-        .clone()
-        .any(|(_, state)| matches!(state, JobState::Failed(_)))
-    {
-        return Ok(RunResult::Failed);
-    }
-    let results: Option<BTreeMap<_, _>> = jobs
-        .map(|(role, state)| Some((role, state.success()?)))
-        .collect();
-    let Some(results) = results.filter(|results| !results.is_empty()) else {
-        return Ok(RunResult::Missing);
-    };
-    Ok(RunResult::Done(match score::reported(&results) {
-        Some(metrics) => metrics.clone(),
-        None => score::metrics(run, &results, index.store(), index)?,
-    }))
 }

@@ -7,7 +7,7 @@ use store::{Store, Sweep};
 use sweeps::{Job, JobId, Plan, Run};
 
 use super::lost_trials::is_lost;
-use crate::paper::score;
+use crate::REPORTER;
 
 /// The plan as far as the store's results decide its searches. Nothing is written.
 pub fn decide<'a>(store: &Store, whole: &'a Plan) -> anyhow::Result<Cow<'a, Plan>> {
@@ -41,10 +41,8 @@ fn value(
         .iter()
         .map(|(role, success)| (*role, success))
         .collect();
-    let value = match score::reported(&results) {
-        Some(metrics) => metrics.get(metric).copied(),
-        None => score::compute(run, &results, store)?.get(metric).copied(),
-    };
+    let metrics = results::run_metrics(REPORTER, run, &results, store)?;
+    let value = metrics.get(metric).copied();
     Ok(Some(value.flatten().unwrap_or(f64::NAN)))
 }
 

@@ -1,40 +1,30 @@
 //! `orch show`.
 
+use anyhow::bail;
+use diagnostic::UsageError;
+use results::columns::grid;
 use serde_json::json;
-use store::{Attempt, Outcome, Start, Store, grid};
-use sweeps::{Content, Input};
+use store::{Attempt, Outcome, StartMode, Store};
+use sweeps::{Fingerprint, Input};
 
 use super::overview::Overview;
-use crate::exit::refuse;
 use crate::names::{Found, find_sweep_or_job};
 use crate::output::{Format, date, duration, emit, emit_json, say, size};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A job's id, or its start
+    /// A job's id, or a prefix of it
     job: String,
-    /// How to print it
+    /// The output format
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
-type Rows = Vec<(String, String)>;
-
-fn row(name: impl Into<String>, value: impl ToString) -> (String, String) {
-    (name.into(), value.to_string())
-}
-
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
-    let Found {
-        plan,
-        job: Some(position),
-        ..
-    } = find_sweep_or_job(store, Some(&args.job))?
-    else {
-        refuse!(
-            "`{}` is a sweep, not a job\n(hint: `orch status --jobs` lists its jobs)",
-            args.job
-        );
+    let Found { plan, job, .. } = find_sweep_or_job(store, Some(&args.job))?;
+    let Some(position) = job else {
+        let message = format!("`{}` is a sweep, not a job", args.job);
+        bail!(UsageError::new(message).hint("`orch status --jobs` lists its jobs"));
     };
     let job = &plan.graph.jobs[position];
     let states = store.index().states(&plan)?;
@@ -42,15 +32,22 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let state = overview.word(position);
     let folder = store.job(job.id);
     let attempts = folder.attempts()?;
-    let output = states[position]
-        .success()
-        .map(|success| folder.attempt(success.attempt).out().to_owned());
-    let check = states[position].success().map(|done| folder.output(done));
-    if let Some(Err(damage)) = check {
+    let success = states[position].success();
+    let output = success.map(|success| folder.attempt(success.attempt).out().to_owned());
+    if let Some(success) = success
+        && let Err(damage) = folder.verified_output(success)
+    {
         say(&format!("warning: {damage}"));
     }
     if args.format == Format::Json {
-        let input = |(role, input): (&str, &Input)| json!({"role": role, "path": input.path, "digest": input.digest(), "content": input.content});
+        let inputs = plan.inputs_of(job).map(|(role, input)| {
+            json!({
+                "role": role,
+                "path": input.path,
+                "digest": input.digest(),
+                "content": input.content,
+            })
+        });
         return Ok(emit_json(&json!({
             "id": job.id,
             "stage": job.stage,
@@ -58,105 +55,102 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             "params": job.params,
             "command": job.argv().unwrap_or_default(),
             "needs": job.needs,
-            "inputs": plan.inputs_of(job).map(input).collect::<Vec<_>>(),
+            "inputs": Vec::from_iter(inputs),
             "folder": folder.path(),
             "output": output,
             "attempts": attempts,
         }))?);
     }
-    let mut rows = vec![
-        row("job", job.id),
-        row("title", overview.titles.of(job)),
-        row("state", state),
-    ];
-    rows.push(row("folder", folder.path().display()));
-    match output {
-        Some(output) => rows.push(row("output", output.display())),
-        None => {
-            let unfinished = folder.current_output(folder.latest_number()?)?;
-            rows.extend(unfinished.map(|path| row("output so far", path.display())));
-        }
+
+    let mut fields = Fields::default();
+    fields.add("job", job.id);
+    fields.add("title", overview.titles.of(job));
+    fields.add("state", state);
+    fields.add("folder", folder.path().display());
+    if let Some(output) = output {
+        fields.add("output", output.display());
+    } else if let Some(unfinished) = folder.current_output(folder.latest_attempt_number()?)? {
+        fields.add("output so far", unfinished.display());
     }
     if let Some(argv) = job.argv() {
-        rows.push(row("command", serde_json::to_string(&argv)?));
+        fields.add("command", serde_json::to_string(&argv)?);
     }
-    rows.extend(
-        job.needs
-            .iter()
-            .map(|(role, id)| row(format!("needs {role}"), id)),
-    );
-    rows.push(row("parameters", ""));
-    rows.extend(
-        job.params
-            .iter()
-            .map(|(key, value)| row(format!("  {key}"), value)),
-    );
-    rows.extend(
-        plan.inputs_of(job)
-            .flat_map(|(role, input)| input_rows(role, input)),
-    );
-    rows.extend(attempts.iter().flat_map(attempt_rows));
-    Ok(emit(grid(
-        rows.into_iter().map(|(name, value)| vec![name, value]),
-    ))?)
+    for (role, id) in &job.needs {
+        fields.add(format!("needs {role}"), id);
+    }
+    fields.add("parameters", "");
+    for (key, value) in &job.params {
+        fields.add(format!("  {key}"), value);
+    }
+    for (role, input) in plan.inputs_of(job) {
+        fields.add_input(role, input);
+    }
+    for attempt in &attempts {
+        fields.add_attempt(attempt);
+    }
+    Ok(emit(grid(fields.0))?)
 }
 
-fn input_rows(role: &str, input: &Input) -> Rows {
-    let mut rows = vec![row(format!("input {role}"), input.path.display())];
-    match &input.content {
-        Content::Folder { files, .. } => rows.extend(
-            files
-                .iter()
-                .map(|(name, digest)| row(format!("  {name}"), digest)),
-        ),
-        Content::Revision(commit) => rows.push(row("  commit", commit)),
-        Content::File(_) | Content::Absent => rows.push(row("  digest", input.digest())),
-    }
-    rows
-}
+/// The rows of the output, each a name and a value. An indented name belongs to the row above.
+#[derive(Default)]
+struct Fields(Vec<Vec<String>>);
 
-fn attempt_rows(attempt: &Attempt) -> Rows {
-    let outcome = match attempt.end.as_ref().map(|end| &end.outcome) {
-        Some(Outcome::Succeeded(_)) => "succeeded".to_owned(),
-        Some(Outcome::Failed(failure)) => format!("failed: {}", failure.message),
-        Some(Outcome::Stopped) => "stopped".to_owned(),
-        None => "has not ended, or was cut off".to_owned(),
-    };
-    let mut rows = vec![
-        row(format!("attempt {}", attempt.number), outcome),
-        row("  orch version", &attempt.version),
-        row(
-            "  git commit",
-            attempt.git_commit.as_deref().unwrap_or("none"),
-        ),
-        row("  host", &attempt.host),
-        row("  threads", attempt.threads),
-    ];
-    rows.extend(attempt.slurm_job.iter().map(|id| row("  Slurm job", id)));
-    rows.extend(attempt.cards.iter().map(|card| {
-        row(
-            "  card",
-            format!("GPU {}, {}, {}", card.index, card.name, card.uuid),
-        )
-    }));
-    if let Some(Start::Continued { .. }) = attempt.start {
-        rows.push(row("  continues", "the attempt before it"));
+impl Fields {
+    fn add(&mut self, name: impl Into<String>, value: impl ToString) {
+        self.0.push(vec![name.into(), value.to_string()]);
     }
-    rows.push(row("  started", date(attempt.started)));
-    if let Some(end) = &attempt.end {
-        rows.push(row(
-            "  ended",
-            format!("{}, after {}", date(end.at), duration(attempt.seconds())),
-        ));
-        rows.extend(end.gpu_memory.map(|bytes| row("  GPU memory", size(bytes))));
+
+    fn add_input(&mut self, role: &str, input: &Input) {
+        self.add(format!("input {role}"), input.path.display());
+        match &input.content {
+            Fingerprint::Folder { files, .. } => {
+                for (name, digest) in files {
+                    self.add(format!("  {name}"), digest);
+                }
+            }
+            Fingerprint::Revision(commit) => self.add("  commit", commit),
+            Fingerprint::File(_) | Fingerprint::Absent => self.add("  digest", input.digest()),
+        }
     }
-    let metrics = attempt
-        .success()
-        .into_iter()
-        .flat_map(|success| success.metrics);
-    rows.extend(
-        metrics.map(|(name, value)| row(format!("  metric {name}"), value.unwrap_or(f64::NAN))),
-    );
-    rows.extend(attempt.notes.iter().map(|note| row("  note", note)));
-    rows
+
+    fn add_attempt(&mut self, attempt: &Attempt) {
+        let outcome = match attempt.end.as_ref().map(|end| &end.outcome) {
+            Some(Outcome::Succeeded(_)) => "succeeded".to_owned(),
+            Some(Outcome::Failed(failure)) => format!("failed: {}", failure.message),
+            Some(Outcome::Stopped) => "stopped".to_owned(),
+            None => "has not ended, or was cut off".to_owned(),
+        };
+        self.add(format!("attempt {}", attempt.number), outcome);
+        self.add("  orch version", &attempt.version);
+        let commit = attempt.git_commit.as_deref();
+        self.add("  git commit", commit.unwrap_or("none"));
+        self.add("  host", &attempt.host);
+        self.add("  threads", attempt.threads);
+        if let Some(id) = &attempt.slurm_job {
+            self.add("  Slurm job", id);
+        }
+        for gpu in &attempt.cards {
+            let description = format!("GPU {}, {}, {}", gpu.index, gpu.name, gpu.uuid);
+            self.add("  device", description);
+        }
+        if let Some(StartMode::Continued { .. }) = attempt.start {
+            self.add("  continues", "the attempt before it");
+        }
+        self.add("  started", date(attempt.started));
+        if let Some(end) = &attempt.end {
+            let elapsed = duration(attempt.seconds());
+            self.add("  ended", format!("{}, after {elapsed}", date(end.at)));
+            if let Some(bytes) = end.gpu_memory {
+                self.add("  GPU memory", size(bytes));
+            }
+        }
+        if let Some(success) = attempt.success() {
+            for (name, value) in success.metrics {
+                self.add(format!("  metric {name}"), value.unwrap_or(f64::NAN));
+            }
+        }
+        for note in &attempt.notes {
+            self.add("  note", note);
+        }
+    }
 }

@@ -3,9 +3,10 @@
 use std::thread;
 use std::time::Duration;
 
+use results::columns::grid;
 use serde::Serialize;
 use serde_json::json;
-use store::{Attempt, Store, Sweep, SweepId, grid};
+use store::{Attempt, Store, Sweep, SweepId};
 use sweeps::{JobId, Plan};
 
 use super::overview::{Overview, Phase, choices};

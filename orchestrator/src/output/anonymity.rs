@@ -1,7 +1,6 @@
-//! Whether output that is meant to be published names users, hosts and folders.
+//! `--no-anonymize`, and anonymizing the formats that are meant to be published.
 
-use results::report::Anonymizer;
-use results::{Plain, Table};
+use results::{Anonymizer, SimpleTable, Table};
 use store::Store;
 
 use super::{TableFormat, say};
@@ -9,6 +8,7 @@ use super::{TableFormat, say};
 const NOTICE: &str =
     "paths and names in the table are anonymized; `results` and `score` take --no-anonymize";
 
+/// The flag `--no-anonymize`.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Anonymity {
     /// Keep absolute paths, host names and user names in a report, Markdown or LaTeX
@@ -17,7 +17,8 @@ pub struct Anonymity {
 }
 
 impl Anonymity {
-    /// `None` if the user has asked to keep everything. `hosts` are those that have run jobs.
+    /// An anonymizer for the store's sweeps and for the `hosts` that have run their jobs. `None`
+    /// with `--no-anonymize`.
     pub fn anonymizer(
         self,
         store: &Store,
@@ -35,14 +36,10 @@ impl Anonymity {
     }
 
     fn applies_to(self, format: TableFormat) -> bool {
-        !self.no_anonymize
-            && !matches!(
-                format,
-                TableFormat::Table | TableFormat::Csv | TableFormat::Json
-            )
+        !self.no_anonymize && matches!(format, TableFormat::Md | TableFormat::Latex)
     }
 
-    /// Anonymizes a table that is about to be printed, and says so if that changes it.
+    /// Anonymizes a table that is about to be printed, and prints a notice if anything changed.
     pub fn apply(
         self,
         store: &Store,
@@ -58,7 +55,7 @@ impl Anonymity {
         Ok(())
     }
 
-    /// A table's heading as it is to be printed.
+    /// Anonymizes a table's heading, if the format calls for it.
     pub fn heading(self, text: &str, format: TableFormat) -> String {
         if self.applies_to(format) {
             Anonymizer::new(Vec::new(), Vec::new()).text(text)
@@ -68,8 +65,8 @@ impl Anonymity {
     }
 
     /// As [`Self::apply`], for a table that comes from no store.
-    pub fn apply_to_plain(self, table: &mut Plain, format: TableFormat) {
-        if self.applies_to(format) && Anonymizer::new(Vec::new(), Vec::new()).plain(table) {
+    pub fn apply_to_simple(self, table: &mut SimpleTable, format: TableFormat) {
+        if self.applies_to(format) && Anonymizer::new(Vec::new(), Vec::new()).simple_table(table) {
             say(NOTICE);
         }
     }

@@ -1,4 +1,5 @@
-//! Results go to stdout and everything else to stderr. Neither may end a sweep by being closed.
+//! Output formats, and writing to stdout. Results go to stdout, and all other messages to stderr.
+//! A closed stream must never end a sweep.
 
 mod anonymity;
 
@@ -10,32 +11,39 @@ use serde::Serialize;
 pub use anonymity::Anonymity;
 pub use engine::output::{clean, counted, date, duration, last_lines, say, size};
 
-/// `--format`.
+/// The values of `--format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
-    /// For people
+    /// Text for a terminal
     #[default]
     Table,
-    /// For programs
+    /// JSON, for scripts
     Json,
 }
 
-/// `--format`, where the result is a table of figures.
+/// The values of `--format` for commands that print a table of results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum TableFormat {
-    /// For a terminal
+    /// Text for a terminal
     #[default]
     Table,
     /// Markdown
     #[value(alias = "markdown")]
     Md,
-    /// A booktabs tabular
+    /// A LaTeX tabular, for the package booktabs
     #[value(alias = "tex")]
     Latex,
-    /// Unrounded
+    /// CSV with unrounded values
     Csv,
-    /// For programs
+    /// JSON, for scripts
     Json,
+}
+
+impl TableFormat {
+    /// Whether the format is for scripts. Such output is one table, without notes or headings.
+    pub fn is_machine_readable(self) -> bool {
+        matches!(self, Self::Csv | Self::Json)
+    }
 }
 
 impl From<TableFormat> for Format {
@@ -47,38 +55,35 @@ impl From<TableFormat> for Format {
     }
 }
 
-/// The columns of the terminal that results go to, if they go to one.
+/// The width of the terminal, if stdout is one.
 pub fn terminal_width() -> Option<usize> {
     Some(console::Term::stdout().size_checked()?.1.into())
 }
 
-/// Writes a result. A reader that has seen enough, such as `head`, is no error.
+/// Writes to stdout. It is not an error if the reader has closed the pipe, as `head` does.
 pub fn emit(bytes: impl AsRef<[u8]>) -> io::Result<()> {
-    unless_closed(
+    ignore_broken_pipe(
         io::stdout()
             .write_all(bytes.as_ref())
             .and_then(|()| io::stdout().flush()),
     )
 }
 
-/// Writes a result as one line of JSON.
+/// Writes one line of JSON to stdout.
 pub fn emit_json(value: &impl Serialize) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let written = serde_json::to_writer(&mut out, value).map_err(io::Error::from);
-    unless_closed(
+    ignore_broken_pipe(
         written
             .and_then(|()| writeln!(out))
             .and_then(|()| out.flush()),
     )
 }
 
-/// Takes a closed pipe for success.
-pub fn unless_closed(written: io::Result<()>) -> io::Result<()> {
-    written.or_else(|error| {
-        if error.kind() == ErrorKind::BrokenPipe {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+/// Treats a write to a closed pipe as a success.
+pub fn ignore_broken_pipe(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
 }

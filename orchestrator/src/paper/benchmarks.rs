@@ -7,7 +7,7 @@ use clap::ArgGroup;
 use cover_protocol::annotations;
 use cover_protocol::corpus::{SplitName, known};
 use cover_protocol::mrbench_h::{Answer, Category, Item, Scores};
-use results::{Entry, Plain};
+use results::{SimpleTable, TableValue};
 use serde_json::{Value, json};
 
 use crate::exit::refusal;
@@ -61,7 +61,7 @@ pub fn run(args: &Args, folders: &Folders) -> Result<()> {
         Benchmark::MrbenchH { items, predictions } => mrbench_h(items, predictions, args.format),
     };
     let (json, mut table) = scored.map_err(refusal)?;
-    args.anonymity.apply_to_plain(&mut table, args.format);
+    args.anonymity.apply_to_simple(&mut table, args.format);
     Ok(match args.format {
         TableFormat::Table => emit(table.terminal(terminal_width())),
         TableFormat::Md => emit(table.markdown()),
@@ -92,15 +92,15 @@ fn annotations_file(
     Ok(file)
 }
 
-fn percent(figure: Option<f64>) -> Entry {
-    figure.map_or(Entry::Empty, |figure| Entry::Number(figure, 1))
+fn percent(figure: Option<f64>) -> TableValue {
+    figure.map_or(TableValue::Empty, |figure| TableValue::Number(figure, 1))
 }
 
-fn count(count: usize) -> Entry {
-    Entry::Number(count as f64, 0)
+fn count(count: usize) -> TableValue {
+    TableValue::Number(count as f64, 0)
 }
 
-fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<(Value, Plain)> {
+fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<(Value, SimpleTable)> {
     let scores = annotations::score(annotations, predictions)?;
     let unannotated = annotations::count_unannotated(annotations, predictions)?;
     if unannotated > 0 {
@@ -116,19 +116,19 @@ fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<(Value, Plain)> {
     ];
     let row = |(name, share, cases): (&str, f64, _)| {
         vec![
-            Entry::Text(name.into()),
+            TableValue::Text(name.into()),
             percent(Some(100.0 * share)),
             count(cases),
         ]
     };
-    let table = Plain {
+    let table = SimpleTable {
         header: vec!["metric", "percent", "cases"],
         rows: rows.map(row).into(),
     };
     Ok((serde_json::to_value(scores)?, table))
 }
 
-fn mrbench_h(items: &Path, files: &[PathBuf], format: TableFormat) -> Result<(Value, Plain)> {
+fn mrbench_h(items: &Path, files: &[PathBuf], format: TableFormat) -> Result<(Value, SimpleTable)> {
     let items = Item::read_all(items)?;
     let mut answers = Vec::new();
     for file in files {
@@ -179,7 +179,7 @@ fn mrbench_h(items: &Path, files: &[PathBuf], format: TableFormat) -> Result<(Va
         &["missing", "text override"],
     ]
     .concat();
-    Ok((results.into(), Plain { header, rows }))
+    Ok((results.into(), SimpleTable { header, rows }))
 }
 
 /// Columns, and where an entry of the authors' result file has them.
@@ -193,7 +193,12 @@ const CLIPS_FIGURES: [(&str, &str); 7] = [
     ("LS.ShortErr", "/LS/ShortErr"),
 ];
 
-fn clips_row(model: &str, view: &str, entry: &Value, overridden: Option<&Value>) -> Vec<Entry> {
+fn clips_row(
+    model: &str,
+    view: &str,
+    entry: &Value,
+    overridden: Option<&Value>,
+) -> Vec<TableValue> {
     let seeds = entry["seeds"].as_array().map(Vec::len);
     let figure = |(name, path): (&str, &str)| {
         let found = entry
@@ -202,10 +207,13 @@ fn clips_row(model: &str, view: &str, entry: &Value, overridden: Option<&Value>)
         // The interval's lower end can be a rounding error below 0.
         percent(found.and_then(Value::as_f64).map(f64::abs))
     };
-    let mut row = Vec::from([model, view].map(|text| Entry::Text(text.into())));
-    row.push(seeds.map_or(Entry::Empty, count));
+    let mut row = Vec::from([model, view].map(|text| TableValue::Text(text.into())));
+    row.push(seeds.map_or(TableValue::Empty, count));
     row.extend(CLIPS_FIGURES.map(figure));
-    row.push((entry["missing"].as_f64()).map_or(Entry::Empty, |missing| Entry::Number(missing, 0)));
+    row.push(
+        (entry["missing"].as_f64())
+            .map_or(TableValue::Empty, |missing| TableValue::Number(missing, 0)),
+    );
     row.push(percent(overridden.and_then(|entry| entry["rate"].as_f64())));
     row
 }

@@ -3,9 +3,10 @@
 use cover_protocol::masks::RATES;
 use cover_protocol::pattern::{Key, Modality};
 use indexmap::IndexMap;
-use results::report::figures::{Panel, Row, cut, mean};
-use results::report::{Chart, MOST_SERIES, Point, Section, Series};
-use results::{Cell, Metric, Table, identity};
+use results::report::{
+    Chart, ChartSection, MAX_SERIES, Panel, PanelRow, Point, Series, truncation_note,
+};
+use results::{Cell, Metric, Table, hash_key};
 use store::{Store, read_json};
 use sweeps::{Run, Value};
 
@@ -21,7 +22,7 @@ pub fn sections(
     panels: &[Panel<'_>],
     runs: &[&Run],
     store: &Store,
-) -> anyhow::Result<Vec<Section>> {
+) -> anyhow::Result<Vec<ChartSection>> {
     Ok(vec![
         missing_modalities(panels),
         trade_off(panels),
@@ -34,7 +35,7 @@ fn metric(name: &str) -> Metric {
     tables::metric(name, &[])
 }
 
-fn missing_modalities(panels: &[Panel<'_>]) -> Section {
+fn missing_modalities(panels: &[Panel<'_>]) -> ChartSection {
     let patterns = Key::PATTERNS.map(Key::name);
     let by_pattern: Vec<_> = (1..)
         .zip(patterns)
@@ -47,24 +48,24 @@ fn missing_modalities(panels: &[Panel<'_>]) -> Section {
             ("pattern", &by_pattern, &patterns[..]),
             ("missing rate", &by_rate, &[]),
         ] {
-            let line = |row: &Row<'_>| {
+            let line = |row: &PanelRow<'_>| {
                 let point = |(x, group): &(f64, String)| {
-                    Point::of(*x, &[mean(row.cell, &metric(&format!("{group}.Acc2")))?])
+                    Point::from_values(*x, &[row.scaled_mean(&metric(&format!("{group}.Acc2")))?])
                 };
                 row.series(groups.iter().filter_map(point))
             };
-            let captions = panel.captions(&format!("Accuracy by {axis}"), axis, "Acc2 (%)");
+            let labels = panel.labels(&format!("Accuracy by {axis}"), axis, "Acc2 (%)");
             charts.extend(Chart::lines(
-                &captions,
+                &labels,
                 &Vec::from_iter(panel.rows.iter().map(line)),
                 categories,
             ));
         }
     }
     let text = "Means over seeds on the test split. A pattern names the modalities that are present: text, audio and visual.";
-    Section::new(
+    ChartSection::new(
         "Missing modalities",
-        &(text.to_owned() + &cut(panels, MOST_SERIES)),
+        &(text.to_owned() + &truncation_note(panels, MAX_SERIES)),
         charts,
     )
 }
@@ -78,9 +79,9 @@ fn families<'a>(
     panel: &'a Panel<'a>,
     keys: &[&str],
     also: &[&str],
-) -> Vec<(String, Vec<&'a Row<'a>>)> {
+) -> Vec<(String, Vec<&'a PanelRow<'a>>)> {
     let is_fixed = |key: &str| !keys.contains(&key) && !also.contains(&key);
-    let mut families: IndexMap<_, Vec<&Row<'_>>> = IndexMap::new();
+    let mut families: IndexMap<_, Vec<&PanelRow<'_>>> = IndexMap::new();
     for row in panel
         .rows
         .iter()
@@ -92,18 +93,18 @@ fn families<'a>(
             .iter()
             .filter(|(key, _)| is_fixed(key))
             .collect();
-        families.entry(identity(&fixed)).or_default().push(row);
+        families.entry(hash_key(&fixed)).or_default().push(row);
     }
-    let named = |rows: Vec<&'a Row<'a>>| {
+    let named = |rows: Vec<&'a PanelRow<'a>>| {
         let cell = rows[0].cell;
         let differs = |key: &sweeps::Key, value: &Value| {
             panel
                 .rows
                 .iter()
-                .any(|row| row.cell.place.get(key).is_some_and(|other| other != value))
+                .any(|row| row.cell.coords.get(key).is_some_and(|other| other != value))
         };
         let place = cell
-            .place
+            .coords
             .iter()
             .filter(|(key, value)| is_fixed(key) && differs(key, value));
         let place: String = place
@@ -114,11 +115,11 @@ fn families<'a>(
     families.into_values().map(named).collect()
 }
 
-fn trade_off(panels: &[Panel<'_>]) -> Section {
-    let point = |row: &&Row<'_>| {
+fn trade_off(panels: &[Panel<'_>]) -> ChartSection {
+    let point = |row: &&PanelRow<'_>| {
         Some(Point {
-            x: mean(row.cell, &metric("Cons"))?,
-            y: mean(row.cell, &metric("Conf"))?,
+            x: row.scaled_mean(&metric("Cons"))?,
+            y: row.scaled_mean(&metric("Conf"))?,
             spread: 0.0,
             note: Some(number(row.cell, TAU_TEST)?.to_string()),
         })
@@ -127,7 +128,7 @@ fn trade_off(panels: &[Panel<'_>]) -> Section {
     for panel in panels {
         let mut lines = Vec::new();
         for (name, mut rows) in families(panel, &[TAU_TEST], &[]) {
-            let tau = |row: &Row<'_>| number(row.cell, TAU_TEST).unwrap_or_default();
+            let tau = |row: &PanelRow<'_>| number(row.cell, TAU_TEST).unwrap_or_default();
             rows.sort_by(|a, b| tau(a).total_cmp(&tau(b)));
             if tau(rows[0]) < tau(rows[rows.len() - 1]) {
                 let points = rows.iter().filter_map(point).collect();
@@ -139,21 +140,21 @@ fn trade_off(panels: &[Panel<'_>]) -> Section {
                 });
             }
         }
-        let captions = panel.captions(
+        let labels = panel.labels(
             "Trade-off over τ_test",
             "consensus accuracy (%)",
             "conflict accuracy (%)",
         );
-        charts.extend(Chart::lines(&captions, &lines, &[]));
+        charts.extend(Chart::lines(&labels, &lines, &[]));
     }
-    Section::new(
+    ChartSection::new(
         "Consensus against conflict",
         "Means over seeds. Each point is marked with its τ_test.",
         charts,
     )
 }
 
-fn heat_maps(table: &Table, panels: &[Panel<'_>]) -> Section {
+fn heat_maps(table: &Table, panels: &[Panel<'_>]) -> ChartSection {
     let shown: Vec<String> = table
         .metrics
         .iter()
@@ -173,14 +174,19 @@ fn heat_maps(table: &Table, panels: &[Panel<'_>]) -> Section {
             }
         }
     }
-    Section::new(
+    ChartSection::new(
         "τ × λ_uni",
         "Means over seeds; darker is higher. Choose settings by the validation score only.",
         charts,
     )
 }
 
-fn heat_map(panel: &Panel<'_>, name: &str, rows: &[&Row<'_>], metric: &Metric) -> Option<Chart> {
+fn heat_map(
+    panel: &Panel<'_>,
+    name: &str,
+    rows: &[&PanelRow<'_>],
+    metric: &Metric,
+) -> Option<Chart> {
     let [taus, lambdas] = ["tau", "lambda_uni"].map(|key| {
         let mut values: Vec<f64> = rows
             .iter()
@@ -191,7 +197,7 @@ fn heat_map(panel: &Panel<'_>, name: &str, rows: &[&Row<'_>], metric: &Metric) -
         values
     });
     let value = |lambda: usize, tau: usize| {
-        let is_there = |row: &&&Row<'_>| {
+        let is_there = |row: &&&PanelRow<'_>| {
             number(row.cell, "tau") == Some(taus[tau])
                 && number(row.cell, "lambda_uni") == Some(lambdas[lambda])
         };
@@ -206,18 +212,18 @@ fn heat_map(panel: &Panel<'_>, name: &str, rows: &[&Row<'_>], metric: &Metric) -
             (statistic.n < cell.expected).then(|| format!(" ({}/{})", statistic.n, cell.expected));
         Some((
             statistic.mean?,
-            metric.plain(statistic.mean?) + &gap.unwrap_or_default(),
+            metric.format(statistic.mean?) + &gap.unwrap_or_default(),
         ))
     };
     let has_any =
         (0..lambdas.len()).any(|lambda| (0..taus.len()).any(|tau| value(lambda, tau).is_some()));
     let names = |values: &[f64]| Vec::from_iter(values.iter().map(f64::to_string));
-    let captions = panel.captions(&format!("{} · {name}", metric.name), "τ", "λ_uni");
+    let labels = panel.labels(&format!("{} · {name}", metric.name), "τ", "λ_uni");
     (has_any && taus.len() > 1 && lambdas.len() > 1)
-        .then(|| Chart::heat(&captions, &names(&lambdas), &names(&taus), value))
+        .then(|| Chart::heat_map(&labels, &names(&lambdas), &names(&taus), value))
 }
 
-fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Result<Section> {
+fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Result<ChartSection> {
     let mut charts = Vec::new();
     for (panel, row) in panels
         .iter()
@@ -225,9 +231,9 @@ fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Resul
     {
         let diagnoses = row
             .cell
-            .members
+            .runs
             .iter()
-            .filter_map(|member| diagnosis(runs[member.run], store).transpose());
+            .filter_map(|member| diagnosis(runs[member.index], store).transpose());
         let diagnoses = diagnoses.collect::<anyhow::Result<Vec<_>>>()?;
         let mut lines = Vec::new();
         for modality in Modality::ALL {
@@ -236,7 +242,7 @@ fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Resul
                     let value = |found: &serde_json::Value| {
                         found["reliance"][group][modality.letter()][layer].as_f64()
                     };
-                    Point::of(
+                    Point::from_values(
                         layer as f64,
                         &Vec::from_iter(diagnoses.iter().filter_map(value)),
                     )
@@ -251,13 +257,13 @@ fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Resul
             }
         }
         charts.extend(Chart::lines(
-            &panel.captions(&row.name, "layer", "reliance"),
+            &panel.labels(&row.name, "layer", "reliance"),
             &lines,
             &[],
         ));
     }
     let text = "How closely the fused state follows each modality's own, as a cosine: the mean ± the sample deviation over seeds.";
-    Ok(Section::new("Reliance by layer", text, charts))
+    Ok(ChartSection::new("Reliance by layer", text, charts))
 }
 
 fn diagnosis(run: &Run, store: &Store) -> anyhow::Result<Option<serde_json::Value>> {

@@ -14,6 +14,7 @@ pub mod own;
 #[cfg(feature = "paper")]
 mod predict;
 pub mod published;
+pub mod reporting;
 pub mod score;
 #[cfg(feature = "paper")]
 pub mod self_test;

@@ -7,14 +7,14 @@ use cover_protocol::corpus::Corpus;
 use cover_protocol::mrbench_h::is_pooled;
 use cover_protocol::published::{self, Figure};
 use cover_protocol::settings::stage;
+use diagnostic::UsageError;
 use indexmap::{IndexMap, IndexSet};
-use results::{Cell, Published, identity};
+use results::{Cell, Published, hash_key};
 use store::Store;
 use sweeps::{Run, Value};
 
 use super::stages::CORPUS;
 use super::tables::basis;
-use crate::exit::refuse;
 
 const DATASET: &str = "dataset";
 
@@ -28,7 +28,7 @@ pub fn add(
     runs: &[&Run],
     shown: &[String],
     store: &Store,
-) -> anyhow::Result<Vec<String>> {
+) -> Result<Vec<String>, UsageError> {
     let mut verdicts = Vec::from_iter(cells.iter().map(|cell| figures_of(cell, runs, store)));
     check_pools(
         cells,
@@ -60,10 +60,10 @@ pub fn add(
     };
     let refused: Vec<String> = refused.into_iter().map(reason).collect();
     if is_refused {
-        refuse!(
+        return Err(UsageError::new(format!(
             "--paper needs runs with the paper's settings, backbone and data\n{}",
             refused.join("\n")
-        );
+        )));
     }
     let credit = match sources.is_empty() {
         true => "The paper publishes none of these metrics for these rows.".to_owned(),
@@ -79,8 +79,8 @@ pub fn add(
 /// Unless the table shows one (`are_shown`), the cell keeps its other figures.
 fn check_pools(cells: &[Cell], verdicts: &mut [Verdict], are_shown: bool) {
     let row = |cell: &Cell| {
-        let place = cell.place.iter().filter(|(key, _)| &***key != DATASET);
-        identity(&(&cell.label, Vec::from_iter(place)))
+        let place = cell.coords.iter().filter(|(key, _)| &***key != DATASET);
+        hash_key(&(&cell.label, Vec::from_iter(place)))
     };
     let has_pooled = |verdict: &Verdict| {
         verdict
@@ -120,7 +120,7 @@ fn figures_of(cell: &Cell, runs: &[&Run], store: &Store) -> anyhow::Result<Vec<F
         cell.averaged_over.is_empty(),
         "it is an average over other settings"
     );
-    let run = runs[cell.members[0].run];
+    let run = runs[cell.runs[0].index];
     ensure!(
         !run.jobs.contains_key(sweeps::COMMAND),
         "it is a program of your own"
@@ -179,7 +179,7 @@ mod tests {
             ("n_unanswered", 0.0),
         ];
         let metrics = metrics.map(|(name, value)| (name.to_owned(), Some(value)));
-        results::summarise(&[(&run, RunResult::Done(metrics.into()))]).remove(0)
+        results::aggregate(&[(&run, RunResult::Done(metrics.into()))]).remove(0)
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! A run's metrics, looked up in its prediction table.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::Context as _;
 use cover_protocol::diagnosis::Diagnosis;
@@ -9,21 +8,13 @@ use cover_protocol::evaluate::{self, BEST_EPOCH, HistoryEntry};
 use cover_protocol::mrbench_h::{self, Clips};
 use cover_protocol::settings::{role, stage};
 use results::RunResult;
-use store::{Index, Metrics, Store, Success, read_json};
+use store::{Metrics, Store, Success, read_json};
 use sweeps::{COMMAND, Run, from_params};
 
 use super::stages::{CORPUS, HISTORY, PREDICTIONS};
 
 /// What a table shows if its recipe does not say.
 pub const HEADLINE: [&str; 4] = ["Avg.Acc2", "Avg.F1", "Avg.MAE", "Avg.Corr"];
-
-/// The metrics that a user's program has reported, unless the run is scored here.
-pub fn reported<'a>(results: &BTreeMap<&str, &'a Success>) -> Option<&'a Metrics> {
-    let command = results
-        .get(COMMAND)
-        .filter(|_| !results.contains_key(stage::PREPARE));
-    command.map(|command| &command.metrics)
-}
 
 /// The metrics of a run, given the results of its jobs by role. It writes nothing.
 pub fn compute(
@@ -57,23 +48,6 @@ pub fn compute(
     }
     let finite = |(name, value): (String, f64)| (name, value.is_finite().then_some(value));
     Ok(metrics.into_iter().map(finite).collect())
-}
-
-/// As [`compute`], from the index if it has them.
-pub fn metrics(
-    run: &Run,
-    results: &BTreeMap<&str, &Success>,
-    store: &Store,
-    index: &mut Index<'_>,
-) -> anyhow::Result<Metrics> {
-    // Another build may score differently, and a job that was deleted and run again may differ too.
-    let program = std::fs::metadata("/proc/self/exe")?;
-    let ended: Vec<f64> = results.values().map(|success| success.at).collect();
-    let stamp = serde_json::to_vec(&(program.len(), program.mtime(), ended))?;
-    let key = serde_json::to_vec(&("score", &run.jobs, &run.evaluation))?;
-    index
-        .derived(&key, &stamp, || compute(run, results, store))
-        .with_context(|| format!("cannot score a run of `{}`", run.label))
 }
 
 /// Gives each run with `mrbench_h` the benchmark's figures, once the runs that differ from it only

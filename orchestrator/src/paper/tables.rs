@@ -6,15 +6,10 @@ use cover_protocol::settings::stage;
 use cover_protocol::{evaluate, mrbench_h};
 use indexmap::{IndexMap, IndexSet};
 use results::{Cell, Metric, RunResult, Table};
-use sweeps::{Plan, Run, Value};
+use sweeps::{Run, Value};
 
 /// The metrics that count the consensus and the conflict cases.
 const COUNTS: [&str; 2] = ["n_consensus", "n_conflict"];
-
-/// Whether a plan's metrics are the paper's.
-pub fn is_paper(plan: &Plan) -> bool {
-    plan.graph.jobs.iter().any(|job| job.is_built_in())
-}
 
 /// How the paper shows `name` in a table of the metrics `shown`.
 pub fn metric(name: &str, shown: &[String]) -> Metric {
@@ -70,7 +65,7 @@ fn repeated_run_notes(results: &[(&Run, RunResult)]) -> Vec<String> {
         if !run.jobs.contains_key(stage::TRAIN) {
             continue;
         }
-        let identity = results::identity(&(&run.label, &run.jobs, &run.evaluation));
+        let identity = results::run_key(run);
         let first = *first_cells.entry(identity).or_insert(&run.cell);
         let differing = run
             .cell
@@ -144,8 +139,8 @@ pub fn mark_pooled(table: &mut Table, fold: bool) {
         let mut seen = IndexSet::new();
         table.columns.retain(|key| key != "dataset");
         table.cells.retain_mut(|cell| {
-            let corpus = cell.place.remove("dataset");
-            let is_new = seen.insert(results::identity(&(&cell.label, &cell.place)));
+            let corpus = cell.coords.remove("dataset");
+            let is_new = seen.insert(results::hash_key(&(&cell.label, &cell.coords)));
             is_new || corpus.is_none()
         });
     }

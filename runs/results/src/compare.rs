@@ -1,37 +1,40 @@
-//! Differences between cells, paired by seed.
+//! `--against`: paired t-tests between each cell and a reference cell.
 
 use std::collections::HashMap;
 
+use diagnostic::Diagnostic;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
-use sweeps::{Diagnostic, Key, Value};
+use sweeps::{Name, Value};
 
-use crate::summary::{SEVERAL, identity, moments};
-use crate::{Cell, Condition, LABEL};
+use crate::aggregate::{MIXED_LABEL, mean_and_std};
+use crate::{Cell, Condition, LABEL, hash_key};
 
-/// A cell's metric less its reference's, with a two-sided paired t-test.
+/// A cell's metric minus the same metric of its reference cell, with a two-sided t-test that pairs
+/// the runs by seed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Difference {
-    /// The mean over the pairs.
+    /// The mean difference over the pairs.
     pub delta: Option<f64>,
-    /// Its 95% confidence interval.
+    /// The 95% confidence interval of `delta`.
     pub interval: Option<[f64; 2]>,
-    /// `None` with fewer than two pairs, or if no pair differs.
+    /// The p-value. `None` with fewer than two pairs, or if no pair differs.
     pub p: Option<f64>,
     /// `p` after Holm's correction over the cells that are compared on this metric.
     pub p_holm: Option<f64>,
-    /// The seeds at which both cells have a finite value.
+    /// The number of seeds for which both cells have a finite value.
     pub pairs: usize,
-    /// The reference's title; `None` for a cell that has no reference.
+    /// The title of the reference cell, or `None` if the cell has no reference.
     pub against: Option<String>,
 }
 
 impl Difference {
-    fn of(differences: &[f64]) -> Self {
-        let (delta, std) = moments(differences);
+    /// Tests whether the mean of the per-seed differences is zero.
+    fn t_test(differences: &[f64]) -> Self {
+        let (delta, std) = mean_and_std(differences);
         let pairs = differences.len();
-        let mut found = Self {
+        let mut result = Self {
             delta,
             pairs,
             ..Self::default()
@@ -39,122 +42,133 @@ impl Difference {
         if let (Some(delta), Some(std)) = (delta, std)
             && let Ok(student) = StudentsT::new(0.0, 1.0, pairs as f64 - 1.0)
         {
-            let error = std / (pairs as f64).sqrt();
-            let half = student.inverse_cdf(0.975) * error;
-            let t = (delta / error).abs();
-            found.interval = Some([delta - half, delta + half]);
-            found.p = (!t.is_nan()).then(|| 2.0 * student.sf(t));
+            let standard_error = std / (pairs as f64).sqrt();
+            let margin = student.inverse_cdf(0.975) * standard_error;
+            let t = (delta / standard_error).abs();
+            result.interval = Some([delta - margin, delta + margin]);
+            result.p = (!t.is_nan()).then(|| 2.0 * student.sf(t));
         }
-        found
+        result
     }
 }
 
-/// Gives every metric of every cell its [`Difference`] from the cell's reference. `against` is a
-/// label or `KEY=VALUE`. Returns why, for each cell that has no reference.
-pub fn compare(cells: &mut [Cell], against: &str) -> Result<IndexSet<String>, Diagnostic> {
-    let condition = condition(cells, against)?;
-    // Where the table has both `1` and `1.0`, the one that is spelled as typed is the reference.
+/// Sets the [`Difference`] of every metric of every cell. `against` selects the reference cells, by
+/// a label or by `KEY=VALUE`. Returns a reason for each cell that has no reference.
+pub(crate) fn compare(cells: &mut [Cell], against: &str) -> Result<IndexSet<String>, Diagnostic> {
+    let condition = parse_reference(cells, against)?;
+    // If the table has both `1` and `1.0`, the reference is the one that is spelled as typed.
     let is_exact = |cell: &Cell| {
         let value = cell.value(&condition.key);
         value.is_some_and(|value| value.to_string() == condition.written())
     };
     let has_exact = cells.iter().any(is_exact);
     let is_reference = |cell: &Cell| {
-        condition.holds(cell.value(&condition.key).as_ref()) && (!has_exact || is_exact(cell))
+        condition.matches(cell.value(&condition.key).as_ref()) && (!has_exact || is_exact(cell))
     };
-    // A reference must agree on the axes that every cell has, so only those that do are searched.
-    let mut common = Vec::from_iter(
-        cells
-            .iter()
-            .take(1)
-            .flat_map(|cell| cell.place.keys().cloned()),
-    );
-    common.retain(|key| {
-        **key != condition.key && cells.iter().all(|cell| cell.place.contains_key(key))
-    });
-    let corner = |cell: &Cell| {
-        identity(&Vec::from_iter(
-            common.iter().map(|key| cell.place[key].normalized()),
-        ))
+    // A reference must agree with its cell on the axes that every cell has. Indexing the
+    // references by those axes keeps the search from taking quadratic time.
+    let shared_axes = shared_axes(cells, &condition.key);
+    let index_key = |cell: &Cell| {
+        let values = shared_axes.iter().map(|key| cell.coords[key].normalized());
+        hash_key(&Vec::from_iter(values))
     };
-    let mut references: HashMap<_, IndexMap<Key, Vec<Cell>>> = HashMap::new();
+    let mut references: HashMap<_, CellsByLabel> = HashMap::new();
     for cell in cells.iter().filter(|cell| is_reference(cell)) {
-        references
-            .entry(corner(cell))
-            .or_default()
-            .entry(cell.label.clone())
-            .or_default()
-            .push(cell.clone());
+        let by_label = references.entry(index_key(cell)).or_default();
+        let same_label = by_label.entry(cell.label.clone()).or_default();
+        same_label.push(cell.clone());
     }
     if references.is_empty() {
         return Err(Diagnostic::new(format!("no row has `{against}`")));
     }
-    let no_references = IndexMap::new();
-    let (mut left_out, mut compared) = (IndexSet::new(), false);
+
+    let no_candidates = CellsByLabel::new();
+    let mut skipped = IndexSet::new();
+    let mut any_compared = false;
     for cell in cells.iter_mut() {
-        let near = references.get(&corner(cell)).unwrap_or(&no_references);
-        let reference = (!is_reference(cell)).then(|| reference_of(cell, near, &condition.key));
-        let reference = reference.and_then(|found| found.map_err(|why| left_out.insert(why)).ok());
-        compared |= reference.is_some();
-        for index in 0..cell.metrics.len() {
-            let found = reference.map(|reference| difference(cell, reference, index));
-            cell.metrics[index].difference = Some(found.unwrap_or_default());
+        let mut reference = None;
+        if !is_reference(cell) {
+            let candidates = references.get(&index_key(cell)).unwrap_or(&no_candidates);
+            match find_reference(cell, candidates, &condition.key) {
+                Ok(found) => reference = Some(found),
+                Err(reason) => {
+                    skipped.insert(reason);
+                }
+            }
+        }
+        any_compared |= reference.is_some();
+        let differences = Vec::from_iter(cell.metrics.keys().map(|metric| match reference {
+            Some(reference) => difference(cell, reference, metric),
+            None => Difference::default(),
+        }));
+        for (statistic, difference) in cell.metrics.values_mut().zip(differences) {
+            statistic.difference = Some(difference);
         }
     }
-    if !compared {
-        let why = left_out.first().map_or("it is every row", String::as_str);
-        return Err(
-            Diagnostic::new(format!("nothing can be compared with `{against}`: {why}"))
-                .hint("name one row by its label, or narrow the table with --where"),
-        );
+    if !any_compared {
+        let reason = skipped.first().map_or("it is every row", String::as_str);
+        let message = format!("nothing can be compared with `{against}`: {reason}");
+        return Err(Diagnostic::new(message)
+            .hint("name one row by its label, or narrow the table with --where"));
     }
-    correct(cells);
-    Ok(left_out)
+    apply_holm_correction(cells);
+    Ok(skipped)
 }
 
-fn condition(cells: &[Cell], against: &str) -> Result<Condition, Diagnostic> {
+type CellsByLabel = IndexMap<Name, Vec<Cell>>;
+
+/// Reads `against` as a label if a cell has that label, and otherwise as `KEY=VALUE`.
+fn parse_reference(cells: &[Cell], against: &str) -> Result<Condition, Diagnostic> {
     let labels: IndexSet<&str> = cells.iter().map(|cell| &*cell.label).collect();
-    let text = match labels.contains(against) {
-        true => format!("{LABEL}={}", serde_json::Value::from(against)),
-        false => against.to_owned(),
+    let parsed = if labels.contains(against) {
+        format!("{LABEL}={}", serde_json::Value::from(against)).parse()
+    } else {
+        against.parse()
     };
-    let unknown = |_| {
-        let fault = Diagnostic::new(format!("no row has the label `{against}`"));
-        match labels.contains(SEVERAL) {
-            true => fault.hint("add `label` to --by, to keep the labels apart"),
-            false => fault.suggest(against, &labels),
+    parsed.map_err(|_| {
+        let error = Diagnostic::new(format!("no row has the label `{against}`"));
+        if labels.contains(MIXED_LABEL) {
+            error.hint("add `label` to --by, to keep the labels apart")
+        } else {
+            error.suggest(against, &labels)
         }
-    };
-    text.parse().map_err(unknown)
+    })
 }
 
-/// The reference with the same values on the axes that both have, of the same label if there is one.
-/// A reference with `1.0` stands in for one with `1` only if there is no such one.
-fn reference_of<'a>(
+/// The axes on which every cell has a coordinate, other than `except`.
+fn shared_axes(cells: &[Cell], except: &str) -> Vec<Name> {
+    let Some(first) = cells.first() else {
+        return Vec::new();
+    };
+    let is_shared = |key: &&Name| {
+        key.as_ref() != except && cells.iter().all(|cell| cell.coords.contains_key(*key))
+    };
+    first.coords.keys().filter(is_shared).cloned().collect()
+}
+
+/// Finds the candidate that agrees with `cell` on all axes that both have, other than `key`.
+/// One with the cell's own label is preferred, and then one that matches exactly (`1`, not `1.0`).
+fn find_reference<'a>(
     cell: &Cell,
-    by_label: &'a IndexMap<Key, Vec<Cell>>,
+    candidates: &'a CellsByLabel,
     key: &str,
 ) -> Result<&'a Cell, String> {
-    let agrees = |reference: &Cell, form: fn(&Value) -> Value| {
-        let mut axes = cell.place.iter().filter(|(axis, _)| axis.as_ref() != key);
-        axes.all(|(axis, value)| {
-            reference
-                .place
-                .get(axis)
-                .is_none_or(|other| form(other) == form(value))
+    let agrees = |reference: &Cell, equal: fn(&Value, &Value) -> bool| {
+        let mut coords = cell.coords.iter().filter(|(axis, _)| axis.as_ref() != key);
+        coords.all(|(axis, value)| {
+            let other = reference.coords.get(axis);
+            other.is_none_or(|other| equal(other, value))
         })
     };
-    let is_near = |reference: &&Cell| agrees(reference, Value::normalized);
-    let of_own_label = by_label.get(&cell.label).into_iter().flatten();
-    let mut found: Vec<&Cell> = of_own_label.filter(is_near).collect();
+    let is_match = |reference: &&Cell| agrees(reference, |a, b| a.normalized() == b.normalized());
+    let is_exact = |reference: &&Cell| agrees(reference, Value::eq);
+    let same_label = candidates.get(&cell.label).into_iter().flatten();
+    let mut found: Vec<&Cell> = same_label.filter(is_match).collect();
     if found.is_empty() {
-        found = by_label.values().flatten().filter(is_near).collect();
+        found = candidates.values().flatten().filter(is_match).collect();
     }
-    if found
-        .iter()
-        .any(|reference| agrees(reference, Value::clone))
-    {
-        found.retain(|reference| agrees(reference, Value::clone));
+    if found.iter().any(is_exact) {
+        found.retain(is_exact);
     }
     match found[..] {
         [only] => Ok(only),
@@ -168,46 +182,44 @@ fn reference_of<'a>(
     }
 }
 
-fn difference(cell: &Cell, reference: &Cell, metric: usize) -> Difference {
-    let name = cell.metrics.get_index(metric).map_or("", |(name, _)| name);
-    let theirs = by_seed(reference, name);
-    let differences: Vec<f64> = by_seed(cell, name)
+fn difference(cell: &Cell, reference: &Cell, metric: &str) -> Difference {
+    let reference_means = means_by_seed(reference, metric);
+    let differences: Vec<f64> = means_by_seed(cell, metric)
         .into_iter()
-        .filter_map(|(seed, ours)| Some(ours - theirs.get(seed)?))
+        .filter_map(|(seed, mean)| Some(mean - reference_means.get(seed)?))
         .collect();
     Difference {
         against: Some(reference.title()),
-        ..Difference::of(&differences)
+        ..Difference::t_test(&differences)
     }
 }
 
-/// Runs that share a seed are not independent, so they count once, by their mean. A seed that
-/// lacks one of its runs is left out.
-fn by_seed<'a>(cell: &'a Cell, metric: &str) -> IndexMap<&'a str, f64> {
-    let mut seeds: IndexMap<&str, Vec<Option<f64>>> = IndexMap::new();
-    for member in &cell.members {
-        let value = cell
-            .metrics
-            .get(metric)
-            .and_then(|found| *found.values.get(&member.name)?);
-        seeds.entry(&member.seed).or_default().push(value);
+/// A metric's mean for each seed. Runs that share a seed are not independent, so they count once.
+/// A seed is omitted unless all of its runs have a finite value.
+fn means_by_seed<'a>(cell: &'a Cell, metric: &str) -> IndexMap<&'a str, f64> {
+    let statistic = cell.metrics.get(metric);
+    let mut by_seed: IndexMap<&str, Vec<Option<f64>>> = IndexMap::new();
+    for run in &cell.runs {
+        let value = statistic.and_then(|statistic| *statistic.values.get(&run.name)?);
+        by_seed.entry(&run.seed).or_default().push(value);
     }
-    let mean =
-        |values: Vec<Option<f64>>| moments(&values.into_iter().collect::<Option<Vec<_>>>()?).0;
-    (seeds.into_iter())
-        .filter_map(|(seed, values)| Some((seed, mean(values)?)))
-        .collect()
+    let mean = |(seed, values): (&'a str, Vec<Option<f64>>)| {
+        let values: Vec<f64> = values.into_iter().collect::<Option<_>>()?;
+        Some((seed, store::mean(&values)?))
+    };
+    by_seed.into_iter().filter_map(mean).collect()
 }
 
-/// Each metric is a family, so that no p-value depends on which metrics are shown.
-fn correct(cells: &mut [Cell]) {
+/// Sets every `p_holm`. Each metric is its own family of tests, so that no p-value depends on which
+/// metrics are shown.
+fn apply_holm_correction(cells: &mut [Cell]) {
     let mut families: IndexMap<&String, Vec<(f64, &mut Option<f64>)>> = IndexMap::new();
     for (name, statistic) in cells.iter_mut().flat_map(|cell| &mut cell.metrics) {
-        if let Some(Difference {
-            p: Some(p), p_holm, ..
-        }) = &mut statistic.difference
+        if let Some(difference) = &mut statistic.difference
+            && let Some(p) = difference.p
         {
-            families.entry(name).or_default().push((*p, p_holm));
+            let family = families.entry(name).or_default();
+            family.push((p, &mut difference.p_holm));
         }
     }
     for mut family in families.into_values() {
@@ -224,7 +236,7 @@ fn correct(cells: &mut [Cell]) {
 mod tests {
     use super::*;
 
-    /// The differences; then p and the interval from `scipy.stats.ttest_rel` (SciPy 1.17.1).
+    /// Per-seed differences, with the p-value and the interval from `scipy.stats.ttest_rel` (SciPy 1.17.1).
     const SCIPY: &[(&[f64], [f64; 3])] = &[
         (
             &[0.02, 0.05],
@@ -261,9 +273,9 @@ mod tests {
     ];
 
     #[test]
-    fn the_test_agrees_with_scipy() {
+    fn the_t_test_agrees_with_scipy() {
         for (differences, expected) in SCIPY {
-            let found = Difference::of(differences);
+            let found = Difference::t_test(differences);
             let [low, high] = found.interval.unwrap();
             for (ours, theirs) in [found.p.unwrap(), low, high].into_iter().zip(expected) {
                 assert!((ours / theirs - 1.0).abs() < 1e-9, "{ours} is not {theirs}");
@@ -272,10 +284,10 @@ mod tests {
     }
 
     #[test]
-    fn without_spread_there_is_certainty_or_no_test() {
-        assert_eq!(Difference::of(&[0.5, 0.5]).p, Some(0.0));
-        assert_eq!(Difference::of(&[0.0, 0.0]).p, None);
-        let single = Difference::of(&[0.5]);
+    fn zero_variance_gives_a_p_of_zero_or_none() {
+        assert_eq!(Difference::t_test(&[0.5, 0.5]).p, Some(0.0));
+        assert_eq!(Difference::t_test(&[0.0, 0.0]).p, None);
+        let single = Difference::t_test(&[0.5]);
         assert_eq!(
             (single.delta, single.p, single.interval),
             (Some(0.5), None, None)

@@ -1,10 +1,10 @@
-//! `KEY=VALUE`, as people type it to pick runs.
+//! The `KEY=VALUE` conditions of `--where` and `--against`.
 
 use std::str::FromStr;
 
 use sweeps::{Literal, Value};
 
-/// A key, and the value or the values that it should have.
+/// A key, and the value or list of values that it must have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     /// A parameter, or [`crate::LABEL`].
@@ -25,8 +25,8 @@ impl FromStr for Condition {
 }
 
 impl Condition {
-    /// Whether the key's value is what was written, or one of a list that was.
-    pub fn holds(&self, value: Option<&Value>) -> bool {
+    /// Whether a value equals the condition's value, or an item of the condition's list.
+    pub fn matches(&self, value: Option<&Value>) -> bool {
         let items = self.wanted.items().unwrap_or_default();
         value.is_some_and(|value| {
             self.wanted.matches(value) || items.iter().any(|item| item.matches(value))
@@ -44,7 +44,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_has_many_spellings() {
+    fn a_condition_matches_any_spelling_of_its_value() {
         for (text, value, expected) in [
             ("lr=1e-4", Value::from(0.0001), true),
             ("lr = .5", Value::from(0.5), true),
@@ -67,8 +67,8 @@ mod tests {
             ("gate=false", Value::Bool(false), true),
         ] {
             let condition: Condition = text.parse().unwrap();
-            assert_eq!(condition.holds(Some(&value)), expected, "{text}");
-            assert!(!condition.holds(None));
+            assert_eq!(condition.matches(Some(&value)), expected, "{text}");
+            assert!(!condition.matches(None));
         }
     }
 }

@@ -1,16 +1,34 @@
-//! Aggregation of runs over seeds, significance tests, tables and the HTML report.
+//! Turns the results of a sweep's jobs into tables, significance tests and an HTML report.
+//!
+//! [`run_results`] finds each run's metrics. A [`Query`] aggregates the runs over their seeds into
+//! a [`Table`] of [`Cell`]s, which can be rendered as text, Markdown, LaTeX or CSV, or put in a
+//! [`report::Report`]. A built-in workload takes part in each step through its [`Reporter`].
 
+mod aggregate;
+mod anonymize;
+pub mod columns;
 mod compare;
 mod condition;
+#[cfg(test)]
+mod fixtures;
+pub mod history;
+mod merge;
+mod notes;
+mod query;
 pub mod report;
 mod reporter;
-mod summary;
+mod run_result;
 mod table;
-pub use compare::{Difference, compare};
+pub mod trials;
+pub mod units;
+pub mod unread_params;
+
+pub use aggregate::{Cell, CellRun, LABEL, Published, Statistic, aggregate, config_key, hash_key};
+pub use anonymize::Anonymizer;
+pub use compare::Difference;
 pub use condition::Condition;
-pub use reporter::{CommandReporter, JobResults, Reporter};
-pub use summary::{
-    Cell, LABEL, Member, Published, RunResult, Statistic, identity, pool, settings, summarise,
-    value_of,
-};
-pub use table::{Entry, Metric, Plain, Table};
+pub use merge::{SweepResults, merge_sweeps};
+pub use query::Query;
+pub use reporter::{CommandReporter, JobResults, Reporter, reporter_for};
+pub use run_result::{RunResult, run_key, run_metrics, run_results};
+pub use table::{Metric, SimpleTable, Table, TableValue};

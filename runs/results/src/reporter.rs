@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::bail;
-use store::{Metrics, Reading, Store, Success};
-use sweeps::{Diagnostic, Plan, Run};
+use diagnostic::UsageError;
+use store::{JobFolder, Metrics, MetricsRow, Store, Success};
+use sweeps::{Job, Plan, Run};
 
-use crate::report::Section;
-use crate::report::figures::Panel;
+use crate::report::{ChartSection, Panel};
 use crate::{Cell, Metric, RunResult, Table};
 
 /// The results of a run's jobs, by role.
@@ -16,24 +16,13 @@ pub type JobResults<'a> = BTreeMap<&'a str, &'a Success>;
 /// What a workload adds to tables, reports and W&B runs.
 ///
 /// The default of every method is the behaviour for users' commands, which report their own
-/// metrics. The methods for tables and reports are called only if [`Reporter::owns_plan`] holds for
-/// one of the table's plans, so an implementation need not check that. Such a table may still
-/// contain runs of users' commands.
+/// metrics. A built-in workload's methods are called only for plans that have built-in jobs (see
+/// [`reporter_for`]). The table of such a plan may also contain runs of users' commands.
 pub trait Reporter: Sync {
-    /// Whether a plan has jobs of this workload.
-    fn owns_plan(&self, _plan: &Plan) -> bool {
-        false
-    }
-
-    /// Whether this workload computes a run's metrics, with [`Reporter::score`]. The metrics of any
-    /// other run are those that the user's program reported.
-    fn owns_run(&self, _run: &Run) -> bool {
-        false
-    }
-
     // Runs
 
-    /// Computes the metrics of an owned run whose jobs have all succeeded. The caller caches them.
+    /// Computes the metrics of a run that has built-in jobs, once all its jobs have succeeded. The
+    /// caller caches the result.
     fn score(&self, _run: &Run, _jobs: &JobResults<'_>, _store: &Store) -> anyhow::Result<Metrics> {
         bail!("this build of orch does not include the workload that planned the run")
     }
@@ -41,7 +30,7 @@ pub trait Reporter: Sync {
     /// Adds the metrics that are computed from several of a plan's runs together.
     fn add_pooled_metrics(&self, _results: &mut [(&Run, RunResult)]) {}
 
-    /// Whether a metric of an owned run may be shown if the run is a trial of a search.
+    /// Whether a metric from [`Reporter::score`] may be shown for a trial of a search.
     fn shows_in_trials(&self, _metric: &str) -> bool {
         true
     }
@@ -52,7 +41,7 @@ pub trait Reporter: Sync {
     }
 
     /// The rows that a job of [`Reporter::training_stage`] has reported so far.
-    fn history(&self, _job: &store::JobFolder) -> anyhow::Result<Vec<Reading>> {
+    fn history(&self, _job: &JobFolder) -> anyhow::Result<Vec<MetricsRow>> {
         Ok(Vec::new())
     }
 
@@ -96,8 +85,8 @@ pub trait Reporter: Sync {
         _runs: &[&Run],
         _shown: &[String],
         _store: &Store,
-    ) -> Result<Vec<String>, Diagnostic> {
-        Err(Diagnostic::new(
+    ) -> Result<Vec<String>, UsageError> {
+        Err(UsageError::new(
             "--paper needs published figures, and this build of orch has none",
         ))
     }
@@ -120,7 +109,7 @@ pub trait Reporter: Sync {
         _panels: &[Panel<'_>],
         _runs: &[&Run],
         _store: &Store,
-    ) -> anyhow::Result<Vec<Section>> {
+    ) -> anyhow::Result<Vec<ChartSection>> {
         Ok(Vec::new())
     }
 }
@@ -130,3 +119,17 @@ pub trait Reporter: Sync {
 pub struct CommandReporter;
 
 impl Reporter for CommandReporter {}
+
+/// `built_in` if any of `plans` has built-in jobs, and otherwise the reporter for users' commands.
+/// A user's parameter or metric thus gets no special treatment just because of its name.
+pub fn reporter_for<'a>(plans: &[&Plan], built_in: &'a dyn Reporter) -> &'a dyn Reporter {
+    if plans.iter().any(|plan| has_built_in_jobs(plan)) {
+        built_in
+    } else {
+        &CommandReporter
+    }
+}
+
+pub(crate) fn has_built_in_jobs(plan: &Plan) -> bool {
+    plan.graph.jobs.iter().any(Job::is_built_in)
+}

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Project, Snapshot};
-use results::identity;
+use results::hash_key;
 use store::{Store, StoreError, read_json};
 
 const FILE: &str = "run.json";
@@ -65,7 +65,7 @@ pub fn new_id() -> String {
 /// when that entity is later named, or it would be uploaded twice.
 fn folder_of(store: &Store, project: &Project, run: &Snapshot) -> Result<PathBuf, StoreError> {
     let folder = |project: &Project| {
-        let name = blake3::hash(&[identity(project), run.key.clone()].concat()).to_hex();
+        let name = blake3::hash(&[hash_key(project), run.key.clone()].concat()).to_hex();
         store.wandb_folder().join(&name[..32])
     };
     let own = folder(project);

@@ -110,7 +110,7 @@ impl Snapshot {
         let mut hasher = blake3::Hasher::new();
         for row in self.history.get(..lines)? {
             let values = row.iter().filter(|(name, _)| *name != "train_time");
-            hasher.update(&results::identity(&Vec::from_iter(values)));
+            hasher.update(&results::hash_key(&Vec::from_iter(values)));
         }
         Some(hasher.finalize().to_hex().to_string())
     }

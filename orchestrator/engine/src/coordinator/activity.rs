@@ -76,7 +76,7 @@ impl Tracker {
             epoch: epoch.map(|epoch| format!("{}{}", epoch.floor(), of.unwrap_or_default())),
             loss: self
                 .loss()
-                .map(|loss| Metric::named("").plain(loss.unwrap_or(f64::NAN))),
+                .map(|loss| Metric::named("").format(loss.unwrap_or(f64::NAN))),
             best: self.best,
             memory: memory.filter(|&bytes| bytes > 0),
             seconds_left,

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use console::{Term, measure_text_width, truncate_str};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, WeakProgressBar};
 use results::Metric;
-use store::grid;
+use results::columns::{column_widths, grid, total_width};
 
 use super::{Activity, CardReport, Report, describe_wait};
 use crate::output::{clean, duration, say, size};
@@ -131,7 +131,7 @@ fn job_row(job: &Activity) -> Row {
         Some(job.title.clone()),
         job.epoch.clone(),
         job.loss.clone(),
-        job.best.map(|best| Metric::named("").plain(best)),
+        job.best.map(|best| Metric::named("").format(best)),
         job.memory.map(size),
         job.seconds_left.map(duration),
     ]
@@ -171,16 +171,8 @@ fn table(rows: Vec<Row>, width: usize) -> String {
             .collect()
     };
     let mut rows: Vec<Vec<String>> = [&headings].into_iter().chain(&rows).map(texts).collect();
-    let widest = |at: usize| {
-        rows.iter()
-            .map(|row| measure_text_width(&row[at]))
-            .max()
-            .unwrap_or(0)
-    };
-    let others: usize = (0..used.len())
-        .filter(|&at| at != TITLE)
-        .map(|at| widest(at) + 2)
-        .sum();
+    let widths = column_widths(&rows);
+    let others = total_width(&widths) - widths[TITLE];
     let room = width.saturating_sub(others).max(NARROWEST_TITLE);
     for row in &mut rows {
         row[TITLE] = shorten(&row[TITLE], room);

@@ -1,7 +1,7 @@
 //! What the checks have found.
 
+use results::columns::grid;
 use serde::Serialize;
-use store::grid;
 
 use crate::exit::explain;
 

@@ -2,14 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ::results::{RunResult, identity};
+use results::{RunResult, hash_key, history, run_key, run_results, trials};
 use store::{Attempt, HistoryReader, JobState, Store, SweepId, printable};
 use sweeps::{JobId, Plan, Run};
 use wandb::{Ending, Snapshot};
 
-use crate::commands::results;
-use crate::commands::trials::{self, run_key};
-use crate::history;
+use crate::REPORTER;
 use crate::names::positions;
 
 /// W&B's limits, in characters.
@@ -62,10 +60,10 @@ impl Snapshots {
             let trials = trials::as_plan(plan);
             let mut results = Vec::new();
             if let Some(trials) = &trials {
-                results = results::of_plan(&mut index, trials, &standing.states)?;
-                trials::hide_test_scores(&mut results);
+                results = run_results(REPORTER, &mut index, trials, &standing.states)?;
+                trials::hide_metrics(REPORTER, &mut results);
             }
-            results.extend(results::of_plan(&mut index, plan, &standing.states)?);
+            results.extend(run_results(REPORTER, &mut index, plan, &standing.states)?);
             drop(index);
             for (run, result) in results {
                 let key = run_key(run);
@@ -93,7 +91,7 @@ impl Snapshots {
             states,
             positions,
         } = standing;
-        let Some(training) = history::training(run) else {
+        let Some(training) = history::training_job(REPORTER, run) else {
             return Ok(None);
         };
         let own = || run.jobs.values().map(|job| positions[job]);
@@ -106,9 +104,14 @@ impl Snapshots {
         let history = if ending.is_some() {
             // Read afresh, so that the end is right even if the program has rewritten its file.
             self.journals.remove(&training);
-            history::of(&self.store, run, &mut HistoryReader::default())?
+            history::read(REPORTER, &self.store, run, &mut HistoryReader::default())?
         } else {
-            history::of(&self.store, run, self.journals.entry(training).or_default())?
+            history::read(
+                REPORTER,
+                &self.store,
+                run,
+                self.journals.entry(training).or_default(),
+            )?
         };
         Ok(Some(Snapshot {
             key: run_key(run),
@@ -176,7 +179,7 @@ pub fn names_by_job(plan: &Plan) -> HashMap<JobId, (String, String)> {
         let (positions, trials) = (positions(plan), trials::as_plan(plan));
         let trials = trials.iter().flat_map(|trials| &trials.table.runs);
         for run in trials.chain(&plan.table.runs) {
-            if let Some(job) = history::training(run) {
+            if let Some(job) = history::training_job(REPORTER, run) {
                 let named = || (group(plan, &positions, run), name(run));
                 names.entry(job).or_insert_with(named);
             }
@@ -192,8 +195,8 @@ fn group(plan: &Plan, positions: &HashMap<JobId, usize>, run: &Run) -> String {
         let contents = plan.inputs_of(job).map(|(_, input)| &input.content);
         (job.version, Vec::from_iter(contents))
     };
-    let sources = identity(&Vec::from_iter(run.jobs.values().map(source)));
-    let settings = ::results::settings(run);
+    let sources = hash_key(&Vec::from_iter(run.jobs.values().map(source)));
+    let settings = results::config_key(run);
     let digest = blake3::hash(&[settings, sources].concat()).to_hex();
     titled(run, &format!(" ({})", &digest[..GROUP_DIGITS]))
 }
@@ -204,6 +207,6 @@ fn config(run: &Run) -> indexmap::IndexMap<String, serde_json::Value> {
         .iter()
         .map(|(key, value)| (key.to_string(), serde_json::json!(value)));
     params
-        .chain([(::results::LABEL.to_owned(), (*run.label).into())])
+        .chain([(results::LABEL.to_owned(), (*run.label).into())])
         .collect()
 }

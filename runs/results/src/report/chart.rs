@@ -1,59 +1,55 @@
-//! The three kinds of chart, as SVG. Only this file knows the plotting library.
+//! Draws line charts, dot plots and heat maps as SVG. No other file uses the plotting library.
 
 use std::sync::Arc;
 
+use diagnostic::printable;
 use kuva::prelude::{
     BandPlot, ColorMap, Heatmap, Layout, LegendEntry, LegendShape, LinePlot, MarkerShape, Plot,
     ScatterPlot, TextAnnotation, Theme, TickFormat,
 };
 use unicode_width::UnicodeWidthStr;
 
-use crate::summary::moments;
-use store::printable;
+use crate::aggregate::mean_and_std;
 
 /// Okabe and Ito's colours without their yellow, then five of Paul Tol's.
 const COLOURS: [&str; 12] = [
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999933",
     "#882255", "#332288", "#888888", "#44aa99",
 ];
-/// The most series that one chart can tell apart.
-pub const MOST_SERIES: usize = COLOURS.len();
-/// The most characters of a name that are drawn.
-const LONGEST_NAME: usize = 44;
-/// The characters in one line of a title.
-const TITLE_LINE: usize = 56;
-const GRID: &str = "#e6e9ed";
+/// The maximum number of series in a chart, which is one for each colour.
+pub const MAX_SERIES: usize = COLOURS.len();
+/// Longer labels are shortened to this many characters.
+const MAX_LABEL_CHARS: usize = 44;
+/// The number of characters in one line of a title.
+const TITLE_LINE_CHARS: usize = 56;
+const GRID_COLOUR: &str = "#e6e9ed";
 const WIDTH: f64 = 600.0;
 const HEIGHT: f64 = 340.0;
 
-/// A chart's words.
+/// A chart's title and axis labels.
 #[derive(Clone, Debug, Default)]
-pub struct Captions {
-    /// Above it.
+pub struct ChartLabels {
     pub title: String,
-    /// Along its horizontal axis.
     pub x: String,
-    /// Along its vertical axis.
     pub y: String,
 }
 
-/// A mean over seeds, somewhere on a line.
+/// A point of a line: a mean over seeds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Point {
-    /// With categories, 1 for the first.
+    /// On a categorical axis, the category's number, counted from 1.
     pub x: f64,
-    /// The mean.
     pub y: f64,
-    /// Half the height of the band around it.
+    /// The half-height of the band around the line.
     pub spread: f64,
-    /// What is written beside it.
+    /// A label to draw above the point.
     pub note: Option<String>,
 }
 
 impl Point {
-    /// The mean and the sample deviation of some values, if there are any.
-    pub fn of(x: f64, values: &[f64]) -> Option<Self> {
-        let (mean, std) = moments(values);
+    /// The point at the mean of `values`, with their standard deviation. `None` if there are none.
+    pub fn from_values(x: f64, values: &[f64]) -> Option<Self> {
+        let (mean, std) = mean_and_std(values);
         Some(Self {
             x,
             y: mean?,
@@ -63,20 +59,26 @@ impl Point {
     }
 }
 
-/// One line.
+/// One line of a line chart.
 #[derive(Clone, Debug, Default)]
 pub struct Series {
-    /// Its entry in the legend.
+    /// The name in the legend.
     pub name: String,
-    /// The same number gives the same colour in every chart.
+    /// An index into the palette, which all charts fraction.
     pub colour: usize,
-    /// Whether it is drawn in dashes.
     pub dashed: bool,
-    /// From left to right.
+    /// The points, in drawing order.
     pub points: Vec<Point>,
 }
 
-/// A drawn chart.
+/// One row of a dot plot.
+pub(super) struct DotRow {
+    pub name: String,
+    pub colour: usize,
+    pub values: Vec<f64>,
+}
+
+/// A rendered chart.
 #[derive(Clone, Debug)]
 pub struct Chart {
     pub(super) title: String,
@@ -84,45 +86,50 @@ pub struct Chart {
 }
 
 impl Chart {
-    /// Lines with their bands, over numbers or over `categories`. `None` if there is no point.
-    pub fn lines(captions: &Captions, series: &[Series], categories: &[&str]) -> Option<Self> {
+    /// A line chart with bands. The x axis is numeric if `categories` is empty. Returns `None` if
+    /// there is no point.
+    pub fn lines(labels: &ChartLabels, series: &[Series], categories: &[&str]) -> Option<Self> {
         let series: Vec<&Series> = series
             .iter()
             .filter(|line| !line.points.is_empty())
-            .take(MOST_SERIES)
+            .take(MAX_SERIES)
             .collect();
         let points = || series.iter().flat_map(|line| &line.points);
         let x = range(points().map(|point| point.x))?;
         let y = range(points().flat_map(|point| [point.y - point.spread, point.y + point.spread]))?;
-        let plots: Vec<Plot> = (series.iter().map(|line| band(line)))
+        let plots: Vec<Plot> = series
+            .iter()
+            .map(|line| band(line))
             .chain(series.iter().flat_map(|line| strokes(line)))
             .collect();
-        let is_whole = points().all(|point| point.x.fract() == 0.0);
+        let x_is_integer = points().all(|point| point.x.fract() == 0.0);
         let has_notes = points().any(|point| point.note.is_some());
         let mut layout = match categories.len() {
-            0 if is_whole && x.1 > x.0 => frame(captions, &plots, padded(x, 0.03), padded(y, 0.06)),
-            0 => frame(
-                captions,
+            0 if x_is_integer && x.1 > x.0 => {
+                base_layout(labels, &plots, padded(x, 0.03), padded(y, 0.06))
+            }
+            0 => base_layout(
+                labels,
                 &plots,
                 padded(x, 0.08),
                 padded(y, if has_notes { 0.12 } else { 0.06 }),
             ),
-            count => frame(captions, &plots, (0.5, count as f64 + 0.5), padded(y, 0.06))
-                .with_x_categories(categories.iter().map(|name| plain(name)).collect()),
+            count => base_layout(labels, &plots, (0.5, count as f64 + 0.5), padded(y, 0.06))
+                .with_x_categories(categories.iter().map(|name| label(name)).collect()),
         };
-        if is_whole && categories.is_empty() && x.1 - x.0 < 10.0 && x.1.abs() < 100.0 {
+        if x_is_integer && categories.is_empty() && x.1 - x.0 < 10.0 && x.1.abs() < 100.0 {
             layout = layout.with_x_tick_step(1.0);
         }
         for point in points() {
             if let Some(note) = &point.note {
                 let above = point.y + (y.1 - y.0) * 0.04;
                 layout = layout.with_annotation(
-                    TextAnnotation::new(plain(note), point.x, above).with_font_size(11),
+                    TextAnnotation::new(label(note), point.x, above).with_font_size(11),
                 );
             }
         }
         let entry = |line: &&Series| LegendEntry {
-            label: plain(&line.name),
+            label: label(&line.name),
             color: colour(line.colour).to_owned(),
             shape: LegendShape::Line,
             dasharray: line.dashed.then(|| "5 3".to_owned()),
@@ -131,17 +138,21 @@ impl Chart {
             .with_legend_entries(series.iter().map(entry).collect())
             .with_width(width(series.iter().map(|line| &line.name)))
             .with_legend_box(false);
-        Some(Self::draw(captions, plots, layout))
+        Some(Self::draw(labels, plots, layout))
     }
 
-    /// A row for each name and colour, with a dot for each value and a bar at their mean.
-    pub(super) fn dots(captions: &Captions, rows: &[(String, usize, Vec<f64>)]) -> Option<Self> {
-        let x = range(rows.iter().flat_map(|(.., values)| values.iter().copied()))?;
-        let (x, mut plots) = (padded(x, 0.06), Vec::new());
-        for (height, (_, number, values)) in (1..=rows.len()).rev().zip(rows) {
+    /// A dot plot, with a bar at the mean of each row. Returns `None` if there is no value.
+    pub(super) fn dots(labels: &ChartLabels, rows: &[DotRow]) -> Option<Self> {
+        let x = range(rows.iter().flat_map(|row| row.values.iter().copied()))?;
+        let x = padded(x, 0.06);
+        let mut plots = Vec::new();
+        for (height, row) in (1..=rows.len()).rev().zip(rows) {
+            let values = &row.values;
             let guide = LinePlot::new().with_data([x.0, x.1].map(|end| (end, height as f64)));
-            plots.push(Plot::Line(guide.with_color(GRID).with_stroke_width(1.0)));
-            // Seeds are set off from each other, so that equal values stay visible.
+            plots.push(Plot::Line(
+                guide.with_color(GRID_COLOUR).with_stroke_width(1.0),
+            ));
+            // The dots are offset vertically, so that equal values stay visible.
             let offset = |seed: usize| 0.5 * ((seed as f64 + 0.5) / values.len() as f64 - 0.5);
             let dots = values
                 .iter()
@@ -149,9 +160,9 @@ impl Chart {
                 .map(|(seed, &value)| (value, height as f64 - offset(seed)));
             let dots = ScatterPlot::new()
                 .with_data(dots)
-                .with_color(colour(*number));
+                .with_color(colour(row.colour));
             plots.push(Plot::Scatter(dots.with_size(3.5).with_marker_opacity(0.75)));
-            if let (Some(mean), Some(_)) = moments(values) {
+            if let (Some(mean), Some(_)) = mean_and_std(values) {
                 let bar = [-0.38, 0.38].map(|end| (mean, height as f64 + end));
                 plots.push(Plot::Line(
                     LinePlot::new()
@@ -161,16 +172,17 @@ impl Chart {
                 ));
             }
         }
-        let layout = frame(captions, &plots, x, (0.5, rows.len() as f64 + 0.5))
-            .with_y_categories(rows.iter().rev().map(|(name, ..)| plain(name)).collect())
-            .with_width(width(rows.iter().map(|(name, ..)| name)))
+        let layout = base_layout(labels, &plots, x, (0.5, rows.len() as f64 + 0.5))
+            .with_y_categories(rows.iter().rev().map(|row| label(&row.name)).collect())
+            .with_width(width(rows.iter().map(|row| &row.name)))
             .with_height(120.0 + 27.0 * rows.len() as f64);
-        Some(Self::draw(captions, plots, layout))
+        Some(Self::draw(labels, plots, layout))
     }
 
-    /// A value and its text for each of `rows`, from the bottom, and `columns`. Darker is higher.
-    pub fn heat(
-        captions: &Captions,
+    /// A heat map, in which darker is higher. `value` gives the number and the label at a row and
+    /// column. The first row is at the bottom.
+    pub fn heat_map(
+        labels: &ChartLabels,
         rows: &[String],
         columns: &[String],
         value: impl Fn(usize, usize) -> Option<(f64, String)>,
@@ -178,55 +190,45 @@ impl Chart {
         let number = |row, column| value(row, column).map_or(f64::NAN, |(number, _)| number);
         let data = (0..rows.len())
             .map(|row| Vec::from_iter((0..columns.len()).map(|column| number(row, column))));
-        let shades = ColorMap::Custom(Arc::new(|share| match share.is_nan() {
-            true => "#ffffff".to_owned(),
-            false => format!(
-                "rgb({:.0},{:.0},{:.0})",
-                236.0 - 150.0 * share,
-                244.0 - 84.0 * share,
-                252.0 - 36.0 * share
-            ),
-        }));
+        let shades = ColorMap::Custom(Arc::new(shade));
         let plots = vec![Plot::Heatmap(
             Heatmap::new().with_data(data).with_color_map(shades),
         )];
         let span = |names: &[String]| (0.5, names.len() as f64 + 0.5);
-        let mut layout = frame(captions, &plots, span(columns), span(rows))
-            .with_x_categories(columns.iter().map(|name| plain(name)).collect())
-            .with_y_categories(rows.iter().map(|name| plain(name)).collect())
+        let mut layout = base_layout(labels, &plots, span(columns), span(rows))
+            .with_x_categories(columns.iter().map(|name| label(name)).collect())
+            .with_y_categories(rows.iter().map(|name| label(name)).collect())
             .with_show_grid(false);
         layout.show_colorbar = false;
-        for (row, column) in
-            (0..rows.len()).flat_map(|row| (0..columns.len()).map(move |column| (row, column)))
-        {
-            if let Some((_, text)) = value(row, column) {
-                layout = layout.with_annotation(TextAnnotation::new(
-                    plain(&text),
-                    column as f64 + 1.0,
-                    row as f64 + 0.95,
-                ));
+        for row in 0..rows.len() {
+            for column in 0..columns.len() {
+                if let Some((_, text)) = value(row, column) {
+                    let (x, y) = (column as f64 + 1.0, row as f64 + 0.95);
+                    layout = layout.with_annotation(TextAnnotation::new(label(&text), x, y));
+                }
             }
         }
-        Self::draw(captions, plots, layout)
+        Self::draw(labels, plots, layout)
     }
 
-    fn draw(captions: &Captions, plots: Vec<Plot>, layout: Layout) -> Self {
+    fn draw(labels: &ChartLabels, plots: Vec<Plot>, layout: Layout) -> Self {
         Self {
-            title: captions.title.clone(),
+            title: labels.title.clone(),
             svg: kuva::render_to_svg(plots, layout),
         }
     }
 }
 
-fn frame(captions: &Captions, plots: &[Plot], x: (f64, f64), y: (f64, f64)) -> Layout {
+/// The layout that all charts fraction, for these ranges of the axes.
+fn base_layout(labels: &ChartLabels, plots: &[Plot], x: (f64, f64), y: (f64, f64)) -> Layout {
     let mut layout = Layout::auto_from_plots(plots)
         .with_theme(Theme {
-            grid_color: GRID.into(),
+            grid_color: GRID_COLOUR.into(),
             ..Theme::light()
         })
-        .with_title(shortened(&captions.title, 3 * TITLE_LINE))
-        .with_title_wrap(TITLE_LINE)
-        .with_x_label(plain(&captions.x))
+        .with_title(shorten_and_escape(&labels.title, 3 * TITLE_LINE_CHARS))
+        .with_title_wrap(TITLE_LINE_CHARS)
+        .with_x_label(label(&labels.x))
         .with_x_axis_min(x.0)
         .with_x_axis_max(x.1)
         .with_y_axis_min(y.0)
@@ -239,11 +241,12 @@ fn frame(captions: &Captions, plots: &[Plot], x: (f64, f64), y: (f64, f64)) -> L
         .with_label_size(13)
         .with_width(WIDTH)
         .with_height(HEIGHT);
-    layout.y_label = Some(plain(&captions.y)).filter(|caption| !caption.is_empty());
+    layout.y_label = Some(label(&labels.y)).filter(|caption| !caption.is_empty());
     layout
 }
 
-/// The library's own labels stop at three decimals, and would misname the ticks of a narrow range.
+/// The format of an axis's ticks. The library's own stops at three decimals, which mislabels the
+/// ticks of a narrow range.
 fn ticks((low, high): (f64, f64)) -> TickFormat {
     TickFormat::Custom(Arc::new(move |value| tick(value, high - low)))
 }
@@ -253,18 +256,20 @@ fn tick(value: f64, span: f64) -> String {
         return "0".to_owned();
     }
     let rounded: f64 = format!("{value:.11e}").parse().unwrap_or(value);
-    match (1e-4..1e7).contains(&rounded.abs()) {
-        true => rounded.to_string(),
-        false => format!("{rounded:e}"),
+    if (1e-4..1e7).contains(&rounded.abs()) {
+        rounded.to_string()
+    } else {
+        format!("{rounded:e}")
     }
 }
 
-/// Long names widen a chart, and do not squeeze its figures.
+/// A chart's width. Long names widen the chart, so that they do not squeeze the plot.
 fn width<'a>(names: impl Iterator<Item = &'a String>) -> f64 {
-    let longest = names.map(|name| plain(name).width()).max().unwrap_or(0);
+    let longest = names.map(|name| label(name).width()).max().unwrap_or(0);
     WIDTH + 7.0 * longest.saturating_sub(24) as f64
 }
 
+/// The shaded band around a line.
 fn band(line: &Series) -> Plot {
     let edge = |side: f64| {
         line.points
@@ -279,33 +284,44 @@ fn band(line: &Series) -> Plot {
     Plot::Band(band.with_color(colour(line.colour)).with_opacity(0.13))
 }
 
-/// The line, and its points if they are few.
-fn strokes(line: &Series) -> impl Iterator<Item = Plot> {
-    let places = || line.points.iter().map(|point| (point.x, point.y));
-    let stroke = LinePlot::new()
-        .with_data(places())
+/// The line itself, with markers if it has few points.
+fn strokes(line: &Series) -> Vec<Plot> {
+    let points = || line.points.iter().map(|point| (point.x, point.y));
+    let mut stroke = LinePlot::new()
+        .with_data(points())
         .with_color(colour(line.colour))
         .with_stroke_width(1.8);
-    let marks = ScatterPlot::new()
-        .with_data(places())
-        .with_color(colour(line.colour))
-        .with_marker(MarkerShape::Circle)
-        .with_size(2.8);
-    let stroke = Plot::Line(if line.dashed {
-        stroke.with_dashed()
-    } else {
-        stroke
-    });
-    [stroke]
-        .into_iter()
-        .chain((line.points.len() <= 10).then_some(Plot::Scatter(marks)))
+    if line.dashed {
+        stroke = stroke.with_dashed();
+    }
+    let mut plots = vec![Plot::Line(stroke)];
+    if line.points.len() <= 10 {
+        let markers = ScatterPlot::new()
+            .with_data(points())
+            .with_color(colour(line.colour))
+            .with_marker(MarkerShape::Circle)
+            .with_size(2.8);
+        plots.push(Plot::Scatter(markers));
+    }
+    plots
+}
+
+/// The heat map's colour for a value between 0 and 1. A missing value is white.
+fn shade(fraction: f64) -> String {
+    if fraction.is_nan() {
+        return "#ffffff".to_owned();
+    }
+    let red = 236.0 - 150.0 * fraction;
+    let green = 244.0 - 84.0 * fraction;
+    let blue = 252.0 - 36.0 * fraction;
+    format!("rgb({red:.0},{green:.0},{blue:.0})")
 }
 
 fn colour(number: usize) -> &'static str {
     COLOURS[number % COLOURS.len()]
 }
 
-/// `None` if there is no value, or they lie too far apart to be drawn.
+/// The minimum and maximum. `None` if there is no value, or if the range is too large to draw.
 fn range(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
     let ends = values
         .map(|value| (value, value))
@@ -313,8 +329,9 @@ fn range(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
     ends.filter(|(low, high)| (high - low).abs() < 1e300)
 }
 
-fn padded((low, high): (f64, f64), share: f64) -> (f64, f64) {
-    // Values that differ only by rounding would ask for ticks that no number can tell apart.
+/// Widens a range at each end by a fraction of its length.
+fn padded((low, high): (f64, f64), fraction: f64) -> (f64, f64) {
+    // Values that differ only by rounding error count as equal, or their ticks would coincide.
     let size = low.abs().max(high.abs());
     let span = if high - low > size * 1e-9 {
         high - low
@@ -323,16 +340,16 @@ fn padded((low, high): (f64, f64), share: f64) -> (f64, f64) {
     } else {
         1.0
     };
-    (low - span * share, high + span * share)
+    (low - span * fraction, high + span * fraction)
 }
 
-fn plain(name: &str) -> String {
-    shortened(name, LONGEST_NAME)
+fn label(name: &str) -> String {
+    shorten_and_escape(name, MAX_LABEL_CHARS)
 }
 
-/// The text without its middle if it is too long, and with its dollar signs escaped: the library
-/// would take what stands between two for mathematics.
-fn shortened(text: &str, longest: usize) -> String {
+/// Cuts out the middle of a text that is too long. Also escapes dollar signs, which the library
+/// would treat as math delimiters.
+fn shorten_and_escape(text: &str, longest: usize) -> String {
     let mut characters: Vec<char> = printable(text).chars().collect();
     if let Some(excess @ 1..) = characters.len().checked_sub(longest) {
         characters.splice(longest / 2..=longest / 2 + excess, ['…']);
@@ -345,7 +362,7 @@ mod tests {
     use super::tick;
 
     #[test]
-    fn a_tick_is_named_exactly_but_without_rounding_noise() {
+    fn tick_labels_are_exact_but_omit_rounding_error() {
         let ticks = [
             (0.9125, 0.002),
             (0.1 + 0.2, 1.0),

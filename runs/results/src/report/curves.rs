@@ -1,117 +1,118 @@
-//! Training curves.
+//! The report's training curves.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
 use indexmap::{IndexMap, IndexSet};
+use store::{MetricsRow, X_AXIS_COUNTERS};
 
-use super::figures::{MOST_METRICS, Panel, cut};
-use super::{Chart, MOST_SERIES, Point, Section, Series};
+use super::panels::{MAX_CHARTED_METRICS, Panel, truncation_note};
+use super::{Chart, ChartSection, MAX_SERIES, Point, Series};
 use crate::Cell;
-use store::COUNTERS;
-use store::Reading;
 
-/// The most points of a curve that are drawn, besides its last.
-const MOST_POINTS: usize = 300;
+/// A longer curve is thinned to this many points, plus its last.
+const MAX_POINTS: usize = 300;
 
-/// `histories` gives the history of each of a cell's runs, and `wanted` says which of their metrics
-/// are drawn. Rows with the same histories share a training, and one line.
-pub fn curves<E>(
+/// Charts each metric's history. `histories` reads the history of each of a cell's runs, and
+/// `is_drawn` selects the metrics. Rows with equal histories share a training, and get one line.
+pub(super) fn training_curves(
     panels: &[Panel<'_>],
-    histories: impl Fn(&Cell) -> Result<Vec<Vec<Reading>>, E>,
-    wanted: impl Fn(&Cell, &str) -> bool,
-) -> Result<Section, E> {
-    let (mut charts, hasher) = (Vec::new(), RandomState::new());
+    histories: impl Fn(&Cell) -> anyhow::Result<Vec<Vec<MetricsRow>>>,
+    is_drawn: impl Fn(&Cell, &str) -> bool,
+) -> anyhow::Result<ChartSection> {
+    let hasher = RandomState::new();
+    let mut charts = Vec::new();
     for panel in panels {
-        let (mut lines, mut seen) = (IndexMap::<_, Vec<Series>>::new(), HashSet::new());
-        for row in panel.rows.iter().take(MOST_SERIES) {
+        // The lines of each chart, by its metric and the counter on its x axis.
+        let mut lines: IndexMap<(String, &str), Vec<Series>> = IndexMap::new();
+        let mut seen = HashSet::new();
+        for row in panel.rows.iter().take(MAX_SERIES) {
             let runs = histories(row.cell)?;
             if !seen.insert(hasher.hash_one(&runs)) {
                 continue;
             }
-            let mut names: IndexSet<&str> =
-                runs.iter().flatten().flat_map(Reading::names).collect();
-            names.retain(|name| !COUNTERS.contains(name) && wanted(row.cell, name));
-            for name in names {
-                if lines.len() >= MOST_METRICS && lines.keys().all(|(drawn, _)| drawn != name) {
+            let mut metrics: IndexSet<&str> =
+                runs.iter().flatten().flat_map(MetricsRow::names).collect();
+            metrics
+                .retain(|metric| !X_AXIS_COUNTERS.contains(metric) && is_drawn(row.cell, metric));
+            for metric in metrics {
+                let is_full = lines.len() >= MAX_CHARTED_METRICS;
+                if is_full && lines.keys().all(|(charted, _)| charted != metric) {
                     continue;
                 }
-                let (counter, points) = curve(&runs, name);
+                let (counter, points) = curve(&runs, metric);
                 if points.len() > 1 {
-                    lines
-                        .entry((name.to_owned(), counter))
-                        .or_default()
-                        .push(row.series(points));
+                    let chart = lines.entry((metric.to_owned(), counter)).or_default();
+                    chart.push(row.series(points));
                 }
             }
         }
-        for ((name, counter), series) in lines.iter().take(MOST_METRICS) {
-            charts.extend(Chart::lines(
-                &panel.captions(name, counter, name),
-                series,
-                &[],
-            ));
+        for ((metric, counter), series) in lines.iter().take(MAX_CHARTED_METRICS) {
+            let labels = panel.labels(metric, counter, metric);
+            if let Some(chart) = Chart::lines(&labels, series, &[]) {
+                charts.push(chart);
+            }
         }
     }
-    let text = "The mean ± the sample deviation over the seeds that have got that far. Rows with the same curves, as when they share a training, are drawn once. Different methods' losses may have different terms.";
-    Ok(Section::new(
-        "Training",
-        &(text.to_owned() + &cut(panels, MOST_SERIES)),
-        charts,
-    ))
+    let text = format!(
+        "The mean ± the sample deviation over the seeds that have reached each point. Rows with the same curves, as when they share a training, are drawn once. Different methods' losses may have different terms.{}",
+        truncation_note(panels, MAX_SERIES)
+    );
+    Ok(ChartSection::new("Training", &text, charts))
 }
 
-/// A metric's means, over the first counter that never goes back, or else over its reports.
-fn curve(runs: &[Vec<Reading>], metric: &str) -> (&'static str, Vec<Point>) {
-    let over = |counter| {
-        let tracks = runs.iter().map(|run| track(run, metric, counter));
-        Some((
-            counter.unwrap_or("report"),
-            tracks.collect::<Option<Vec<_>>>()?,
-        ))
+/// The name of the x axis, and a metric's mean over the runs at each x. The axis is the first
+/// counter that never decreases, or else the number of the report.
+fn curve(runs: &[Vec<MetricsRow>], metric: &str) -> (&'static str, Vec<Point>) {
+    let along = |counter: Option<&'static str>| {
+        let curves = runs.iter().map(|run| run_curve(run, metric, counter));
+        let curves: Vec<_> = curves.collect::<Option<_>>()?;
+        Some((counter.unwrap_or("report"), curves.concat()))
     };
-    let mut counters = COUNTERS.map(Some).into_iter().chain([None]);
-    let (counter, tracks) = counters.find_map(over).unwrap_or_default();
-    let mut values = tracks.concat();
-    values.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let places: Vec<_> = values.chunk_by(|a, b| a.0 == b.0).collect();
-    let stride = places.len().div_ceil(MOST_POINTS);
-    let kept =
-        (places.iter().enumerate()).filter(|(at, _)| at % stride == 0 || at + 1 == places.len());
-    let points = kept.filter_map(|(_, place)| {
-        Point::of(place[0].0, &Vec::from_iter(place.iter().map(|(_, y)| *y)))
+    let mut counters = X_AXIS_COUNTERS.map(Some).into_iter().chain([None]);
+    let (counter, mut samples) = counters.find_map(along).unwrap_or_default();
+    samples.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let steps: Vec<_> = samples.chunk_by(|a, b| a.0 == b.0).collect();
+    let stride = steps.len().div_ceil(MAX_POINTS);
+    let kept = steps
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| index % stride == 0 || index + 1 == steps.len());
+    let points = kept.filter_map(|(_, step)| {
+        Point::from_values(step[0].0, &Vec::from_iter(step.iter().map(|(_, y)| *y)))
     });
     (counter, points.collect())
 }
 
-/// One run's last value at each count, where that is finite. `None` if the counter is missing from
-/// a report of the metric, or goes back.
-fn track(run: &[Reading], metric: &str, counter: Option<&str>) -> Option<Vec<(f64, f64)>> {
+/// One run's last value of a metric at each value of the counter, where that is finite. `None` if
+/// the counter decreases, or is missing from a row that has the metric.
+fn run_curve(run: &[MetricsRow], metric: &str, counter: Option<&str>) -> Option<Vec<(f64, f64)>> {
     let reports = run.iter().filter_map(|row| Some((row, row.get(metric)?)));
-    let mut track: Vec<(f64, Option<f64>)> = Vec::new();
+    let mut points: Vec<(f64, Option<f64>)> = Vec::new();
     for (number, (row, y)) in (1..).zip(reports) {
-        let x = counter.map_or(Some(f64::from(number)), |counter| row.get(counter)?)?;
-        match track.last_mut() {
+        let x = match counter {
+            Some(counter) => row.get(counter)??,
+            None => f64::from(number),
+        };
+        match points.last_mut() {
             Some(last) if x < last.0 => return None,
             Some(last) if x == last.0 => last.1 = y,
-            _ => track.push((x, y)),
+            _ => points.push((x, y)),
         }
     }
-    Some(
-        track
-            .into_iter()
-            .filter_map(|(x, y)| Some((x, y?)))
-            .collect(),
-    )
+    let finite = points.into_iter().filter_map(|(x, y)| Some((x, y?)));
+    Some(finite.collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn parsed(text: &str) -> Vec<Reading> {
+    fn parsed(text: &str) -> Vec<MetricsRow> {
         let lines = text.replace("} ", "}\n");
-        store::rows(lines.as_bytes()).map(Reading::from).collect()
+        store::parse_rows(lines.as_bytes())
+            .map(MetricsRow::from)
+            .collect()
     }
 
     #[test]
@@ -132,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn a_counter_that_starts_again_is_no_axis() {
+    fn a_counter_that_restarts_is_not_used_as_the_axis() {
         let (counter, points) = curve(
             &[parsed(
                 r#"{"step":1,"a":1} {"step":2,"a":2} {"step":1,"a":3}"#,

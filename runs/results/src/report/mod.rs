@@ -1,67 +1,63 @@
-//! One HTML page that needs no network and runs no script.
+//! `orch report`: a self-contained HTML page, which needs no network and runs no script.
 
-mod anonymize;
 mod chart;
 mod curves;
-pub mod figures;
+mod panels;
+mod provenance;
+mod sections;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use diagnostic::printable;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::Table;
-use crate::table::sheet::Sheet;
-pub use anonymize::Anonymizer;
-pub use chart::{Captions, Chart, MOST_SERIES, Point, Series};
-pub use curves::curves;
-use store::printable;
+use crate::table::text_table::TextTable;
+use crate::{Anonymizer, Table};
+pub use chart::{Chart, ChartLabels, MAX_SERIES, Point, Series};
+pub use panels::{Panel, PanelRow, truncation_note};
+pub use provenance::Provenance;
 
-/// The most charts under one heading.
-const MOST_CHARTS: usize = 48;
+/// The maximum number of charts under one heading.
+const MAX_CHARTS: usize = 48;
 
-/// Everything that a page shows.
-#[derive(Debug, Default)]
+/// The content of the page.
+#[derive(Debug)]
 pub struct Report {
     /// The sweep's name.
     pub title: String,
-    /// Where it stands, in one line.
-    pub state: String,
-    /// Its tables.
-    pub parts: Vec<Part>,
-    /// Each failed job's title and cause, and the end of its output.
+    /// The sweep's status, in one line.
+    pub status: String,
+    pub tables: Vec<TableSection>,
+    /// For each failed job, its title with the error, and the end of its output.
     pub failures: Vec<(String, String)>,
-    /// Where the figures come from: a name and its values.
-    pub provenance: Vec<(&'static str, Vec<String>)>,
+    pub provenance: Provenance,
 }
 
-/// A table with its charts.
+/// A table under its heading, followed by its charts.
 #[derive(Debug)]
-pub struct Part {
-    /// Its heading.
-    pub title: String,
-    /// The figures.
-    pub table: Table,
-    /// One that has no chart is left out.
-    pub sections: Vec<Section>,
+pub struct TableSection {
+    title: String,
+    table: Table,
+    chart_sections: Vec<ChartSection>,
 }
 
-/// Charts of one kind.
+/// Charts of one kind under a heading. A section without charts is not shown.
 #[derive(Debug)]
-pub struct Section {
+pub struct ChartSection {
     heading: &'static str,
     text: String,
     charts: Vec<Chart>,
 }
 
-impl Section {
-    /// `text` says how to read the charts.
+impl ChartSection {
+    /// `text` explains how to read the charts.
     pub fn new(heading: &'static str, text: &str, mut charts: Vec<Chart>) -> Self {
         let mut text = text.to_owned();
-        if charts.len() > MOST_CHARTS {
+        if charts.len() > MAX_CHARTS {
             text += &format!(
-                " Only {MOST_CHARTS} of {} charts are shown; choose with --where.",
+                " Only {MAX_CHARTS} of {} charts are shown; choose with --where.",
                 charts.len()
             );
-            charts.truncate(MOST_CHARTS);
+            charts.truncate(MAX_CHARTS);
         }
         Self {
             heading,
@@ -72,7 +68,21 @@ impl Section {
 }
 
 impl Report {
-    /// The page.
+    /// Anonymizes everything but the tables, which [`TableSection::new`] anonymizes before it draws
+    /// their charts.
+    pub fn anonymize(&mut self, anonymizer: &Anonymizer) {
+        self.title = anonymizer.text(&self.title);
+        for section in &mut self.tables {
+            section.title = anonymizer.text(&section.title);
+        }
+        for (title, output) in &mut self.failures {
+            *title = anonymizer.text(title);
+            *output = anonymizer.text(output);
+        }
+        self.provenance.anonymize(anonymizer);
+    }
+
+    /// Renders the page.
     pub fn html(&self) -> String {
         let page = html! {
             (DOCTYPE)
@@ -86,12 +96,12 @@ impl Report {
                 }
                 body {
                     h1 { (printable(&self.title)) }
-                    p.state { (self.state) }
-                    @for part in &self.parts { (part.markup()) }
-                    (self.failures())
+                    p.state { (self.status) }
+                    @for section in &self.tables { (section.html()) }
+                    (self.failures_html())
                     h2 { "Provenance" }
                     dl {
-                        @for (name, values) in self.provenance.iter().filter(|(_, values)| !values.is_empty()) {
+                        @for (name, values) in self.provenance.entries() {
                             dt { (name) }
                             dd { @for value in values { div { (printable(value)) } } }
                         }
@@ -102,7 +112,7 @@ impl Report {
         page.into_string()
     }
 
-    fn failures(&self) -> Markup {
+    fn failures_html(&self) -> Markup {
         html! {
             @if !self.failures.is_empty() { h2 { "Failures" } }
             @for (title, output) in &self.failures {
@@ -113,64 +123,64 @@ impl Report {
     }
 }
 
-impl Part {
-    fn markup(&self) -> Markup {
+impl TableSection {
+    fn html(&self) -> Markup {
         html! {
             h2 { (printable(&self.title)) }
-            @for sheet in self.table.sheets() { (table(&sheet)) }
-            @for section in self.sections.iter().filter(|section| !section.charts.is_empty()) {
+            @for table in self.table.text_tables() { (table_html(&table)) }
+            @for section in self.chart_sections.iter().filter(|section| !section.charts.is_empty()) {
                 h3 { (section.heading) }
                 p.note { (section.text) }
-                div.charts { @for chart in &section.charts { (figure(chart)) } }
+                div.charts { @for chart in &section.charts { (chart_html(chart)) } }
             }
         }
     }
 }
 
-fn table(sheet: &Sheet) -> Markup {
+fn table_html(table: &TextTable) -> Markup {
     html! {
         div.scrolls { table {
             thead {
-                @if sheet.has_groups() {
+                @if table.has_groups() {
                     tr {
-                        td colspan=(sheet.keys.len()) {}
-                        @for group in sheet.groups() { th.group colspan=(group.len()) { (printable(&group[0].group)) } }
+                        td colspan=(table.keys.len()) {}
+                        @for group in table.groups() { th.group colspan=(group.len()) { (printable(&group[0].group)) } }
                     }
                 }
                 tr {
-                    @for column in &sheet.keys { th.key { (printable(&column.name)) } }
-                    @for column in &sheet.figures { th { (printable(&column.heading())) } }
+                    @for column in &table.keys { th.key { (printable(&column.name)) } }
+                    @for column in &table.values { th { (printable(&column.heading())) } }
                 }
             }
             tbody {
-                @for row in 0..sheet.rows() {
-                    tr.footer[row + sheet.footer >= sheet.rows()] {
-                        @for column in &sheet.keys { td.key { (printable(&column.fields[row].text)) } }
-                        @for field in sheet.figures.iter().map(|column| &column.fields[row]) {
-                            td.best[field.best] { (field.text) }
+                @for row in 0..table.row_count() {
+                    tr.footer[table.is_footer(row)] {
+                        @for column in &table.keys { td.key { (printable(&column.fields[row].text)) } }
+                        @for field in table.values.iter().map(|column| &column.fields[row]) {
+                            td.best[field.is_best] { (field.text) }
                         }
                     }
                 }
             }
         } }
-        @for note in &sheet.notes { p.note { (printable(note)) } }
+        @for note in &table.notes { p.note { (printable(note)) } }
     }
 }
 
-fn figure(chart: &Chart) -> Markup {
+fn chart_html(chart: &Chart) -> Markup {
     let words = chart
         .title
         .split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.is_empty());
     let file = format!("{}.svg", Vec::from_iter(words).join("-"));
-    let address = format!(
+    let data_url = format!(
         "data:image/svg+xml;base64,{}",
         BASE64_STANDARD.encode(&chart.svg)
     );
     html! {
         figure {
             div role="img" aria-label=(printable(&chart.title)) { (PreEscaped(&chart.svg)) }
-            a download=(file) href=(address) { "Save as SVG" }
+            a download=(file) href=(data_url) { "Save as SVG" }
         }
     }
 }

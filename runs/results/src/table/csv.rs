@@ -1,126 +1,125 @@
-//! A table as CSV: a row for each cell.
+//! Renders a table as CSV, with one row for each cell.
 
 use std::collections::HashSet;
 
-use sweeps::Value;
+use diagnostic::printable;
+use sweeps::{Name, Value};
 
 use super::{PARAMETER_PREFIX, Table};
 use crate::{Cell, Difference, LABEL, Statistic};
-use store::printable;
 
-/// A column's name, and its field in each row.
-type Column = (String, Vec<String>);
+/// A column's heading, and its field in each row.
+type CsvColumn = (String, Vec<String>);
 
 pub fn render(table: &Table) -> String {
-    let cells = &table.cells;
     let column = |name: &str, field: &dyn Fn(&Cell) -> String| {
-        (text(name), cells.iter().map(field).collect())
+        (escape(name), table.cells.iter().map(field).collect())
     };
-    let mut keys = table.axes_of(&Vec::from_iter(cells));
-    let pinned = table
-        .columns
-        .iter()
-        .filter(|key| !keys.iter().any(|axis| **axis == ***key));
-    keys.extend(Vec::from_iter(pinned.map(|key| key.as_str().into())));
-
-    let mut columns: Vec<Column> = vec![
-        column(LABEL, &|cell| text(&cell.label)),
+    let mut columns: Vec<CsvColumn> = vec![
+        column(LABEL, &|cell| escape(&cell.label)),
         column("n", &|cell| cell.n.to_string()),
         column("expected", &|cell| cell.expected.to_string()),
         column("failed", &|cell| cell.failed.to_string()),
     ];
-    let remarks = [
-        column("averaged_over", &|cell| text(&cell.averaged_over.join(" "))),
-        column("caveat", &|cell| text(cell.caveat.unwrap_or_default())),
+    let optional = [
+        column("averaged_over", &|cell| {
+            escape(&cell.averaged_over.join(" "))
+        }),
+        column("caveat", &|cell| escape(cell.caveat.unwrap_or_default())),
     ];
-    columns.extend(remarks.into_iter().filter(is_used));
+    columns.extend(optional.into_iter().filter(has_values));
     for metric in &table.metrics {
         columns.extend(metric_columns(table, &metric.name));
     }
-    let mut taken: HashSet<String> = columns.iter().map(|(name, _)| name.clone()).collect();
-    let parameters = keys.iter().map(|key| {
-        let mut name = key.to_string();
-        while !taken.insert(text(&name)) {
-            name.insert_str(0, PARAMETER_PREFIX);
+
+    // The parameters follow the label. They are added last, so that their headings can avoid the others'.
+    let mut headings: HashSet<String> = columns.iter().map(|(name, _)| name.clone()).collect();
+    let parameters = parameter_keys(table).into_iter().map(|key| {
+        let mut heading = key.to_string();
+        while !headings.insert(escape(&heading)) {
+            heading.insert_str(0, PARAMETER_PREFIX);
         }
-        column(&name, &|cell| {
-            value(cell.place.get(key).cloned().or_else(|| cell.value(key)))
+        column(&heading, &|cell| {
+            format_parameter(cell.coords.get(&key).cloned().or_else(|| cell.value(&key)))
         })
     });
     columns.splice(1..1, parameters);
     write(&columns)
 }
 
-/// Columns of one length, under their names.
-pub fn write(columns: &[Column]) -> String {
+/// Writes columns of equal length as CSV.
+pub fn write(columns: &[CsvColumn]) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let mut write = |row: Vec<&String>| {
-        writer
-            .write_record(row)
-            .expect("rows of one length go to memory")
+    let mut write_row = |row: Vec<&String>| {
+        let written = writer.write_record(row);
+        written.expect("the rows have equal lengths, and go to memory");
     };
-    write(columns.iter().map(|(name, _)| name).collect());
+    write_row(columns.iter().map(|(heading, _)| heading).collect());
     for row in 0..columns[0].1.len() {
-        write(columns.iter().map(|(_, fields)| &fields[row]).collect());
+        write_row(columns.iter().map(|(_, fields)| &fields[row]).collect());
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
-fn metric_columns(table: &Table, metric: &str) -> Vec<Column> {
-    let column = |suffix: &str, field: &dyn Fn(&Statistic) -> Option<String>| -> Column {
-        let field = |cell: &Cell| cell.metrics.get(metric).and_then(field).unwrap_or_default();
-        (
-            text(&format!("{metric}_{suffix}")),
-            table.cells.iter().map(field).collect(),
-        )
-    };
-    let number = |suffix, field: fn(&Statistic) -> Option<f64>| {
-        column(suffix, &|found| Some(field(found)?.to_string()))
+/// The axes, followed by the parameters of the column groups that are not axes.
+fn parameter_keys(table: &Table) -> Vec<Name> {
+    let axes = table.axes_of(&Vec::from_iter(&table.cells));
+    let columns = table.columns.iter().map(|key| Name::from(key.as_str()));
+    let others = Vec::from_iter(columns.filter(|key| !axes.contains(key)));
+    [axes, others].concat()
+}
+
+fn metric_columns(table: &Table, metric: &str) -> Vec<CsvColumn> {
+    let column = |suffix: &str, value: &dyn Fn(&Statistic) -> Option<f64>| -> CsvColumn {
+        let field = |cell: &Cell| match cell.metrics.get(metric).and_then(value) {
+            Some(number) => number.to_string(),
+            None => String::new(),
+        };
+        let heading = escape(&format!("{metric}_{suffix}"));
+        (heading, table.cells.iter().map(field).collect())
     };
     let mut columns = vec![
-        number("mean", |found| found.mean),
-        number("std", |found| found.std),
-        number("n", |found| Some(found.n as f64)),
+        column("mean", &|stat| stat.mean),
+        column("std", &|stat| stat.std),
+        column("n", &|stat| Some(stat.n as f64)),
     ];
     if table.against.is_some() {
-        let compared = |suffix, field: fn(&Difference) -> Option<f64>| {
-            column(suffix, &|found| {
-                Some(field(found.difference.as_ref()?)?.to_string())
-            })
+        let compared = |suffix, value: fn(&Difference) -> Option<f64>| {
+            column(suffix, &|stat| value(stat.difference.as_ref()?))
         };
         columns.extend([
-            compared("delta", |found| found.delta),
-            compared("low", |found| Some(found.interval?[0])),
-            compared("high", |found| Some(found.interval?[1])),
-            compared("p", |found| found.p),
-            compared("p_holm", |found| found.p_holm),
-            compared("pairs", |found| Some(found.pairs as f64)),
+            compared("delta", |diff| diff.delta),
+            compared("low", |diff| Some(diff.interval?[0])),
+            compared("high", |diff| Some(diff.interval?[1])),
+            compared("p", |diff| diff.p),
+            compared("p_holm", |diff| diff.p_holm),
+            compared("pairs", |diff| Some(diff.pairs as f64)),
         ]);
     }
     let optional = [
-        number("cases", |found| Some(found.cases? as f64)),
-        number("published", |found| Some(found.published.as_ref()?.value)),
-        number("distance", |found| found.published.as_ref()?.distance),
+        column("cases", &|stat| Some(stat.cases? as f64)),
+        column("published", &|stat| Some(stat.published.as_ref()?.value)),
+        column("distance", &|stat| stat.published.as_ref()?.distance),
     ];
-    columns.extend(optional.into_iter().filter(is_used));
+    columns.extend(optional.into_iter().filter(has_values));
     columns
 }
 
-fn is_used((_, fields): &Column) -> bool {
+fn has_values((_, fields): &CsvColumn) -> bool {
     fields.iter().any(|field| !field.is_empty())
 }
 
-fn value(value: Option<Value>) -> String {
+fn format_parameter(value: Option<Value>) -> String {
     match value {
-        Some(Value::Text(words)) => text(&words),
-        other => other
-            .map(|value| printable(&value.to_string()))
-            .unwrap_or_default(),
+        Some(Value::Text(text)) => escape(&text),
+        Some(other) => printable(&other.to_string()),
+        None => String::new(),
     }
 }
 
-/// A spreadsheet takes what follows an apostrophe as text, never as a formula.
-pub fn text(text: &str) -> String {
+/// Escapes control characters, and puts an apostrophe before text that a spreadsheet would
+/// otherwise run as a formula.
+pub fn escape(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
 }

@@ -1,59 +1,58 @@
-//! The sheet of `--against`: a row for each metric of each cell that was compared.
+//! Formats the table of `--against`, with one row for each metric of each compared cell.
 
-use super::sheet::{Column, Sheet};
+use super::text_table::{Column, TextTable};
 use super::{Metric, Table, key_columns};
 use crate::{Cell, Difference};
 
-pub fn sheet(table: &Table, against: &str) -> Sheet {
-    let mut rows: Vec<(&Cell, &Metric, &Difference)> = Vec::new();
-    for cell in table.contests().into_iter().flatten() {
+pub fn format(table: &Table, against: &str) -> TextTable {
+    let mut cells: Vec<&Cell> = Vec::new();
+    let mut rows: Vec<(&Metric, &Difference)> = Vec::new();
+    for cell in table.comparable_groups().into_iter().flatten() {
         for metric in &table.metrics {
-            let found =
-                (cell.metrics.get(&metric.name)).and_then(|found| found.difference.as_ref());
-            let found = found.filter(|difference| difference.against.is_some());
-            rows.extend(found.map(|difference| (cell, metric, difference)));
+            if let Some(statistic) = cell.metrics.get(&metric.name)
+                && let Some(difference) = &statistic.difference
+                && difference.against.is_some()
+            {
+                cells.push(cell);
+                rows.push((metric, difference));
+            }
         }
     }
-    let cells: Vec<&Cell> = rows.iter().map(|(cell, ..)| *cell).collect();
-    let column = |name, text: fn(&Metric, &Difference) -> Option<String>| {
-        Column::new(
-            name,
-            rows.iter().map(|(_, metric, found)| text(metric, found)),
-        )
+    let column = |name, field: fn(&Metric, &Difference) -> Option<String>| {
+        Column::new(name, rows.iter().map(|(metric, row)| field(metric, row)))
     };
     let mut keys = key_columns(&cells, &table.axes_of(&cells));
     keys.push(column("metric", |metric, _| Some(metric.name.clone())));
-    Sheet {
+    TextTable {
         keys,
-        figures: vec![
-            column("Δ", |metric, found| {
-                Some(metric.signed(found.delta?, size(found)))
+        values: vec![
+            column("Δ", |metric, row| {
+                Some(metric.format_signed(row.delta?, magnitude(row)))
             }),
-            column("95% interval", |metric, found| {
-                let [low, high] = found.interval?.map(|end| metric.number(end, size(found)));
+            column("95% interval", |metric, row| {
+                let format = |bound| metric.format_at(bound, magnitude(row));
+                let [low, high] = row.interval?.map(format);
                 Some(format!("[{low}, {high}]"))
             }),
-            column("p", |_, found| found.p.map(probability)),
-            column("Holm", |_, found| found.p_holm.map(probability)),
-            column("pairs", |_, found| Some(found.pairs.to_string())),
+            column("p", |_, row| row.p.map(format_p_value)),
+            column("Holm", |_, row| row.p_holm.map(format_p_value)),
+            column("pairs", |_, row| Some(row.pairs.to_string())),
         ],
-        footer: 0,
+        has_footer: false,
         notes: vec![format!(
             "Δ is the mean difference from {against}, paired by seed, and p its two-sided t-test. Holm is p corrected over the rows of the same metric."
         )],
     }
 }
 
-fn size(difference: &Difference) -> f64 {
-    let numbers = difference
-        .interval
-        .into_iter()
-        .flatten()
-        .chain(difference.delta);
+/// The largest absolute value among a difference and its bounds, which sets their precision.
+fn magnitude(difference: &Difference) -> f64 {
+    let bounds = difference.interval.into_iter().flatten();
+    let numbers = bounds.chain(difference.delta);
     numbers.map(f64::abs).fold(0.0, f64::max)
 }
 
-fn probability(p: f64) -> String {
+fn format_p_value(p: f64) -> String {
     if p < 0.001 {
         "<0.001".to_owned()
     } else {

@@ -1,12 +1,13 @@
-//! A sheet as a booktabs `tabular`.
+//! Renders a table as a LaTeX `tabular` in booktabs style.
 
-use super::sheet::{Column, Field, NOTHING, Sheet};
-use store::printable;
+use diagnostic::printable;
+
+use super::text_table::{Field, NO_VALUE, TextTable};
 
 /// The accented letters that LaTeX's default font encoding lacks.
-const UNKNOWN_LETTERS: &str = "ÐðÞþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų";
+const UNSUPPORTED_LETTERS: &str = "ÐðÞþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų";
 
-/// The signs that our tables and common labels use, as mathematics.
+/// The symbols that tables and common labels contain, with their math-mode commands.
 const SYMBOLS: [(char, &str); 24] = [
     ('±', "pm"),
     ('×', "times"),
@@ -34,57 +35,50 @@ const SYMBOLS: [(char, &str); 24] = [
     ('ω', "omega"),
 ];
 
-pub fn render(sheet: &Sheet) -> String {
+pub fn render(table: &TextTable) -> String {
     let line = |texts: Vec<String>| format!("{} \\\\\n", texts.join(" & "));
     let mut text = format!(
         "% needs \\usepackage{{booktabs}}\n\\begin{{tabular}}{{{}{}}}\n\\toprule\n",
-        "l".repeat(sheet.keys.len()),
-        "r".repeat(sheet.figures.len())
+        "l".repeat(table.keys.len()),
+        "r".repeat(table.values.len())
     );
-    if sheet.has_groups() {
-        let (mut titles, mut rules) = (vec![String::new(); sheet.keys.len()], String::new());
-        let mut last = sheet.keys.len();
-        for group in sheet.groups() {
-            let (span, title) = (group.len(), escape(&group[0].group));
+    if table.has_groups() {
+        let mut titles = vec![String::new(); table.keys.len()];
+        let mut rules = String::new();
+        let mut last = table.keys.len();
+        for group in table.groups() {
+            let span = group.len();
+            let title = escape(&group[0].group);
             titles.push(format!("\\multicolumn{{{span}}}{{c}}{{{title}}}"));
             rules += &format!("\\cmidrule(lr){{{}-{}}}", last + 1, last + span);
             last += span;
         }
         text += &format!("{}{rules}\n", line(titles));
     }
-    text += &line(
-        sheet
-            .columns()
-            .map(Column::heading)
-            .map(|name| escape(&name))
-            .collect(),
-    );
-    for row in 0..sheet.rows() {
-        if row == 0 || row + sheet.footer == sheet.rows() {
+    let headings = table.columns().map(|column| escape(&column.heading()));
+    text += &line(headings.collect());
+    for row in 0..table.row_count() {
+        if row == 0 || table.is_footer(row) {
             text += "\\midrule\n";
         }
-        let keys = sheet
-            .keys
-            .iter()
-            .map(|column| escape(&column.fields[row].text));
-        let figures = sheet
-            .figures
-            .iter()
-            .map(|column| figure(&column.fields[row]));
-        text += &line(keys.chain(figures).collect());
+        let keys = table.keys.iter().map(|column| &column.fields[row]);
+        let values = table.values.iter().map(|column| &column.fields[row]);
+        let keys = keys.map(|field| escape(&field.text));
+        text += &line(keys.chain(values.map(render_number)).collect());
     }
     text += "\\bottomrule\n\\end{tabular}\n";
-    let note =
-        |note: &String| format!("\\par\\smallskip{{\\footnotesize {}\\par}}\n", escape(note));
-    text + &sheet.notes.iter().map(note).collect::<String>()
+    for note in &table.notes {
+        text += &format!("\\par\\smallskip{{\\footnotesize {}\\par}}\n", escape(note));
+    }
+    text
 }
 
-fn figure(field: &Field) -> String {
+fn render_number(field: &Field) -> String {
     let text = match &*field.text {
-        NOTHING => "--".to_owned(),
+        NO_VALUE => "--".to_owned(),
         number => escape(number).replace('-', "$-$"),
     };
-    if field.best {
+    if field.is_best {
         format!("\\textbf{{{text}}}")
     } else {
         text
@@ -104,12 +98,14 @@ fn escape(text: &str) -> String {
             ('<' | '>' | '|', _) => format!("${character}$"),
             // At the start of a row, the `\\` before it would take these for its arguments.
             ('[' | '*', _) => format!("{{{character}}}"),
+            // Prevents ligatures such as `--` and ``!` ``.
             ('-' | '`' | '\'', _) if escaped.ends_with(['-', '`', '\'', '!', '?']) => {
                 format!("{{}}{character}")
             }
             (' '..='~' | '–' | '—' | '‘' | '’' | '“' | '”', _) => character.to_string(),
-            ('À'..='ž', _) if !UNKNOWN_LETTERS.contains(character) => character.to_string(),
-            // pdfLaTeX stops at a character that it does not know; XeLaTeX and LuaLaTeX know all.
+            ('À'..='ž', _) if !UNSUPPORTED_LETTERS.contains(character) => character.to_string(),
+            // pdfLaTeX stops at an unsupported character, so it gets the code point instead.
+            // XeLaTeX and LuaLaTeX, which define \Umathchar, accept every character.
             _ => format!(
                 "\\ifdefined\\Umathchar {character}\\else(U+{:04X})\\fi{{}}",
                 u32::from(character)

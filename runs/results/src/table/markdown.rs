@@ -1,35 +1,31 @@
-//! A sheet as Markdown.
+//! Renders a table as GitHub-flavoured Markdown.
 
-use super::sheet::{Column, Field, Sheet};
-use store::printable;
+use diagnostic::printable;
 
-pub fn render(sheet: &Sheet) -> String {
+use super::text_table::{Column, Field, TextTable};
+
+pub fn render(table: &TextTable) -> String {
     let line = |texts: Vec<String>| format!("| {} |\n", texts.join(" | "));
     let heading = |column: &Column| escape(format!("{} {}", column.group, column.heading()).trim());
-    let rules = (sheet.keys.iter().map(|_| ":--")).chain(sheet.figures.iter().map(|_| "--:"));
-    let mut text = line(sheet.columns().map(heading).collect());
-    text += &line(rules.map(str::to_owned).collect());
-    for row in 0..sheet.rows() {
-        text += &line(
-            sheet
-                .columns()
-                .map(|column| field(&column.fields[row]))
-                .collect(),
-        );
+    let mut text = line(table.columns().map(heading).collect());
+    let left_aligned = vec![":--".to_owned(); table.keys.len()];
+    let right_aligned = vec!["--:".to_owned(); table.values.len()];
+    text += &line([left_aligned, right_aligned].concat());
+    for row in 0..table.row_count() {
+        let fields = table.columns().map(|column| &column.fields[row]);
+        text += &line(fields.map(render_field).collect());
     }
-    text.extend(
-        sheet
-            .notes
-            .iter()
-            .map(|note| format!("\n{}\n", escape(note))),
-    );
+    for note in &table.notes {
+        text += &format!("\n{}\n", escape(note));
+    }
     text
 }
 
-fn field(field: &Field) -> String {
-    match field.best {
-        true => format!("**{}**", escape(&field.text)),
-        false => escape(&field.text),
+fn render_field(field: &Field) -> String {
+    if field.is_best {
+        format!("**{}**", escape(&field.text))
+    } else {
+        escape(&field.text)
     }
 }
 
@@ -39,7 +35,7 @@ fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for (at, &character) in characters.iter().enumerate() {
         match character {
-            // Inside a word it marks nothing.
+            // An underscore inside a word is not emphasis.
             '_' if at > 0 && is_letter(at - 1) && is_letter(at + 1) => escaped.push('_'),
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",

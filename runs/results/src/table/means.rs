@@ -1,169 +1,171 @@
-//! The sheet of means: a row for each label and place, and a group of columns for each corpus.
+//! Formats the table of means, with one row for each label and coordinates.
 
 use std::collections::HashSet;
 use std::ptr;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::sheet::{Column, NOTHING, Sheet};
-use super::{Metric, Table, key_columns, title};
-use crate::summary::{grouped, identity};
-use crate::{Cell, Statistic};
+use super::text_table::{Column, NO_VALUE, TextTable};
+use super::{Metric, Table, group_title, key_columns};
+use crate::aggregate::group_by;
+use crate::{Cell, Published, Statistic, hash_key};
 
-pub fn sheet(table: &Table) -> Sheet {
+/// A set of a table's cells, by address.
+type CellSet = HashSet<*const Cell>;
+
+pub fn format(table: &Table) -> TextTable {
+    let column_keys = Vec::from_iter(table.columns.iter().map(String::as_str));
     let mut axes = table.axes_of(&Vec::from_iter(&table.cells));
-    axes.retain(|key| !table.columns.iter().any(|column| **column == **key));
-    let row_of = |cell: &Cell| {
-        let place: Vec<_> = axes.iter().map(|key| cell.place.get(key)).collect();
-        identity(&(&cell.label, place))
+    axes.retain(|key| !column_keys.contains(&key.as_ref()));
+    let row_key = |cell: &Cell| {
+        let coords = Vec::from_iter(axes.iter().map(|key| cell.coords.get(key)));
+        hash_key(&(&cell.label, coords))
     };
-    let rows = grouped(&table.cells, |cell| row_of(cell));
-    // A row has the mark if any of its cells has.
-    let named: Vec<&Cell> = (rows.iter())
-        .map(|row| {
-            *row.iter()
-                .find(|cell| cell.caveat.is_some())
-                .unwrap_or(&row[0])
-        })
-        .collect();
-    let mut sheet = Sheet {
-        keys: key_columns(&named, &axes),
-        notes: notes(table),
-        ..Sheet::default()
-    };
-    let best: Vec<_> = table
-        .metrics
-        .iter()
-        .map(|metric| best(table, metric))
-        .collect();
-    for group in grouped(&table.cells, |cell| identity(&table.group_of(cell))) {
-        let title = title(&table.columns, group[0]);
-        let by_row: IndexMap<_, _> = group.into_iter().map(|cell| (row_of(cell), cell)).collect();
-        let cells: Vec<_> = named
-            .iter()
-            .map(|row| by_row.get(&row_of(row)).copied())
-            .collect();
-        let mut columns = vec![Column::new("n", cells.iter().map(|cell| cell.map(count)))];
-        for (metric, best) in table.metrics.iter().zip(&best) {
-            columns.extend(metric_columns(&cells, metric, best));
-        }
-        let titled = |column| Column {
-            group: title.clone(),
-            ..column
-        };
-        sheet.figures.extend(columns.into_iter().map(titled));
+    // One cell represents each row. It is one with a caveat if there is any, so the row gets the †.
+    let mut rows = Vec::new();
+    for row in group_by(&table.cells, |cell| row_key(cell)) {
+        let with_caveat = row.iter().find(|cell| cell.caveat.is_some());
+        rows.push(*with_caveat.unwrap_or(&row[0]));
     }
-    close_footer(&mut sheet, named.len());
-    sheet
+    let mut output = TextTable {
+        keys: key_columns(&rows, &axes),
+        notes: notes(table),
+        ..TextTable::default()
+    };
+    let best = Vec::from_iter(table.metrics.iter().map(|metric| best_cells(table, metric)));
+    for group in table.group_cells(&column_keys) {
+        let title = group_title(&column_keys, group[0]);
+        let by_row: IndexMap<_, _> = group.iter().map(|&cell| (row_key(cell), cell)).collect();
+        let cells = Vec::from_iter(rows.iter().map(|row| by_row.get(&row_key(row)).copied()));
+        let counts = cells.iter().map(|cell| cell.map(format_run_count));
+        let mut columns = vec![Column::new("n", counts)];
+        for (metric, best) in table.metrics.iter().zip(&best) {
+            columns.push(mean_column(&cells, metric, best));
+            if let Some(column) = published_column(&cells, metric) {
+                columns.push(column);
+            }
+        }
+        for mut column in columns {
+            column.group = title.clone();
+            output.values.push(column);
+        }
+    }
+    complete_footer(&mut output, rows.len());
+    output
 }
 
 fn notes(table: &Table) -> Vec<String> {
     let caveats: IndexSet<_> = table.cells.iter().filter_map(|cell| cell.caveat).collect();
     let caveats = caveats.into_iter().map(|caveat| format!("† {caveat}"));
-    caveats.chain(table.remarks()).collect()
+    caveats.chain(table.all_notes()).collect()
 }
 
-/// Gives the row of cases its name and its gaps, if any column has reached into it.
-fn close_footer(sheet: &mut Sheet, rows: usize) {
-    if sheet
-        .figures
-        .iter()
-        .any(|column| column.fields.len() > rows)
-    {
-        sheet.footer = 1;
-        sheet.keys[0].push("test cases".to_owned());
-        let columns = sheet.keys.iter_mut().chain(&mut sheet.figures);
-        for column in columns.filter(|column| column.fields.len() == rows) {
+/// If any column ends with a number of test cases, labels that row and pads the other columns.
+fn complete_footer(table: &mut TextTable, rows: usize) {
+    table.has_footer = table.values.iter().any(|column| column.fields.len() > rows);
+    if !table.has_footer {
+        return;
+    }
+    table.keys[0].push("test cases".to_owned());
+    for column in table.keys.iter_mut().chain(&mut table.values) {
+        if column.fields.len() == rows {
             column.push(String::new());
         }
     }
 }
 
-fn metric_columns(
-    cells: &[Option<&Cell>],
-    metric: &Metric,
-    best: &HashSet<*const Cell>,
-) -> Vec<Column> {
-    let statistics = || cells.iter().map(|cell| (*cell)?.metrics.get(&metric.name));
-    let mut ours = Column::new(
-        &metric.name,
-        cells.iter().map(|cell| figure((*cell)?, metric)),
-    );
-    ours.higher_is_better = metric.higher_is_better;
-    for (field, cell) in ours.fields.iter_mut().zip(cells) {
-        field.best = cell.is_some_and(|cell| best.contains(&ptr::from_ref(cell)));
+/// A metric's column. `cells` has each row's cell in this group of columns, if there is one.
+fn mean_column(cells: &[Option<&Cell>], metric: &Metric, best: &CellSet) -> Column {
+    let means = cells.iter().map(|&cell| format_mean(cell?, metric));
+    let mut column = Column::new(&metric.name, means);
+    column.higher_is_better = metric.higher_is_better;
+    for (field, cell) in column.fields.iter_mut().zip(cells) {
+        field.is_best = cell.is_some_and(|cell| best.contains(&ptr::from_ref(cell)));
     }
-    add_cases(&mut ours, statistics().filter_map(|found| found?.cases));
-
-    let published = || statistics().map(|found| found?.published.as_ref());
-    if published().flatten().next().is_none() {
-        return vec![ours];
-    }
-    let beside = published().map(|figure| {
-        let (value, distance) = figure.map(|figure| (figure.value, figure.distance))?;
-        let distance = distance.map_or(NOTHING.to_owned(), |by| metric.signed(by, value.abs()));
-        Some(format!("{} ({distance})", metric.plain(value)))
-    });
-    let mut theirs = Column {
-        attached: true,
-        ..Column::new("published", beside)
-    };
-    add_cases(&mut theirs, published().filter_map(|figure| figure?.cases));
-    vec![ours, theirs]
+    let cases = |&cell: &Option<&Cell>| cell?.metrics.get(&metric.name)?.cases;
+    push_case_count(&mut column, cells.iter().filter_map(cases));
+    column
 }
 
-fn add_cases(column: &mut Column, cases: impl Iterator<Item = usize> + Clone) {
+/// The column of a metric's published values, if any cell has one.
+fn published_column(cells: &[Option<&Cell>], metric: &Metric) -> Option<Column> {
+    let published: Vec<Option<&Published>> = cells
+        .iter()
+        .map(|&cell| cell?.metrics.get(&metric.name)?.published.as_ref())
+        .collect();
+    if published.iter().all(Option::is_none) {
+        return None;
+    }
+    let format = |published: &Published| {
+        let distance = match published.distance {
+            Some(distance) => metric.format_signed(distance, published.value.abs()),
+            None => NO_VALUE.to_owned(),
+        };
+        format!("{} ({distance})", metric.format(published.value))
+    };
+    let mut column = Column::new("published", published.iter().map(|row| row.map(format)));
+    column.keep_with_previous = true;
+    push_case_count(&mut column, published.iter().filter_map(|&row| row?.cases));
+    Some(column)
+}
+
+/// Appends the number of test cases, or the range of those numbers, as the column's footer.
+fn push_case_count(column: &mut Column, cases: impl Iterator<Item = usize> + Clone) {
     match cases.clone().min().zip(cases.max()) {
-        Some((fewest, most)) if fewest == most => column.push(most.to_string()),
-        Some((fewest, most)) => column.push(format!("{fewest} to {most}")),
+        Some((min, max)) if min == max => column.push(max.to_string()),
+        Some((min, max)) => column.push(format!("{min} to {max}")),
         None => {}
     }
 }
 
-/// The cells that show the best mean of their contest. One that lacks a seed does not compete:
-/// the seeds that failed may be its bad ones.
-fn best(table: &Table, metric: &Metric) -> HashSet<*const Cell> {
-    let Some(higher) = metric.higher_is_better else {
-        return HashSet::new();
+/// The cells whose rounded mean is the best of their comparable group. A cell that lacks a seed
+/// does not compete, because the seeds that failed may be its bad ones.
+fn best_cells(table: &Table, metric: &Metric) -> CellSet {
+    let mut best = CellSet::new();
+    let better = match metric.higher_is_better {
+        Some(true) => f64::max,
+        Some(false) => f64::min,
+        None => return best,
     };
-    let mean = |cell: &Cell| {
+    let complete_mean = |cell: &Cell| {
         let statistic = cell.metrics.get(&metric.name)?;
         statistic.mean.filter(|_| statistic.n == cell.expected)
     };
-    let mut winners = HashSet::new();
-    for cells in table.contests().into_iter().filter(|cells| cells.len() > 1) {
-        let means = cells.iter().filter_map(|cell| mean(cell));
-        if let Some(top) = means.reduce(if higher { f64::max } else { f64::min }) {
-            let shown = |value| metric.number(value, top.abs());
-            let ties = cells
-                .into_iter()
-                .filter(|cell| mean(cell).map(shown) == Some(shown(top)));
-            winners.extend(ties.map(ptr::from_ref));
+    for cells in table.comparable_groups() {
+        let means = cells.iter().filter_map(|cell| complete_mean(cell));
+        let Some(top) = means.reduce(better).filter(|_| cells.len() > 1) else {
+            continue;
+        };
+        let rounded = |value| metric.format_at(value, top.abs());
+        for cell in cells {
+            if complete_mean(cell).map(rounded) == Some(rounded(top)) {
+                best.insert(cell);
+            }
         }
     }
-    winners
+    best
 }
 
-fn count(cell: &Cell) -> String {
-    match (cell.n, cell.expected, cell.failed) {
-        (n, expected, _) if n == expected => n.to_string(),
-        (n, expected, 0) => format!("{n}/{expected}"),
-        (n, expected, failed) => format!("{n}/{expected} ({failed} failed)"),
+/// Such as "5", "3/5" or "3/5 (1 failed)".
+fn format_run_count(cell: &Cell) -> String {
+    if cell.n == cell.expected {
+        cell.n.to_string()
+    } else if cell.failed == 0 {
+        format!("{}/{}", cell.n, cell.expected)
+    } else {
+        format!("{}/{} ({} failed)", cell.n, cell.expected, cell.failed)
     }
 }
 
-fn figure(cell: &Cell, metric: &Metric) -> Option<String> {
+/// Such as "60.0 ± 14.1", followed by "(2/3)" if a finished run has no finite value.
+fn format_mean(cell: &Cell, metric: &Metric) -> Option<String> {
     let &Statistic { mean, std, n, .. } = cell.metrics.get(&metric.name)?;
     let mut text = match (mean, std) {
         (None, _) => "NaN".to_owned(),
-        (Some(mean), None) => metric.plain(mean),
+        (Some(mean), None) => metric.format(mean),
         (Some(mean), Some(std)) => {
-            let size = mean.abs().max(std);
-            format!(
-                "{} ± {}",
-                metric.number(mean, size),
-                metric.number(std, size)
-            )
+            let format = |value| metric.format_at(value, mean.abs().max(std));
+            format!("{} ± {}", format(mean), format(std))
         }
     };
     if n < cell.n {

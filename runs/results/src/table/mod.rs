@@ -1,4 +1,7 @@
-//! Cells as a table, in each format.
+//! Tables of results, and their output formats.
+//!
+//! A [`Table`] is first formatted as one or two `TextTable`s (`means`, `differences`), which the
+//! terminal, Markdown, LaTeX and HTML renderers then lay out. CSV is made from the cells directly.
 
 mod csv;
 mod differences;
@@ -6,157 +9,182 @@ mod latex;
 mod markdown;
 mod means;
 mod metric;
-mod plain;
-pub(crate) mod sheet;
+mod simple;
 mod terminal;
+pub(crate) mod text_table;
+
+use std::collections::HashSet;
 
 use indexmap::IndexSet;
-use sweeps::{Key, Value};
+use sweeps::{Name, SEED, Value};
 
-use crate::Cell;
-use crate::summary::{grouped, identity};
+use crate::aggregate::group_by;
+use crate::merge::unused_key;
+use crate::{Cell, LABEL, hash_key};
 pub use metric::Metric;
-pub use plain::{Entry, Plain};
-use sheet::{Column, Sheet};
+pub use simple::{SimpleTable, TableValue};
+use text_table::{Column, TextTable};
 
-/// Figures on different corpora do not compete, and are not drawn on one scale.
-const DATASET: &str = "dataset";
-
-/// Starts the heading of a parameter that has the name of one of the table's own columns.
+/// The prefix of a parameter's heading if one of the table's own columns has the same name.
 const PARAMETER_PREFIX: &str = "params.";
 
-/// What a table shows, and where.
+/// Aggregated results, with the description of how to show them.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
-    /// In the order of the rows.
+    /// The cells, in the order of the rows.
     pub cells: Vec<Cell>,
-    /// The order of the keys that tell cells of one label apart.
-    pub axes: Vec<Key>,
+    /// The order in which the cells' coordinates are shown.
+    pub axes: Vec<Name>,
     /// The parameters whose values become groups of columns.
     pub columns: Vec<String>,
-    /// The metrics of each group.
+    /// The metrics shown in each group of columns.
     pub metrics: Vec<Metric>,
-    /// What the cells were compared with, as the user named it.
+    /// Further parameters whose values make cells incomparable: see [`crate::Reporter::facets`].
+    pub facets: &'static [&'static str],
+    /// The argument of `--against`.
     pub against: Option<String>,
-    /// What a reader must be told, besides what the cells themselves say.
+    /// Notes to print below the table.
     pub notes: Vec<String>,
 }
 
 impl Table {
-    /// Aligned text with no control character. Columns that do not fit in `width` go below.
+    /// Concatenates the tables of several recipes. Each cell gets its recipe's name as a parameter.
+    pub fn concat(tables: Vec<(&str, Self)>) -> Self {
+        let cells = tables.iter().flat_map(|(_, table)| &table.cells);
+        let recipe_key = unused_key("recipe_name", cells.map(|cell| &cell.params));
+        let mut metric_names = HashSet::new();
+        let mut joined = Self {
+            axes: vec![recipe_key.clone()],
+            ..Self::default()
+        };
+        for (name, table) in tables {
+            for mut cell in table.cells {
+                cell.params.insert(recipe_key.clone(), name.into());
+                cell.coords.insert(recipe_key.clone(), name.into());
+                joined.cells.push(cell);
+            }
+            for metric in table.metrics {
+                if metric_names.insert(metric.name.clone()) {
+                    joined.metrics.push(metric);
+                }
+            }
+            for note in table.notes {
+                joined.notes.push(format!("{name}: {note}"));
+            }
+            joined.axes.extend(table.axes);
+            joined.against = table.against;
+        }
+        joined
+    }
+
+    /// Renders aligned text without control characters. Columns beyond `width` continue below.
     pub fn terminal(&self, width: Option<usize>) -> String {
-        self.each_sheet("\n", |sheet| terminal::render(sheet, width))
+        self.render("\n", |table| terminal::render(table, width))
     }
 
-    /// GitHub's Markdown.
+    /// Renders GitHub-flavoured Markdown.
     pub fn markdown(&self) -> String {
-        self.each_sheet("\n", markdown::render)
+        self.render("\n", markdown::render)
     }
 
-    /// `tabular` environments that need the package booktabs.
+    /// Renders LaTeX `tabular` environments, which need the package booktabs.
     pub fn latex(&self) -> String {
-        self.each_sheet("\n\\bigskip\n", latex::render)
+        self.render("\n\\bigskip\n", latex::render)
     }
 
-    /// A row for each cell, unscaled and unrounded.
+    /// Renders CSV with one row per cell. The values are neither scaled nor rounded.
     pub fn csv(&self) -> String {
         csv::render(self)
     }
 
-    /// What a reader must be told in every format.
-    pub fn remarks(&self) -> Vec<String> {
-        let pooled: IndexSet<&str> = (self.cells.iter())
-            .flat_map(|cell| &cell.averaged_over)
-            .map(|key| &**key)
-            .collect();
-        let pooled = (!pooled.is_empty()).then(|| {
-            let keys = Vec::from_iter(pooled).join(", ");
-            let has_one_seed = |cell: &Cell| cell.place.contains_key("seed");
-            let seeds = match self.cells.iter().all(has_one_seed) {
-                true => "",
-                false => ", as well as over seeds",
-            };
-            format!(
-                "Averaged over {keys}{seeds}: n counts runs, and ± is the spread of all of them."
-            )
-        });
-        pooled.into_iter().chain(self.notes.clone()).collect()
+    /// [`Self::notes`], after a note that names the keys that the cells are averaged over.
+    pub fn all_notes(&self) -> Vec<String> {
+        let mut notes = self.notes.clone();
+        let keys = self.cells.iter().flat_map(|cell| &cell.averaged_over);
+        let keys: IndexSet<&str> = keys.map(AsRef::as_ref).collect();
+        if !keys.is_empty() {
+            let mut keys = Vec::from_iter(keys).join(", ");
+            if !self.cells.iter().all(|cell| cell.coords.contains_key(SEED)) {
+                keys += ", as well as over seeds";
+            }
+            let note =
+                format!("Averaged over {keys}: n counts runs, and ± is the spread of all of them.");
+            notes.insert(0, note);
+        }
+        notes
     }
 
-    fn each_sheet(&self, between: &str, render: impl Fn(&Sheet) -> String) -> String {
-        let texts: Vec<String> = self.sheets().iter().map(render).collect();
-        texts.join(between)
+    fn render(&self, separator: &str, render: impl Fn(&TextTable) -> String) -> String {
+        Vec::from_iter(self.text_tables().iter().map(render)).join(separator)
     }
 
-    pub(crate) fn sheets(&self) -> Vec<Sheet> {
-        let differences = (self.against.as_ref()).map(|against| differences::sheet(self, against));
-        [means::sheet(self)]
-            .into_iter()
-            .chain(differences)
-            .collect()
+    /// The table of means, and with `--against` the table of differences.
+    pub(crate) fn text_tables(&self) -> Vec<TextTable> {
+        let mut tables = vec![means::format(self)];
+        if let Some(against) = &self.against {
+            tables.push(differences::format(self, against));
+        }
+        tables
     }
 
-    /// The keys that any of these cells has a place on, in the recipe's order.
-    pub(crate) fn axes_of(&self, cells: &[&Cell]) -> Vec<Key> {
-        let used: IndexSet<&Key> = cells.iter().flat_map(|cell| cell.place.keys()).collect();
+    /// The axes on which any of `cells` has a coordinate, in the recipe's order.
+    pub(crate) fn axes_of(&self, cells: &[&Cell]) -> Vec<Name> {
+        let used: IndexSet<&Name> = cells.iter().flat_map(|cell| cell.coords.keys()).collect();
         let known = self.axes.iter().filter(|key| used.contains(key));
-        let ordered: IndexSet<&Key> = known.chain(used.iter().copied()).collect();
+        let ordered: IndexSet<&Name> = known.chain(used.iter().copied()).collect();
         ordered.into_iter().cloned().collect()
     }
 
-    fn group_of(&self, cell: &Cell) -> Vec<Option<Value>> {
-        self.columns.iter().map(|key| cell.value(key)).collect()
+    /// The parameters that two cells must share to be compared: those of the columns and the facets.
+    fn comparison_keys(&self) -> Vec<&str> {
+        let columns = self.columns.iter().map(String::as_str);
+        let keys: IndexSet<&str> = columns.chain(self.facets.iter().copied()).collect();
+        Vec::from_iter(keys)
     }
 
-    /// What the cells of a cell's contest have in common.
-    pub(crate) fn contest_title(&self, cell: &Cell) -> String {
-        let keys: IndexSet<String> = self
-            .columns
-            .iter()
-            .cloned()
-            .chain([DATASET.to_owned()])
-            .collect();
-        title(&Vec::from_iter(keys), cell)
+    /// Groups the cells that can be compared with each other, for bold type and for charts.
+    pub(crate) fn comparable_groups(&self) -> Vec<Vec<&Cell>> {
+        self.group_cells(&self.comparison_keys())
     }
 
-    /// The cells whose figures can be compared with each other.
-    pub(crate) fn contests(&self) -> Vec<Vec<&Cell>> {
-        grouped(&self.cells, |cell| {
-            identity(&(self.group_of(cell), cell.value(DATASET)))
+    /// The title of the comparable group that contains `cell`.
+    pub(crate) fn comparable_group_title(&self, cell: &Cell) -> String {
+        group_title(&self.comparison_keys(), cell)
+    }
+
+    /// Groups the cells by their values of `keys`.
+    fn group_cells(&self, keys: &[&str]) -> Vec<Vec<&Cell>> {
+        group_by(&self.cells, |cell| {
+            hash_key(&Vec::from_iter(keys.iter().map(|key| cell.value(key))))
         })
     }
 }
 
-/// Such as "mosi, lr=0.1".
-fn title(keys: &[String], cell: &Cell) -> String {
-    let word = |key: &String| {
-        let value = cell.value(key)?;
-        Some((value.as_str()).map_or_else(|| format!("{key}={value}"), str::to_owned))
+/// A cell's values of `keys`, such as "cifar10, lr=0.1". A text value is shown without its key.
+fn group_title(keys: &[&str], cell: &Cell) -> String {
+    let part = |key: &&str| match cell.value(key)? {
+        Value::Text(text) => Some(text.to_string()),
+        value => Some(format!("{key}={value}")),
     };
-    Vec::from_iter(keys.iter().filter_map(word)).join(", ")
+    Vec::from_iter(keys.iter().filter_map(part)).join(", ")
 }
 
-/// The columns that name these cells.
-fn key_columns(cells: &[&Cell], axes: &[Key]) -> Vec<Column> {
-    let label = |cell: &&Cell| {
-        Some(format!(
-            "{}{}",
-            cell.label,
-            cell.caveat.map_or("", |_| " †")
-        ))
-    };
-    let axis = |key: &Key| {
+/// The columns that identify each of `cells`: its label, and its coordinates on `axes`.
+fn key_columns(cells: &[&Cell], axes: &[Name]) -> Vec<Column> {
+    let labels = cells.iter().map(|cell| match cell.caveat {
+        Some(_) => Some(format!("{} †", cell.label)),
+        None => Some(cell.label.to_string()),
+    });
+    let mut columns = vec![Column::new(LABEL, labels)];
+    for key in axes {
+        let is_reserved = ["n", LABEL].contains(&key.as_ref());
+        let prefix = if is_reserved { PARAMETER_PREFIX } else { "" };
         let values = cells
             .iter()
-            .map(|cell| Some(cell.place.get(key)?.to_string()));
-        if ["n", crate::LABEL].contains(&key.as_ref()) {
-            Column::new(&format!("{PARAMETER_PREFIX}{key}"), values)
-        } else {
-            Column::new(key, values)
-        }
-    };
-    let labels = Column::new(crate::LABEL, cells.iter().map(label));
-    [labels].into_iter().chain(axes.iter().map(axis)).collect()
+            .map(|cell| Some(cell.coords.get(key)?.to_string()));
+        columns.push(Column::new(&format!("{prefix}{key}"), values));
+    }
+    columns
 }
 
 #[cfg(test)]

@@ -1,104 +1,93 @@
-//! A sheet as aligned text that fits a width.
+//! Renders a table as aligned text that fits a terminal's width.
 
-use unicode_width::UnicodeWidthStr;
+use diagnostic::printable;
 
-use super::sheet::{Column, Sheet};
-use store::{grid, printable};
+use super::text_table::{Column, TextTable};
+use crate::columns::{column_widths, grid, total_width};
 
-/// The spaces between two columns of [`grid`].
-const GAP: usize = 2;
-/// Text is never wrapped to less than this.
-const NARROWEST: usize = 6;
+/// No column is wrapped to less than this width.
+const MIN_WRAP_WIDTH: usize = 6;
 
-pub fn render(sheet: &Sheet, width: Option<usize>) -> String {
+pub fn render(table: &TextTable, width: Option<usize>) -> String {
     let width = width.unwrap_or(usize::MAX);
-    let blocks: Vec<String> = (blocks(sheet, width).iter())
-        .map(|figures| block(sheet, figures, width))
-        .collect();
-    let note = |note: &String| textwrap::fill(&printable(note), width) + "\n";
-    blocks.join("\n") + &sheet.notes.iter().map(note).collect::<String>()
+    let blocks = split_into_blocks(table, width);
+    let blocks = blocks.iter().map(|block| render_block(table, block, width));
+    let mut text = Vec::from_iter(blocks).join("\n");
+    for note in &table.notes {
+        text += &textwrap::fill(&printable(note), width);
+        text.push('\n');
+    }
+    text
 }
 
-/// All figures side by side if they fit; or else each group apart, cut where it must be.
-fn blocks(sheet: &Sheet, width: usize) -> Vec<&[Column]> {
-    let fits = |figures: &[Column]| total(&widths(&sheet.keys, figures)) <= width;
-    if sheet.figures.is_empty() || fits(&sheet.figures) {
-        return vec![&sheet.figures];
+/// Splits the value columns into blocks that are printed one below the other, each with the key
+/// columns. If the columns do not all fit, each group starts a block, and is split further if needed.
+fn split_into_blocks(table: &TextTable, width: usize) -> Vec<&[Column]> {
+    let fits = |values| total_width(&column_widths(&rows(table, values))) <= width;
+    if width == usize::MAX || table.values.is_empty() || fits(&table.values) {
+        return vec![&table.values];
     }
     let mut blocks = Vec::new();
-    for mut rest in sheet.groups() {
+    for mut rest in table.groups() {
         while !rest.is_empty() {
-            let can_cut = |&at: &usize| rest.get(at).is_none_or(|next| !next.attached);
-            // A block holds more than the count of runs, even if the labels must be wrapped for it.
-            let least = rest.len().min(if rest[0].name == "n" { 2 } else { 1 });
-            let mut cuts = (least..=rest.len()).filter(can_cut);
-            let first = cuts.next().unwrap_or(rest.len());
-            let cut = cuts.take_while(|&at| fits(&rest[..at])).last();
-            let (block, later) = rest.split_at(cut.unwrap_or(first));
+            let can_split = |&at: &usize| rest.get(at).is_none_or(|next| !next.keep_with_previous);
+            // The count of runs never gets a block to itself, even if the labels must then wrap.
+            let min_columns = rest.len().min(if rest[0].name == "n" { 2 } else { 1 });
+            let mut splits = (min_columns..=rest.len()).filter(can_split);
+            let shortest = splits.next().unwrap_or(rest.len());
+            let longest = splits.take_while(|&at| fits(&rest[..at])).last();
+            let (block, remainder) = rest.split_at(longest.unwrap_or(shortest));
             blocks.push(block);
-            rest = later;
+            rest = remainder;
         }
     }
     blocks
 }
 
-/// Each column's title, which only the first of a group has, its name and its fields.
-fn texts<'a>(
-    keys: &'a [Column],
-    figures: &'a [Column],
-) -> impl Iterator<Item = (&'a str, &'a Column)> {
-    let mut last = "";
-    keys.iter().chain(figures).map(move |column| {
-        let is_first = std::mem::replace(&mut last, &column.group) != column.group;
-        (if is_first { &*column.group } else { "" }, column)
-    })
+/// The rows of one block, with control characters escaped: the groups' titles if there are any, the
+/// columns' names, and the fields.
+fn rows(table: &TextTable, values: &[Column]) -> Vec<Vec<String>> {
+    let columns = || table.keys.iter().chain(values);
+    let mut rows = Vec::new();
+    if table.has_groups() {
+        let mut titles = vec![String::new(); table.keys.len()];
+        for group in values.chunk_by(|a, b| a.group == b.group) {
+            titles.push(printable(&group[0].group));
+            titles.resize(titles.len() + group.len() - 1, String::new());
+        }
+        rows.push(titles);
+    }
+    rows.push(columns().map(|column| printable(&column.name)).collect());
+    for row in 0..table.row_count() {
+        let fields = columns().map(|column| printable(&column.fields[row].text));
+        rows.push(fields.collect());
+    }
+    rows
 }
 
-fn lines<'a>((title, column): (&'a str, &'a Column)) -> impl Iterator<Item = String> {
-    let fields = column.fields.iter().map(|field| &*field.text);
-    [title, &column.name]
-        .into_iter()
-        .chain(fields)
-        .map(printable)
-}
-
-fn widths(keys: &[Column], figures: &[Column]) -> Vec<usize> {
-    let widest = |column| lines(column).map(|text| text.width()).max().unwrap_or(0);
-    texts(keys, figures).map(widest).collect()
-}
-
-fn total(widths: &[usize]) -> usize {
-    widths.iter().sum::<usize>() + GAP * widths.len().saturating_sub(1)
-}
-
-/// Wraps the widest columns until the block fits, so that no text is lost.
-fn block(sheet: &Sheet, figures: &[Column], width: usize) -> String {
-    let mut widths = widths(&sheet.keys, figures);
-    while total(&widths) > width
-        && let Some(widest) = widths
-            .iter_mut()
-            .max()
-            .filter(|widest| **widest > NARROWEST)
+/// Renders one block. The widest columns are wrapped until the block fits, so no text is lost.
+fn render_block(table: &TextTable, values: &[Column], width: usize) -> String {
+    let mut rows = rows(table, values);
+    let mut widths = column_widths(&rows);
+    while total_width(&widths) > width
+        && let Some(widest) = widths.iter_mut().max()
+        && *widest > MIN_WRAP_WIDTH
     {
         *widest -= 1;
     }
-    let columns: Vec<Vec<String>> = texts(&sheet.keys, figures)
-        .map(|column| lines(column).collect())
-        .collect();
-    let mut rows = Vec::new();
-    for row in usize::from(!sheet.has_groups())..sheet.rows() + 2 {
-        let wrapped: Vec<_> = (columns.iter().zip(&widths))
-            .map(|(column, &width)| textwrap::wrap(&column[row], width.max(1)))
+    if table.has_footer {
+        rows.pop_if(|footer| footer[1..].iter().all(String::is_empty));
+    }
+    let mut lines = Vec::new();
+    for row in &rows {
+        let wrapped = row.iter().zip(&widths);
+        let wrapped: Vec<_> = wrapped
+            .map(|(text, &width)| textwrap::wrap(text, width.max(1)))
             .collect();
-        let is_footer = row >= sheet.rows() + 2 - sheet.footer;
-        if is_footer && columns[1..].iter().all(|column| column[row].is_empty()) {
-            continue;
-        }
         for line in 0..wrapped.iter().map(Vec::len).max().unwrap_or(0) {
-            let text =
-                |parts: &Vec<_>| parts.get(line).map(ToString::to_string).unwrap_or_default();
-            rows.push(wrapped.iter().map(text).collect());
+            let parts = wrapped.iter().map(|parts| parts.get(line).cloned());
+            lines.push(parts.map(|part| part.unwrap_or_default().into()).collect());
         }
     }
-    grid(rows)
+    grid(lines)
 }

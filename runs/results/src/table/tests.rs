@@ -2,7 +2,9 @@ use sweeps::{Params, Run, Value};
 use unicode_width::UnicodeWidthStr;
 
 use super::*;
-use crate::{RunResult, compare, pool, summarise};
+use crate::aggregate::aggregate_by;
+use crate::compare::compare;
+use crate::{RunResult, aggregate};
 use store::Metrics;
 
 fn run(label: &str, dataset: &str, seed: i64) -> Run {
@@ -17,8 +19,8 @@ fn run(label: &str, dataset: &str, seed: i64) -> Run {
     }
 }
 
-/// Each row is a label, a corpus and its seeds' values: NaN is not finite, and below 0 has failed.
-fn table_by(rows: &[(&str, &str, &[f64])], by: &[Key]) -> Table {
+/// Each row is a label, a data set and one value per seed. A negative value is a failed run.
+fn table_by(rows: &[(&str, &str, &[f64])], by: &[Name]) -> Table {
     let mut runs = Vec::new();
     for (label, dataset, values) in rows {
         for (seed, &value) in (1..).zip(*values) {
@@ -43,11 +45,12 @@ fn table_by(rows: &[(&str, &str, &[f64])], by: &[Key]) -> Table {
     };
     Table {
         cells: if by.is_empty() {
-            summarise(&runs)
+            aggregate(&runs)
         } else {
-            pool(&runs, by)
+            aggregate_by(&runs, by)
         },
         columns: vec!["dataset".into()],
+        facets: &["dataset"],
         metrics: vec![percent("acc"), percent("loss")],
         ..Table::default()
     }
@@ -57,7 +60,7 @@ fn table(rows: &[(&str, &str, &[f64])]) -> Table {
     table_by(rows, &[])
 }
 
-fn gaps() -> Table {
+fn incomplete_table() -> Table {
     table(&[
         ("中文", "x", &[0.5, 0.7]),
         ("中文", "y", &[0.25, f64::NAN]),
@@ -66,8 +69,8 @@ fn gaps() -> Table {
 }
 
 #[test]
-fn gaps_are_visible_and_labels_stay_text() {
-    let mut table = gaps();
+fn missing_values_are_marked_and_control_characters_are_escaped() {
+    let mut table = incomplete_table();
     table.metrics.pop();
     let expected = [
         "            x                            y",
@@ -90,8 +93,8 @@ fn gaps_are_visible_and_labels_stay_text() {
 }
 
 #[test]
-fn any_width_is_kept_and_no_figure_is_lost() {
-    let mut table = gaps();
+fn the_table_fits_any_width_without_losing_a_value() {
+    let mut table = incomplete_table();
     table.cells[2].label =
         "a label that is far longer than any terminal would like it to be".into();
     table.notes.push("a long note ".repeat(20));
@@ -103,7 +106,7 @@ fn any_width_is_kept_and_no_figure_is_lost() {
 }
 
 #[test]
-fn the_best_of_each_corpus_is_bold_by_direction_and_a_gap_never_wins() {
+fn the_best_complete_cell_of_each_facet_is_bold() {
     let mut table = table(&[
         ("a", "x", &[0.5]),
         ("b", "x", &[0.7]),
@@ -151,9 +154,9 @@ fn holm_steps_down_within_each_metric() {
         ("c", "x", &[0.2, 0.25, 0.51]),
         ("a", "y", &[0.2, 0.3, 0.4]),
     ]);
-    let left_out = compare(&mut table.cells, "base").unwrap();
+    let skipped = compare(&mut table.cells, "base").unwrap();
     assert_eq!(
-        Vec::from_iter(left_out),
+        Vec::from_iter(skipped),
         ["`a dataset=y` has no counterpart"]
     );
     let found = |row: usize| table.cells[row].metrics["acc"].difference.clone().unwrap();
@@ -169,7 +172,7 @@ fn holm_steps_down_within_each_metric() {
 }
 
 #[test]
-fn pooled_runs_say_so_and_count_once_for_each_seed_in_a_test() {
+fn runs_grouped_with_by_get_a_note_and_count_once_per_seed_in_a_test() {
     let rows: [(&str, &str, &[f64]); 4] = [
         ("base", "x", &[0.0, 0.0, 0.0]),
         ("base", "y", &[0.5, 0.5, 0.5]),
@@ -178,7 +181,8 @@ fn pooled_runs_say_so_and_count_once_for_each_seed_in_a_test() {
     ];
     let mut table = table_by(&rows, &["label".into()]);
     compare(&mut table.cells, "base").unwrap();
-    let (cell, statistic) = (&table.cells[1], &table.cells[1].metrics["acc"]);
+    let cell = &table.cells[1];
+    let statistic = &cell.metrics["acc"];
     assert_eq!(
         (cell.n, cell.expected, statistic.values["2 dataset=y"]),
         (5, 6, Some(1.0))
@@ -192,7 +196,7 @@ fn pooled_runs_say_so_and_count_once_for_each_seed_in_a_test() {
 }
 
 #[test]
-fn a_published_figure_is_labelled_and_stays_beside_ours() {
+fn a_published_value_stays_next_to_its_metric() {
     let mut table = table(&[("a", "x", &[0.25, 0.25]), ("b", "x", &[0.5, 0.5])]);
     let statistic = &mut table.cells[0].metrics["loss"];
     statistic.cases = Some(35);
@@ -219,5 +223,21 @@ fn a_published_figure_is_labelled_and_stays_beside_ours() {
         table
             .csv()
             .contains("loss_cases,loss_published,loss_distance\n")
+    );
+}
+
+#[test]
+fn without_a_facet_all_rows_compete_for_bold() {
+    let mut table = table(&[("a", "x", &[0.5]), ("a", "y", &[0.2])]);
+    table.columns.clear();
+    table.facets = &[];
+    let markdown = table.markdown();
+    assert!(
+        markdown.contains("| a | x | 1 | **50.0** | 50.0 |"),
+        "{markdown}"
+    );
+    assert!(
+        markdown.contains("| a | y | 1 | 20.0 | **20.0** |"),
+        "{markdown}"
     );
 }

@@ -9,20 +9,21 @@ use std::sync::LazyLock;
 use nix::unistd::{Uid, User};
 use regex::{Captures, Regex};
 
-/// Names of accounts and machines that identify nobody, and that results use as ordinary words.
+/// User and host names that are not masked: they identify nobody, and occur as ordinary words.
 const COMMON_NAMES: [&str; 7] = ["adam", "cpu", "gpu", "localhost", "root", "test", "user"];
-/// The endings of the names of variables that hold a credential.
-const SECRET_NAMES: [&str; 4] = ["KEY", "PASSWORD", "SECRET", "TOKEN"];
+/// An environment variable whose name has one of these suffixes holds a credential.
+const SECRET_SUFFIXES: [&str; 4] = ["KEY", "PASSWORD", "SECRET", "TOKEN"];
 const MIN_SECRET_LENGTH: usize = 12;
 
-/// One character of a file's name, as far as running text shows where a path ends.
-const NAME: &str = r#"[^\s/"'`,;:<>|()\[\]{}]"#;
+/// Matches one character of a file name. Punctuation that ends a path in prose is excluded.
+const NAME_CHAR: &str = r#"[^\s/"'`,;:<>|()\[\]{}]"#;
 
-/// The end of a colour code, or a spelled-out control character. Its last letter starts no word.
+/// Matches the end of an ANSI colour code, or an escaped control character such as `\n`. A name or
+/// path may follow one directly, although the match ends in a letter.
 const ESCAPE: &str = r"\[[\d;]*[mK]|\\[nrt]";
 
 fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is fixed, but for escaped text")
+    Regex::new(pattern).expect("the variable parts of the pattern are escaped")
 }
 
 static URL: LazyLock<Regex> =
@@ -33,7 +34,8 @@ static PATTERNS: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
     let credential =
         r#"(?i)((?:api[_-]?key|password|secret|token)["']?\s*[=:]\s*["']?)[\w.+/-]{20,}"#;
     // A git remote or an scp target, or else a mail address.
-    let address = format!(r"[\w.+-]+@(?:[A-Za-z][\w.-]*:(?:/|{NAME})+|[\w.-]+\.[A-Za-z]{{2,}}\b)");
+    let address =
+        format!(r"[\w.+-]+@(?:[A-Za-z][\w.-]*:(?:/|{NAME_CHAR})+|[\w.-]+\.[A-Za-z]{{2,}}\b)");
     let institution = r"\b(?:[\w-]+\.)+(?:(?:ac|edu)\.[a-z]{2}|edu|gov)\b";
     [
         (regex(credential), "${1}<secret>"),
@@ -47,18 +49,20 @@ static PATTERNS: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
 /// credentials.
 #[derive(Debug)]
 pub struct Anonymizer {
-    /// Folders of which no part is shown, the longest first.
+    /// The folders of which no component may be shown, longest first.
     folders: Vec<String>,
+    /// Matches an absolute path (`path`) and the text that precedes it (`before`).
     paths: Regex,
-    /// Each name as a whole word, and its replacement.
+    /// Patterns for the host names and the user names, each with its replacement.
     names: Vec<(Regex, &'static str)>,
+    /// The values of the environment variables that hold credentials.
     secrets: Vec<String>,
 }
 
 impl Anonymizer {
-    /// For this user and this machine, and for the `hosts` and `folders` that a sweep has used.
+    /// An anonymizer for the current user and machine, and for the `hosts` and `folders` that a sweep has used.
     pub fn new(mut hosts: Vec<String>, mut folders: Vec<PathBuf>) -> Self {
-        hosts.push(store::host());
+        hosts.push(store::hostname());
         folders.extend(env::home_dir().into_iter().chain(env::current_dir()));
         let real = Vec::from_iter(folders.iter().flat_map(|folder| folder.canonicalize()));
         folders.extend(real);
@@ -66,40 +70,50 @@ impl Anonymizer {
         let users = ["USER", "LOGNAME"].into_iter().flat_map(env::var);
         let users = users.chain(account.map(|account| account.name));
         let secrets = env::vars_os().filter_map(|(name, value)| {
-            let (name, value) = (name.into_string().ok()?, value.into_string().ok()?);
-            let is_secret = SECRET_NAMES.iter().any(|ending| name.ends_with(ending));
+            let name = name.into_string().ok()?;
+            let value = value.into_string().ok()?;
+            let is_secret = SECRET_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
             (is_secret && value.len() >= MIN_SECRET_LENGTH).then_some(value)
         });
-        Self::of(&hosts, &Vec::from_iter(users), &folders, secrets.collect())
+        Self::from_parts(&hosts, &Vec::from_iter(users), &folders, secrets.collect())
     }
 
-    fn of(hosts: &[String], users: &[String], folders: &[PathBuf], secrets: Vec<String>) -> Self {
+    fn from_parts(
+        hosts: &[String],
+        users: &[String],
+        folders: &[PathBuf],
+        secrets: Vec<String>,
+    ) -> Self {
         let ancestors = folders.iter().flat_map(|folder| folder.ancestors());
         let ancestors =
             ancestors.filter(|folder| folder.is_absolute() && folder.parent().is_some());
         let mut folders = Vec::from_iter(ancestors.map(|folder| folder.display().to_string()));
         folders.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         folders.dedup();
-        // A known folder is matched as it is, since its name may hold any character.
+        // A known folder is matched literally, since its name may hold any character.
         let known = folders.iter().filter(|folder| folder.rfind('/') > Some(0));
         let known = Vec::from_iter(known.map(|folder| regex::escape(folder) + r"\b{end-half}|"));
-        // Spaces count as part of a folder's name, but not after what looks like a file's.
-        let part = format!(r"/+(?:[\w-]+(?: [\w(&][\w()&-]*){{1,3}}/+)*{NAME}+");
+        // A folder's name may contain spaces, but a space after a file name ends the path.
+        let part = format!(r"/+(?:[\w-]+(?: [\w(&][\w()&-]*){{1,3}}/+)*{NAME_CHAR}+");
         let before = format!(r"^|_|[^\w./<)\]}}*~-]|(?:^|\s)-[A-Za-z]|{ESCAPE}");
-        let start = format!(r"{}~[A-Za-z][\w.-]*{part}|/{NAME}+{part}", known.concat());
+        let start = format!(
+            r"{}~[A-Za-z][\w.-]*{part}|/{NAME_CHAR}+{part}",
+            known.concat()
+        );
         let short_hosts = hosts.iter().filter_map(|host| host.split('.').next());
         let names = [
-            (words(short_hosts, r"(?:\.[\w-]+)*"), "${1}<host>${2}"),
+            (whole_words(short_hosts, r"(?:\.[\w-]+)*"), "${1}<host>${2}"),
             (
-                words(users.iter().map(|user| &**user), ""),
+                whole_words(users.iter().map(|user| &**user), ""),
                 "${1}<user>${2}",
             ),
         ];
         Self {
             paths: regex(&format!(
-                "(?<before>{before})(?<path>(?:{start}){NAME}*(?:{part})*)"
+                "(?<before>{before})(?<path>(?:{start}){NAME_CHAR}*(?:{part})*)"
             )),
-            names: (names.into_iter())
+            names: names
+                .into_iter()
                 .filter_map(|(words, mask)| Some((words?, mask)))
                 .collect(),
             folders,
@@ -107,13 +121,13 @@ impl Anonymizer {
         }
     }
 
-    /// The text as it may be published.
+    /// Anonymizes a text. Only the last component of each path is kept.
     pub fn text(&self, text: &str) -> String {
-        self.keeping(text, 1)
+        self.text_with_depth(text, 1)
     }
 
-    /// As [`Self::text`], with up to `depth` last parts of each path.
-    fn keeping(&self, text: &str, depth: usize) -> String {
+    /// As [`Self::text`], but keeps up to `depth` trailing components of each path.
+    fn text_with_depth(&self, text: &str, depth: usize) -> String {
         let mut text = text.to_owned();
         for secret in &self.secrets {
             text = text.replace(secret, "<secret>");
@@ -139,7 +153,7 @@ impl Anonymizer {
         text
     }
 
-    /// Keeps a URL's file name. `rest` is what follows its scheme.
+    /// Reduces a URL to its file name. `rest` is the part after `://`.
     fn shorten_url(&self, rest: &str, depth: usize) -> String {
         if rest.starts_with('/') {
             return self.shorten_path(rest, depth);
@@ -154,6 +168,7 @@ impl Anonymizer {
         }
     }
 
+    /// Reduces a path to at most `depth` trailing components, none of which names a user or a site.
     fn shorten_path(&self, path: &str, depth: usize) -> String {
         let path = Path::new(path);
         let parts = Vec::from_iter(path.iter().map(|part| part.to_string_lossy()));
@@ -173,12 +188,12 @@ impl Anonymizer {
     }
 }
 
-/// Matches any of `names` followed by `suffix`, between two characters that are no letter or digit.
-fn words<'a>(names: impl Iterator<Item = &'a str>, suffix: &str) -> Option<Regex> {
-    let is_telling = |name: &&str| {
+/// Matches any of `names` followed by `suffix`, as a whole word. `None` if no name needs masking.
+fn whole_words<'a>(names: impl Iterator<Item = &'a str>, suffix: &str) -> Option<Regex> {
+    let is_identifying = |name: &&str| {
         name.len() > 1 && name.contains(char::is_alphabetic) && !COMMON_NAMES.contains(name)
     };
-    let mut names = Vec::from_iter(names.filter(is_telling).map(regex::escape));
+    let mut names = Vec::from_iter(names.filter(is_identifying).map(regex::escape));
     names.sort_unstable_by(|a, b| b.cmp(a));
     names.dedup();
     let edge = r"[^\p{L}\p{N}]";
@@ -194,7 +209,7 @@ mod tests {
     use super::*;
 
     pub fn anonymizer() -> Anonymizer {
-        Anonymizer::of(
+        Anonymizer::from_parts(
             &["node17.lab.test".to_owned()],
             &["zelda".to_owned(), "adam".to_owned()],
             &["/work/zelda/my (new) thesis".into()],
@@ -203,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn what_identifies_a_user_or_a_machine_is_removed() {
+    fn identifying_text_is_removed() {
         for (text, wanted) in [
             ("/data/lab/train.csv", ".../train.csv"),
             ("/data/train.csv", ".../train.csv"),

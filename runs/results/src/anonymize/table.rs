@@ -1,41 +1,41 @@
-//! Anonymizes a table, whose rows must stay apart.
+//! Anonymizes tables, so that different rows still have different names.
 
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
-use sweeps::{Key, Value};
+use sweeps::{Name, Value};
 
 use super::Anonymizer;
-use crate::{Entry, Plain, Table};
+use crate::{SimpleTable, Table, TableValue};
 
-/// The most parts of a path that are shown to tell it from another.
+/// The maximum number of path components that are kept to distinguish two paths.
 const MAX_DEPTH: usize = 4;
 
-/// The texts that change, with what they become.
-type Renames = HashMap<Key, Key>;
+/// The replacement of each text that anonymizing changes.
+type Renames = HashMap<Name, Name>;
 
 impl Anonymizer {
     /// Rewrites a table's labels, values, metric names and notes. Returns whether any has changed.
     pub fn table(&self, table: &mut Table) -> bool {
-        let mut values: HashMap<Key, IndexSet<Key>> = HashMap::new();
+        let mut values: HashMap<Name, IndexSet<Name>> = HashMap::new();
         for cell in &table.cells {
-            for (key, value) in cell.place.iter().chain(&cell.params) {
+            for (key, value) in cell.coords.iter().chain(&cell.params) {
                 collect_texts(value, values.entry(key.clone()).or_default());
             }
         }
-        let values: HashMap<Key, Renames> = values
+        let values: HashMap<Name, Renames> = values
             .into_iter()
             .map(|(key, texts)| (key, self.renames(texts)))
             .collect();
         let labels = self.renames(table.cells.iter().map(|cell| cell.label.clone()).collect());
-        let metrics = table.metrics.iter().map(|metric| Key::from(&*metric.name));
+        let metrics = table.metrics.iter().map(|metric| Name::from(&*metric.name));
         let metrics = self.renames(metrics.collect());
 
         for cell in &mut table.cells {
             if let Some(label) = labels.get(&cell.label) {
                 cell.label = label.clone();
             }
-            for (key, value) in cell.place.iter_mut().chain(&mut cell.params) {
+            for (key, value) in cell.coords.iter_mut().chain(&mut cell.params) {
                 *value = renamed(value, &values[key]);
             }
             for (old, new) in &metrics {
@@ -57,24 +57,26 @@ impl Anonymizer {
             .any(|renames| !renames.is_empty())
     }
 
-    /// Rewrites a table's fields of text. Returns whether any has changed.
-    pub fn plain(&self, table: &mut Plain) -> bool {
-        let text = |entry: &Entry| match entry {
-            Entry::Text(text) => Some(Key::from(&**text)),
+    /// Rewrites a table's text fields. Returns whether any has changed.
+    pub fn simple_table(&self, table: &mut SimpleTable) -> bool {
+        let text = |entry: &TableValue| match entry {
+            TableValue::Text(text) => Some(Name::from(&**text)),
             _ => None,
         };
         let renames = self.renames(table.rows.iter().flatten().filter_map(text).collect());
         for entry in table.rows.iter_mut().flatten() {
             if let Some(new) = text(entry).and_then(|old| renames.get(&old)) {
-                *entry = Entry::Text(new.to_string());
+                *entry = TableValue::Text(new.to_string());
             }
         }
         !renames.is_empty()
     }
 
-    /// Different texts stay different: paths keep more of their parts, and else they are numbered.
-    fn renames(&self, texts: IndexSet<Key>) -> Renames {
-        let at_depth = |depth| Vec::from_iter(texts.iter().map(|text| self.keeping(text, depth)));
+    /// Anonymizes texts so that they stay distinct. Paths keep more components if necessary, and
+    /// if that is not enough, the changed texts are numbered.
+    fn renames(&self, texts: IndexSet<Name>) -> Renames {
+        let at_depth =
+            |depth| Vec::from_iter(texts.iter().map(|text| self.text_with_depth(text, depth)));
         let are_distinct =
             |new: &Vec<String>| HashSet::<&String>::from_iter(new).len() == new.len();
         let numbered = || {
@@ -90,18 +92,23 @@ impl Anonymizer {
         let new = (1..=MAX_DEPTH).map(at_depth).find(are_distinct);
         let pairs = texts.iter().zip(new.unwrap_or_else(numbered));
         pairs
-            .filter(|(old, new)| ***old != **new)
+            .filter(|(old, new)| old.as_ref() != new)
             .map(|(old, new)| (old.clone(), new.into()))
             .collect()
     }
 }
 
-fn collect_texts(value: &Value, texts: &mut IndexSet<Key>) {
+/// Adds a text value, or the text items of a list, to `texts`.
+fn collect_texts(value: &Value, texts: &mut IndexSet<Name>) {
     match value {
         Value::Text(text) => {
             texts.insert(text.clone());
         }
-        Value::List(items) => items.iter().for_each(|item| collect_texts(item, texts)),
+        Value::List(items) => {
+            for item in items.iter() {
+                collect_texts(item, texts);
+            }
+        }
         _ => {}
     }
 }
