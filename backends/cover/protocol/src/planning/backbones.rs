@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sweeps::{Diagnostic, Graph, InputId};
+use sweeps::{Diagnostic, GraphBuilder, InputId};
 
 use super::{fault, is_path};
 use crate::demo;
@@ -32,7 +32,7 @@ impl Backbone {
         name: &str,
         stored_commit: Option<&str>,
         hub: &Hub,
-        graph: &mut Graph,
+        graph: &mut GraphBuilder,
     ) -> Result<Self, Diagnostic> {
         // A baseline's run names none, and needs files no more than the demo does.
         if name == DEMO || name.is_empty() {
@@ -62,7 +62,7 @@ impl Backbone {
         Ok(Self::unread(&model.repository, files))
     }
 
-    fn pin_folder(name: &str, graph: &mut Graph) -> Result<Self, Diagnostic> {
+    fn pin_folder(name: &str, graph: &mut GraphBuilder) -> Result<Self, Diagnostic> {
         let folder = Path::new(name);
         if !folder.exists() {
             let source =

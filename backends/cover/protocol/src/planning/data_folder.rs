@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use sweeps::{Diagnostic, Graph, InputId};
+use sweeps::{Diagnostic, GraphBuilder, InputId};
 
 use super::{fault, is_path, kinds};
 use crate::corpus::known::{self, JudgmentSource, KnownCorpus};
@@ -51,7 +51,7 @@ impl DataFolder {
         &self,
         dataset: &str,
         frames: usize,
-        graph: &mut Graph,
+        graph: &mut GraphBuilder,
     ) -> Result<Dataset, Diagnostic> {
         if dataset == DEMO {
             graph.note("The demo corpus is synthetic: its figures show the method at work, and are no result.");
@@ -89,7 +89,11 @@ impl DataFolder {
     }
 
     /// Checks and pins MR-Bench-H's file: the one at `path`, or if that is empty the data folder's.
-    pub(super) fn pin_items(&self, path: &str, graph: &mut Graph) -> Result<InputId, Diagnostic> {
+    pub(super) fn pin_items(
+        &self,
+        path: &str,
+        graph: &mut GraphBuilder,
+    ) -> Result<InputId, Diagnostic> {
         let name = if path.is_empty() { ITEMS } else { path };
         let path = self.root.join(name);
         if !path.exists() {
@@ -150,7 +154,7 @@ impl DataFolder {
         &self,
         known: &KnownCorpus,
         frames: usize,
-        graph: &mut Graph,
+        graph: &mut GraphBuilder,
     ) -> Result<(CorpusSource, InputId, Option<CorpusSummary>), Diagnostic> {
         let name = |source| format!("{CORPUS}{} {}", known.name, describe(source));
         let places = self.places(known)?;
@@ -195,7 +199,7 @@ impl DataFolder {
     fn pin_annotations(
         &self,
         known: &KnownCorpus,
-        graph: &mut Graph,
+        graph: &mut GraphBuilder,
     ) -> Result<Option<InputId>, Diagnostic> {
         let folder = self.annotations();
         let names =
@@ -227,7 +231,7 @@ impl DataFolder {
     }
 }
 
-fn pin_own_pickle(dataset: &str, graph: &mut Graph) -> Result<Dataset, Diagnostic> {
+fn pin_own_pickle(dataset: &str, graph: &mut GraphBuilder) -> Result<Dataset, Diagnostic> {
     let path = Path::new(dataset);
     let (file, survey) = match path.exists() {
         true => {

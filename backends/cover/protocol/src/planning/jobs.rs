@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sweeps::{Diagnostic, Graph, InputId, JobId, JobSpec, Key, Params, Reads, Scoring, Value};
+use sweeps::{
+    Diagnostic, GraphBuilder, InputId, JobId, JobSpec, Name, Params, RunOutputs, ScoringSetup,
+    Value,
+};
 
 use super::backbones::Backbone;
 use super::data_folder::Dataset;
@@ -46,7 +49,7 @@ struct Data {
 
 impl Data {
     /// What the run is scored with.
-    fn roles(self) -> BTreeMap<Key, JobId> {
+    fn roles(self) -> BTreeMap<Name, JobId> {
         by_role([
             (stage::PREPARE, Some(self.visible)),
             (stage::ANNOTATE, Some(self.annotate)),
@@ -55,7 +58,7 @@ impl Data {
 }
 
 impl Run<'_> {
-    pub fn add(&self, graph: &mut Graph) -> Result<Reads, Diagnostic> {
+    pub fn add(&self, graph: &mut GraphBuilder) -> Result<RunOutputs, Diagnostic> {
         self.check_sizes()?;
         let data = self.data(graph)?;
         let train = self.train(data.visible, self.judgments(data, graph)?)?;
@@ -63,23 +66,27 @@ impl Run<'_> {
         let mut jobs = data.roles();
         jobs.insert(stage::TRAIN.into(), train);
         jobs.extend(self.predictions(data, train, graph));
-        Ok(Reads {
+        Ok(RunOutputs {
             jobs,
             evaluation: of_stage(self.params, Stage::Evaluate),
         })
     }
 
     /// What a user's program with the parameters `given` needs, and is scored with.
-    pub fn add_scoring(&self, given: &Params, graph: &mut Graph) -> Result<Scoring, Diagnostic> {
+    pub fn add_scoring(
+        &self,
+        given: &Params,
+        graph: &mut GraphBuilder,
+    ) -> Result<ScoringSetup, Diagnostic> {
         let data = self.data(graph)?;
         let mut evaluation = of_stage(self.params, Stage::Evaluate);
         let (mut params, experts) = (given.clone(), of_stage(self.params, Stage::Annotate));
         params.retain(|key, _| !evaluation.contains_key(key) && !experts.contains_key(key));
         evaluation.insert("mode".into(), "accuracy".into());
-        Ok(Scoring {
+        Ok(ScoringSetup {
             params,
             needs: by_role([(stage::PREPARE, Some(data.visible))]),
-            reads: Reads {
+            reads: RunOutputs {
                 jobs: data.roles(),
                 evaluation,
             },
@@ -87,7 +94,7 @@ impl Run<'_> {
     }
 
     /// Notes under the table the parameters that the run was given and that none of its jobs reads.
-    fn note_unused(&self, graph: &mut Graph) {
+    fn note_unused(&self, graph: &mut GraphBuilder) {
         if self.params.contains_key("eval_batch") {
             graph.note("eval_batch has no effect: samples do not interact in evaluation.");
         }
@@ -116,7 +123,7 @@ impl Run<'_> {
             && self.unimodal_labels() == Some(JudgmentSource::Experts)
     }
 
-    fn data(&self, graph: &mut Graph) -> Result<Data, Diagnostic> {
+    fn data(&self, graph: &mut GraphBuilder) -> Result<Data, Diagnostic> {
         self.note_unused(graph);
         let complete = graph.job(self.prepare()?);
         Ok(Data {
@@ -130,7 +137,7 @@ impl Run<'_> {
     }
 
     /// The annotations that a training may read. Supplied ones have seen every modality.
-    fn judgments(&self, data: Data, graph: &mut Graph) -> Result<JobId, Diagnostic> {
+    fn judgments(&self, data: Data, graph: &mut GraphBuilder) -> Result<JobId, Diagnostic> {
         match self.trains_own_experts() {
             true => Ok(graph.job(self.annotate(data.visible, None)?)),
             false => Ok(data.annotate),
@@ -307,7 +314,7 @@ impl Run<'_> {
         tokens * self.layers().unwrap_or(28) as f64 * self.backbone.layer_size * 2.0 / 5e13
     }
 
-    fn backbone_input(&self) -> BTreeMap<Key, InputId> {
+    fn backbone_input(&self) -> BTreeMap<Name, InputId> {
         by_role([(input::BACKBONE, self.backbone.files)])
     }
 
@@ -344,7 +351,12 @@ impl Run<'_> {
     }
 
     /// The jobs that get from the trained model what its table lacks, by role.
-    fn predictions(&self, data: Data, train: JobId, graph: &mut Graph) -> BTreeMap<Key, JobId> {
+    fn predictions(
+        &self,
+        data: Data,
+        train: JobId,
+        graph: &mut GraphBuilder,
+    ) -> BTreeMap<Name, JobId> {
         let steered = Readers::Steering.include(self.params).then(|| {
             let mut job = self.predict("steered", data.visible, train);
             job.params.extend(of_stage(self.params, Stage::Predict));
@@ -391,7 +403,7 @@ impl Run<'_> {
 }
 
 /// The roles that are filled.
-fn by_role<T, const N: usize>(roles: [(&str, Option<T>); N]) -> BTreeMap<Key, T> {
+fn by_role<T, const N: usize>(roles: [(&str, Option<T>); N]) -> BTreeMap<Name, T> {
     roles
         .into_iter()
         .filter_map(|(role, filled)| Some((role.into(), filled?)))

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
-use sweeps::{Content, Diagnostic, Graph, Input, InputId, Params, Reads, Scoring, Value, Workload};
+use sweeps::{
+    Diagnostic, Fingerprint, GraphBuilder, Input, InputId, Params, RunOutputs, ScoringSetup, Value,
+    Workload,
+};
 
 use super::backbones::Backbone;
 use super::data_folder::{DataFolder, Dataset};
@@ -64,7 +67,7 @@ impl CoverPlanner {
     fn pin_items(
         &mut self,
         params: &Params,
-        graph: &mut Graph,
+        graph: &mut GraphBuilder,
     ) -> Result<Option<InputId>, Diagnostic> {
         if !params.contains_key("mrbench_h") {
             return Ok(None);
@@ -118,7 +121,11 @@ impl Workload for CoverPlanner {
         parameters::find(key).is_ok_and(|parameter| parameter.is_shared())
     }
 
-    fn add_scoring(&mut self, params: &Params, graph: &mut Graph) -> Result<Scoring, Diagnostic> {
+    fn add_scoring(
+        &mut self,
+        params: &Params,
+        graph: &mut GraphBuilder,
+    ) -> Result<ScoringSetup, Diagnostic> {
         let mut shared = params.clone();
         shared.retain(|key, _| self.shares(key));
         check_choices(&shared, self.cpu)?;
@@ -153,7 +160,11 @@ impl Workload for CoverPlanner {
         self.items.clear();
     }
 
-    fn add_run(&mut self, params: &Params, graph: &mut Graph) -> Result<Reads, Diagnostic> {
+    fn add_run(
+        &mut self,
+        params: &Params,
+        graph: &mut GraphBuilder,
+    ) -> Result<RunOutputs, Diagnostic> {
         check_choices(params, self.cpu)?;
         let items = self.pin_items(params, graph)?;
         let dataset = pin_dataset(&self.data, &mut self.datasets, params, graph)?;
@@ -211,7 +222,7 @@ fn pin_dataset<'a>(
     data: &DataFolder,
     pinned: &'a mut HashMap<(String, usize), Dataset>,
     params: &Params,
-    graph: &mut Graph,
+    graph: &mut GraphBuilder,
 ) -> Result<&'a Dataset, Diagnostic> {
     let (name, frames) = (text(params, "dataset"), number(params, "frames") as usize);
     Ok(match pinned.entry((name.into(), frames)) {
@@ -222,7 +233,7 @@ fn pin_dataset<'a>(
 
 fn hub_model(input: &Input) -> Option<(ModelName, &str)> {
     match &input.content {
-        Content::Revision(commit) => Some((ModelName::parse(&input.name)?, commit)),
+        Fingerprint::Revision(commit) => Some((ModelName::parse(&input.name)?, commit)),
         _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use sweeps::{Key, Params, Value};
+use sweeps::{Name, Params, Value};
 
 use super::parameters::Readers;
 use super::{baselines, text};
@@ -91,7 +91,7 @@ fn of_method(method: &str, preset: &str, dataset: &str) -> Numbers {
     }
 }
 
-fn of_learned_gate(dataset: &str) -> [(Key, Value); 3] {
+fn of_learned_gate(dataset: &str) -> [(Name, Value); 3] {
     let (alpha, targets, agreement) = match dataset {
         "sims" | "simsv2" => (0.5, "unimodal", "polarity"),
         _ => (0.15, "views", "close"),

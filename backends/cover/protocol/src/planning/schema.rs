@@ -1,7 +1,7 @@
 //! The paper's parameters and metrics as JSON Schemas, for editors.
 
 use serde_json::{Value, json};
-use sweeps::Vocabulary;
+use sweeps::WorkloadSchema;
 
 use super::kinds::{self, Kind};
 use super::parameters::{PARAMETERS, Parameter};
@@ -13,13 +13,13 @@ use crate::settings::DEMO;
 const QUOTED: &str = r"^\s*[-+]?[0-9.]+([eE][-+]?[0-9]+)?\s*$";
 
 /// What recipes can say of the paper.
-pub fn vocabulary() -> Vocabulary {
+pub fn vocabulary() -> WorkloadSchema {
     let entry = |parameter: &Parameter| {
         let mut schema = of_kind(parameter.kind);
         schema["description"] = format!("Read by {}", parameter.describe_readers()).into();
         (parameter.name.to_owned(), schema)
     };
-    Vocabulary {
+    WorkloadSchema {
         parameters: PARAMETERS.iter().map(entry).collect(),
         metric: json!({"enum": metric_names()}),
         selection: json!({"enum": [VALIDATION_SCORE]}),

@@ -3,10 +3,10 @@
 use std::fs;
 
 use cover_protocol::corpus::{LabelRange, known};
-use cover_protocol::{DataFolder, Paper, prepare};
+use cover_protocol::{CoverPlanner, DataFolder, prepare};
 use formats::hub::Hub;
 use serde_json::{Value, json};
-use sweeps::{Host, Overrides, Recipe};
+use sweeps::{Overrides, PlanContext, Recipe};
 use tempfile::NamedTempFile;
 
 use crate::{Prepared, assert_refused};
@@ -110,7 +110,7 @@ fn text_bert_gives_the_same_corpus_in_either_axis_order() {
             let corpus = prepared(&file, "custom").unwrap().corpus;
             let text = corpus
                 .test()
-                .sample(cover_protocol::pattern::Modality::Text, 0);
+                .sample(cover_protocol::modality::Modality::Text, 0);
             let text = Vec::from_iter(text.iter().map(|value| value.to_f32()));
             assert_eq!(text, [1.0, 7.0, 2.0, 7.0], "{steps} steps");
         }
@@ -127,12 +127,13 @@ fn only_a_file_with_transposed_text_bert_has_a_mark_in_its_job_id() {
             file.path()
         );
         fs::write(&recipe, format!("params = {{ {params} }}")).unwrap();
-        let host = Host {
+        let host = PlanContext {
             store: folder.path().join("store"),
             digests: folder.path().join("digests"),
             dry_run: true,
         };
-        let mut paper = Paper::with_hub(DataFolder::default(), true, Hub::from_variables(|_| None));
+        let mut paper =
+            CoverPlanner::with_hub(DataFolder::default(), true, Hub::from_variables(|_| None));
         let recipe = Recipe::load(&recipe).unwrap();
         let plan = sweeps::plan(&recipe, &Overrides::default(), &mut paper, &host).unwrap();
         plan.graph.jobs[0]

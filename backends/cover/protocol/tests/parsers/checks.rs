@@ -6,10 +6,10 @@ use std::fs;
 use std::path::Path;
 
 use cover_protocol::corpus::{Corpus, LabelRange};
-use cover_protocol::{DataFolder, Paper, prepare};
+use cover_protocol::{CoverPlanner, DataFolder, prepare};
 use formats::hub::Hub;
-use formats::torch::Archive;
-use sweeps::{Host, Overrides, Plan, Recipe};
+use formats::torch::StateDictFile;
+use sweeps::{Overrides, Plan, PlanContext, Recipe};
 use tempfile::TempDir;
 
 const UNIT: LabelRange = LabelRange::symmetric(1.0);
@@ -17,7 +17,7 @@ const UNIT: LabelRange = LabelRange::symmetric(1.0);
 /// A pickle becomes a corpus that opens and that planning has foreseen, or leaves nothing.
 pub fn pickle(bytes: &[u8]) -> bool {
     with_file(bytes, |input| {
-        let survey = prepare::survey(input);
+        let survey = prepare::inspect_pickle(input);
         let corpus = converted(input, |out| {
             prepare::from_pickle(input, "custom", UNIT, 3, out)
         });
@@ -32,7 +32,7 @@ pub fn pickle(bytes: &[u8]) -> bool {
 /// the same as a pickle.
 pub fn torch(bytes: &[u8]) -> bool {
     with_file(bytes, |input| {
-        let archive = Archive::open(input);
+        let archive = StateDictFile::open(input);
         if let Ok(archive) = &archive {
             for name in archive.names() {
                 let tensor = archive.tensor(name).unwrap();
@@ -71,12 +71,12 @@ pub fn recipe(text: &str) -> bool {
         };
         let cache = beside("hub").display().to_string();
         let hub = Hub::from_variables(|name| (name == "HF_HOME").then(|| cache.clone()));
-        let host = Host {
+        let host = PlanContext {
             store: beside("store"),
             digests: beside("digests"),
             dry_run: true,
         };
-        let mut paper = Paper::with_hub(data, false, hub);
+        let mut paper = CoverPlanner::with_hub(data, false, hub);
         Recipe::load(input)
             .and_then(|recipe| sweeps::plan(&recipe, &overrides, &mut paper, &host))
             .map(|plan| assert_sound(&plan))

@@ -1,6 +1,6 @@
 use std::fs;
 
-use cover_protocol::settings::{Annotate, CorpusSource, Prepare};
+use cover_protocol::settings::{AnnotateSettings, CorpusSource, PrepareSettings};
 use sweeps::{Plan, from_params};
 
 use crate::{User, assert_mentions, golden, ids};
@@ -8,7 +8,7 @@ use crate::{User, assert_mentions, golden, ids};
 const MOSI: &str = "dataset = 'mosi';backbone = 'demo'";
 const PICKLE: &str = "e2e/data/raw/MOSI/aligned_50.pkl";
 
-fn annotate(plan: &Plan) -> Annotate {
+fn annotate(plan: &Plan) -> AnnotateSettings {
     from_params(&plan.graph.jobs[1].params).unwrap()
 }
 
@@ -72,7 +72,7 @@ fn a_processed_file_is_used_only_with_the_wanted_frames() {
     for (frames, source) in [(8, CorpusSource::Processed), (50, CorpusSource::Raw)] {
         let plan = user.plan(&format!("{MOSI};frames = {frames}")).unwrap();
         assert_eq!(
-            from_params::<Prepare>(&plan.graph.jobs[0].params)
+            from_params::<PrepareSettings>(&plan.graph.jobs[0].params)
                 .unwrap()
                 .source,
             source
@@ -86,7 +86,7 @@ fn supplied_annotations_take_the_experts_place() {
     user.copy(PICKLE, "data/raw/MOSI/aligned_50.pkl");
     assert_eq!(
         annotate(&user.plan(MOSI).unwrap()),
-        Annotate::Experts {
+        AnnotateSettings::Experts {
             expert_epochs: 40,
             expert_seeds: 3
         }
@@ -98,7 +98,7 @@ fn supplied_annotations_take_the_experts_place() {
     let plan = user.plan(MOSI).unwrap();
     assert_eq!(
         annotate(&plan),
-        Annotate::Supplied {
+        AnnotateSettings::Supplied {
             dataset: "mosi".into()
         }
     );
@@ -123,10 +123,10 @@ fn a_users_pickle_has_human_labels_if_it_holds_them() {
     user.copy("e2e/data/raw/SIMS/unaligned_39.pkl", "labelled.pkl");
     assert_eq!(
         annotate(&user.plan(&params("labelled.pkl", 2)).unwrap()),
-        Annotate::Human
+        AnnotateSettings::Human
     );
     let plain = user.plan(&params("plain.pkl", 2)).unwrap();
-    assert!(matches!(annotate(&plain), Annotate::Experts { .. }));
+    assert!(matches!(annotate(&plain), AnnotateSettings::Experts { .. }));
     assert_eq!(
         ids(&user
             .plan(&params(golden(PICKLE).to_str().unwrap(), 2))

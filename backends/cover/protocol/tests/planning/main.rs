@@ -13,9 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cover_protocol::{DataFolder, Paper};
+use cover_protocol::{CoverPlanner, DataFolder};
 use formats::hub::Hub;
-use sweeps::{Host, Job, JobId, Overrides, Plan, Recipe};
+use sweeps::{Job, JobId, Overrides, Plan, PlanContext, Recipe};
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -63,20 +63,20 @@ impl User {
         self.write(name, fs::read(golden(vector)).unwrap());
     }
 
-    fn paper(&self) -> Paper {
+    fn paper(&self) -> CoverPlanner {
         let data = DataFolder {
             root: self.path("data"),
             files: self.files.clone(),
         };
-        Paper::with_hub(
+        CoverPlanner::with_hub(
             data,
             self.cpu,
             Hub::from_variables(|name| self.variables.get(name).cloned()),
         )
     }
 
-    fn host(&self) -> Host {
-        Host {
+    fn host(&self) -> PlanContext {
+        PlanContext {
             store: self.path("store"),
             digests: self.path("store/digests"),
             dry_run: self.dry_run,

@@ -1,5 +1,6 @@
 use cover_protocol::settings::{
-    Annotate, Evaluation, Method, Mode, Precision, Prepare, Steering, Training, UnimodalLabels,
+    AnnotateSettings, EvalSettings, Method, Mode, Precision, PrepareSettings, Steering,
+    TrainSettings, UnimodalLabels,
 };
 use sweeps::{Plan, Value, from_params};
 
@@ -9,7 +10,7 @@ fn counts(plan: &Plan) -> [usize; 4] {
     ["prepare", "annotate", "train", "predict"].map(|name| stage(plan, name).len())
 }
 
-fn training(plan: &Plan) -> Training {
+fn training(plan: &Plan) -> TrainSettings {
     from_params(&stage(plan, "train")[0].params).unwrap()
 }
 
@@ -74,14 +75,14 @@ fn table1_is_80_runs_from_50_trainings() {
 fn every_job_and_run_of_table1_has_typed_settings() {
     let plan = User::new().table1("seed=42 dataset=simsv2");
     assert_eq!(
-        from_params::<Prepare>(&plan.graph.jobs[0].params)
+        from_params::<PrepareSettings>(&plan.graph.jobs[0].params)
             .unwrap()
             .label_range,
         [-1.0, 1.0]
     );
     assert_eq!(
-        from_params::<Annotate>(&plan.graph.jobs[1].params).unwrap(),
-        Annotate::Human
+        from_params::<AnnotateSettings>(&plan.graph.jobs[1].params).unwrap(),
+        AnnotateSettings::Human
     );
     let predict = stage(&plan, "predict")[0];
     assert_eq!(
@@ -93,13 +94,13 @@ fn every_job_and_run_of_table1_has_typed_settings() {
         }
     );
     assert_eq!(
-        from_params::<Training>(&predict.params).unwrap(),
+        from_params::<TrainSettings>(&predict.params).unwrap(),
         training(&plan)
     );
 
     let trainings = stage(&plan, "train")
         .into_iter()
-        .map(|job| from_params::<Training>(&job.params).unwrap());
+        .map(|job| from_params::<TrainSettings>(&job.params).unwrap());
     let found: Vec<_> = trainings
         .map(|t| {
             (
@@ -125,7 +126,7 @@ fn every_job_and_run_of_table1_has_typed_settings() {
         .table
         .runs
         .iter()
-        .map(|run| from_params::<Evaluation>(&run.evaluation).unwrap());
+        .map(|run| from_params::<EvalSettings>(&run.evaluation).unwrap());
     let special: Vec<_> = evaluations
         .map(|e| (e.mode, e.tau_test))
         .filter(|e| *e != (Mode::Accuracy, None))
@@ -207,8 +208,8 @@ fn a_short_run_on_the_cpu_plans() {
     );
     assert_eq!((plan.table.runs.len(), counts(&plan)), (8, [1, 1, 5, 1]));
     assert_eq!(
-        from_params::<Annotate>(&plan.graph.jobs[1].params).unwrap(),
-        Annotate::Experts {
+        from_params::<AnnotateSettings>(&plan.graph.jobs[1].params).unwrap(),
+        AnnotateSettings::Experts {
             expert_epochs: 3,
             expert_seeds: 1
         }

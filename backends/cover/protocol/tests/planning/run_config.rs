@@ -1,11 +1,11 @@
-use cover_protocol::RunConfig;
+use cover_protocol::SavedRunConfig;
 use cover_protocol::settings::{GateTargets, Method, Precision};
 
 use crate::{User, assert_mentions, golden};
 
-fn read(run: &str, set: &[&str]) -> anyhow::Result<RunConfig> {
+fn read(run: &str, set: &[&str]) -> anyhow::Result<SavedRunConfig> {
     let set: Vec<_> = set.iter().map(|setting| setting.to_string()).collect();
-    RunConfig::read(&golden("e2e/results/runs").join(run), &set, true)
+    SavedRunConfig::read(&golden("e2e/results/runs").join(run), &set, true)
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn set_overrides_in_either_vocabulary() {
     assert_eq!(
         (
             config.evaluation.rate_streams,
-            matches!(config.steering, cover_protocol::settings::Steer::Fixed(steering) if steering.alpha == 0.5),
+            matches!(config.steering, cover_protocol::settings::SteeringChoice::Fixed(steering) if steering.alpha == 0.5),
             config.training().unwrap().tau
         ),
         (3, true, None)
@@ -79,7 +79,7 @@ fn set_overrides_in_either_vocabulary() {
 fn unknown_keys_are_tolerated_and_a_null_tau_is_no_gate() {
     let user = User::new();
     user.write("config.json", r#"{"method": "cover", "dataset": "mine", "tau": null, "missing": "permanent", "new": {"a": 1}}"#);
-    let config = RunConfig::read(&user.path(""), &[], false).unwrap();
+    let config = SavedRunConfig::read(&user.path(""), &[], false).unwrap();
     assert_eq!(
         (
             &*config.dataset,
@@ -89,7 +89,7 @@ fn unknown_keys_are_tolerated_and_a_null_tau_is_no_gate() {
         ("mine", None, None)
     );
     assert_mentions(
-        RunConfig::read(&golden("backbones/llama"), &[], false),
+        SavedRunConfig::read(&golden("backbones/llama"), &[], false),
         "no `method`",
     );
 }
