@@ -65,3 +65,4 @@ impl crate::masks::RandomState {
         self.next_f64()
     }
 }
+pub use crate::workload_schema as vocabulary;

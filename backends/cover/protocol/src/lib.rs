@@ -12,6 +12,7 @@ pub mod masks;
 pub mod metrics;
 pub mod modality;
 pub mod mrbench_h;
+mod parameters;
 mod planning;
 mod polarity_json;
 pub mod prediction_table;
@@ -22,7 +23,6 @@ mod spelling;
 pub mod user_predictions;
 
 pub use deprecated::*;
-pub use planning::{
-    CoverPlanner, DataFolder, SavedRunConfig, backbone_folder, published, vocabulary,
-};
+pub use parameters::schema::workload_schema;
+pub use planning::{CoverPlanner, DataFolder, SavedRunConfig, backbone_folder, published};
 pub use planning::{RUN_WEIGHTS, run_folder};

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use sweeps::{Params, Value};
 
-pub(super) use crate::planning::kinds::COUNT;
-use crate::planning::kinds::Kind;
-pub(super) use crate::planning::kinds::Kind::*;
+pub(super) use crate::parameters::types::COUNT;
+use crate::parameters::types::ParamType;
+pub(super) use crate::parameters::types::ParamType::*;
 
 /// The `epochs` of a method that ends only by its early stop.
 pub(super) const NO_LIMIT: usize = 100_000;
@@ -15,19 +15,19 @@ pub(super) const NO_LIMIT: usize = 100_000;
 /// `name: type = kind => [presets]`, with one preset or five: those of MOSI, MOSEI, CH-SIMS,
 /// CH-SIMSv2 and IEMOCAP. Methods that share a name must give it the same kind.
 macro_rules! settings {
-    ($(#[$about:meta])* pub struct $name:ident {
-        $($(#[$doc:meta])* $field:ident: $type:ty = $kind:expr => [$($preset:expr),+],)*
+    ($(#[$attribute:meta])* pub struct $name:ident {
+        $($(#[$doc:meta])* $field:ident: $type:ty = $param_type:expr => [$($preset:expr),+],)*
     }) => {
-        $(#[$about])*
+        $(#[$attribute])*
         #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
         pub struct $name {
             $($(#[$doc])* pub $field: $type,)*
         }
 
-        impl $crate::baselines::declare::Declared for $name {
-            const PARAMETERS: &[$crate::baselines::Parameter] = &[$($crate::baselines::Parameter {
+        impl $crate::baselines::declare::DeclaredParameters for $name {
+            const PARAMETERS: &[$crate::baselines::BaselineParameter] = &[$($crate::baselines::BaselineParameter {
                 name: stringify!($field),
-                kind: $kind,
+                param_type: $param_type,
                 preset: |column| {
                     let presets: &[$type] = &[$($preset),+];
                     serde_json::json!(presets[if presets.len() == 1 { 0 } else { column }])
@@ -38,20 +38,20 @@ macro_rules! settings {
 }
 
 /// One parameter of a baseline.
-pub struct Parameter {
+pub struct BaselineParameter {
     pub name: &'static str,
-    pub(crate) kind: Kind,
+    pub(crate) param_type: ParamType,
     pub(super) preset: fn(usize) -> serde_json::Value,
 }
 
 /// What `settings!` implements.
-pub trait Declared: DeserializeOwned {
-    const PARAMETERS: &[Parameter];
+pub trait DeclaredParameters: DeserializeOwned {
+    const PARAMETERS: &[BaselineParameter];
 }
 
 /// A baseline's settings. A method of one stage has `epochs`, one of two has `stage1_epochs` and
 /// `stage2_epochs`, and each has `batch`.
-pub trait Settings: Declared {
+pub trait Settings: DeclaredParameters {
     /// The value of `method`.
     const NAME: &str;
     /// As the paper spells it.
@@ -81,7 +81,7 @@ pub struct Baseline {
     pub reads_hidden: bool,
     pub prefers_cpu: bool,
     pub updates_each_batch: bool,
-    pub parameters: &'static [Parameter],
+    pub parameters: &'static [BaselineParameter],
     pub(crate) check: fn(&Params, usize) -> Result<()>,
 }
 
@@ -100,6 +100,11 @@ impl Baseline {
         }
     }
 
+    /// Whether the baseline declares a parameter of this name.
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.parameters.iter().any(|own| own.name == key)
+    }
+
     /// Its own parameters on a corpus. The demo and a user's own corpus take MOSI's.
     pub fn preset(&self, dataset: &str) -> Params {
         let column = match dataset {
@@ -109,7 +114,7 @@ impl Baseline {
             "iemocap" | "meld" | "mustardpp" => 4,
             _ => 0,
         };
-        let entry = |parameter: &Parameter| {
+        let entry = |parameter: &BaselineParameter| {
             let value = Value::try_from((parameter.preset)(column));
             (
                 parameter.name.into(),
@@ -121,7 +126,7 @@ impl Baseline {
 }
 
 /// Refuses a width that its heads do not divide. Each comes with its name in recipes.
-pub(super) fn divides(
+pub(super) fn check_divides(
     (heads_key, heads): (&str, usize),
     (key, width): (&str, usize),
 ) -> Result<()> {
@@ -133,10 +138,10 @@ pub(super) fn divides(
 }
 
 /// Refuses what MulT's encoder cannot be built with: its position code needs two pairs of channels.
-pub(super) fn encoder_fits(width: usize, heads: usize) -> Result<()> {
+pub(super) fn check_encoder(width: usize, heads: usize) -> Result<()> {
     ensure!(
         width >= 4 && width.is_multiple_of(2),
         "`width` is {width}, and the position code needs an even number from 4 up"
     );
-    divides(("heads", heads), ("width", width))
+    check_divides(("heads", heads), ("width", width))
 }

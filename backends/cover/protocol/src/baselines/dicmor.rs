@@ -19,14 +19,14 @@ settings! {
         /// How many times narrower than a refiner its channel attention is.
         refiner_reduction: usize = COUNT => [16],
         /// In the self encoders, and where the source is text.
-        attention_dropout: f64 = Rate => [0.3, 0.2, 0.3, 0.3, 0.3],
-        attention_dropout_a: f64 = Rate => [0.2, 0.0, 0.2, 0.2, 0.2],
-        attention_dropout_v: f64 = Rate => [0.0],
-        text_dropout: f64 = Rate => [0.5, 0.2, 0.5, 0.5, 0.5],
-        embed_dropout: f64 = Rate => [0.2, 0.0, 0.2, 0.2, 0.2],
-        relu_dropout: f64 = Rate => [0.0],
-        residual_dropout: f64 = Rate => [0.0],
-        head_dropout: f64 = Rate => [0.5, 0.2, 0.5, 0.5, 0.5],
+        attention_dropout: f64 = BelowOne => [0.3, 0.2, 0.3, 0.3, 0.3],
+        attention_dropout_a: f64 = BelowOne => [0.2, 0.0, 0.2, 0.2, 0.2],
+        attention_dropout_v: f64 = BelowOne => [0.0],
+        text_dropout: f64 = BelowOne => [0.5, 0.2, 0.5, 0.5, 0.5],
+        embed_dropout: f64 = BelowOne => [0.2, 0.0, 0.2, 0.2, 0.2],
+        relu_dropout: f64 = BelowOne => [0.0],
+        residual_dropout: f64 = BelowOne => [0.0],
+        head_dropout: f64 = BelowOne => [0.5, 0.2, 0.5, 0.5, 0.5],
         /// Of the flows' and the reconstruction's losses.
         recovery_weight: f64 = NonNegative => [0.1],
         batch: usize = COUNT => [4, 16, 4, 4, 4],
@@ -57,8 +57,8 @@ impl Settings for Dicmor {
 
     fn check(&self, frames: usize) -> Result<()> {
         projected_steps(frames, self.kernel)?;
-        encoder_fits(self.width, self.heads)?;
-        refiner_fits(self.width, self.refiner_reduction)
+        check_encoder(self.width, self.heads)?;
+        check_refiner(self.width, self.refiner_reduction)
     }
 }
 
@@ -72,7 +72,7 @@ pub(super) fn projected_steps(frames: usize, kernel: usize) -> Result<usize> {
 }
 
 /// Refuses a refiner whose channel attention would have no channel.
-pub(super) fn refiner_fits(width: usize, reduction: usize) -> Result<()> {
+pub(super) fn check_refiner(width: usize, reduction: usize) -> Result<()> {
     ensure!(
         reduction <= 2 * width,
         "`refiner_reduction` is {reduction}, which is more than twice `width`, {width}"

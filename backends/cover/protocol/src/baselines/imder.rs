@@ -1,7 +1,7 @@
 //! IMDer's settings. Its authors give those of MOSI and MOSEI, and the other corpora borrow MOSI's.
 
 use super::declare::*;
-use super::dicmor::{projected_steps, refiner_fits};
+use super::dicmor::{check_refiner, projected_steps};
 use anyhow::{Result, ensure};
 
 settings! {
@@ -34,14 +34,14 @@ settings! {
         /// How many times narrower than a refiner its channel attention is.
         refiner_reduction: usize = COUNT => [16],
         /// In the self encoders, and where the source is text.
-        attention_dropout: f64 = Rate => [0.0],
-        attention_dropout_a: f64 = Rate => [0.2, 0.0, 0.2, 0.2, 0.2],
-        attention_dropout_v: f64 = Rate => [0.0],
-        text_dropout: f64 = Rate => [0.0],
-        embed_dropout: f64 = Rate => [0.2, 0.0, 0.2, 0.2, 0.2],
-        relu_dropout: f64 = Rate => [0.0],
-        residual_dropout: f64 = Rate => [0.0],
-        head_dropout: f64 = Rate => [0.0],
+        attention_dropout: f64 = BelowOne => [0.0],
+        attention_dropout_a: f64 = BelowOne => [0.2, 0.0, 0.2, 0.2, 0.2],
+        attention_dropout_v: f64 = BelowOne => [0.0],
+        text_dropout: f64 = BelowOne => [0.0],
+        embed_dropout: f64 = BelowOne => [0.2, 0.0, 0.2, 0.2, 0.2],
+        relu_dropout: f64 = BelowOne => [0.0],
+        residual_dropout: f64 = BelowOne => [0.0],
+        head_dropout: f64 = BelowOne => [0.0],
         /// Of the score networks' and the reconstruction's losses.
         recovery_weight: f64 = NonNegative => [0.1],
         batch: usize = COUNT => [32, 128, 32, 32, 32],
@@ -90,18 +90,18 @@ impl Settings for Imder {
             self.kernel,
             frames + steps.next_multiple_of(8) - steps
         );
-        encoder_fits(self.width, self.heads)?;
+        check_encoder(self.width, self.heads)?;
         let keys = ["width", "score_width2", "score_width3", "score_width4"];
         for (key, width) in keys.into_iter().zip(self.score_widths()) {
             ensure!(
                 width >= 4 && width.is_multiple_of(2),
                 "`{key}` is {width}, and must be even and at least 4"
             );
-            divides(("score_heads", self.score_heads), (key, width))?;
-            divides(("score_groups", self.score_groups), (key, width))?;
+            check_divides(("score_heads", self.score_heads), (key, width))?;
+            check_divides(("score_groups", self.score_groups), (key, width))?;
         }
         let first_groups = ("score_first_groups", self.score_first_groups);
-        divides(first_groups, ("width", self.width))?;
+        check_divides(first_groups, ("width", self.width))?;
         ensure!(
             self.time_width.is_multiple_of(2),
             "`time_width` is {}, and sines and cosines need an even number",
@@ -116,6 +116,6 @@ impl Settings for Imder {
             self.sampler_steps >= 2,
             "`sampler_steps` is 1, and the sampler needs a first and a last step"
         );
-        refiner_fits(self.width, self.refiner_reduction)
+        check_refiner(self.width, self.refiner_reduction)
     }
 }

@@ -24,7 +24,7 @@ settings! {
         /// The peak rate.
         lr: f64 = Positive => [1e-4],
         /// The first share of the epochs, over which the rate rises from 0.
-        warmup_share: f64 = Share => [0.1],
+        warmup_share: f64 = Fraction => [0.1],
         weight_decay: f64 = NonNegative => [1e-4],
     }
 }
@@ -44,6 +44,6 @@ impl Settings for Lnln {
     const READS_HIDDEN: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {
-        divides(("heads", self.heads), ("width", self.width))
+        check_divides(("heads", self.heads), ("width", self.width))
     }
 }

@@ -11,8 +11,8 @@ settings! {
         /// The hidden width of the transformer layer.
         feed_forward: usize = COUNT => [2048],
         /// Of the transformer layer's four dropouts.
-        fusion_dropout: f64 = Rate => [0.1],
-        head_dropout: f64 = Rate => [0.2, 0.5, 0.0, 0.5, 0.0],
+        fusion_dropout: f64 = BelowOne => [0.1],
+        head_dropout: f64 = BelowOne => [0.2, 0.5, 0.0, 0.5, 0.0],
         lambda_diff: f64 = NonNegative => [0.1, 0.3, 0.3, 0.5, 0.3],
         lambda_sim: f64 = NonNegative => [0.3, 0.8, 1.0, 1.0, 1.0],
         lambda_recon: f64 = NonNegative => [1.0, 1.0, 0.8, 0.5, 0.8],
@@ -37,6 +37,6 @@ impl Settings for Misa {
     const PREFERS_CPU: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {
-        divides(("heads", self.heads), ("width", self.width))
+        check_divides(("heads", self.heads), ("width", self.width))
     }
 }

@@ -22,23 +22,23 @@ settings! {
         head_width_1: usize = COUNT => [128],
         head_width_2: usize = COUNT => [128],
         /// Whether the way back runs through the same autoencoder.
-        shared_cycle: bool = Flag => [true, true, true, true, false],
-        text_dropout: f64 = Rate => [0.5],
+        shared_cycle: bool = Bool => [true, true, true, true, false],
+        text_dropout: f64 = BelowOne => [0.5],
         lambda_imagine: f64 = NonNegative => [2.0, 2.0, 2.0, 2.0, 4.0],
         lambda_cycle: f64 = NonNegative => [0.5, 0.5, 0.5, 0.5, 2.0],
         batch: usize = COUNT => [64, 64, 64, 64, 128],
         lr: f64 = Positive => [2e-4],
         stage1_epochs: usize = COUNT => [40, 40, 40, 40, 20],
         /// The last share of the stage, over which the rate falls.
-        stage1_decay_share: f64 = Share => [0.25, 0.25, 0.25, 0.25, 0.5],
-        stage1_beta1: f64 = Rate => [0.9],
-        stage1_head_dropout: f64 = Rate => [0.3],
+        stage1_decay_share: f64 = Fraction => [0.25, 0.25, 0.25, 0.25, 0.5],
+        stage1_beta1: f64 = BelowOne => [0.9],
+        stage1_head_dropout: f64 = BelowOne => [0.3],
         /// The limit of each part's gradient norm; 0 for none.
         stage1_grad_clip: f64 = NonNegative => [0.5],
         stage2_epochs: usize = COUNT => [40, 40, 40, 40, 60],
-        stage2_decay_share: f64 = Share => [0.25, 0.25, 0.25, 0.25, 0.5],
-        stage2_beta1: f64 = Rate => [0.5],
-        stage2_head_dropout: f64 = Rate => [0.5],
+        stage2_decay_share: f64 = Fraction => [0.25, 0.25, 0.25, 0.25, 0.5],
+        stage2_beta1: f64 = BelowOne => [0.5],
+        stage2_head_dropout: f64 = BelowOne => [0.5],
         stage2_grad_clip: f64 = NonNegative => [1.0],
     }
 }

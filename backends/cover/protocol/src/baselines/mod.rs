@@ -13,7 +13,8 @@ pub mod mplmm;
 pub mod mult;
 pub mod tfr_net;
 
-pub use declare::{Baseline, Parameter, Settings};
+pub use crate::parameters::choices::HiddenFeatures;
+pub use declare::{Baseline, BaselineParameter, Settings};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,16 +34,6 @@ pub const BASELINES: &[Baseline] = &[
 /// The baseline whose `method` is this.
 pub fn find(method: &str) -> Option<&'static Baseline> {
     BASELINES.iter().find(|baseline| baseline.name == method)
-}
-
-/// Whether training may read the features of a modality that a sample's pattern hides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum HiddenFeatures {
-    /// As targets of a reconstruction and in a first stage on complete samples, as published.
-    Targets,
-    #[default]
-    Never,
 }
 
 /// What every baseline's training has beside its own [`Settings`].

@@ -10,7 +10,7 @@ settings! {
         heads: usize = COUNT => [2],
         /// The layers of an expert.
         levels: usize = COUNT => [4],
-        dropout: f64 = Rate => [0.5],
+        dropout: f64 = BelowOne => [0.5],
         batch: usize = COUNT => [32, 32, 32, 32, 16],
         stage1_epochs: usize = COUNT => [150, 50, 150, 150, 100],
         stage2_epochs: usize = COUNT => [150, 50, 150, 150, 100],
@@ -28,6 +28,6 @@ impl Settings for Momke {
     const READS_HIDDEN: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {
-        divides(("heads", self.heads), ("width", self.width))
+        check_divides(("heads", self.heads), ("width", self.width))
     }
 }

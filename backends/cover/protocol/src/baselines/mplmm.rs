@@ -13,12 +13,12 @@ settings! {
         levels: usize = COUNT => [5],
         prompt_length: usize = COUNT => [16],
         /// In all nine encoders.
-        attention_dropout: f64 = Rate => [0.1],
+        attention_dropout: f64 = BelowOne => [0.1],
         /// Of the encoders' inputs and of the text's features.
-        embed_dropout: f64 = Rate => [0.25],
-        relu_dropout: f64 = Rate => [0.1],
-        residual_dropout: f64 = Rate => [0.1],
-        head_dropout: f64 = Rate => [0.1],
+        embed_dropout: f64 = BelowOne => [0.25],
+        relu_dropout: f64 = BelowOne => [0.1],
+        residual_dropout: f64 = BelowOne => [0.1],
+        head_dropout: f64 = BelowOne => [0.1],
         batch: usize = COUNT => [64],
         stage1_epochs: usize = COUNT => [40],
         stage2_epochs: usize = COUNT => [40],
@@ -41,6 +41,6 @@ impl Settings for Mplmm {
     const READS_HIDDEN: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {
-        encoder_fits(self.width, self.heads)
+        check_encoder(self.width, self.heads)
     }
 }

@@ -13,16 +13,16 @@ settings! {
         kernel_t: usize = COUNT => [5],
         kernel_a: usize = COUNT => [5, 1, 1, 3, 1],
         kernel_v: usize = COUNT => [5, 3, 1, 1, 1],
-        positions: bool = Flag => [true],
+        positions: bool = Bool => [true],
         /// In the self encoders, and where the source is text.
-        attention_dropout: f64 = Rate => [0.3, 0.4, 0.2, 0.1, 0.2],
-        attention_dropout_a: f64 = Rate => [0.2, 0.0, 0.1, 0.2, 0.1],
-        attention_dropout_v: f64 = Rate => [0.0],
-        text_dropout: f64 = Rate => [0.5, 0.3, 0.3, 0.5, 0.3],
-        embed_dropout: f64 = Rate => [0.2, 0.0, 0.1, 0.2, 0.1],
-        relu_dropout: f64 = Rate => [0.0, 0.0, 0.0, 0.1, 0.0],
-        residual_dropout: f64 = Rate => [0.0, 0.0, 0.2, 0.0, 0.2],
-        head_dropout: f64 = Rate => [0.5, 0.5, 0.1, 0.3, 0.1],
+        attention_dropout: f64 = BelowOne => [0.3, 0.4, 0.2, 0.1, 0.2],
+        attention_dropout_a: f64 = BelowOne => [0.2, 0.0, 0.1, 0.2, 0.1],
+        attention_dropout_v: f64 = BelowOne => [0.0],
+        text_dropout: f64 = BelowOne => [0.5, 0.3, 0.3, 0.5, 0.3],
+        embed_dropout: f64 = BelowOne => [0.2, 0.0, 0.1, 0.2, 0.1],
+        relu_dropout: f64 = BelowOne => [0.0, 0.0, 0.0, 0.1, 0.0],
+        residual_dropout: f64 = BelowOne => [0.0, 0.0, 0.2, 0.0, 0.2],
+        head_dropout: f64 = BelowOne => [0.5, 0.5, 0.1, 0.3, 0.1],
         batch: usize = COUNT => [16, 4, 16, 16, 16],
         epochs: usize = COUNT => [NO_LIMIT],
         lr: f64 = Positive => [2e-3, 5e-4, 2e-3, 5e-4, 2e-3],
@@ -52,6 +52,6 @@ impl Settings for Mult {
             kernel <= frames,
             "`frames` is {frames}, and the widest kernel needs {kernel}"
         );
-        encoder_fits(self.width, self.heads)
+        check_encoder(self.width, self.heads)
     }
 }

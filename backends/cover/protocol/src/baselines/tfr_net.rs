@@ -19,15 +19,15 @@ settings! {
         gru_width_v: usize = COUNT => [48],
         gru_layers: usize = COUNT => [3],
         head_width: usize = COUNT => [128],
-        attention_dropout: f64 = Rate => [0.2],
-        attention_dropout_a: f64 = Rate => [0.1],
-        attention_dropout_v: f64 = Rate => [0.0],
-        text_dropout: f64 = Rate => [0.2],
-        embed_dropout: f64 = Rate => [0.2, 0.2, 0.1, 0.1, 0.1],
-        relu_dropout: f64 = Rate => [0.2, 0.2, 0.0, 0.0, 0.0],
-        residual_dropout: f64 = Rate => [0.2],
-        fusion_dropout: f64 = Rate => [0.2],
-        head_dropout: f64 = Rate => [0.0, 0.0, 0.1, 0.1, 0.1],
+        attention_dropout: f64 = BelowOne => [0.2],
+        attention_dropout_a: f64 = BelowOne => [0.1],
+        attention_dropout_v: f64 = BelowOne => [0.0],
+        text_dropout: f64 = BelowOne => [0.2],
+        embed_dropout: f64 = BelowOne => [0.2, 0.2, 0.1, 0.1, 0.1],
+        relu_dropout: f64 = BelowOne => [0.2, 0.2, 0.0, 0.0, 0.0],
+        residual_dropout: f64 = BelowOne => [0.2],
+        fusion_dropout: f64 = BelowOne => [0.2],
+        head_dropout: f64 = BelowOne => [0.0, 0.0, 0.1, 0.1, 0.1],
         /// The weights of the three reconstructions.
         lambda_rec_t: f64 = NonNegative => [5.0, 5e-6, 1.0, 1.0, 1.0],
         lambda_rec_a: f64 = NonNegative => [2.0, 2e-6, 0.01, 0.01, 0.01],
@@ -66,7 +66,7 @@ impl Settings for TfrNet {
             self.batch > 1,
             "`batch` is 1, and batch norm needs two samples"
         );
-        divides(("temporal_heads", self.temporal_heads), ("frames", frames))?;
-        encoder_fits(self.width, self.heads)
+        check_divides(("temporal_heads", self.temporal_heads), ("frames", frames))?;
+        check_encoder(self.width, self.heads)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use half::f16;
 
 use super::{Corpus, Samples, Split, SplitName, write};
@@ -13,6 +13,10 @@ use crate::settings::{HideSettings, Missing};
 /// Writes `corpus` without its pool, and with one pattern for each training and validation sample.
 /// The features and unimodal labels of what a sample lacks become 0.
 pub fn hide(corpus: &Corpus, settings: HideSettings, out: &Path) -> Result<()> {
+    ensure!(
+        settings.missing != Missing::Dynamic,
+        "dynamic missingness hides nothing from the corpus"
+    );
     let splits = corpus.required().iter();
     let splits = splits
         .map(|split| (split.name(), samples(split, settings)))

@@ -5,27 +5,38 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sweeps::{Diagnostic, GraphBuilder, InputId};
 
-use super::{fault, is_path};
 use crate::demo;
+use crate::parameters::types::is_path;
 use crate::settings::DEMO;
 use formats::backbone::{self, CONFIG, DecoderConfig, TOKENIZER, TOKENIZER_CONFIG};
 use formats::hub::{Hub, ModelName};
 
 /// What planning knows of a backbone.
 #[derive(Clone, Debug)]
-pub(super) struct Backbone {
+pub(super) struct PinnedBackbone {
     /// Its name in a job's parameters, where no path and no branch may appear.
     pub name: String,
     pub files: Option<InputId>,
     /// `None` until its `config.json` is at hand.
     pub layers: Option<usize>,
     /// The weights of one layer, roughly, to estimate costs.
-    pub layer_size: f64,
+    pub weights_per_layer: f64,
     /// See [`backbone::overrides_rope_parameters`].
     pub overrides_rope_parameters: bool,
 }
 
-impl Backbone {
+impl PinnedBackbone {
+    /// The built-in backbone, which has no files.
+    pub fn demo() -> Self {
+        Self {
+            name: DEMO.into(),
+            files: None,
+            layers: Some(demo::BACKBONE_LAYERS),
+            weights_per_layer: 1e5,
+            overrides_rope_parameters: false,
+        }
+    }
+
     /// Adds a backbone to the plan's inputs, its missing files or its downloads. A hub model is
     /// taken at `stored_commit` if there is one, and else at the commit that the cache has.
     pub fn pin(
@@ -34,15 +45,8 @@ impl Backbone {
         hub: &Hub,
         graph: &mut GraphBuilder,
     ) -> Result<Self, Diagnostic> {
-        // A baseline's run names none, and needs files no more than the demo does.
-        if name == DEMO || name.is_empty() {
-            return Ok(Self {
-                name: DEMO.into(),
-                files: None,
-                layers: Some(demo::BACKBONE_LAYERS),
-                layer_size: 1e5,
-                overrides_rope_parameters: false,
-            });
+        if name == DEMO {
+            return Ok(Self::demo());
         }
         let Some(model) = ModelName::parse(name) else {
             return Self::pin_folder(name, graph);
@@ -51,7 +55,8 @@ impl Backbone {
         if let Some(commit) = hub.cached_commit(&wanted) {
             let folder = hub.snapshot(&model, &commit);
             let files = graph.revision(name, &folder, &commit)?;
-            return Self::read(&model.repository, files, &folder).map_err(fault);
+            return Self::with_config(&model.repository, files, &folder)
+                .map_err(Diagnostic::from_error);
         }
         let download = graph.download(&wanted.to_string())?;
         let files = match stored_commit {
@@ -59,7 +64,7 @@ impl Backbone {
             Some(commit) => graph.revision(name, &hub.snapshot(&model, commit), commit)?,
             None => download,
         };
-        Ok(Self::unread(&model.repository, files))
+        Ok(Self::without_config(&model.repository, files))
     }
 
     fn pin_folder(name: &str, graph: &mut GraphBuilder) -> Result<Self, Diagnostic> {
@@ -67,32 +72,36 @@ impl Backbone {
         if !folder.exists() {
             let source =
                 "the model folder that `backbone` names; a hub name looks like Qwen/Qwen3-0.6B";
-            return Ok(Self::unread("folder", graph.missing(name, folder, source)?));
+            return Ok(Self::without_config(
+                "folder",
+                graph.missing(name, folder, source)?,
+            ));
         }
-        read_config(folder).map_err(fault)?;
-        let mut names = backbone::check_files(folder).map_err(fault)?;
+        read_config(folder).map_err(Diagnostic::from_error)?;
+        let mut names = backbone::check_files(folder).map_err(Diagnostic::from_error)?;
         names.extend([CONFIG, TOKENIZER, TOKENIZER_CONFIG].map(String::from));
-        Self::read("folder", graph.folder(name, folder, &names)?, folder).map_err(fault)
+        Self::with_config("folder", graph.folder(name, folder, &names)?, folder)
+            .map_err(Diagnostic::from_error)
     }
 
     /// A backbone whose `config.json` is in `folder`.
-    fn read(name: &str, files: InputId, folder: &Path) -> Result<Self> {
+    fn with_config(name: &str, files: InputId, folder: &Path) -> Result<Self> {
         let config = read_config(folder)?;
         Ok(Self {
             layers: Some(config.layers),
-            layer_size: layer_size(config.hidden_size),
+            weights_per_layer: weights_per_layer(config.hidden_size),
             overrides_rope_parameters: backbone::overrides_rope_parameters(folder)?,
-            ..Self::unread(name, files)
+            ..Self::without_config(name, files)
         })
     }
 
     /// A backbone whose `config.json` is not at hand.
-    fn unread(name: &str, files: InputId) -> Self {
+    fn without_config(name: &str, files: InputId) -> Self {
         Self {
             name: name.into(),
             files: Some(files),
             layers: None,
-            layer_size: layer_size(1024),
+            weights_per_layer: weights_per_layer(1024),
             overrides_rope_parameters: false,
         }
     }
@@ -110,7 +119,7 @@ fn read_config(folder: &Path) -> Result<DecoderConfig> {
     Ok(config)
 }
 
-fn layer_size(width: usize) -> f64 {
+fn weights_per_layer(width: usize) -> f64 {
     14.0 * (width as f64).powi(2)
 }
 

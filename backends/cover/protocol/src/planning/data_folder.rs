@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 
 use sweeps::{Diagnostic, GraphBuilder, InputId};
 
-use super::{fault, is_path, kinds};
 use crate::corpus::known::{self, JudgmentSource, KnownCorpus};
 use crate::corpus::{LabelRange, SplitName};
 use crate::mrbench_h::Item;
+use crate::parameters::BenchmarkFile;
+use crate::parameters::types::{is_path, parse_corpus};
 use crate::prepare::CorpusSummary;
 use crate::settings::{CUSTOM, CorpusSource, DEMO};
 use crate::{demo, prepare};
 
 /// The names of inputs start with these, and end with the dataset.
-const CORPUS: &str = "corpus ";
-const ANNOTATIONS: &str = "annotations of ";
+const CORPUS_PREFIX: &str = "corpus ";
+const ANNOTATIONS_PREFIX: &str = "annotations of ";
 /// MR-Bench-H's file in the data folder, and the name of that input.
 const ITEMS: &str = "mrbench_h/test.jsonl";
 
@@ -30,7 +31,7 @@ pub struct DataFolder {
 
 /// What planning knows of one dataset at one number of frames.
 #[derive(Clone, Debug)]
-pub(super) struct Dataset {
+pub(super) struct PinnedDataset {
     /// Its name in a job's parameters, where no path may appear.
     pub name: &'static str,
     pub source: CorpusSource,
@@ -52,10 +53,10 @@ impl DataFolder {
         dataset: &str,
         frames: usize,
         graph: &mut GraphBuilder,
-    ) -> Result<Dataset, Diagnostic> {
+    ) -> Result<PinnedDataset, Diagnostic> {
         if dataset == DEMO {
             graph.note("The demo corpus is synthetic: its figures show the method at work, and are no result.");
-            return Ok(Dataset {
+            return Ok(PinnedDataset {
                 name: DEMO,
                 source: CorpusSource::Demo,
                 label_range: Some(demo::LABEL_RANGE),
@@ -69,17 +70,17 @@ impl DataFolder {
         if is_path(dataset) {
             return pin_own_pickle(dataset, graph);
         }
-        let known = kinds::corpus(dataset)?;
-        let (source, file, survey) = self.pin_corpus(known, frames, graph)?;
-        Ok(Dataset {
+        let known = parse_corpus(dataset)?;
+        let (source, file, summary) = self.pin_corpus(known, frames, graph)?;
+        Ok(PinnedDataset {
             name: known.name,
             source,
             label_range: Some(known.label_range),
             judges: known.judges,
-            train_samples: survey
-                .map(|survey| survey.train_samples)
+            train_samples: summary
+                .map(|summary| summary.train_samples)
                 .or(known.train_samples),
-            transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),
+            transposed_text_bert: summary.is_some_and(|summary| summary.transposed_text_bert),
             file: Some(file),
             supplied: match known.judges {
                 JudgmentSource::Human => None,
@@ -91,16 +92,20 @@ impl DataFolder {
     /// Checks and pins MR-Bench-H's file: the one at `path`, or if that is empty the data folder's.
     pub(super) fn pin_items(
         &self,
-        path: &str,
+        file: &BenchmarkFile,
         graph: &mut GraphBuilder,
     ) -> Result<InputId, Diagnostic> {
-        let name = if path.is_empty() { ITEMS } else { path };
+        let name = match file {
+            BenchmarkFile::Path(path) => path,
+            BenchmarkFile::InDataFolder | BenchmarkFile::Disabled => ITEMS,
+        };
         let path = self.root.join(name);
         if !path.exists() {
             let source = "MR-Bench-H: get it from data/test.jsonl of https://huggingface.co/datasets/Bluexxx/MR-Bench-H";
             return graph.missing(name, &path, source);
         }
-        Item::read_all(&path).map_err(|error| fault(error).about(&["mrbench_h"]))?;
+        Item::read_all(&path)
+            .map_err(|error| Diagnostic::from_error(error).about(&["mrbench_h"]))?;
         graph.file(name, &path)
     }
 
@@ -109,36 +114,36 @@ impl DataFolder {
         if input == ITEMS {
             return vec![self.root.join(ITEMS)];
         }
-        if input.starts_with(ANNOTATIONS) {
+        if input.starts_with(ANNOTATIONS_PREFIX) {
             return vec![self.annotations()];
         }
         let corpus = input
-            .strip_prefix(CORPUS)
+            .strip_prefix(CORPUS_PREFIX)
             .and_then(|rest| rest.split_once(' '));
         let Some((known, kind)) = corpus.and_then(|(name, kind)| Some((known::find(name)?, kind)))
         else {
             return Vec::new();
         };
-        let places = self.places(known).unwrap_or_default();
-        places
+        let candidates = self.places(known).unwrap_or_default();
+        candidates
             .into_iter()
-            .filter(|path| describe(CorpusSource::from_path(path)) == kind)
+            .filter(|path| input_suffix(CorpusSource::from_path(path)) == kind)
             .collect()
     }
 
     /// A corpus's possible files, the preferred first. `[data]` rules out all others.
     pub fn places(&self, known: &KnownCorpus) -> Result<Vec<PathBuf>, Diagnostic> {
-        let mut elsewhere = None;
+        let mut configured = None;
         for (name, path) in &self.files {
-            let named = kinds::corpus(name).map_err(|fault| Diagnostic {
-                message: format!("{} in `[data]`", fault.message),
-                ..fault
+            let named = parse_corpus(name).map_err(|error| Diagnostic {
+                message: format!("{} in `[data]`", error.message),
+                ..error
             })?;
             if named.name == known.name {
-                elsewhere = Some(path);
+                configured = Some(path);
             }
         }
-        if let Some(path) = elsewhere {
+        if let Some(path) = configured {
             return Ok(vec![path.clone()]);
         }
         let processed = self.root.join(format!("processed/{}.pt", known.name));
@@ -156,33 +161,34 @@ impl DataFolder {
         frames: usize,
         graph: &mut GraphBuilder,
     ) -> Result<(CorpusSource, InputId, Option<CorpusSummary>), Diagnostic> {
-        let name = |source| format!("{CORPUS}{} {}", known.name, describe(source));
-        let places = self.places(known)?;
+        let name = |source| format!("{CORPUS_PREFIX}{} {}", known.name, input_suffix(source));
+        let candidates = self.places(known)?;
         let mut advice = format!("{}: get it from {}", known.title, known.source);
-        for path in places.iter().filter(|path| path.exists()) {
+        for path in candidates.iter().filter(|path| path.exists()) {
             let source = CorpusSource::from_path(path);
             if source == CorpusSource::Processed {
-                let found = prepare::processed_frames(path).map_err(fault)?;
+                let found = prepare::processed_frames(path).map_err(Diagnostic::from_error)?;
                 if found != frames {
                     let mismatch = format!("{} has {found} frames, not {frames}", path.display());
-                    if places.len() == 1 {
+                    if candidates.len() == 1 {
                         return Err(Diagnostic::new(mismatch).about(&["frames", "dataset"]));
                     }
                     advice = format!("{advice} ({mismatch})");
                     continue;
                 }
             }
-            let survey = match source {
+            let summary = match source {
                 CorpusSource::Processed => prepare::inspect_processed(path),
                 CorpusSource::Raw | CorpusSource::Demo => prepare::inspect_pickle(path),
             };
-            let survey = survey.map_err(|error| fault(error).about(&["dataset"]))?;
-            return Ok((source, graph.file(&name(source), path)?, Some(survey)));
+            let summary =
+                summary.map_err(|error| Diagnostic::from_error(error).about(&["dataset"]))?;
+            return Ok((source, graph.file(&name(source), path)?, Some(summary)));
         }
-        let expected = places
+        let expected = candidates
             .iter()
             .find(|path| CorpusSource::from_path(path) == CorpusSource::Raw)
-            .unwrap_or(&places[0]);
+            .unwrap_or(&candidates[0]);
         Ok((
             CorpusSource::Raw,
             graph.missing(&name(CorpusSource::Raw), expected, &advice)?,
@@ -209,11 +215,11 @@ impl DataFolder {
             .filter(|name| !folder.join(name).is_file())
             .collect();
         for name in &absent {
-            let packed = folder.join(format!("{name}.gz"));
-            if packed.is_file() {
+            let compressed = folder.join(format!("{name}.gz"));
+            if compressed.is_file() {
                 let message = format!(
                     "{} is compressed, and supplied annotations must be plain JSONL",
-                    packed.display()
+                    compressed.display()
                 );
                 return Err(Diagnostic::new(message).hint("unpack it with `gunzip`"));
             }
@@ -226,31 +232,34 @@ impl DataFolder {
             graph.missing(name, &folder.join(name), advice)?;
         }
         graph
-            .folder(&format!("{ANNOTATIONS}{}", known.name), &folder, &names)
+            .folder(
+                &format!("{ANNOTATIONS_PREFIX}{}", known.name),
+                &folder,
+                &names,
+            )
             .map(Some)
     }
 }
 
-fn pin_own_pickle(dataset: &str, graph: &mut GraphBuilder) -> Result<Dataset, Diagnostic> {
+fn pin_own_pickle(dataset: &str, graph: &mut GraphBuilder) -> Result<PinnedDataset, Diagnostic> {
     let path = Path::new(dataset);
-    let (file, survey) = match path.exists() {
-        true => {
-            let survey =
-                prepare::inspect_pickle(path).map_err(|error| fault(error).about(&["dataset"]))?;
-            (graph.file(dataset, path)?, Some(survey))
-        }
-        false => (
+    let (file, summary) = if path.exists() {
+        let summary = prepare::inspect_pickle(path)
+            .map_err(|error| Diagnostic::from_error(error).about(&["dataset"]))?;
+        (graph.file(dataset, path)?, Some(summary))
+    } else {
+        (
             graph.missing(dataset, path, "the pickle that `dataset` names")?,
             None,
-        ),
+        )
     };
-    if survey.is_some_and(|survey| survey.has_partial_unimodal_labels) {
+    if summary.is_some_and(|summary| summary.has_partial_unimodal_labels) {
         graph.note("A corpus has unimodal labels in only some of its splits, so experts' judgments take their place in all.");
     }
-    let human = survey
+    let human = summary
         .as_ref()
-        .is_some_and(|survey| survey.has_unimodal_labels);
-    Ok(Dataset {
+        .is_some_and(|summary| summary.has_unimodal_labels);
+    Ok(PinnedDataset {
         name: CUSTOM,
         source: CorpusSource::Raw,
         label_range: None,
@@ -259,14 +268,14 @@ fn pin_own_pickle(dataset: &str, graph: &mut GraphBuilder) -> Result<Dataset, Di
         } else {
             JudgmentSource::Experts
         },
-        train_samples: survey.map(|survey| survey.train_samples),
-        transposed_text_bert: survey.is_some_and(|survey| survey.transposed_text_bert),
+        train_samples: summary.map(|summary| summary.train_samples),
+        transposed_text_bert: summary.is_some_and(|summary| summary.transposed_text_bert),
         file: Some(file),
         supplied: None,
     })
 }
 
-fn describe(source: CorpusSource) -> &'static str {
+fn input_suffix(source: CorpusSource) -> &'static str {
     match source {
         CorpusSource::Processed => "(processed)",
         CorpusSource::Raw | CorpusSource::Demo => "(raw)",

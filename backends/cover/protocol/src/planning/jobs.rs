@@ -8,47 +8,54 @@ use sweeps::{
     Value,
 };
 
-use super::backbones::Backbone;
-use super::data_folder::Dataset;
-use super::parameters::{Readers, Stage, of_stage};
-use super::{baselines, fault, number, presets, text};
+use super::backbones::PinnedBackbone;
+use super::data_folder::PinnedDataset;
+use super::filled;
 use crate::corpus::known::JudgmentSource;
 use crate::demo;
+use crate::parameters::{RunParams, Stage};
 use crate::settings::{
-    AnnotateSettings, CorpusSource, HideSettings, Method, PrepareSettings, input, role, stage,
-    with_trainer_version,
+    AnnotateSettings, CorpusSource, GateTargets, HideSettings, Method, Mode, PrepareSettings,
+    ValidMode, input, role, stage, with_trainer_version,
 };
 
-/// Raise one whenever that stage's arithmetic changes. Trainings have [`Method::version`].
+// The versions in job ids. Raise one whenever that stage's arithmetic changes. Trainings use
+// `Method::version`.
 const PREPARE_VERSION: u32 = 1;
 const ANNOTATE_VERSION: u32 = 1;
 const HIDE_VERSION: u32 = 1;
 const PREDICT_VERSION: u32 = 1;
 
-/// The steered layers are the last quarter, rounded down.
-const LAYERS_TO_STEER: usize = 4;
+/// Steering changes the last quarter of the layers, rounded down, so it needs at least four.
+const MIN_LAYERS_TO_STEER: usize = 4;
+/// For cost estimates, the size of a training split whose file is missing.
+const ASSUMED_SAMPLES: usize = 5000;
+/// For cost estimates, the depth of a backbone that is not downloaded yet.
+const ASSUMED_LAYERS: usize = 28;
 
-/// One run, with its files found.
-pub(super) struct Run<'a> {
-    pub params: &'a Params,
-    pub dataset: &'a Dataset,
-    pub backbone: &'a Backbone,
-    /// MR-Bench-H's file.
+/// Builds the jobs of one run, whose input files have been pinned.
+pub(super) struct RunBuilder<'a> {
+    pub params: RunParams<'a>,
+    pub dataset: &'a PinnedDataset,
+    pub backbone: &'a PinnedBackbone,
+    /// MR-Bench-H's file, if the run predicts its clips.
     pub items: Option<InputId>,
 }
 
-/// The jobs that make a run's corpus.
+/// The jobs that make a run's corpus and its annotations.
 #[derive(Clone, Copy)]
-struct Data {
+struct CorpusJobs {
+    /// The `prepare` job, whose corpus has every modality.
     complete: JobId,
-    /// What a method may see of it: less under permanent missingness.
+    /// The corpus that the method may read: the `hide` job under permanent missingness, and
+    /// otherwise `complete`.
     visible: JobId,
-    /// The case types, of the complete corpus.
+    /// The job that annotates the complete corpus.
     annotate: JobId,
 }
 
-impl Data {
-    /// What the run is scored with.
+impl CorpusJobs {
+    /// The jobs that scoring reads, by role.
     fn roles(self) -> BTreeMap<Name, JobId> {
         by_role([
             (stage::PREPARE, Some(self.visible)),
@@ -57,48 +64,55 @@ impl Data {
     }
 }
 
-impl Run<'_> {
-    pub fn add(&self, graph: &mut GraphBuilder) -> Result<RunOutputs, Diagnostic> {
+impl RunBuilder<'_> {
+    /// Adds the jobs of a run of a built-in method.
+    pub fn add_run(&self, graph: &mut GraphBuilder) -> Result<RunOutputs, Diagnostic> {
         self.check_sizes()?;
-        let data = self.data(graph)?;
-        let train = self.train(data.visible, self.judgments(data, graph)?)?;
-        let train = graph.job(train);
-        let mut jobs = data.roles();
+        let corpus = self.add_corpus_jobs(graph)?;
+        // Supplied annotations have seen the hidden modalities, so they cannot be used instead.
+        let annotate = if self.trains_own_experts() {
+            graph.job(self.annotate_job(corpus.visible, None)?)
+        } else {
+            corpus.annotate
+        };
+        let train = graph.job(self.train_job(corpus.visible, annotate));
+        let mut jobs = corpus.roles();
         jobs.insert(stage::TRAIN.into(), train);
-        jobs.extend(self.predictions(data, train, graph));
+        jobs.extend(self.add_predict_jobs(corpus, train, graph));
         Ok(RunOutputs {
             jobs,
-            evaluation: of_stage(self.params, Stage::Evaluate),
+            evaluation: self.params.of_stage(Stage::Evaluate),
         })
     }
 
-    /// What a user's program with the parameters `given` needs, and is scored with.
+    /// Adds the jobs that a user's scored program needs. `given` are all of the program's parameters.
     pub fn add_scoring(
         &self,
         given: &Params,
         graph: &mut GraphBuilder,
     ) -> Result<ScoringSetup, Diagnostic> {
-        let data = self.data(graph)?;
-        let mut evaluation = of_stage(self.params, Stage::Evaluate);
-        let (mut params, experts) = (given.clone(), of_stage(self.params, Stage::Annotate));
+        let corpus = self.add_corpus_jobs(graph)?;
+        let mut evaluation = self.params.of_stage(Stage::Evaluate);
+        let experts = self.params.of_stage(Stage::Annotate);
+        let mut params = given.clone();
         params.retain(|key, _| !evaluation.contains_key(key) && !experts.contains_key(key));
-        evaluation.insert("mode".into(), "accuracy".into());
+        evaluation.insert("mode".into(), Mode::Accuracy.name().into());
         Ok(ScoringSetup {
             params,
-            needs: by_role([(stage::PREPARE, Some(data.visible))]),
+            needs: by_role([(stage::PREPARE, Some(corpus.visible))]),
             reads: RunOutputs {
-                jobs: data.roles(),
+                jobs: corpus.roles(),
                 evaluation,
             },
         })
     }
 
-    /// Notes under the table the parameters that the run was given and that none of its jobs reads.
+    /// Adds a note below the table for each of the run's parameters that has no effect.
     fn note_unused(&self, graph: &mut GraphBuilder) {
-        if self.params.contains_key("eval_batch") {
+        if self.params.eval_batch().is_some() {
             graph.note("eval_batch has no effect: samples do not interact in evaluation.");
         }
-        if Readers::Permanent.include(self.params) && self.params.contains_key("hidden_features") {
+        if self.params.has_permanent_missingness() && self.params.hidden_features().is_some() {
             graph.note("Under permanent missingness hidden_features is always never, so the baselines are not trained as published.");
         }
         let judged_by = match (self.dataset.judges, self.dataset.supplied) {
@@ -108,115 +122,106 @@ impl Run<'_> {
             }
             (JudgmentSource::Experts, _) => return,
         };
-        for key in ["expert_epochs", "expert_seeds"] {
-            if presets::is_changed(self.params, key) {
-                graph.note(&format!(
-                    "{key} has no effect on runs that read {judged_by}."
-                ));
-            }
+        for key in self.params.non_default(Stage::Annotate) {
+            graph.note(&format!(
+                "{key} has no effect on runs that read {judged_by}."
+            ));
         }
     }
 
-    /// Whether its unimodal labels come from experts that see only what it may see itself.
+    /// Whether the run's unimodal labels come from experts that are trained on the masked corpus.
     fn trains_own_experts(&self) -> bool {
-        Readers::Permanent.include(self.params)
+        self.params.has_permanent_missingness()
             && self.unimodal_labels() == Some(JudgmentSource::Experts)
     }
 
-    fn data(&self, graph: &mut GraphBuilder) -> Result<Data, Diagnostic> {
+    fn add_corpus_jobs(&self, graph: &mut GraphBuilder) -> Result<CorpusJobs, Diagnostic> {
         self.note_unused(graph);
-        let complete = graph.job(self.prepare()?);
-        Ok(Data {
+        let complete = graph.job(self.prepare_job()?);
+        let annotate = graph.job(self.annotate_job(complete, self.dataset.supplied)?);
+        let visible = if self.params.has_permanent_missingness() {
+            graph.job(self.hide_job(complete)?)
+        } else {
+            complete
+        };
+        Ok(CorpusJobs {
             complete,
-            annotate: graph.job(self.annotate(complete, self.dataset.supplied)?),
-            visible: match Readers::Permanent.include(self.params) {
-                true => graph.job(self.hide(complete)?),
-                false => complete,
-            },
+            visible,
+            annotate,
         })
     }
 
-    /// The annotations that a training may read. Supplied ones have seen every modality.
-    fn judgments(&self, data: Data, graph: &mut GraphBuilder) -> Result<JobId, Diagnostic> {
-        match self.trains_own_experts() {
-            true => Ok(graph.job(self.annotate(data.visible, None)?)),
-            false => Ok(data.annotate),
-        }
-    }
-
-    fn count(&self, key: &str) -> usize {
-        number(self.params, key) as usize
-    }
-
-    /// The decoder's layers that are used, if that is known yet.
+    /// The number of decoder layers that the run uses, if that is known yet.
     fn layers(&self) -> Option<usize> {
-        Some(self.count("backbone_layers"))
-            .filter(|&layers| layers > 0)
-            .or(self.backbone.layers)
+        self.params.backbone_layers().or(self.backbone.layers)
     }
 
+    fn frames(&self) -> usize {
+        filled(self.params.frames())
+    }
+
+    /// The number of training samples, for cost estimates.
+    fn samples(&self) -> f64 {
+        self.dataset.train_samples.unwrap_or(ASSUMED_SAMPLES) as f64
+    }
+
+    /// Rejects a batch size or a depth that does not fit the corpus or the backbone.
     fn check_sizes(&self) -> Result<(), Diagnostic> {
-        if let Some(baseline) = baselines::of(self.params) {
-            let samples = self.dataset.train_samples;
-            return samples.map_or(Ok(()), |samples| {
-                baseline.check_samples(self.params, samples)
-            });
+        if let Some(baseline) = self.params.baseline() {
+            return match self.dataset.train_samples {
+                Some(samples) => baseline.check_samples(self.params, samples),
+                None => Ok(()),
+            };
         }
-        let (batch, wanted) = (self.count("batch"), self.count("backbone_layers"));
-        if let Some(samples) = self
-            .dataset
-            .train_samples
-            .filter(|&samples| samples < batch)
+        let batch = filled(self.params.batch());
+        if let Some(samples) = self.dataset.train_samples
+            && samples < batch
         {
             let message = format!(
                 "`batch` is {batch}, but the training split has {samples} samples, so no step would be made"
             );
             return Err(Diagnostic::new(message).about(&["batch", "dataset"]));
         }
-        if batch * self.count("frames") == 1 {
+        if batch * self.frames() == 1 {
             let message = "batch norm needs more than one frame in a batch";
             return Err(Diagnostic::new(message).about(&["batch", "frames"]));
         }
-        if let Some(layers) = self.backbone.layers.filter(|&layers| layers < wanted) {
+        if let Some(wanted) = self.params.backbone_layers()
+            && let Some(layers) = self.backbone.layers
+            && layers < wanted
+        {
             let message =
                 format!("`backbone_layers` is {wanted}, but the backbone has {layers} layers");
             return Err(Diagnostic::new(message).about(&["backbone_layers"]));
         }
-        match self.layers() {
-            Some(layers) if layers < LAYERS_TO_STEER && text(self.params, "mode") == "steering" => {
-                let message = format!(
-                    "steering needs a backbone of {LAYERS_TO_STEER} layers or more, not {layers}"
-                );
-                Err(Diagnostic::new(message)
-                    .hint("use a deeper one, or leave this row out with `--only`")
-                    .about(&["backbone_layers", "backbone"]))
-            }
-            _ => Ok(()),
+        if let Some(layers) = self.layers()
+            && layers < MIN_LAYERS_TO_STEER
+            && self.params.mode() == Some(Mode::Steering)
+        {
+            let message = format!(
+                "steering needs a backbone of {MIN_LAYERS_TO_STEER} layers or more, not {layers}"
+            );
+            return Err(Diagnostic::new(message)
+                .hint("use a deeper one, or leave this row out with `--only`")
+                .about(&["backbone_layers", "backbone"]));
         }
+        Ok(())
     }
 
-    fn samples(&self) -> f64 {
-        self.dataset.train_samples.unwrap_or(5000) as f64
-    }
-
-    fn prepare(&self) -> Result<JobSpec, Diagnostic> {
-        let given = |end: usize| {
-            self.params["label_range"].items()[end]
-                .as_f64()
-                .unwrap_or_default()
-        };
+    fn prepare_job(&self) -> Result<JobSpec, Diagnostic> {
+        let range = (self.dataset.label_range.or(self.params.label_range()))
+            .expect("a pickle without a `label_range` has been rejected");
         let mut params = to_params(&PrepareSettings {
             dataset: self.dataset.name.into(),
             source: self.dataset.source,
-            frames: self.count("frames"),
-            label_range: (self.dataset.label_range)
-                .map_or_else(|| [0, 1].map(given), |range| [range.lo, range.hi]),
+            frames: self.frames(),
+            label_range: [range.lo, range.hi],
         })?;
         if self.dataset.source == CorpusSource::Demo {
             params.insert("demo_version".into(), Value::Int(demo::VERSION.into()));
         }
-        // A store may hold a corpus that was prepared from this file with the axes mistaken. This
-        // key gives the job another id, and leaves those of all other files as they are.
+        // An older release prepared such a file with its axes mistaken. This key changes the job's
+        // id, so that the old result is not reused, and leaves the ids for other files unchanged.
         if self.dataset.transposed_text_bert {
             params.insert("transposed_text_bert".into(), Value::Bool(true));
         }
@@ -230,9 +235,11 @@ impl Run<'_> {
         })
     }
 
-    fn hide(&self, prepare: JobId) -> Result<JobSpec, Diagnostic> {
-        let settings: HideSettings =
-            sweeps::from_params(self.params).map_err(|error| fault(error.into()))?;
+    fn hide_job(&self, prepare: JobId) -> Result<JobSpec, Diagnostic> {
+        let settings = HideSettings {
+            missing: filled(self.params.missing()),
+            mask_seed: filled(self.params.mask_seed()),
+        };
         Ok(JobSpec {
             stage: stage::HIDE.into(),
             version: HIDE_VERSION,
@@ -243,99 +250,103 @@ impl Run<'_> {
         })
     }
 
-    fn annotate(&self, prepare: JobId, supplied: Option<InputId>) -> Result<JobSpec, Diagnostic> {
-        let (expert_epochs, expert_seeds) =
-            (self.count("expert_epochs"), self.count("expert_seeds"));
-        let (settings, epochs) = match (self.dataset.judges, supplied) {
-            (JudgmentSource::Human, _) => (AnnotateSettings::Human, 0),
-            (JudgmentSource::Experts, Some(_)) => (
-                AnnotateSettings::Supplied {
-                    dataset: self.dataset.name.into(),
-                },
-                0,
+    fn annotate_job(
+        &self,
+        prepare: JobId,
+        supplied: Option<InputId>,
+    ) -> Result<JobSpec, Diagnostic> {
+        let settings = match (self.dataset.judges, supplied) {
+            (JudgmentSource::Human, _) => AnnotateSettings::Human,
+            (JudgmentSource::Experts, Some(_)) => AnnotateSettings::Supplied {
+                dataset: self.dataset.name.into(),
+            },
+            (JudgmentSource::Experts, None) => AnnotateSettings::Experts {
+                expert_epochs: filled(self.params.expert_epochs()),
+                expert_seeds: filled(self.params.expert_seeds()),
+            },
+        };
+        let (version, epochs) = match settings {
+            AnnotateSettings::Experts {
+                expert_epochs,
+                expert_seeds,
+            } => (
+                with_trainer_version(ANNOTATE_VERSION),
+                expert_epochs * expert_seeds as usize,
             ),
-            (JudgmentSource::Experts, None) => (
-                AnnotateSettings::Experts {
-                    expert_epochs,
-                    expert_seeds: expert_seeds as u32,
-                },
-                expert_epochs * expert_seeds,
-            ),
+            AnnotateSettings::Human | AnnotateSettings::Supplied { .. } => (ANNOTATE_VERSION, 0),
         };
         Ok(JobSpec {
             stage: stage::ANNOTATE.into(),
-            version: match settings {
-                AnnotateSettings::Experts { .. } => with_trainer_version(ANNOTATE_VERSION),
-                AnnotateSettings::Human | AnnotateSettings::Supplied { .. } => ANNOTATE_VERSION,
-            },
+            version,
             params: to_params(&settings)?,
             needs: by_role([(stage::PREPARE, Some(prepare))]),
             inputs: by_role([(input::ANNOTATIONS, supplied)]),
-            cost: 0.1 + 5e-5 * self.samples() * (epochs * self.count("frames")) as f64,
+            cost: 0.1 + 5e-5 * self.samples() * (epochs * self.frames()) as f64,
             ..JobSpec::default()
         })
     }
 
     /// Where the training's unimodal labels come from, if it reads any.
     fn unimodal_labels(&self) -> Option<JudgmentSource> {
-        let reads = number(self.params, "lambda_uni") > 0.0
-            || text(self.params, "gate_targets") == "unimodal";
-        reads.then_some(self.dataset.judges)
+        let reads_labels = self.params.lambda_uni().is_some_and(|weight| weight > 0.0)
+            || self.params.gate_targets() == Some(GateTargets::Unimodal);
+        reads_labels.then_some(self.dataset.judges)
     }
 
+    /// The parameters of a language-model method's `train` job, which determine its id.
     fn training_params(&self) -> Params {
-        let mut params = of_stage(self.params, Stage::Train);
+        let mut params = self.params.of_stage(Stage::Train);
         params.insert("backbone".into(), self.backbone.name.as_str().into());
+        // Stating a value that is implied anyway must not change the id.
         if self.layers() == self.backbone.layers {
             params.remove("backbone_layers");
         }
-        // A store may hold trainings of such a backbone that left its `rope_scaling` out.
+        if self.params.valid_mode() == Some(ValidMode::default()) {
+            params.remove("valid_mode");
+        }
+        // An older release ignored such a backbone's `rope_scaling`. This key changes the job's id,
+        // so that the old result is not reused.
         if self.backbone.overrides_rope_parameters {
             params.insert("rope_scaling".into(), Value::Bool(true));
         }
-        // Stating the default must not give a training another id.
-        if text(&params, "valid_mode") == "robust" {
-            params.remove("valid_mode");
-        }
         if let Some(judges) = self.unimodal_labels() {
-            let source = if judges == JudgmentSource::Human {
-                "human"
-            } else {
-                "annotations"
+            let source = match judges {
+                JudgmentSource::Human => "human",
+                JudgmentSource::Experts => "annotations",
             };
             params.insert("unimodal_labels".into(), source.into());
         }
         params
     }
 
-    /// Roughly the seconds of one view's forward pass over the training split, on a GPU.
-    fn pass_cost(&self) -> f64 {
-        let tokens = self.samples() * (3 * self.count("frames") + 10) as f64;
-        tokens * self.layers().unwrap_or(28) as f64 * self.backbone.layer_size * 2.0 / 5e13
+    /// The estimated seconds of one view's forward pass over the training split, on a GPU.
+    fn forward_seconds(&self) -> f64 {
+        let tokens = self.samples() * (3 * self.frames() + 10) as f64;
+        let layers = self.layers().unwrap_or(ASSUMED_LAYERS);
+        tokens * layers as f64 * self.backbone.weights_per_layer * 2.0 / 5e13
     }
 
     fn backbone_input(&self) -> BTreeMap<Name, InputId> {
         by_role([(input::BACKBONE, self.backbone.files)])
     }
 
-    fn train(&self, prepare: JobId, annotate: JobId) -> Result<JobSpec, Diagnostic> {
-        if let Some(baseline) = baselines::of(self.params) {
-            return Ok(JobSpec {
+    fn train_job(&self, prepare: JobId, annotate: JobId) -> JobSpec {
+        if let Some(baseline) = self.params.baseline() {
+            return JobSpec {
                 needs: by_role([(stage::PREPARE, Some(prepare))]),
-                ..baseline.training(self.params, self.samples())
-            });
+                ..baseline.train_job(self.params, self.samples())
+            };
         }
-        let method: Method = serde_json::from_value(text(self.params, "method").into())
-            .map_err(|error| fault(error.into()))?;
+        let method = filled(self.params.method());
         let reads_annotations = self.unimodal_labels() == Some(JudgmentSource::Experts)
-            || number(self.params, "conflict_weight") != 1.0;
-        // Forward, backward and validation, over the views that the method runs.
+            || filled(self.params.conflict_weight()) != 1.0;
+        // An epoch's cost in forward passes: training and validation, over the method's views.
         let passes = match method {
             Method::LlmFusion => 3.0,
             Method::Cover => 5.0,
             Method::LearnedGate => 6.0,
         };
-        Ok(JobSpec {
+        JobSpec {
             stage: stage::TRAIN.into(),
             version: with_trainer_version(method.version()),
             params: self.training_params(),
@@ -344,46 +355,46 @@ impl Run<'_> {
                 (stage::ANNOTATE, reads_annotations.then_some(annotate)),
             ]),
             inputs: self.backbone_input(),
-            cost: passes * self.count("epochs") as f64 * self.pass_cost(),
+            cost: passes * filled(self.params.epochs()) as f64 * self.forward_seconds(),
             gpu: true,
             ..JobSpec::default()
-        })
+        }
     }
 
-    /// The jobs that get from the trained model what its table lacks, by role.
-    fn predictions(
+    /// Adds the jobs for steering, the diagnosis and MR-Bench-H, and returns them by role.
+    fn add_predict_jobs(
         &self,
-        data: Data,
+        corpus: CorpusJobs,
         train: JobId,
         graph: &mut GraphBuilder,
     ) -> BTreeMap<Name, JobId> {
-        let steered = Readers::Steering.include(self.params).then(|| {
-            let mut job = self.predict("steered", data.visible, train);
-            job.params.extend(of_stage(self.params, Stage::Predict));
-            graph.job(job)
-        });
-        let diagnosis = self.params.get_key_value("diagnose").map(|(key, pattern)| {
-            let mut job = self.predict(role::DIAGNOSIS, data.complete, train);
-            job.params.insert(key.clone(), pattern.clone());
-            job.needs.insert(stage::ANNOTATE.into(), data.annotate);
-            graph.job(job)
-        });
-        let clips = self.items.map(|items| {
-            let mut job = self.predict(role::CLIPS, data.complete, train);
+        let mut jobs = BTreeMap::new();
+        if self.params.mode() == Some(Mode::Steering) {
+            let mut job = self.predict_job("steered", corpus.visible, train);
+            job.params.extend(self.params.of_stage(Stage::Predict));
+            jobs.insert(stage::PREDICT.into(), graph.job(job));
+        }
+        if let Some(pattern) = self.params.diagnose() {
+            let mut job = self.predict_job(role::DIAGNOSIS, corpus.complete, train);
+            job.params.insert("diagnose".into(), pattern.into());
+            job.needs.insert(stage::ANNOTATE.into(), corpus.annotate);
+            jobs.insert(role::DIAGNOSIS.into(), graph.job(job));
+        }
+        if let Some(items) = self.items {
+            let mut job = self.predict_job(role::CLIPS, corpus.complete, train);
             job.inputs.insert(input::ITEMS.into(), items);
-            job.needs.extend(by_role([(stage::PREDICT, steered)]));
-            graph.job(job)
-        });
-        by_role([
-            (stage::PREDICT, steered),
-            (role::DIAGNOSIS, diagnosis),
-            (role::CLIPS, clips),
-        ])
+            if let Some(&steered) = jobs.get(stage::PREDICT) {
+                job.needs.insert(stage::PREDICT.into(), steered);
+            }
+            jobs.insert(role::CLIPS.into(), graph.job(job));
+        }
+        jobs
     }
 
-    fn predict(&self, output: &str, prepare: JobId, train: JobId) -> JobSpec {
-        let mut job = match baselines::of(self.params) {
-            Some(baseline) => baseline.training(self.params, self.samples()),
+    /// A `predict` job. It has the training's parameters, from which it rebuilds the model.
+    fn predict_job(&self, output: &str, prepare: JobId, train: JobId) -> JobSpec {
+        let mut job = match self.params.baseline() {
+            Some(baseline) => baseline.train_job(self.params, self.samples()),
             None => JobSpec {
                 params: self.training_params(),
                 ..JobSpec::default()
@@ -395,23 +406,24 @@ impl Run<'_> {
             version: with_trainer_version(PREDICT_VERSION),
             needs: by_role([(stage::PREPARE, Some(prepare)), (stage::TRAIN, Some(train))]),
             inputs: self.backbone_input(),
-            cost: 8.0 * self.pass_cost(),
+            cost: 8.0 * self.forward_seconds(),
             gpu: true,
             ..job
         }
     }
 }
 
-/// The roles that are filled.
+/// Builds a map by role, leaving out the roles whose value is `None`.
 fn by_role<T, const N: usize>(roles: [(&str, Option<T>); N]) -> BTreeMap<Name, T> {
     roles
         .into_iter()
-        .filter_map(|(role, filled)| Some((role.into(), filled?)))
+        .filter_map(|(role, value)| Some((role.into(), value?)))
         .collect()
 }
 
+/// The inverse of [`sweeps::from_params`].
 fn to_params(settings: &impl Serialize) -> Result<Params, Diagnostic> {
     serde_json::to_value(settings)
         .and_then(serde_json::from_value)
-        .map_err(|error| fault(error.into()))
+        .map_err(Diagnostic::from_error)
 }

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use sweeps::{Params, Value};
 
-use super::{parameters, presets, text};
 use crate::corpus::Corpus;
+use crate::parameters::{self, RunParams};
 
 const FIGURES: &str = include_str!("published.csv");
 
@@ -134,7 +134,7 @@ pub fn check_benchmark(corpora: &[&str], mean: impl Fn(&str) -> Option<f64>) -> 
 
 /// The published figures of a run with these parameters, or else how it differs from the nearest.
 pub fn figures(params: &Params) -> Result<Vec<Figure>> {
-    let dataset = shape_of(text(params, "dataset"))?.name;
+    let dataset = shape_of(RunParams(params).dataset().unwrap_or_default())?.name;
     let (mut figures, mut nearest) = (Vec::new(), None::<Vec<String>>);
     for line in FIGURES.lines().skip(1) {
         let [table, corpus, row, seeds, metric, value] = Vec::from_iter(line.split(','))[..] else {
@@ -190,8 +190,8 @@ fn settings(table: &str, dataset: &str, row: &str) -> Params {
     let mut params: Params = (named.iter().chain(own))
         .map(|(key, value)| ((*key).into(), value.clone()))
         .collect();
-    presets::fill(&mut params, false);
-    parameters::keep_read(&mut params);
+    parameters::fill_defaults(&mut params, false);
+    parameters::retain_read(&mut params);
     params
 }
 

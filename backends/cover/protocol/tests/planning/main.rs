@@ -7,7 +7,7 @@ mod hub;
 mod hub_client;
 mod parameters;
 mod published;
-mod run_config;
+mod saved_run;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

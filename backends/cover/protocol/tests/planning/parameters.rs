@@ -346,3 +346,56 @@ fn bad_parameters_are_refused() {
         "identical",
     );
 }
+
+/// A changed id makes every store run the job again. Update an id only when raising a version.
+#[test]
+fn job_ids_are_stable() {
+    for (params, name, expected) in [
+        (
+            "method='cover';backbone='demo'",
+            "prepare",
+            "4b83bc5a482fc78f",
+        ),
+        (
+            "method='cover';backbone='demo'",
+            "annotate",
+            "45cb4fb9f0bd59ad",
+        ),
+        (
+            "method='cover';backbone='demo'",
+            "train",
+            "57ac514ebaeaca40",
+        ),
+        (
+            "method='llm_fusion';backbone='demo';backbone_layers=2",
+            "train",
+            "374dd94f5edac82a",
+        ),
+        (
+            "method='learned_gate';backbone='demo'",
+            "train",
+            "f7077a477cd41647",
+        ),
+        ("method='mult'", "train", "ce3a58643782f8f8"),
+        ("method='mmin';epochs=3", "train", "1237ce799c9ba228"),
+        (
+            "method='lnln';missing='permanent';mask_seed=3",
+            "hide",
+            "6a4f465576928995",
+        ),
+        (
+            "method='lnln';missing='permanent';mask_seed=3",
+            "train",
+            "041d38c96c7b08e0",
+        ),
+    ] {
+        let plan = User::new()
+            .plan(&format!("dataset='demo';{params}"))
+            .unwrap();
+        let id = stage(&plan, name)[0].id.to_string();
+        assert!(
+            id.starts_with(expected),
+            "the `{name}` job of {params} is {id}"
+        );
+    }
+}

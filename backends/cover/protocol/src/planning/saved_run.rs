@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use sweeps::{Digest, JobId, Params, Value, from_params};
 
-use super::parameters::{self, RENAMED, Readers};
-use super::{CoverPlanner, DataFolder, kinds, number, presets, text};
-use crate::settings::{EvalSettings, SteeringChoice, TrainSettings};
+use super::{CoverPlanner, DataFolder, filled};
+use crate::parameters::types::parse_corpus;
+use crate::parameters::{self, RunParams};
+use crate::settings::{EvalSettings, Precision, SteeringChoice, TrainSettings};
 use formats::hub::{Hub, ModelName, Subfolder};
 
 /// The names of a run folder's weights file: the authors' and orch's.
 pub const RUN_WEIGHTS: [&str; 2] = ["best.pt", "best.safetensors"];
 
 /// Keys of the file that no recipe has. They are kept as text.
-const NAMES_AND_FOLDERS: [&str; 9] = [
+const NON_PARAMETER_KEYS: [&str; 9] = [
     SavedRunConfig::JOB,
     "corpus_digest",
     "corpus_file",
@@ -80,18 +81,22 @@ impl SavedRunConfig {
     /// `KEY=VALUE` of `set`, in the authors' names or in ours. `cpu` means f32.
     pub fn read(run_dir: &Path, set: &[String], cpu: bool) -> Result<Self> {
         let path = run_dir.join("config.json");
-        let (mut params, mut names) = read_overrides(set, cpu)?;
-        let overridden =
-            Vec::from_iter(params.keys().chain(names.keys()).map(|key| key.to_string()));
+        let (mut params, mut extras) = read_overrides(set, cpu)?;
+        let overridden = Vec::from_iter(
+            params
+                .keys()
+                .chain(extras.keys())
+                .map(|key| key.to_string()),
+        );
         let is_set = |key: &str| overridden.iter().any(|set| set == key);
         ensure!(
-            !cpu || text(&params, "precision") != "bf16",
+            !cpu || RunParams(&params).precision() != Some(Precision::Bf16),
             "this device runs f32 only, and `precision` is set to bf16"
         );
-        let unknown_keys = read_file(&path, &mut params, &mut names)
+        let unknown_keys = read_file(&path, &mut params, &mut extras)
             .with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(
-            names.contains_key("dataset"),
+            extras.contains_key("dataset"),
             "{} has no `dataset`",
             path.display()
         );
@@ -103,19 +108,25 @@ impl SavedRunConfig {
             ("llm_revision", "backbone"),
         ] {
             if is_set(replaced_by) && !is_set(key) {
-                names.remove(key);
+                extras.remove(key);
             }
         }
-        let beside = run_dir.join(Self::ANNOTATIONS);
-        if !is_set("mrbench_dir") && beside.is_dir() {
-            names.insert("mrbench_dir".into(), (*beside.to_string_lossy()).into());
+        let own_annotations = run_dir.join(Self::ANNOTATIONS);
+        if !is_set("mrbench_dir") && own_annotations.is_dir() {
+            extras.insert(
+                "mrbench_dir".into(),
+                (*own_annotations.to_string_lossy()).into(),
+            );
         }
         if cpu {
             params.remove("precision");
         }
-        let mut config = Self::complete(params, &names, cpu)?;
-        if let Some(revision) = names.get("llm_revision") {
-            match ModelName::parse(text(&config.params, "backbone")) {
+        let mut config = Self::with_defaults(params, &extras, cpu)?;
+        if let Some(revision) = extras.get("llm_revision") {
+            match RunParams(&config.params)
+                .backbone()
+                .and_then(ModelName::parse)
+            {
                 Some(model) => {
                     let pinned = model.at(&revision.to_string()).to_string();
                     config
@@ -142,8 +153,8 @@ impl SavedRunConfig {
 
     /// The preset of a run that is given by `set` alone.
     pub fn preset(set: &[String], cpu: bool) -> Result<Self> {
-        let (params, names) = read_overrides(set, cpu)?;
-        Self::complete(params, &names, cpu)
+        let (params, extras) = read_overrides(set, cpu)?;
+        Self::with_defaults(params, &extras, cpu)
     }
 
     /// The settings of a run of one of the language-model methods.
@@ -154,7 +165,7 @@ impl SavedRunConfig {
     /// The `config.json` of a run of a plan, in the authors' names where they have one.
     pub fn export(params: &Params) -> Result<serde_json::Map<String, serde_json::Value>> {
         let mut params = params.clone();
-        let is_language_model = Readers::LanguageModel.include(&params);
+        let is_language_model = RunParams(&params).baseline().is_none();
         params.retain(|key, _| !EVALUATION_ONLY.contains(&&**key));
         let mut config = serde_json::Map::new();
         if is_language_model {
@@ -165,8 +176,10 @@ impl SavedRunConfig {
             }))?;
         }
         for (key, value) in params {
-            let renamed = RENAMED.iter().find(|(_, ours)| **ours == *key);
-            let key = renamed.map_or(&*key, |(theirs, _)| theirs);
+            let authors_name = parameters::find(&key)
+                .ok()
+                .and_then(|found| found.authors_name);
+            let key = authors_name.unwrap_or(&key);
             config.insert(key.into(), serde_json::to_value(value)?);
         }
         let folders = [
@@ -178,30 +191,25 @@ impl SavedRunConfig {
         Ok(config)
     }
 
-    fn complete(mut params: Params, names: &Params, cpu: bool) -> Result<Self> {
-        let name = |key: &str| names.get(key).map(Value::to_string);
+    fn with_defaults(mut params: Params, extras: &Params, cpu: bool) -> Result<Self> {
+        let name = |key: &str| extras.get(key).map(Value::to_string);
         let dataset = name("dataset").context("there is no `dataset`")?;
         let dataset = if dataset.contains(['/', '.']) {
-            in_working_directory(&dataset)
-                .to_string_lossy()
-                .into_owned()
+            absolute_path(&dataset).to_string_lossy().into_owned()
         } else {
-            kinds::corpus(&dataset).map_or(dataset, |known| known.name.into())
+            parse_corpus(&dataset).map_or(dataset, |known| known.name.into())
         };
         params.insert("dataset".into(), dataset.as_str().into());
-        let frames = params
-            .get("frames")
-            .and_then(Value::as_f64)
-            .map(|frames| frames as usize);
-        presets::fill(&mut params, cpu);
-        let (evaluation, steering) = (from_params(&params)?, from_params(&params)?);
-        parameters::keep_read(&mut params);
-        let folder =
-            |key, default: &str| in_working_directory(&name(key).unwrap_or(default.into()));
+        let frames = RunParams(&params).frames();
+        parameters::fill_defaults(&mut params, cpu);
+        let evaluation = from_params(&params)?;
+        let steering = from_params(&params)?;
+        parameters::retain_read(&mut params);
+        let folder = |key, default: &str| absolute_path(&name(key).unwrap_or(default.into()));
         let digest = name("corpus_digest").map(|digest| digest.parse::<Digest>());
         Ok(Self {
-            seed: number(&params, "seed") as u64,
-            corpus_file: name("corpus_file").map(|file| in_working_directory(&file)),
+            seed: filled(RunParams(&params).seed()),
+            corpus_file: name("corpus_file").map(|file| absolute_path(&file)),
             corpus_digest: digest
                 .transpose()
                 .map_err(|cause| anyhow!("`corpus_digest`: {cause}"))?,
@@ -210,7 +218,7 @@ impl SavedRunConfig {
             unknown_keys: Vec::new(),
             evaluation,
             steering,
-            method: text(&params, "method").into(),
+            method: filled(RunParams(&params).method_name()).into(),
             dataset,
             data_dir: folder("data_dir", DATA_DIR),
             mrbench_dir: folder("mrbench_dir", MRBENCH_DIR),
@@ -238,40 +246,37 @@ pub fn run_folder(name: &Path, progress: &mut dyn FnMut(&str)) -> Result<PathBuf
     }
 }
 
-fn in_working_directory(path: &str) -> PathBuf {
+fn absolute_path(path: &str) -> PathBuf {
     sweeps::written_path(path, Path::new("."))
 }
 
-fn our_name(key: &str) -> &str {
-    RENAMED
-        .iter()
-        .find(|(theirs, _)| *theirs == key)
-        .map_or(key, |(_, ours)| ours)
+fn parameter_name(key: &str) -> &str {
+    parameters::find_by_authors_name(key).map_or(key, |parameter| &parameter.name)
 }
 
 /// The parameters that are set, and the names and folders.
 fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
-    let paper = CoverPlanner::new(DataFolder::default(), cpu);
-    let (mut params, mut names) = (Params::new(), Params::new());
+    let planner = CoverPlanner::new(DataFolder::default(), cpu);
+    let (mut params, mut extras) = (Params::new(), Params::new());
     for setting in set {
         let (key, value) = setting
             .split_once('=')
             .with_context(|| format!("--set {setting}: expected KEY=VALUE"))?;
-        let key = our_name(key.trim());
-        if NAMES_AND_FOLDERS.contains(&key) {
-            names.insert(key.into(), value.trim().trim_matches(['"', '\'']).into());
+        let key = parameter_name(key.trim());
+        if NON_PARAMETER_KEYS.contains(&key) {
+            extras.insert(key.into(), value.trim().trim_matches(['"', '\'']).into());
         } else if key == "tau" && value.trim() == "null" {
             params.insert("gate".into(), Value::Bool(false));
         } else {
-            let parsed = sweeps::parse_setting(&format!("{key}={value}"), &paper);
+            let parsed = sweeps::parse_setting(&format!("{key}={value}"), &planner);
             params.extend([parsed.map_err(|error| anyhow!("{error:#}"))?]);
         }
     }
-    Ok((params, names))
+    Ok((params, extras))
 }
 
 /// Adds what the file says and no override does, and returns its unknown keys.
-fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<Vec<String>> {
+fn read_file(path: &Path, params: &mut Params, extras: &mut Params) -> Result<Vec<String>> {
     let json = fs::read_to_string(path)?;
     let file: serde_json::Map<_, _> = serde_json::from_str(json.trim_start_matches('\u{feff}'))?;
     ensure!(
@@ -283,13 +288,13 @@ fn read_file(path: &Path, params: &mut Params, names: &mut Params) -> Result<Vec
     }
     let mut unknown_keys = Vec::new();
     for (key, json) in file.into_iter().filter(|(_, json)| !json.is_null()) {
-        let key = our_name(&key);
+        let key = parameter_name(&key);
         let value = || Value::try_from(json).map_err(|cause| anyhow!("`{key}`: {cause}"));
-        if NAMES_AND_FOLDERS.contains(&key) {
-            names.entry(key.into()).or_insert(value()?);
+        if NON_PARAMETER_KEYS.contains(&key) {
+            extras.entry(key.into()).or_insert(value()?);
         } else if let Ok(parameter) = parameters::find(key) {
             if !params.contains_key(key) {
-                let value = parameter.kind.read(key, &value()?, Path::new("."))?;
+                let value = parameter.param_type.parse(key, &value()?, Path::new("."))?;
                 params.insert(key.into(), value);
             }
         } else {

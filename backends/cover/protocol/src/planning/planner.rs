@@ -9,11 +9,15 @@ use sweeps::{
     Workload,
 };
 
-use super::backbones::Backbone;
-use super::data_folder::{DataFolder, Dataset};
-use super::jobs::Run;
-use super::{baselines, fault, number, parameters, presets, text};
+use super::backbones::PinnedBackbone;
+use super::data_folder::{DataFolder, PinnedDataset};
+use super::filled;
+use super::jobs::RunBuilder;
 use crate::evaluate::{self, BEST_EPOCH, VALIDATION_SCORE};
+use crate::parameters::choices::SteeringKind;
+use crate::parameters::types::ParamType;
+use crate::parameters::{self, BenchmarkFile, ReadBy, RunParams};
+use crate::settings::{DEMO, Method, Mode, Precision};
 use formats::hub::{Hub, ModelName};
 
 /// Gives the commit at which earlier sweeps took a hub model's branch or tag, if any did.
@@ -27,9 +31,9 @@ pub struct CoverPlanner {
     find_stored_commit: CommitLookup,
     /// What `find_stored_commit` has answered, by backbone.
     stored_commits: HashMap<String, Option<String>>,
-    datasets: HashMap<(String, usize), Dataset>,
-    backbones: HashMap<String, Backbone>,
-    items: HashMap<String, InputId>,
+    datasets: HashMap<(String, usize), PinnedDataset>,
+    backbones: HashMap<String, PinnedBackbone>,
+    items: HashMap<BenchmarkFile, InputId>,
 }
 
 impl CoverPlanner {
@@ -63,24 +67,21 @@ impl CoverPlanner {
         self
     }
 
-    /// MR-Bench-H's file, if the run predicts its clips.
+    /// Pins MR-Bench-H's file, if the run predicts its clips.
     fn pin_items(
         &mut self,
-        params: &Params,
+        run: RunParams,
         graph: &mut GraphBuilder,
     ) -> Result<Option<InputId>, Diagnostic> {
-        if !params.contains_key("mrbench_h") {
+        let Some(file) = run.mrbench_h() else {
             return Ok(None);
+        };
+        if let Some(&input) = self.items.get(&file) {
+            return Ok(Some(input));
         }
-        Ok(Some(
-            match self.items.entry(text(params, "mrbench_h").into()) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    let input = self.data.pin_items(new.key(), graph)?;
-                    *new.insert(input)
-                }
-            },
-        ))
+        let input = self.data.pin_items(&file, graph)?;
+        self.items.insert(file, input);
+        Ok(Some(input))
     }
 }
 
@@ -90,19 +91,20 @@ impl Workload for CoverPlanner {
     }
 
     fn canonical(&self, key: &str, value: &Value, folder: &Path) -> Result<Value, Diagnostic> {
-        parameters::find(key)?.kind.read(key, value, folder)
+        parameters::find(key)?.param_type.parse(key, value, folder)
     }
 
     fn takes_list(&self, key: &str) -> bool {
-        key == "label_range"
+        parameters::find(key)
+            .is_ok_and(|parameter| parameter.param_type == ParamType::SymmetricRange)
     }
 
     fn check_metric(&self, name: &str) -> Result<(), Diagnostic> {
         let known = evaluate::metric_names();
-        match known.iter().any(|metric| metric == name) {
-            true => Ok(()),
-            false => Err(Diagnostic::new(format!("unknown metric `{name}`")).suggest(name, known)),
+        if known.iter().any(|metric| metric == name) {
+            return Ok(());
         }
+        Err(Diagnostic::new(format!("unknown metric `{name}`")).suggest(name, known))
     }
 
     fn check_selection(&self, metric: &str) -> Result<(), Diagnostic> {
@@ -118,7 +120,7 @@ impl Workload for CoverPlanner {
     }
 
     fn shares(&self, key: &str) -> bool {
-        parameters::find(key).is_ok_and(|parameter| parameter.is_shared())
+        parameters::find(key).is_ok_and(|parameter| parameter.shared)
     }
 
     fn add_scoring(
@@ -128,23 +130,24 @@ impl Workload for CoverPlanner {
     ) -> Result<ScoringSetup, Diagnostic> {
         let mut shared = params.clone();
         shared.retain(|key, _| self.shares(key));
-        check_choices(&shared, self.cpu)?;
-        let dataset = pin_dataset(&self.data, &mut self.datasets, &shared, graph)?;
-        Run {
-            params: &shared,
+        let run = RunParams(&shared);
+        check_combination(run, self.cpu)?;
+        let dataset = pin_dataset(&self.data, &mut self.datasets, run, graph)?;
+        RunBuilder {
+            params: run,
             dataset,
-            backbone: &Backbone::pin("", None, &self.hub, graph)?,
+            backbone: &PinnedBackbone::demo(),
             items: None,
         }
         .add_scoring(params, graph)
     }
 
     fn fill_defaults(&self, params: &mut Params) {
-        presets::fill(params, self.cpu);
+        parameters::fill_defaults(params, self.cpu);
     }
 
     fn keep_read(&self, params: &mut Params) {
-        parameters::keep_read(params);
+        parameters::retain_read(params);
     }
 
     fn who_reads(&self, key: &str) -> Option<String> {
@@ -165,10 +168,12 @@ impl Workload for CoverPlanner {
         params: &Params,
         graph: &mut GraphBuilder,
     ) -> Result<RunOutputs, Diagnostic> {
-        check_choices(params, self.cpu)?;
-        let items = self.pin_items(params, graph)?;
-        let dataset = pin_dataset(&self.data, &mut self.datasets, params, graph)?;
-        let backbone = match self.backbones.entry(text(params, "backbone").into()) {
+        let run = RunParams(params);
+        check_combination(run, self.cpu)?;
+        let items = self.pin_items(run, graph)?;
+        let dataset = pin_dataset(&self.data, &mut self.datasets, run, graph)?;
+        // A baseline has no backbone, and like the demo needs no files for one.
+        let backbone = match self.backbones.entry(run.backbone().unwrap_or(DEMO).into()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let commit = self
@@ -179,23 +184,26 @@ impl Workload for CoverPlanner {
                             ModelName::parse(new.key()).filter(|model| !model.is_pinned())?;
                         (self.find_stored_commit)(&model)
                     });
-                let backbone = Backbone::pin(new.key(), commit.as_deref(), &self.hub, graph)
-                    .map_err(|fault| fault.about(&["backbone"]))?;
+                let backbone = PinnedBackbone::pin(new.key(), commit.as_deref(), &self.hub, graph)
+                    .map_err(|error| error.about(&["backbone"]))?;
                 new.insert(backbone)
             }
         };
-        Run {
-            params,
+        RunBuilder {
+            params: run,
             dataset,
             backbone,
             items,
         }
-        .add(graph)
+        .add_run(graph)
     }
 
     fn pin_download(&mut self, name: &str) -> Result<(), Diagnostic> {
         ModelName::parse(name).map_or(Ok(()), |model| {
-            self.hub.pin(&model).map(drop).map_err(fault)
+            self.hub
+                .pin(&model)
+                .map(drop)
+                .map_err(Diagnostic::from_error)
         })
     }
 
@@ -205,7 +213,7 @@ impl Workload for CoverPlanner {
                 .hub
                 .fetch(&model, commit, progress)
                 .map(drop)
-                .map_err(fault),
+                .map_err(Diagnostic::from_error),
             None => Ok(()),
         }
     }
@@ -220,11 +228,14 @@ impl Workload for CoverPlanner {
 
 fn pin_dataset<'a>(
     data: &DataFolder,
-    pinned: &'a mut HashMap<(String, usize), Dataset>,
-    params: &Params,
+    pinned: &'a mut HashMap<(String, usize), PinnedDataset>,
+    run: RunParams,
     graph: &mut GraphBuilder,
-) -> Result<&'a Dataset, Diagnostic> {
-    let (name, frames) = (text(params, "dataset"), number(params, "frames") as usize);
+) -> Result<&'a PinnedDataset, Diagnostic> {
+    let name = run
+        .dataset()
+        .expect("a run without a `dataset` has been rejected");
+    let frames = filled(run.frames());
     Ok(match pinned.entry((name.into(), frames)) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(new) => new.insert(data.pin(name, frames, graph)?),
@@ -238,56 +249,52 @@ fn hub_model(input: &Input) -> Option<(ModelName, &str)> {
     }
 }
 
-/// Refuses parameters that do not go together, before any file is read.
-fn check_choices(params: &Params, cpu: bool) -> Result<(), Diagnostic> {
-    let is = |key, name| text(params, key) == name;
-    let refuse =
+/// Rejects parameters that are valid alone but not together. No file is read.
+fn check_combination(run: RunParams, cpu: bool) -> Result<(), Diagnostic> {
+    let reject =
         |keys, message: &str, hint: &str| Err(Diagnostic::new(message).hint(hint).about(keys));
-    if !params.contains_key("dataset") {
-        refuse(
+    if run.dataset().is_none() {
+        reject(
             &[],
             "no `dataset` is given",
             "name a corpus, such as `dataset = \"mosi\"`, or write a `[command]`",
         )
-    } else if parameters::Readers::OwnPickle.include(params) && !params.contains_key("label_range")
-    {
-        refuse(
+    } else if ReadBy::OwnPickle.includes(run) && run.label_range().is_none() {
+        reject(
             &["dataset"],
             "a `dataset` that is a path needs a `label_range`",
             "give the ends of its scale, such as `label_range = [-3, 3]`",
         )
-    } else if let Some(baseline) = baselines::of(params) {
-        baseline.check_run(params)
-    } else if cpu && is("precision", "bf16") {
-        refuse(
+    } else if let Some(baseline) = run.baseline() {
+        baseline.check_run(run)
+    } else if cpu && run.precision() == Some(Precision::Bf16) {
+        reject(
             &["precision"],
             "the CPU runs f32 only, and `precision` is bf16",
             "leave `precision` out, add `--set precision=f32`, or use a GPU",
         )
-    } else if is("mode", "robust") && !params.contains_key("tau_test") {
-        refuse(
+    } else if run.mode() == Some(Mode::Robust) && run.tau_test().is_none() {
+        reject(
             &["mode"],
             "robust mode needs a threshold, and this run trains without one",
             "set `tau_test`",
         )
-    } else if is("mode", "steering") && is("method", "learned_gate") {
-        refuse(
+    } else if run.mode() == Some(Mode::Steering) && run.method() == Some(Method::LearnedGate) {
+        reject(
             &["mode"],
             "`learned_gate` cannot be steered",
             "steer `llm_fusion` or `cover`",
         )
-    } else if !is("missing", "dynamic") && is("steering", "calibrated") {
-        refuse(
+    } else if run.has_permanent_missingness() && run.steering() == Some(SteeringKind::Calibrated) {
+        reject(
             &["steering"],
             "calibration needs complete validation samples, and permanent missingness has hidden them",
             "use `steering = \"fixed\"`",
         )
-    } else if !is("missing", "dynamic")
-        && params
-            .get("conflict_weight")
-            .is_some_and(|weight| *weight != Value::Int(1))
+    } else if run.has_permanent_missingness()
+        && run.conflict_weight().is_some_and(|weight| weight != 1.0)
     {
-        refuse(
+        reject(
             &["conflict_weight"],
             "conflict cases are found from all three modalities, which permanent missingness hides",
             "leave `conflict_weight` out, or this row with `--only`",
