@@ -1,4 +1,4 @@
-//! A job that continues has the right past: the metrics and the output of its earlier attempts.
+//! A resumed job inherits the right metrics and output from its earlier attempts.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,11 +9,13 @@ use serde_json::json;
 use crate::project::{Project, assert_has, eventually};
 
 const RETRY: &str = "[resources]\nretries = 3";
-/// `row TEXT` appends a line, and `attempt` counts the launches.
+/// Shell definitions: `row TEXT` appends a line to the metrics file, and `$attempt` is the number
+/// of launches so far.
 const HELPERS: &str = r#"row() { echo "$1" >> "$ORCH_METRICS"; }; attempt=$(grep -c start events)"#;
 
-fn project(more: &str, script: &str) -> Project {
-    Project::with(1, more, &format!("{HELPERS}\n{script}"))
+/// A project with one seed, whose script can use [`HELPERS`].
+fn project(extra_recipe: &str, script: &str) -> Project {
+    Project::with(1, extra_recipe, &format!("{HELPERS}\n{script}"))
 }
 
 fn edit_recipe(project: Project, from: &str, to: &str) -> Project {
@@ -25,7 +27,8 @@ fn resumable(project: Project) -> Project {
     edit_recipe(project, "[command]", "[command]\nresumable = true")
 }
 
-fn output(project: &Project) -> PathBuf {
+/// The output folder of the finished job, as `orch show` reports it.
+fn output_folder(project: &Project) -> PathBuf {
     let shown = project.json(&format!("show {}", project.job(1)));
     shown["output"].as_str().unwrap().into()
 }
@@ -57,9 +60,9 @@ fn the_best_model_survives_stops_kills_and_gc() {
     // A checkpoint may hold the best model's path, so every attempt must get the same one.
     let folders = project.events("out");
     assert_eq!(folders, vec![folders[0].clone(); 3]);
-    let output = output(&project);
-    assert!(output.ends_with("attempt-3") && !output.is_symlink());
-    assert_eq!(fs::read(output.join("best")).unwrap(), b"weights\n");
+    let output_folder = output_folder(&project);
+    assert!(output_folder.ends_with("attempt-3") && !output_folder.is_symlink());
+    assert_eq!(fs::read(output_folder.join("best")).unwrap(), b"weights\n");
 }
 
 #[test]
@@ -86,7 +89,7 @@ fn declaring_a_command_resumable_keeps_its_unfinished_work() {
 }
 
 #[test]
-fn a_kill_between_naming_the_output_and_the_result_loses_nothing() {
+fn a_kill_between_renaming_the_output_and_writing_the_result_loses_nothing() {
     let script = r#"
         [ $attempt = 1 ] && { echo weights > "$ORCH_OUT/best"; touch "$ORCH_CHECKPOINTS/last"; exit 1; }
         test -e "$ORCH_OUT/best""#;
@@ -116,7 +119,7 @@ fn output_that_was_made_from_a_changed_input_is_not_inherited() {
 }
 
 #[test]
-fn a_metric_of_a_step_that_was_rolled_back_is_no_result() {
+fn a_metric_of_a_step_that_was_rolled_back_is_not_a_result() {
     let script = r#"
         if [ $attempt = 1 ]; then
             row '{"epoch": 1, "val_acc": 0.6, "best": 0.6}'; touch "$ORCH_CHECKPOINTS/last"
@@ -189,7 +192,7 @@ fn objects_whose_newlines_came_late_are_all_read() {
 }
 
 #[test]
-fn a_value_that_is_no_number_is_named() {
+fn a_non_numeric_value_is_named_in_a_note() {
     let project = project("", r#"row '{"loss": 1, "acc": "75%"}'"#);
     let note = "`acc`: reported as text or as a list";
     assert_has(&project.run("sweep r.toml", 0).stderr, &[note]);
@@ -210,7 +213,7 @@ fn a_file_that_a_background_process_is_writing_is_finished_or_named() {
         &["note: `monitor`: a background process"],
     );
     assert_eq!(
-        fs::read(output(&project).join("model")).unwrap(),
+        fs::read(output_folder(&project).join("model")).unwrap(),
         b"1\n2\n3\n"
     );
     assert_eq!(project.processes(), []);

@@ -1,4 +1,4 @@
-//! Proxy variables, against proxies on loopback.
+//! How orch chooses a proxy from the environment, tested with mock proxies on loopback.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -9,7 +9,8 @@ use crate::project::{Project, assert_has};
 use crate::wandb::start;
 use crate::wandb_server::Server;
 
-/// An HTTP and SOCKS5 proxy that passes every connection to one server, whatever it asks for.
+/// An HTTP and SOCKS5 proxy that forwards every connection to the mock server, whichever host the
+/// client asks for.
 struct Proxy {
     address: String,
     /// The first line of each HTTP request, or "SOCKS5".
@@ -23,7 +24,8 @@ impl Proxy {
             address: listener.local_addr().unwrap().to_string(),
             requests: Arc::default(),
         };
-        let (target, requests) = (server.host().to_owned(), proxy.requests.clone());
+        let target = server.host().to_owned();
+        let requests = proxy.requests.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let _ = relay(client, &target, &requests);
@@ -37,6 +39,7 @@ impl Proxy {
     }
 }
 
+/// Serves one proxy connection by forwarding it to `target`. A `CONNECT` is recorded and refused.
 fn relay(mut client: TcpStream, target: &str, requests: &Mutex<Vec<String>>) -> io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
     let mut line = String::new();
@@ -63,17 +66,16 @@ fn relay(mut client: TcpStream, target: &str, requests: &Mutex<Vec<String>>) -> 
 
 #[test]
 fn wandb_takes_the_proxy_of_its_scheme_and_then_all_proxy() {
-    let (project, server) = (Project::new(1, ""), Server::start());
+    let project = Project::new(1, "");
+    let server = Server::start();
     let proxy = Proxy::start(&server);
     project.write("orch.toml", "[wandb]\nproject = 'p'");
     let doctor = |variables: &[(&str, &str)], status| {
         let findings = start(&project, &server, "doctor", variables).ends_with(status);
         (findings.stdout, proxy.take_requests())
     };
-    let (http, socks) = (
-        format!("http://{}", proxy.address),
-        format!("socks5://{}", proxy.address),
-    );
+    let http = format!("http://{}", proxy.address);
+    let socks = format!("socks5://{}", proxy.address);
     let forwarded = format!("POST http://{}/graphql HTTP/1.1", server.host());
     let all = ("ALL_PROXY", &*socks);
     assert_eq!(doctor(&[all, ("http_proxy", &http)], 0).1, [forwarded]);
@@ -92,7 +94,8 @@ fn wandb_takes_the_proxy_of_its_scheme_and_then_all_proxy() {
 
 #[test]
 fn the_hub_is_reached_through_https_proxy_though_all_proxy_is_set() {
-    let (project, server) = (Project::empty(), Server::start());
+    let project = Project::empty();
+    let server = Server::start();
     let proxy = Proxy::start(&server);
     project.write(
         "r.toml",

@@ -1,4 +1,4 @@
-//! The store when it is damaged, full, old, new or untidy.
+//! The store's index, format versions, a full disk, and `orch gc`.
 
 use std::fs;
 use std::process::Command;
@@ -14,7 +14,8 @@ fn a_lost_or_damaged_index_is_rebuilt_from_the_files() {
     let project = Project::new(20, "metric x $seed");
     project.run("sweep r.toml", 0);
     fs::remove_file(project.path("r.toml")).unwrap();
-    let (index, expected) = (project.path(".orch/index"), project.json("results r"));
+    let index = project.path(".orch/index");
+    let expected = project.json("results r");
     let mut random = StdRng::seed_from_u64(0);
     for round in 0..16 {
         for (path, mut bytes) in read_tree(&index) {
@@ -46,7 +47,7 @@ fn a_lost_or_damaged_index_is_rebuilt_from_the_files() {
 }
 
 #[test]
-fn the_index_never_vouches_for_a_deleted_job() {
+fn a_deleted_job_runs_again_although_the_index_has_its_result() {
     let project = Project::new(2, "metric process $$");
     project.run("sweep r.toml", 0);
     let before = project.values("process");
@@ -79,7 +80,7 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
 }
 
 #[test]
-fn a_folder_of_the_users_own_is_not_taken_for_a_store() {
+fn a_users_own_folder_is_not_mistaken_for_a_store() {
     let project = Project::new(1, "");
     project.write("site/live/page.html", "mine");
     for arguments in ["sweep r.toml --store site", "gc --yes --store site"] {
@@ -88,7 +89,7 @@ fn a_folder_of_the_users_own_is_not_taken_for_a_store() {
     assert_eq!(read_tree(&project.path("site")).len(), 1);
 }
 
-/// The kept project was run once, by the release that introduced format 1. Never make it again.
+/// The fixture `format-1` was written by the release that introduced format 1. Never regenerate it.
 #[test]
 fn a_store_of_format_1_is_read_and_continued_in_another_place() {
     let project = Project::empty();
@@ -125,7 +126,7 @@ fn a_store_of_format_1_is_read_and_continued_in_another_place() {
 #[ignore = "needs user namespaces"]
 fn a_full_disk_stops_launches_and_damages_nothing() {
     let private_disk = "mkdir -p disk && mount -t tmpfs -o size=8m tmpfs disk";
-    // The third job fills the disk, cannot write its metric, and exits with 0 all the same.
+    // The third job fills the disk and cannot write its metric, but still exits with 0.
     let script = "[ $seed = 3 ] && [ ! -e filled ] && touch filled && cat /dev/zero > disk/filler; metric x $seed; true";
     let project = Project::new(6, script);
     let in_namespace = |steps: &str| -> Command {

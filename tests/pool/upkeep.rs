@@ -1,4 +1,5 @@
-//! The store over time: damage, `gc`, git, the clock, and the refusals of other systems.
+//! Store maintenance: checksums, `orch gc`, git, a clock that is set back, and the limits of NFS,
+//! quotas and gVisor.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -15,8 +16,8 @@ fn job_folder(project: &Project, seed: usize) -> PathBuf {
     project.path(&format!(".orch/jobs/{}", project.job(seed)))
 }
 
-/// `orch` on one of the systems of `fake_system.c`.
-fn on_system(project: &Project, system: &str, arguments: &str) -> Command {
+/// An `orch` command whose system calls are altered by `fake_system.c` to behave as on `system`.
+fn on_fake_system(project: &Project, system: &str, arguments: &str) -> Command {
     // LD_PRELOAD splits at spaces, which the project's path has.
     let library = "./fake_system.so";
     if !project.path(library).exists() {
@@ -72,13 +73,14 @@ fn gc_frees_large_logs_and_replaced_output() {
     project.run("sweep r.toml", 1);
     project.write("mended", "");
     project.run("sweep r.toml", 1);
-    let have = |name: &str| [1, 2, 3].map(|seed| job_folder(&project, seed).join(name).exists());
+    let exists_by_seed =
+        |name: &str| [1, 2, 3].map(|seed| job_folder(&project, seed).join(name).exists());
     project.run("gc --yes", 0);
     // Seed 2's first attempt is part of its result, and seed 3 has no result yet.
-    assert_eq!(have("attempt-1.log"), [false, true, true]);
+    assert_eq!(exists_by_seed("attempt-1.log"), [false, true, true]);
     project.run("gc --checkpoints --yes", 0);
-    assert_eq!(have("attempt-1.log"), [false; 3]);
-    assert_eq!(have("attempt-1/junk"), [false, true, true]);
+    assert_eq!(exists_by_seed("attempt-1.log"), [false; 3]);
+    assert_eq!(exists_by_seed("attempt-1/junk"), [false, true, true]);
 }
 
 #[test]
@@ -86,7 +88,8 @@ fn gc_keeps_a_model_that_an_earlier_release_left_behind() {
     let script = r#"[ -e tried ] && exit; touch tried; echo weights > "$ORCH_OUT/best"; exit 1"#;
     let project = Project::with(1, "[resources]\nretries = 1", script);
     project.run("sweep r.toml", 0);
-    // That release did not record whether an attempt continued, and gave each an empty folder.
+    // Imitate release 0.1.0, which did not record whether an attempt resumed, and gave each attempt
+    // an empty folder.
     let job = job_folder(&project, 1);
     for record in ["attempt-1.json", "attempt-2.json", "result.json"] {
         let text = fs::read_to_string(job.join(record)).unwrap();
@@ -121,7 +124,7 @@ fn forgetting_a_search_deletes_the_jobs_of_a_former_winner() {
 }
 
 #[test]
-fn unreadable_output_neither_stops_a_sweep_nor_resists_gc() {
+fn unreadable_output_neither_stops_a_sweep_nor_blocks_gc() {
     let script = r#"
         mkdir "$ORCH_OUT/private"; touch "$ORCH_OUT/private/model" "$ORCH_OUT/key"
         chmod 0 "$ORCH_OUT/private" "$ORCH_OUT/key"; [ $seed = 2 ] && chmod 0 "$ORCH_OUT"; metric x $seed"#;
@@ -172,11 +175,11 @@ fn the_latest_sweep_is_found_after_the_clock_is_set_back() {
     let project = Project::new(1, "metric x 1");
     project.run("sweep r.toml", 0);
     let sweeps = read_tree(&project.path(".orch/sweeps"));
-    let is_entry = |(path, _): &&(PathBuf, _)| path.ends_with("sweep.json");
-    let (path, bytes) = sweeps.iter().find(is_entry).unwrap();
-    let mut entry: Value = serde_json::from_slice(bytes).unwrap();
-    entry["started"] = json!(entry["started"].as_f64().unwrap() + 3600.0);
-    fs::write(path, entry.to_string()).unwrap();
+    let is_record = |(path, _): &&(PathBuf, _)| path.ends_with("sweep.json");
+    let (path, bytes) = sweeps.iter().find(is_record).unwrap();
+    let mut record: Value = serde_json::from_slice(bytes).unwrap();
+    record["started"] = json!(record["started"].as_f64().unwrap() + 3600.0);
+    fs::write(path, record.to_string()).unwrap();
     project.write("job.sh", &project.read("job.sh").replace("x 1", "x 2"));
     project.run("sweep r.toml", 0);
     for command in ["results", "results r", "results r.toml"] {
@@ -187,7 +190,7 @@ fn the_latest_sweep_is_found_after_the_clock_is_set_back() {
 #[test]
 fn many_output_files_are_synced_at_once() {
     let project = Project::new(1, r#"cd "$ORCH_OUT"; seq 300 | split -l1 -a3"#);
-    let mut sweep = on_system(&project, "counting", "sweep r.toml");
+    let mut sweep = on_fake_system(&project, "counting", "sweep r.toml");
     project.spawn(&mut sweep).ends_with(0);
     let syncs = project.read("syncs");
     assert_eq!(syncs.matches("syncfs").count(), 1);
@@ -195,9 +198,9 @@ fn many_output_files_are_synced_at_once() {
 }
 
 #[test]
-fn jobs_run_where_their_processes_cannot_be_marked() {
+fn jobs_run_where_their_processes_cannot_be_tagged() {
     let project = Project::new(1, "metric x 1");
-    let mut sweep = on_system(&project, "gvisor", "sweep r.toml");
+    let mut sweep = on_fake_system(&project, "gvisor", "sweep r.toml");
     project.spawn(&mut sweep).ends_with(0);
     assert_eq!(project.values("x"), json!({"1": 1.0}));
 }
@@ -206,20 +209,21 @@ fn jobs_run_where_their_processes_cannot_be_marked() {
 fn the_index_is_used_under_the_locking_rules_of_nfs() {
     let project = Project::new(1, "metric x 1");
     project.run("sweep r.toml", 0);
-    let mut sweep = on_system(&project, "nfs", "sweep r.toml --set seed=2");
+    let mut sweep = on_fake_system(&project, "nfs", "sweep r.toml --set seed=2");
     project.spawn(&mut sweep).ends_with(0);
     let index = fs::read(project.path(".orch/index/db")).unwrap();
-    // Only now may a command without those rules open the index.
+    // `project.job` runs orch without the NFS rules, so it is called only after the index has been
+    // read.
     assert!(String::from_utf8_lossy(&index).contains(&project.job(2)));
 }
 
 #[test]
-fn a_used_up_quota_counts_as_a_full_disk() {
+fn an_exhausted_quota_counts_as_a_full_disk() {
     let script =
         "[ $seed = 2 ] && [ ! -e filled ] && touch filled over-quota && exit; metric x $seed";
     let project = Project::new(3, script);
     let sweep = |status| {
-        let mut sweep = on_system(&project, "quota", "sweep r.toml --jobs 1");
+        let mut sweep = on_fake_system(&project, "quota", "sweep r.toml --jobs 1");
         project.spawn(&mut sweep).ends_with(status).stderr
     };
     for _ in 0..2 {

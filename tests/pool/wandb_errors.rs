@@ -1,4 +1,4 @@
-//! Rate limits, runs that the server fails on, and rows that were rolled back.
+//! W&B uploads under rate limits and server errors, and after a rollback.
 
 use serde_json::json;
 
@@ -8,10 +8,11 @@ use crate::wandb_server::Server;
 
 #[test]
 fn a_rate_limit_is_waited_out_for_as_long_as_the_server_says() {
-    let (project, server) = (Project::new(1, THREE_STEPS), Server::start());
+    let project = Project::new(1, THREE_STEPS);
+    let server = Server::start();
     project.run("sweep r.toml", 0);
     server.state().headers = Some("RateLimit-Remaining: 7\r\nRateLimit-Reset: 2");
-    server.state().outages = [429].into();
+    server.state().forced_statuses = [429].into();
     assert_has(
         &run(&project, &server, "wandb sync --wandb p").stderr,
         &["trying again in 2.0s", "1 run sent"],
@@ -21,7 +22,8 @@ fn a_rate_limit_is_waited_out_for_as_long_as_the_server_says() {
 #[test]
 fn a_run_that_the_server_fails_on_holds_up_no_other() {
     for status in [409, 500] {
-        let (project, server) = (Project::new(3, THREE_STEPS), Server::start());
+        let project = Project::new(3, THREE_STEPS);
+        let server = Server::start();
         project.run("sweep r.toml", 0);
         server.state().broken_run = Some(("r seed=1".to_owned(), status));
         let sync = start(&project, &server, "wandb sync --wandb p", &[]).ends_with(1);
@@ -32,9 +34,10 @@ fn a_run_that_the_server_fails_on_holds_up_no_other() {
 }
 
 #[test]
-fn a_conflict_in_making_a_run_is_tried_again() {
-    let (project, server) = (Project::new(1, THREE_STEPS), Server::start());
-    server.state().outages = [409].into();
+fn a_conflict_in_creating_a_run_is_retried() {
+    let project = Project::new(1, THREE_STEPS);
+    let server = Server::start();
+    server.state().forced_statuses = [409].into();
     run(&project, &server, "sweep r.toml --wandb p");
     assert_eq!(server.runs()[0].exit_code, Some(0));
 }
@@ -43,13 +46,14 @@ fn a_conflict_in_making_a_run_is_tried_again() {
 fn rows_of_an_attempt_that_was_rolled_back_leave_the_group() {
     let script = "[ -e mended ] || { metric loss 9; metric loss 9; exit 1; }
         for loss in 3 2 1; do metric loss $loss; done";
-    let (project, server) = (Project::new(1, script), Server::start());
+    let project = Project::new(1, script);
+    let server = Server::start();
     start(&project, &server, "sweep r.toml --wandb p", &[]).ends_with(1);
     project.open_gate("mended");
     run(&project, &server, "resume");
     run(&project, &server, "wandb sync");
     let (old, new): (Vec<_>, Vec<_>) =
-        (server.runs().into_iter()).partition(|run| run.naming["group"] == "superseded");
+        (server.runs().into_iter()).partition(|run| run.metadata["group"] == "superseded");
     assert_eq!((old.len(), new.len()), (1, 1));
     assert_eq!(column(&new[0], "loss"), json!([3.0, 2.0, 1.0]));
     assert_eq!((old[0].exit_code, new[0].exit_code), (Some(1), Some(0)));

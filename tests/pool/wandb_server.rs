@@ -1,4 +1,4 @@
-//! A stand-in for W&B on loopback. It notes whatever the protocol does not allow.
+//! A strict mock of the W&B server, on loopback. It records every request that breaks the protocol.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -10,17 +10,17 @@ use std::thread;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-pub const KEY: &str = "0123456789abcdef0123456789abcdef01234567";
+pub const API_KEY: &str = "0123456789abcdef0123456789abcdef01234567";
 
 /// The variables of `UpsertBucket`, as the official client names them.
-const VARIABLES: &str = "id name project entity displayName groupName jobType notes description host \
+const UPSERT_VARIABLES: &str = "id name project entity displayName groupName jobType notes description host \
     commit program repo sweep state config summaryMetrics tags debug";
 
-/// What the server holds of a run, without W&B's own `_wandb`.
+/// A run as the server stores it, without W&B's own `_wandb` fields.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
-    /// Its entity, project, name, group and tags.
-    pub naming: Value,
+    /// The run's entity, project, name, group and tags.
+    pub metadata: Value,
     pub config: Value,
     pub history: Vec<Value>,
     pub summary: Value,
@@ -28,22 +28,26 @@ pub struct Run {
     pub preempted: bool,
 }
 
+/// The mock server's data, and the faults that a test can inject.
 #[derive(Default)]
 pub struct State {
     pub runs: BTreeMap<String, Run>,
+    /// The ids of deleted runs, which may not be used again.
     pub deleted: Vec<String>,
     pub requests: usize,
     /// The statuses that the next requests get, in place of being served.
-    pub outages: VecDeque<u16>,
-    /// So many writes to a history are kept, and then answered with an error.
+    pub forced_statuses: VecDeque<u16>,
+    /// This many history writes are applied, but answered with an error.
     pub lost_replies: usize,
     /// Every write to the stream of the run with this name gets this status.
     pub broken_run: Option<(String, u16)>,
     /// The headers of every reply, in place of `Retry-After: 1`.
     pub headers: Option<&'static str>,
+    /// The requests that broke the protocol.
     violations: Vec<String>,
 }
 
+/// A mock W&B server, which listens until the test process ends.
 pub struct Server {
     address: String,
     state: Arc<Mutex<State>>,
@@ -64,7 +68,8 @@ impl Server {
         Self { address, state }
     }
 
-    /// Points a client here, and away from every other host that the official one would call.
+    /// Points a command's W&B client at this server, and disables the official client's requests to
+    /// any other host.
     pub fn direct<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let off = [
             "X_DISABLE_STATS",
@@ -77,13 +82,14 @@ impl Server {
             .env("WANDB_ERROR_REPORTING", "false")
             .env("WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL", &self.address)
             .env("WANDB_BASE_URL", &self.address)
-            .env("WANDB_API_KEY", KEY)
+            .env("WANDB_API_KEY", API_KEY)
     }
 
     pub fn host(&self) -> &str {
         self.address.trim_start_matches("http://")
     }
 
+    /// Locks the server's state, and asserts that no request has broken the protocol.
     #[track_caller]
     pub fn state(&self) -> MutexGuard<'_, State> {
         let state = self.state.lock().unwrap();
@@ -91,15 +97,16 @@ impl Server {
         state
     }
 
-    /// In the order of their names.
+    /// The server's runs, sorted by name.
     #[track_caller]
     pub fn runs(&self) -> Vec<Run> {
         let mut runs = Vec::from_iter(self.state().runs.values().cloned());
-        runs.sort_by_key(|run| run.naming["name"].to_string());
+        runs.sort_by_key(|run| run.metadata["name"].to_string());
         runs
     }
 }
 
+/// Answers the one HTTP request of a connection.
 fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> = (&mut reader)
@@ -115,15 +122,16 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     };
     let mut body = vec![0; header("content-length").parse().unwrap_or(0)];
     reader.read_exact(&mut body).ok()?;
-    let (line, mut state) = (head.first()?, state.lock().unwrap());
+    let line = head.first()?;
+    let mut state = state.lock().unwrap();
     state.requests += 1;
-    let (status, reply) = if let Some(status) = state.outages.pop_front() {
+    let (status, reply) = if let Some(status) = state.forced_statuses.pop_front() {
         (
             status,
             json!({"error": format!("no service for {}", header("authorization"))}),
         )
     } else if header("authorization")
-        != format!("Basic {}", BASE64_STANDARD.encode(format!("api:{KEY}")))
+        != format!("Basic {}", BASE64_STANDARD.encode(format!("api:{API_KEY}")))
     {
         (
             401,
@@ -133,7 +141,7 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
         let json = serde_json::from_slice(&body)
             .ok()
             .filter(|_| header("content-type") == "application/json");
-        json.and_then(|json| state.answer(line, &json))
+        json.and_then(|json| state.handle(line, &json))
             .unwrap_or_else(|| {
                 state
                     .violations
@@ -150,9 +158,10 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     write!(stream, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n{reply}").ok()
 }
 
-/// Each of these gives `None` for a request that is not allowed.
+/// The request handlers. Each returns a status and a body, or `None` if the request breaks the
+/// protocol.
 impl State {
-    fn answer(&mut self, line: &str, body: &Value) -> Option<(u16, Value)> {
+    fn handle(&mut self, line: &str, body: &Value) -> Option<(u16, Value)> {
         let path = line.strip_prefix("POST /")?.split(' ').next()?;
         let variables = &body["variables"];
         let data = match (
@@ -177,10 +186,15 @@ impl State {
     }
 
     fn upsert(&mut self, variables: &Value) -> Option<(u16, Value)> {
-        let is_known = |name: &String| VARIABLES.split_whitespace().any(|known| known == name);
+        let is_known = |name: &String| {
+            UPSERT_VARIABLES
+                .split_whitespace()
+                .any(|known| known == name)
+        };
         let id = variables["name"].as_str()?;
-        (variables.as_object()?.keys().all(is_known) && id.chars().all(char::is_alphanumeric))
-            .then_some(())?;
+        if !variables.as_object()?.keys().all(is_known) || !id.chars().all(char::is_alphanumeric) {
+            return None;
+        }
         if self.deleted.iter().any(|deleted| deleted == id) {
             let message = format!("run {id} was previously created and deleted; try a new run id");
             return Some((409, json!({"errors": [{"message": message}]})));
@@ -191,19 +205,18 @@ impl State {
             .filter(|name| !name.is_empty())
             .unwrap_or("lab");
         if let Some(name) = variables["displayName"].as_str() {
-            run.naming = json!({"entity": entity, "project": variables["project"], "name": name, "group": variables["groupName"], "tags": variables["tags"]});
+            run.metadata = json!({"entity": entity, "project": variables["project"], "name": name, "group": variables["groupName"], "tags": variables["tags"]});
         }
         if let Some(config) = variables["config"].as_str() {
-            let whole: Value = serde_json::from_str(config).ok()?;
-            whole["_wandb"]["value"].get("t")?;
-            whole
-                .as_object()?
-                .values()
-                .try_for_each(|entry| entry.get("value").map(drop))?;
-            run.config = parse(config)?;
+            let parsed: Value = serde_json::from_str(config).ok()?;
+            parsed["_wandb"]["value"].get("t")?;
+            for entry in parsed.as_object()?.values() {
+                entry.get("value")?;
+            }
+            run.config = parse_line(config)?;
         }
         let project = json!({"name": variables["project"], "entity": {"name": entity}});
-        let bucket = json!({"id": id, "name": id, "displayName": run.naming["name"], "historyLineCount": run.history.len(), "project": project});
+        let bucket = json!({"id": id, "name": id, "displayName": run.metadata["name"], "historyLineCount": run.history.len(), "project": project});
         Some((
             200,
             json!({"data": {"upsertBucket": {"inserted": true, "bucket": bucket}}}),
@@ -218,9 +231,11 @@ impl State {
                 .any(|deleted| deleted == id)
                 .then(|| (404, json!({})));
         };
-        (run.naming["entity"] == entity && run.naming["project"] == project).then_some(())?;
+        if run.metadata["entity"] != entity || run.metadata["project"] != project {
+            return None;
+        }
         if let Some((name, status)) = &self.broken_run
-            && run.naming["name"] == **name
+            && run.metadata["name"] == **name
         {
             return Some((*status, json!({})));
         }
@@ -228,7 +243,7 @@ impl State {
             let lines = file["content"]
                 .as_array()?
                 .iter()
-                .map(|line| parse(line.as_str()?));
+                .map(|line| parse_line(line.as_str()?));
             let lines = lines.collect::<Option<Vec<_>>>()?;
             match (name.as_str(), &lines[..]) {
                 // A line may be neither skipped nor sent twice.
@@ -251,8 +266,9 @@ impl State {
     }
 }
 
-/// A line as strict JSON, in which `1` and `1.0` are one number.
-fn parse(line: &str) -> Option<Value> {
+/// Parses a JSON object, with a bare `NaN` as a string and every number as a float, so that `1`
+/// equals `1.0`.
+fn parse_line(line: &str) -> Option<Value> {
     let mut object: serde_json::Map<_, Value> =
         serde_json::from_str(&line.replace(":NaN", ":\"NaN\"")).ok()?;
     object.remove("_wandb");
