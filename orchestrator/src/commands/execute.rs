@@ -7,7 +7,7 @@ use store::{JobState, Store, Sweep};
 use sweeps::{Diagnostic, JobId, Plan, Workload};
 
 use super::overview::{Overview, awaits_choice, choices};
-use super::wandb::Wanted;
+use super::wandb::BackgroundSync;
 use super::{detach, lost_trials, results, rounds};
 use crate::cluster;
 use crate::coordinator::{Mission, Shift};
@@ -73,9 +73,8 @@ impl Execution<'_> {
         // What has failed in Slurm since the last command is tried again, like any earlier failure.
         cluster::reconcile(cluster::submitted(store, self.plan)?)?;
         self.sweep.flags.extend(self.options.flags.layer()?);
-        let mut wandb = Wanted::of(self.settings, &self.sweep.recipe)?;
-        let mut upload = || wandb.take()?.start(store, self.sweep.id);
-        let (mut uploads, mut shift, mut halt) = (Vec::new(), None, None);
+        let mut wandb = BackgroundSync::new(self.settings, store, &self.sweep)?;
+        let (mut shift, mut halt) = (None, None);
         let (mut tried, mut told) = (HashSet::new(), HashSet::new());
         let mut kills_seen = HashSet::new();
         loop {
@@ -98,7 +97,7 @@ impl Execution<'_> {
             }
             if ends_early || undone().all(|job| tried.contains(&job)) {
                 self.save(plan, is_first)?;
-                uploads.extend(upload());
+                wandb.start();
                 drop(shift);
                 if is_first {
                     say(&format!(
@@ -124,13 +123,14 @@ impl Execution<'_> {
             mission
                 .wanted()
                 .try_for_each(|job| clear_abandoned(&store.job(plan.graph.jobs[job].id)))?;
-            uploads.extend(upload());
+            wandb.start();
             halt = match &mut shift {
                 Some(shift) => shift,
                 None => shift.insert(Shift::begin(store, self.sweep.id)?),
             }
             .run(&mut mission)?;
             if halt >= Some(Halt::Interrupted) {
+                wandb.interrupt();
                 drop(shift);
                 say(&format!(
                     "interrupted; the same command continues, and so does `orch resume {}`",

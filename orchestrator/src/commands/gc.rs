@@ -2,7 +2,8 @@
 
 use anyhow::bail;
 use diagnostic::UsageError;
-use store::{GcOptions, Store, grid};
+use results::columns::grid;
+use store::{GcOptions, Store};
 
 use crate::names::find_sweep;
 use crate::output::{counted, emit, say, size};

@@ -20,7 +20,6 @@ mod job;
 mod session;
 mod store;
 mod sweep;
-mod text;
 
 pub use self::store::{FORMAT, Store};
 pub use deprecated::*;
@@ -41,4 +40,3 @@ pub use job::{
 };
 pub use session::{Lease, Session, SessionHandle, hostname};
 pub use sweep::{Sweep, SweepId};
-pub use text::grid;

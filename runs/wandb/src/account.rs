@@ -1,87 +1,96 @@
-//! Where W&B is, and who we are there, from the places that its own client reads.
+//! Finds the W&B server, entity and API key in the places that the official client reads.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use diagnostic::UsageError;
 use serde::{Deserialize, Serialize};
 use ureq::http::Uri;
 
-use super::settings::{saved, variable};
+use crate::settings::{env_var, saved_setting};
 
-const PUBLIC: &str = "https://api.wandb.ai";
-/// Two names of the public service. A key that was saved for one holds for the other.
+const PUBLIC_SERVER: &str = "https://api.wandb.ai";
+/// The host names of the public service. A key saved for one is valid for the other.
 const PUBLIC_HOSTS: [&str; 2] = ["api.wandb.ai", "api.forge.coreweave.com"];
 
-/// Where runs go.
+/// The W&B project that runs are sent to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Project {
-    /// The server's address, without a slash at its end.
+    /// The server's URL, without a trailing slash.
     pub server: String,
-    /// `None` for the account's default.
+    /// The user or team that owns the project; `None` for the API key's default.
     pub entity: Option<String>,
-    /// The project's name.
     pub name: String,
 }
 
 impl Project {
-    /// `WANDB_ENTITY` beats `entity`, which beats W&B's settings files. The server is never a
-    /// recipe's choice, since it gets the key.
-    pub fn new(name: &str, entity: Option<&str>) -> Result<Self, String> {
+    /// Validates the project's name, and finds its server and entity. `WANDB_ENTITY` overrides
+    /// `entity`, which overrides W&B's settings files. A recipe cannot choose the server, because
+    /// the server receives the API key.
+    pub fn new(name: &str, entity: Option<&str>) -> Result<Self, UsageError> {
         let is_forbidden = |c: char| "/\\#?%:".contains(c) || c.is_control();
         if name.trim().is_empty() || name.chars().count() > 128 || name.contains(is_forbidden) {
-            return Err(format!(
-                "`{name}` cannot be a W&B project: it needs 1 to 128 characters, and none of / \\ # ? % :\n(hint: an entity goes in WANDB_ENTITY)"
-            ));
+            let message = format!(
+                "`{name}` cannot be a W&B project: it needs 1 to 128 characters, \
+                 and none of / \\ # ? % :"
+            );
+            return Err(UsageError::new(message).hint("an entity goes in WANDB_ENTITY"));
         }
-        let entity = variable("WANDB_ENTITY").or(entity.map(str::to_owned));
+        let entity = env_var("WANDB_ENTITY").or(entity.map(str::to_owned));
         Ok(Self {
             server: server()?,
-            entity: entity.or(saved("entity")?),
+            entity: entity.or(saved_setting("entity")?),
             name: name.to_owned(),
         })
     }
 }
 
-/// `WANDB_BASE_URL`, or else what `wandb login --host` has saved.
-fn server() -> Result<String, String> {
-    let address = variable("WANDB_BASE_URL").or(saved("base_url")?);
-    let address = address.as_deref().unwrap_or(PUBLIC).trim_end_matches('/');
-    let is_plain = |uri: Uri| {
+/// The server's URL: `WANDB_BASE_URL`, or else what `wandb login --host` has saved, or else the
+/// public service.
+fn server() -> Result<String, UsageError> {
+    let address = env_var("WANDB_BASE_URL").or(saved_setting("base_url")?);
+    let address = address
+        .as_deref()
+        .unwrap_or(PUBLIC_SERVER)
+        .trim_end_matches('/');
+    let is_valid = |uri: Uri| {
         matches!(uri.scheme_str(), Some("http" | "https")) && !address.contains(['@', '?'])
     };
-    match address.parse().is_ok_and(is_plain) {
-        true => Ok(address.to_owned()),
-        // The address is not repeated: it may hold a password.
-        false => Err(
-            "WANDB_BASE_URL must be an address such as https://host, without a user or a query"
-                .to_owned(),
-        ),
+    if !address.parse().is_ok_and(is_valid) {
+        // The message does not quote the address, which may contain a password.
+        return Err(UsageError::new(
+            "WANDB_BASE_URL must be an address such as https://host, without a user or a query",
+        ));
     }
+    Ok(address.to_owned())
 }
 
-/// A key. It has no `Debug` and no `Serialize`, so that it stays out of logs and files.
+/// A W&B API key. The type implements neither `Debug` nor `Serialize`, so that the key stays out of
+/// logs and files.
 #[derive(Clone)]
-pub struct Account {
+pub struct ApiKey {
     key: String,
-    /// Where the key was found.
+    /// The variable or file in which the key was found.
     pub source: String,
 }
 
-impl Account {
-    /// `WANDB_API_KEY`, or else netrc's password for the project's server.
-    pub fn find(project: &Project) -> Result<Self, String> {
-        if let Some(key) = variable("WANDB_API_KEY") {
+impl ApiKey {
+    /// Finds the key in `WANDB_API_KEY`, or else as the netrc password of the project's server.
+    pub fn find(project: &Project) -> Result<Self, UsageError> {
+        if let Some(key) = env_var("WANDB_API_KEY") {
             return Ok(Self {
                 key,
                 source: "WANDB_API_KEY".to_owned(),
             });
         }
         let host = project.server.split('/').nth(2).unwrap_or_default();
-        let absent = || {
-            format!("there is no key for {host}\n(hint: set WANDB_API_KEY, or run `wandb login`)")
+        let missing = || {
+            UsageError::new(format!("there is no key for {host}"))
+                .hint("set WANDB_API_KEY, or run `wandb login`")
         };
-        let path = netrc::Netrc::get_file().ok_or_else(absent)?;
+        let path = netrc::Netrc::get_file().ok_or_else(missing)?;
         // The parser's own message may quote a password.
-        let netrc = netrc::Netrc::from_file(&path)
-            .map_err(|_| format!("{} cannot be read as a netrc file", path.display()))?;
+        let netrc = netrc::Netrc::from_file(&path).map_err(|_| {
+            UsageError::new(format!("{} cannot be read as a netrc file", path.display()))
+        })?;
         let aliases = PUBLIC_HOSTS
             .into_iter()
             .filter(|_| PUBLIC_HOSTS.contains(&host));
@@ -93,7 +102,7 @@ impl Account {
             .map(|entry| entry.password.clone())
             .filter(|key| !key.is_empty());
         Ok(Self {
-            key: key.ok_or_else(absent)?,
+            key: key.ok_or_else(missing)?,
             source: path.display().to_string(),
         })
     }
@@ -102,12 +111,13 @@ impl Account {
         BASE64_STANDARD.encode(format!("api:{}", self.key))
     }
 
-    pub(super) fn authorization(&self) -> String {
+    /// The value of the `Authorization` header.
+    pub(crate) fn authorization(&self) -> String {
         format!("Basic {}", self.token())
     }
 
-    /// A server's words without the key, which it may have repeated.
-    pub(super) fn conceal(&self, text: &str) -> String {
+    /// Removes the key from a server's reply, which may echo it.
+    pub(crate) fn redact(&self, text: &str) -> String {
         text.replace(&self.token(), "[key]")
             .replace(&self.key, "[key]")
     }

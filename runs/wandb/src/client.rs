@@ -1,4 +1,5 @@
-//! The requests: three GraphQL operations, and the stream of a run's lines.
+//! The W&B HTTP API: three GraphQL operations, and a run's file stream. The API calls a run a
+//! "bucket", and a project a "model".
 
 use std::cell::Cell;
 use std::thread;
@@ -7,25 +8,26 @@ use std::time::{Duration, Instant};
 use http_client::InvalidProxy;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
+use store::StoreError;
 use ureq::Agent;
 
-use super::{Account, Project, Snapshot};
-use store::StoreError;
+use crate::{ApiKey, Project, RunData};
 
 const GRAPHQL: &str = "graphql";
-/// The official client's limits for one request.
+/// The timeouts are those of the official client.
 const GRAPHQL_TIMEOUT: Duration = Duration::from_secs(30);
 const STREAM_TIMEOUT: Duration = Duration::from_secs(180);
 /// The longest pause before a request, after a reply has said that the rate limit is used up.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-/// The waits before repeating a GraphQL request that has met a conflict.
+/// The waits before each retry of a GraphQL request that failed with a conflict.
 const CONFLICT_WAITS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
-/// The characters of a reply that are quoted in a message.
-const QUOTED: usize = 200;
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// The most characters of a reply that an error message quotes.
+const MAX_QUOTED_CHARS: usize = 200;
+/// The characters that are percent-encoded in a segment of a URL path.
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 const VIEWER: &str = "query Viewer { viewer { entity username } }";
-const STATUS: &str = "query RunResumeStatus($project: String, $entity: String, $name: String!) { \
+const RESUME_STATUS: &str = "query RunResumeStatus($project: String, $entity: String, $name: String!) { \
     model(name: $project, entityName: $entity) { bucket(name: $name, missingOk: true) { id historyLineCount } } }";
 const UPSERT: &str = "mutation UpsertBucket($name: String, $project: String, $entity: String, \
     $displayName: String, $groupName: String, $tags: [String!], $config: JSONString) { \
@@ -33,93 +35,99 @@ const UPSERT: &str = "mutation UpsertBucket($name: String, $project: String, $en
     displayName: $displayName, groupName: $groupName, tags: $tags, config: $config}) { \
     inserted bucket { id name displayName historyLineCount project { name entity { name } } } } }";
 
-/// Why something was not delivered.
+/// Why a request or an upload failed.
 #[derive(Debug, thiserror::Error)]
-pub enum Trouble {
-    /// Worth trying again, after the time that the server has named, if it has.
+pub enum UploadError {
+    /// A temporary failure, with the wait that the server has asked for, if any.
     #[error("{0}")]
-    Passing(String, Option<Duration>),
-    /// The server has failed on this run. It may take others, and this one later.
+    Transient(String, Option<Duration>),
+    /// An internal server error (500) on this run. Other runs, or a retry, may succeed.
     #[error("{0}")]
     Internal(String),
-    /// The request has met another's change of the same run.
+    /// The request conflicted with a concurrent change of the same run.
     #[error("{0}")]
     Conflict(String),
-    /// No run will be taken.
+    /// The server accepts no run, for example because the API key is wrong.
     #[error("{0}")]
-    Refused(String),
-    /// This run is not taken; others may be.
+    Fatal(String),
+    /// The server rejects this run, but may accept others.
     #[error("{0}")]
     Rejected(String),
-    /// This run has been deleted there.
+    /// The run has been deleted on the server.
     #[error("{0}")]
     Deleted(String),
-    /// Our own files cannot be read or written.
+    /// The run's record in the store cannot be read or written.
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
 /// A run that exists on the server.
-pub(super) struct Bucket {
+pub(crate) struct RemoteRun {
     pub entity: String,
-    /// The lines of its history.
+    /// The number of history rows that the server has.
     pub lines: usize,
-    stream: String,
+    /// The URL path of the run's file stream.
+    stream_path: String,
 }
 
-/// A connection to one project.
+/// An HTTP client for one W&B project.
 pub struct Client {
     agent: Agent,
-    account: Account,
-    pub(super) project: Project,
+    key: ApiKey,
+    pub(crate) project: Project,
     /// When the rate limit allows the next request.
     ready_at: Cell<Instant>,
 }
 
 impl Client {
-    /// Sends nothing yet.
-    pub fn new(project: Project, account: Account) -> Result<Self, InvalidProxy> {
+    /// Creates a client, without contacting the server.
+    pub fn new(project: Project, key: ApiKey) -> Result<Self, InvalidProxy> {
         let config = http_client::config(&project.server)?
-            // Runs go only to the server that the user has named.
+            // Redirects are not followed, so that runs go only to the server that the user has
+            // named.
             .max_redirects(0);
         Ok(Self {
             agent: config.build().into(),
-            account,
+            key,
             project,
             ready_at: Cell::new(Instant::now()),
         })
     }
 
     /// The name of the key's owner.
-    pub fn viewer(&self) -> Result<String, Trouble> {
+    pub fn viewer(&self) -> Result<String, UploadError> {
         let data = self.graphql("Viewer", VIEWER, json!({}))?;
         let name = ["username", "entity"]
             .iter()
             .find_map(|field| data["viewer"][field].as_str());
         name.map(str::to_owned)
-            .ok_or_else(|| Trouble::Refused(self.wrong_key()))
+            .ok_or_else(|| UploadError::Fatal(self.wrong_key()))
     }
 
     fn wrong_key(&self) -> String {
         format!(
             "{} does not accept the key from {}",
-            self.project.server, self.account.source
+            self.project.server, self.key.source
         )
     }
 
-    /// The lines of a run's history; `None` if there is no such run.
-    pub(super) fn lines(&self, entity: &str, id: &str) -> Result<Option<usize>, Trouble> {
+    /// The number of history rows that the server has of a run, or `None` if it has no such run.
+    pub(crate) fn history_lines(
+        &self,
+        entity: &str,
+        id: &str,
+    ) -> Result<Option<usize>, UploadError> {
         let variables = json!({"project": self.project.name, "entity": entity, "name": id});
-        let data = self.graphql("RunResumeStatus", STATUS, variables)?;
+        let data = self.graphql("RunResumeStatus", RESUME_STATUS, variables)?;
         let bucket = &data["model"]["bucket"];
         Ok(bucket.is_object().then(|| line_count(bucket)))
     }
 
-    /// Makes the run, or finds it.
-    pub(super) fn upsert(&self, id: &str, run: &Snapshot) -> Result<Bucket, Trouble> {
+    /// Creates the run with this id on the server, or updates its names and config.
+    pub(crate) fn upsert(&self, id: &str, run: &RunData) -> Result<RemoteRun, UploadError> {
         let wrapped = |(key, value): (&String, &Value)| (key.clone(), json!({"value": value}));
         let mut config: Map<_, _> = run.config.iter().map(wrapped).collect();
-        // Without `t`, the official client takes the run for one that never started.
+        // Without the telemetry field `t`, the official client treats the run as never started.
         config.insert("_wandb".to_owned(), json!({"value": {"t": {}}}));
         let variables = json!({
             "name": id,
@@ -131,54 +139,60 @@ impl Client {
             "config": Value::from(config).to_string(),
         });
         let data = self.graphql("UpsertBucket", UPSERT, variables)?;
-        let (bucket, server) = (&data["upsertBucket"]["bucket"], &self.project.server);
+        let bucket = &data["upsertBucket"]["bucket"];
         let project = &bucket["project"];
         let Some((entity, name)) = project["entity"]["name"]
             .as_str()
             .zip(project["name"].as_str())
         else {
-            return Err(Trouble::Refused(format!(
-                "{server} does not say where it has put a run"
+            return Err(UploadError::Fatal(format!(
+                "{} did not return the run's project and entity",
+                self.project.server
             )));
         };
-        let path = [entity, name, id].map(|part| utf8_percent_encode(part, SEGMENT).to_string());
-        Ok(Bucket {
+        let path =
+            [entity, name, id].map(|part| utf8_percent_encode(part, PATH_SEGMENT).to_string());
+        Ok(RemoteRun {
             entity: entity.to_owned(),
             lines: line_count(bucket),
-            stream: format!("files/{}/file_stream", path.join("/")),
+            stream_path: format!("files/{}/file_stream", path.join("/")),
         })
     }
 
-    pub(super) fn stream(&self, bucket: &Bucket, body: &Value) -> Result<(), Trouble> {
-        self.post(&bucket.stream, body).map(drop)
+    /// Posts to a run's file stream, which takes history rows, the summary and the run's status.
+    pub(crate) fn stream(&self, run: &RemoteRun, body: &Value) -> Result<(), UploadError> {
+        self.post(&run.stream_path, body).map(drop)
     }
 
-    fn graphql(&self, name: &str, query: &str, variables: Value) -> Result<Value, Trouble> {
+    /// Runs a GraphQL operation, retrying after a conflict, and returns the `data` of the reply.
+    fn graphql(&self, name: &str, query: &str, variables: Value) -> Result<Value, UploadError> {
         let body = json!({"operationName": name, "query": query, "variables": variables});
         let mut waits = CONFLICT_WAITS.into_iter();
         let text = loop {
             match (self.post(GRAPHQL, &body), waits.next()) {
-                (Err(Trouble::Conflict(_)), Some(wait)) => thread::sleep(wait),
+                (Err(UploadError::Conflict(_)), Some(wait)) => thread::sleep(wait),
                 (reply, _) => break reply?,
             }
         };
         let mut reply: Value = serde_json::from_str(&text).unwrap_or_default();
-        match (
-            reply["errors"][0]["message"].as_str(),
-            reply["data"].is_object(),
-        ) {
-            (Some(error), _) if is_about_deletion(error) => {
-                Err(Trouble::Deleted(self.quote("", error)))
+        match reply["errors"][0]["message"].as_str() {
+            Some(error) if is_about_deletion(error) => {
+                Err(UploadError::Deleted(self.quote("", error)))
             }
-            (Some(error), _) => Err(Trouble::Rejected(self.quote("", error))),
-            (None, true) => Ok(reply["data"].take()),
-            (None, false) => Err(Trouble::Passing(self.quote(" with no data", &text), None)),
+            Some(error) => Err(UploadError::Rejected(self.quote("", error))),
+            None if reply["data"].is_object() => Ok(reply["data"].take()),
+            None => Err(UploadError::Transient(
+                self.quote(" with no data", &text),
+                None,
+            )),
         }
     }
 
-    fn post(&self, path: &str, body: &Value) -> Result<String, Trouble> {
+    /// Posts JSON, after any wait that the rate limit requires, and returns the body of the reply.
+    fn post(&self, path: &str, body: &Value) -> Result<String, UploadError> {
         let server = &self.project.server;
-        let unreachable = |error| Trouble::Passing(format!("cannot reach {server}: {error}"), None);
+        let unreachable =
+            |error| UploadError::Transient(format!("cannot reach {server}: {error}"), None);
         let timeout = if path == GRAPHQL {
             GRAPHQL_TIMEOUT
         } else {
@@ -189,7 +203,7 @@ impl Client {
             .config()
             .timeout_global(Some(timeout))
             .build()
-            .header("Authorization", self.account.authorization())
+            .header("Authorization", self.key.authorization())
             .content_type("application/json")
             .send(body.to_string())
             .map_err(unreachable)?;
@@ -202,32 +216,35 @@ impl Client {
         let is_limited = status == 429 || number("ratelimit-remaining").is_some_and(|n| n < 1.0);
         let reset = seconds("ratelimit-reset").filter(|_| is_limited);
         let wait = seconds("retry-after").or(reset);
-        if let (200..300, Some(reset)) = (status, reset) {
+        if let Some(reset) = reset
+            && response.status().is_success()
+        {
             self.ready_at.set(Instant::now() + reset.min(MAX_PAUSE));
         }
         let message = || self.quote(&format!(" {status}"), &text);
         Err(match status {
             200..300 => return Ok(text),
-            401 => Trouble::Refused(self.wrong_key()),
-            400 | 409 if is_about_deletion(&text) => Trouble::Deleted(message()),
-            404 if path != GRAPHQL => Trouble::Deleted(message()),
-            409 => Trouble::Conflict(message()),
-            410 => Trouble::Deleted(message()),
-            300..400 | 403 | 404 | 501 => Trouble::Refused(message()),
-            400 | 413 | 422 => Trouble::Rejected(message()),
-            500 => Trouble::Internal(message()),
-            _ => Trouble::Passing(message(), wait),
+            401 => UploadError::Fatal(self.wrong_key()),
+            400 | 409 if is_about_deletion(&text) => UploadError::Deleted(message()),
+            404 if path != GRAPHQL => UploadError::Deleted(message()),
+            409 => UploadError::Conflict(message()),
+            410 => UploadError::Deleted(message()),
+            300..400 | 403 | 404 | 501 => UploadError::Fatal(message()),
+            400 | 413 | 422 => UploadError::Rejected(message()),
+            500 => UploadError::Internal(message()),
+            _ => UploadError::Transient(message(), wait),
         })
     }
 
-    fn quote(&self, how: &str, reply: &str) -> String {
-        let concealed = self.account.conceal(reply);
-        let words: String = Vec::from_iter(concealed.split_whitespace())
+    /// An error message with the start of the server's reply, from which the API key is removed.
+    fn quote(&self, detail: &str, reply: &str) -> String {
+        let redacted = self.key.redact(reply);
+        let excerpt: String = Vec::from_iter(redacted.split_whitespace())
             .join(" ")
             .chars()
-            .take(QUOTED)
+            .take(MAX_QUOTED_CHARS)
             .collect();
-        format!("{} answers{how}: {words}", self.project.server)
+        format!("{} answers{detail}: {excerpt}", self.project.server)
     }
 }
 

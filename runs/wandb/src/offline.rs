@@ -1,65 +1,102 @@
-//! The file that `wandb sync` reads: protobuf records, framed as in LevelDB's log.
+//! Writes W&B's offline files, which `wandb sync` uploads: protobuf records, framed as in LevelDB's
+//! log.
 
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use prost::{Message, Oneof};
-
-use super::ledger::{Entry, new_id};
-use super::{Ending, Items, Project, Sent, Snapshot};
 use store::{IoContext, Store, StoreError};
 
-/// ":W&B", the magic number and the version.
-const HEADER: [u8; 7] = *b":W&B\xe1\xbe\0";
-const BLOCK: usize = 32_768;
-/// A checksum, a length and a kind.
-const CHUNK_HEADER: usize = 7;
+use crate::record::{LockedRecord, new_run_id};
+use crate::{JsonFields, Project, RunData, RunEnd, SendStatus, SweepRuns};
 
-/// Writes a run into a folder of its own below `out`, unless that is there. `None` if the run has
-/// not ended: `wandb sync` would send all of a longer file again.
+/// ":W&B", the magic number and the version.
+const FILE_HEADER: [u8; 7] = *b":W&B\xe1\xbe\0";
+const BLOCK_BYTES: usize = 32_768;
+/// The size of a chunk's header: a checksum, a length and a chunk type.
+const CHUNK_HEADER_BYTES: usize = 7;
+
+/// How many runs [`export`] has written, and how many it has skipped for each reason.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ExportCounts {
+    pub written: usize,
+    /// The runs whose file already existed.
+    pub existing: usize,
+    /// The runs that another process is sending.
+    pub busy: usize,
+    /// The runs that have not ended.
+    pub unfinished: usize,
+}
+
+/// Writes each of a sweep's ended runs to its own folder below `out`, and calls `on_progress` after
+/// each run. An unfinished run is skipped, because `wandb sync` would repeat its rows when the file
+/// has grown.
 pub fn export(
+    mut runs: SweepRuns,
+    project: &Project,
+    out: &Path,
+    on_progress: &dyn Fn(),
+) -> anyhow::Result<ExportCounts> {
+    let store = runs.store().clone();
+    let mut counts = ExportCounts::default();
+    runs.visit(|run| {
+        match &run.end {
+            None => counts.unfinished += 1,
+            Some(end) => match export_run(&store, project, run, end, out)? {
+                SendStatus::Sent => counts.written += 1,
+                SendStatus::UpToDate => counts.existing += 1,
+                SendStatus::Busy => counts.busy += 1,
+            },
+        }
+        on_progress();
+        Ok(true)
+    })?;
+    Ok(counts)
+}
+
+fn export_run(
     store: &Store,
     project: &Project,
-    run: &Snapshot,
+    run: &RunData,
+    end: &RunEnd,
     out: &Path,
-) -> Result<Option<Sent>, StoreError> {
-    let Some(ending) = &run.ending else {
-        return Ok(None);
+) -> Result<SendStatus, StoreError> {
+    let Some(mut locked) = LockedRecord::open(store, project, run)? else {
+        return Ok(SendStatus::Busy);
     };
-    let Some(mut entry) = Entry::open(store, project, run)? else {
-        return Ok(Some(Sent::Busy));
-    };
-    let id = match (&entry.record.exported, &entry.record.entity) {
-        (Some((at, id)), _) if *at == ending.at => id.clone(),
-        // A later upload then finds the run that this file has made.
-        (None, None) => entry.record.id.clone(),
+    let id = match (&locked.record.exported, &locked.record.entity) {
+        (Some((at, id)), _) if *at == end.at => id.clone(),
+        // With the record's own id, a later upload finds the run that this file has created.
+        (None, None) => locked.record.id.clone(),
         // The server may have lines under the old id, and `wandb sync` would repeat them.
-        _ => new_id(),
+        _ => new_run_id(),
     };
-    entry.record.exported = Some((ending.at, id.clone()));
-    entry.save()?;
+    locked.record.exported = Some((end.at, id.clone()));
+    locked.save()?;
     let started = UNIX_EPOCH + Duration::from_secs(run.started as u64);
     let date = humantime::format_rfc3339_seconds(started).to_string();
     let date = date.replace(['-', ':', 'Z'], "").replace('T', "_");
     let folder = out.join(format!("offline-run-{date}-{id}"));
     let file = folder.join(format!("run-{id}.wandb"));
     if file.exists() {
-        return Ok(Some(Sent::Nothing));
+        return Ok(SendStatus::UpToDate);
     }
-    let mut bytes = HEADER.to_vec();
-    for body in records(project, id, run, ending) {
-        frame(&Record { body: Some(body) }.encode_to_vec(), &mut bytes);
+    let mut bytes = FILE_HEADER.to_vec();
+    for body in records(project, id, run, end) {
+        append_record(&Record { body: Some(body) }.encode_to_vec(), &mut bytes);
     }
     fs::create_dir_all(&folder).io_context("create", &folder)?;
-    store::save(&file, &bytes).map(|()| Some(Sent::News))
+    store::save(&file, &bytes)?;
+    Ok(SendStatus::Sent)
 }
 
+/// The records of a run's file, in order.
 fn records(
     project: &Project,
     id: String,
-    run: &Snapshot,
-    ending: &Ending,
+    run: &RunData,
+    end: &RunEnd,
 ) -> impl Iterator<Item = Body> {
     let config = run
         .config
@@ -81,8 +118,8 @@ fn records(
         .zip(run.rows(0))
         .map(|(step, row)| Body::History(values(row, Some(step))));
     let exit = Exit {
-        code: ending.exit_code,
-        seconds: ending.seconds as i32,
+        code: end.exit_code,
+        seconds: end.seconds as i32,
     };
     // Without `Final`, releases of `wandb sync` up to 0.28 report every run as a success.
     let last = [
@@ -93,7 +130,7 @@ fn records(
     [first].into_iter().chain(history).chain(last)
 }
 
-fn values(items: Items, step: Option<i64>) -> Values {
+fn values(items: JsonFields, step: Option<i64>) -> Values {
     Values {
         items: items
             .into_iter()
@@ -104,14 +141,15 @@ fn values(items: Items, step: Option<i64>) -> Values {
 }
 
 /// Appends a record in chunks that never cross the end of a block.
-fn frame(mut record: &[u8], file: &mut Vec<u8>) {
+fn append_record(mut record: &[u8], file: &mut Vec<u8>) {
     let mut is_first = true;
     while is_first || !record.is_empty() {
-        if BLOCK - file.len() % BLOCK < CHUNK_HEADER {
-            file.resize(file.len().next_multiple_of(BLOCK), 0);
+        if BLOCK_BYTES - file.len() % BLOCK_BYTES < CHUNK_HEADER_BYTES {
+            file.resize(file.len().next_multiple_of(BLOCK_BYTES), 0);
         }
-        let room = BLOCK - file.len() % BLOCK - CHUNK_HEADER;
+        let room = BLOCK_BYTES - file.len() % BLOCK_BYTES - CHUNK_HEADER_BYTES;
         let (chunk, rest) = record.split_at(room.min(record.len()));
+        // LevelDB's chunk types: FULL, FIRST, MIDDLE and LAST.
         let kind = match (is_first, rest.is_empty()) {
             (true, true) => 1,
             (true, false) => 2,
@@ -122,11 +160,12 @@ fn frame(mut record: &[u8], file: &mut Vec<u8>) {
         file.extend(crc32fast::hash(&checked).to_le_bytes());
         file.extend((chunk.len() as u16).to_le_bytes());
         file.extend(checked);
-        (record, is_first) = (rest, false);
+        record = rest;
+        is_first = false;
     }
 }
 
-// The fields that we use of wandb_internal.proto, by their numbers there.
+// The messages of W&B's wandb_internal.proto, reduced to the fields that orch writes.
 
 #[derive(Message)]
 struct Record {
@@ -172,7 +211,7 @@ struct Run {
 struct Values {
     #[prost(message, repeated, tag = 1)]
     items: Vec<Item>,
-    /// Only in a history's row.
+    /// Set only for a history row.
     #[prost(message, tag = 2)]
     step: Option<Number>,
 }
@@ -206,15 +245,18 @@ mod tests {
 
     #[test]
     fn no_chunk_crosses_the_end_of_a_block() {
-        // Too little room for a header is padded; room for only a header gets an empty chunk.
-        for (left, start, kind, length) in
-            [(6, BLOCK, 1, 3), (7, BLOCK - 7, 2, 0), (9, BLOCK - 9, 2, 2)]
-        {
-            let mut file = vec![1; BLOCK - left];
-            frame(b"abc", &mut file);
+        // A space too small for a header is padded. A space that fits only a header gets an empty
+        // chunk.
+        for (left, start, kind, length) in [
+            (6, BLOCK_BYTES, 1, 3),
+            (7, BLOCK_BYTES - 7, 2, 0),
+            (9, BLOCK_BYTES - 9, 2, 2),
+        ] {
+            let mut file = vec![1; BLOCK_BYTES - left];
+            append_record(b"abc", &mut file);
             assert_eq!(file[start + 4..start + 7], [length, 0, kind]);
             assert_eq!(
-                (file[BLOCK + 6], file.last()),
+                (file[BLOCK_BYTES + 6], file.last()),
                 (if kind == 1 { 1 } else { 4 }, Some(&b'c'))
             );
         }

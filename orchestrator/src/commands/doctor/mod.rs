@@ -61,8 +61,8 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
         ),
     }
     match findings.judge("W&B", super::wandb::check(&settings)) {
-        Some(Ok(message)) => findings.ok("W&B", message),
-        Some(Err(message)) => findings.note("W&B", message),
+        Some(super::wandb::Connection::Verified(message)) => findings.ok("W&B", message),
+        Some(super::wandb::Connection::Unused(message)) => findings.note("W&B", message),
         None => {}
     }
     match args.format {

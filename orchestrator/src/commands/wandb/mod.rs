@@ -1,47 +1,44 @@
-//! `orch wandb`, and the upload beside a sweep.
+//! `orch wandb`, and the W&B settings and messages that `sweep` and `doctor` share with it.
 
 mod background;
-mod delivery;
-mod snapshots;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::Duration;
 
-use anyhow::ensure;
-use store::{Store, Sweep, SweepId};
+use anyhow::bail;
+use diagnostic::{Diagnostic, UsageError};
+use store::{Store, Sweep};
 use sweeps::{JobId, Plan};
-use wandb::{Account, Client, Mode, ProgramEnv, Project, Sent};
+use wandb::{
+    ApiKey, Client, ExportCounts, Mode, ModeSetting, ProgramEnv, Project, SweepRuns, SweepUpload,
+};
 
-use crate::exit::{refusal, refuse};
+use crate::REPORTER;
 use crate::names::find_sweep;
 use crate::output::{counted, duration, say};
 use crate::settings::{Flags, Settings};
-pub use background::Wanted;
-use delivery::Delivery;
-use snapshots::Snapshots;
+pub use background::BackgroundSync;
 
-/// `sync` gives up after so many failures in a row, or if it is asked to wait longer than this.
-const TRIES: u32 = 5;
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// The project of exported runs if none is named. `wandb sync --project` can still choose another.
+const DEFAULT_EXPORT_PROJECT: &str = "orch";
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Args {
-    /// Upload what the server lacks
-    Sync(Choice),
+    /// Upload the runs and rows that are missing on the server
+    Sync(Target),
     /// Write the runs that have ended as offline runs, for `wandb sync`
     Export {
         #[command(flatten)]
-        choice: Choice,
+        target: Target,
         /// The folder to write them to
         #[arg(long, short, value_name = "DIR")]
         out: PathBuf,
     },
 }
 
+// The arguments that both subcommands take: which sweep goes to which project.
 #[derive(Debug, clap::Args)]
-pub struct Choice {
+pub struct Target {
     /// A sweep's id, or a recipe's name or path [default: the latest sweep]
     sweep: Option<String>,
     /// The project [default: the one that the sweep was run with]
@@ -50,31 +47,59 @@ pub struct Choice {
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
-    let (Args::Sync(choice) | Args::Export { choice, .. }) = args;
-    let sweep = find_sweep(store, choice.sweep.as_deref())?.sweep;
+    let (Args::Sync(target) | Args::Export { target, .. }) = args;
+    let sweep = find_sweep(store, target.sweep.as_deref())?.sweep;
     let flags = Flags {
-        wandb: choice.wandb.clone(),
+        wandb: target.wandb.clone(),
         ..Flags::default()
     };
-    let project = project(&Settings::load(&[&sweep.settings, &sweep.flags], &flags)?)?;
-    match (args, project) {
-        (Args::Sync(_), Some(project)) => sync(store, &sweep, &project),
-        (Args::Sync(_), None) => refuse!("no W&B project is named\n(hint: give --wandb PROJECT)"),
-        (Args::Export { out, .. }, project) => {
-            // `wandb sync --project` can still choose another.
-            let project =
-                project.map_or_else(|| Project::new("orch", None).map_err(refused), Ok)?;
-            export(store, sweep.id, &project, out, &|| ()).map(|outcome| say(&outcome))
-        }
+    let settings = Settings::load(&[&sweep.settings, &sweep.flags], &flags)?;
+    let project = configured_project(&settings)?;
+    let runs = SweepRuns::new(store, sweep.id, REPORTER);
+    match args {
+        Args::Sync(_) => sync(runs, &sweep, project),
+        Args::Export { out, .. } => export(runs, project, out),
     }
 }
 
-fn refused(why: String) -> anyhow::Error {
-    refusal(anyhow::Error::msg(why))
+fn sync(runs: SweepRuns, sweep: &Sweep, project: Option<Project>) -> anyhow::Result<()> {
+    let Some(project) = project else {
+        bail!(UsageError::new("no W&B project is named").hint("give --wandb PROJECT"));
+    };
+    // Offline mode is no obstacle: like `wandb sync`, this command is how its runs get uploaded.
+    let setting = ModeSetting::find(&sweep.recipe)?;
+    if setting.mode == Mode::Disabled {
+        bail!(UsageError::new(not_online_message(&setting)));
+    }
+    let mut upload = SweepUpload::new(runs, &project, true)?;
+    upload.sync(|error, delay| {
+        say(&format!(
+            "{error}; trying again in {}",
+            duration(delay.as_secs_f64())
+        ));
+    })?;
+    say(&sent_message(upload.sent_runs(), &project.name));
+    if upload.busy_runs() > 0 {
+        say(&format!(
+            "{} left to another orch that is sending them",
+            counted(upload.busy_runs(), "run")
+        ));
+    }
+    upload.check_rejections()
 }
 
-/// The project that `--wandb` or a `[wandb]` table names. The environment alone names none.
-fn project(settings: &Settings) -> anyhow::Result<Option<Project>> {
+fn export(runs: SweepRuns, project: Option<Project>, out: &Path) -> anyhow::Result<()> {
+    let project = match project {
+        Some(project) => project,
+        None => Project::new(DEFAULT_EXPORT_PROJECT, None)?,
+    };
+    let counts = wandb::export(runs, &project, out, &|| ())?;
+    say(&export_message(counts, out));
+    Ok(())
+}
+
+/// The project that `--wandb` or a `[wandb]` table names. `WANDB_PROJECT` alone does not enable W&B.
+fn configured_project(settings: &Settings) -> Result<Option<Project>, UsageError> {
     let Some(table) = &settings.wandb else {
         return Ok(None);
     };
@@ -82,120 +107,76 @@ fn project(settings: &Settings) -> anyhow::Result<Option<Project>> {
         .project
         .clone()
         .or_else(|| std::env::var("WANDB_PROJECT").ok());
-    let project = name.map(|name| Project::new(&name, table.entity.as_deref()));
-    project.transpose().map_err(refused)
+    name.map(|name| Project::new(&name, table.entity.as_deref()))
+        .transpose()
 }
 
-fn not_online(mode: Mode, source: &str) -> String {
-    format!(
-        "nothing is uploaded, since {source} sets the mode `{}`",
-        mode.name()
-    )
-}
-
-/// The variables for each of the plan's jobs, in case its program calls `wandb.init`.
+/// The `WANDB_*` variables for each of a plan's jobs, in case its program calls `wandb.init`.
 pub fn program_envs(
     plan: &Plan,
     settings: &Settings,
 ) -> anyhow::Result<HashMap<JobId, ProgramEnv>> {
-    // Without a project of ours, a wrong mode is for the program's own client to report.
-    let mode = Mode::find(&plan.recipe).map_or(Mode::Online, |(mode, _)| mode);
-    let env = ProgramEnv::new(mode);
-    let mut envs = HashMap::from_iter(plan.graph.jobs.iter().map(|job| (job.id, env.clone())));
-    if let Some(project) = project(settings)? {
-        for (job, (group, name)) in snapshots::names_by_job(plan) {
-            envs.insert(job, env.clone().in_group(&project, &group, &name));
-        }
-    }
-    Ok(envs)
+    let project = configured_project(settings)?;
+    Ok(wandb::program_envs(plan, project.as_ref(), REPORTER))
 }
 
-fn sync(store: &Store, sweep: &Sweep, project: &Project) -> anyhow::Result<()> {
-    // Like `wandb sync`, this is how the runs of the offline mode get uploaded.
-    if let (mode @ Mode::Disabled, source) = Mode::find(&sweep.recipe).map_err(refused)? {
-        refuse!("{}", not_online(mode, &source));
-    }
-    let mut delivery = Delivery::new(store, sweep.id, project, true).map_err(refusal)?;
-    while let Err(error) = delivery.pass(&|| ()) {
-        match delivery.wait_after(&error) {
-            Some(wait) if delivery.failures < TRIES && wait <= LONGEST_WAIT => {
-                say(&format!(
-                    "{error}; trying again in {}",
-                    duration(wait.as_secs_f64())
-                ));
-                thread::sleep(wait);
-            }
-            _ => return Err(error),
-        }
-    }
-    say(&format!(
-        "{} sent to the project {}",
-        counted(delivery.sent.len(), "run"),
-        project.name
-    ));
-    if delivery.busy > 0 {
-        say(&format!(
-            "{} left to another orch that is sending them",
-            counted(delivery.busy, "run")
-        ));
-    }
-    ensure!(
-        delivery.rejected.is_empty(),
-        "{}",
-        delivery.rejected.join("\n")
-    );
-    Ok(())
+/// The result of [`check`], with a message for `orch doctor`.
+pub enum Connection {
+    /// The server accepts the API key.
+    Verified(String),
+    /// Sweeps upload nothing, so the server was not contacted.
+    Unused(String),
 }
 
-/// Returns what it has done, in words.
-fn export(
-    store: &Store,
-    sweep: SweepId,
-    project: &Project,
-    out: &Path,
-    progress: &dyn Fn(),
-) -> anyhow::Result<String> {
-    let mut outcomes = Vec::new();
-    Snapshots::new(store, sweep).pass(|run| {
-        outcomes.push(wandb::export(store, project, run, out)?);
-        progress();
-        Ok(true)
+/// Checks that the server accepts the API key, if the settings make sweeps upload their runs.
+pub fn check(settings: &Settings) -> anyhow::Result<Connection> {
+    let Some(project) = configured_project(settings)? else {
+        let note = Diagnostic::new("nothing is sent")
+            .hint("to upload, give --wandb PROJECT or add a `[wandb]` table with a `project`");
+        return Ok(Connection::Unused(note.to_string()));
+    };
+    let setting = ModeSetting::find(Path::new(""))?;
+    if setting.mode != Mode::Online {
+        return Ok(Connection::Unused(not_online_message(&setting)));
+    }
+    let key = ApiKey::find(&project)?;
+    let message = format!("{} accepts the key from {}", project.server, key.source);
+    let user = Client::new(project, key)?.viewer().map_err(|error| {
+        Diagnostic::from_error(error)
+            .hint("check WANDB_BASE_URL, the network and the key; sweeps run regardless")
     })?;
-    let count = |kind| outcomes.iter().filter(|outcome| **outcome == kind).count();
-    let mut text = format!(
+    Ok(Connection::Verified(format!("{message}, as {user}")))
+}
+
+fn not_online_message(setting: &ModeSetting) -> String {
+    format!(
+        "nothing is uploaded, since {} sets the mode `{}`",
+        setting.source,
+        setting.mode.name()
+    )
+}
+
+fn sent_message(runs: usize, project_name: &str) -> String {
+    format!(
+        "{} sent to the project {project_name}",
+        counted(runs, "run")
+    )
+}
+
+fn export_message(counts: ExportCounts, out: &Path) -> String {
+    let mut message = format!(
         "{} written to {}",
-        counted(count(Some(Sent::News)), "offline run"),
+        counted(counts.written, "offline run"),
         out.display()
     );
-    for (kind, words) in [
-        (Some(Sent::Nothing), "there before"),
-        (Some(Sent::Busy), "in use by another orch"),
-        (None, "not ended yet"),
+    for (count, reason) in [
+        (counts.existing, "there before"),
+        (counts.busy, "in use by another orch"),
+        (counts.unfinished, "not ended yet"),
     ] {
-        if count(kind) > 0 {
-            text += &format!(", {} {words}", count(kind));
+        if count > 0 {
+            message += &format!(", {count} {reason}");
         }
     }
-    Ok(text)
-}
-
-/// What `doctor` says. Only if runs would be uploaded is the server asked; otherwise it is `Ok(Err(why not))`.
-pub fn check(settings: &Settings) -> anyhow::Result<Result<String, String>> {
-    let Some(project) = project(settings)? else {
-        let hint = "that takes --wandb PROJECT or a `[wandb]` table with a `project`";
-        return Ok(Err(format!("nothing is sent\n(hint: {hint})")));
-    };
-    let (mode, source) = Mode::find(Path::new("")).map_err(refused)?;
-    if mode != Mode::Online {
-        return Ok(Err(not_online(mode, &source)));
-    }
-    let account = Account::find(&project).map_err(anyhow::Error::msg)?;
-    let words = format!("{} accepts the key from {}", project.server, account.source);
-    let hint = |trouble| {
-        anyhow::anyhow!(
-            "{trouble}\n(hint: check WANDB_BASE_URL, the network and the key; sweeps run regardless)"
-        )
-    };
-    let user = Client::new(project, account)?.viewer().map_err(hint)?;
-    Ok(Ok(format!("{words}, as {user}")))
+    message
 }
