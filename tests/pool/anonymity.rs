@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::project::{Project, assert_has};
 
+/// The texts that must not appear in anonymized output.
 const PRIVATE: [&str; 7] = [
     "zelda",
     "orch test",
@@ -15,6 +16,7 @@ const PRIVATE: [&str; 7] = [
     "git.test",
 ];
 
+/// Runs `orch` as the user `zelda`, with an API key in the environment, and returns its stdout.
 fn orch(project: &Project, arguments: &str, status: i32) -> String {
     let mut command = project.command(arguments);
     command
@@ -23,8 +25,9 @@ fn orch(project: &Project, arguments: &str, status: i32) -> String {
     project.spawn(&mut command).ends_with(status).stdout
 }
 
-/// Two rows whose paths end alike. The second seed fails on the host `node17`, with a telling log.
-fn swept() -> Project {
+/// A finished sweep of two rows whose paths end in the same file name. The second seed has failed
+/// on the host `node17`, and its log names the user, the host and the folders.
+fn finished_sweep() -> Project {
     let project = Project::new(1, "");
     let recipe = format!(
         r#"
@@ -64,7 +67,7 @@ fn assert_anonymous(text: &str) {
 
 #[test]
 fn tables_for_a_paper_have_short_paths_and_keep_their_rows_apart() {
-    let project = swept();
+    let project = finished_sweep();
     assert_has(
         &orch(&project, "results --format csv", 0),
         &["/scratch/hyrule/a/train.csv"],
@@ -91,7 +94,7 @@ fn tables_for_a_paper_have_short_paths_and_keep_their_rows_apart() {
 
 #[test]
 fn the_report_and_its_figures_name_no_host_user_or_folder() {
-    let project = swept();
+    let project = finished_sweep();
     orch(&project, "report --out r.html", 0);
     let page = project.read("r.html");
     assert_anonymous(&page);

@@ -1,4 +1,4 @@
-//! The commands on a recipe that another includes.
+//! Commands that name a part of a sweep: a recipe that another recipe includes.
 
 use crate::project::{Project, assert_has};
 
@@ -11,7 +11,7 @@ fn project(script: &str) -> Project {
 }
 
 #[test]
-fn a_part_is_seen_and_stopped_by_its_name() {
+fn status_and_cancel_accept_the_name_of_a_part() {
     let project = project("gate go");
     let sweep = project.start("sweep all.toml --jobs 2");
     project.await_events("start", 2);
@@ -31,12 +31,12 @@ fn a_part_is_seen_and_stopped_by_its_name() {
 
 #[test]
 fn retrying_a_part_leaves_the_others_alone() {
-    let project = project("[ $seed = 3 ] && gate go; [ -e mended ]");
+    let project = project("[ $seed = 3 ] && gate go; [ -e fixed ]");
     project.write("s.toml", &project.read("s.toml").replace("[2]", "[2, 3]"));
     let sweep = project.start("sweep all.toml --jobs 3");
     sweep.await_text("seed=1: exit status 1");
     sweep.await_text("seed=2: exit status 1");
-    project.open_gate("mended");
+    project.open_gate("fixed");
     project.run("retry r", 0);
     project.await_status("1 done");
     project.open_gate("go");

@@ -1,12 +1,17 @@
-//! The pool, the store and the commands, tested through the real binary on shell scripts.
+//! End-to-end tests of the scheduler, the store and the commands. They run the real binary, with
+//! shell scripts as jobs.
 
 mod anonymity;
 mod continuing;
 mod control;
 mod crashes;
+mod damage;
+mod failures;
 mod gpus;
 mod includes;
+mod inputs;
 mod live;
+mod params;
 mod project;
 mod proxies;
 mod report;
@@ -14,9 +19,8 @@ mod results;
 mod searches;
 mod storage;
 mod sweeping;
-mod truth;
+mod trials;
 mod upkeep;
-mod values;
 mod wandb;
 mod wandb_errors;
 mod wandb_server;

@@ -4,11 +4,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::project::{Project, assert_has};
 
+/// Writes the report, and returns its HTML.
 fn page(project: &Project) -> String {
     project.run("report --out pages/r.html", 0);
     project.read("pages/r.html")
 }
 
+/// The headings of a page's chart sections.
 fn headings(page: &str) -> Vec<&str> {
     let starts = page.split("<h3>").skip(1);
     starts
@@ -17,7 +19,7 @@ fn headings(page: &str) -> Vec<&str> {
 }
 
 #[test]
-fn users_text_stays_text_and_every_chart_can_be_saved() {
+fn users_text_is_escaped_and_every_chart_can_be_saved() {
     let label = r#"</svg><script>"&$x^2$"#;
     let script = r#"
         for step in 1 2 3; do metric step "$step, \"<i>loss\": $((seed * step))"; done
@@ -58,6 +60,7 @@ fn users_text_stays_text_and_every_chart_can_be_saved() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
 fn a_chart_appears_once_the_sweep_has_its_data() {
     let script = r#"gate go; metric Cons $((seed + 1)); metric Conf 1e30; metric Conf 1; metric valid.Corr 0; metric TA.Acc2 0.5; metric rate_0.3.Acc2 0.5"#;
     let rows = "[[variant]]\nlabel = 'grid'\nmatrix = { tau = [1, 2], lambda_uni = [1, 2] }\n\
@@ -89,6 +92,7 @@ fn a_chart_appears_once_the_sweep_has_its_data() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
 fn a_search_shows_its_trials() {
     let select =
         "[[select]]\nsearch = { tau = [1, 2], lambda_uni = [1, 2] }\nseeds = [1]\nmetric = 'acc'";
@@ -100,7 +104,7 @@ fn a_search_shows_its_trials() {
 }
 
 #[test]
-fn a_page_replaces_a_page_but_not_a_recipe() {
+fn the_report_overwrites_an_html_file_but_not_a_recipe() {
     let project = Project::new(1, "metric loss 1");
     project.run("sweep r.toml", 0);
     project.write("pages/r.html", "old");

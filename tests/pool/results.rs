@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::project::{Project, assert_has, require_program};
 
-/// Three rows on two corpora. `acc` depends on the row's `gain`, the corpus and the seed.
+/// A finished sweep of three variants at two sizes. `acc` depends on the gain, size and seed.
 fn three_rows() -> Project {
     let project = Project::empty();
     let recipe = r#"
@@ -19,27 +19,28 @@ fn three_rows() -> Project {
     project
 }
 
-fn each(cells: &Value, pointer: &str) -> Value {
+/// The value at a JSON pointer in each cell.
+fn column(cells: &Value, pointer: &str) -> Value {
     let at = |cell: &Value| cell.pointer(pointer).cloned().unwrap_or_default();
     cells.as_array().unwrap().iter().map(at).collect()
 }
 
 #[test]
-fn runs_are_picked_and_pooled_only_as_asked() {
+fn where_filters_runs_and_by_groups_them() {
     let project = three_rows();
-    let picked =
+    let filtered =
         project.json("results --where size=2.0 --where label=a --where label=b --metrics t");
-    assert_eq!(each(&picked, "/label"), json!(["a", "b"]));
-    assert_eq!(each(&picked, "/metrics/acc"), json!([null, null]));
+    assert_eq!(column(&filtered, "/label"), json!(["a", "b"]));
+    assert_eq!(column(&filtered, "/metrics/acc"), json!([null, null]));
     assert_eq!(
-        each(&project.json("results --where seed=[1,3]"), "/n"),
+        column(&project.json("results --where seed=[1,3]"), "/n"),
         json!([2, 2, 2, 2, 2, 2])
     );
 
-    let pooled = project.json("results --by label");
-    assert_eq!(pooled[0]["metrics"]["acc"]["mean"], 17.0);
+    let grouped = project.json("results --by label");
+    assert_eq!(grouped[0]["metrics"]["acc"]["mean"], 17.0);
     assert_eq!(
-        (&pooled[0]["n"], &pooled[0]["averaged_over"]),
+        (&grouped[0]["n"], &grouped[0]["averaged_over"]),
         (&json!(6), &json!(["size"]))
     );
     assert_has(
@@ -121,7 +122,7 @@ fn differences_agree_with_scipy() {
     }
     let by_value = project.json("results --against size=1");
     assert_eq!(
-        each(&by_value, "/metrics/acc/delta"),
+        column(&by_value, "/metrics/acc/delta"),
         json!([null, 10.0, null, 11.0, null, 13.0])
     );
     assert_has(
@@ -142,8 +143,11 @@ fn all_sweeps_share_their_runs_but_never_mix_two_scripts() {
     );
     project.run("sweep r.toml --set seed=4", 0);
     let cells = project.json("results --all");
-    assert_eq!(each(&cells, "/metrics/acc/mean"), json!([2.0, 100.0, 1.5]));
-    assert_eq!(each(&cells, "/n"), json!([3, 1, 2]));
+    assert_eq!(
+        column(&cells, "/metrics/acc/mean"),
+        json!([2.0, 100.0, 1.5])
+    );
+    assert_eq!(column(&cells, "/n"), json!([3, 1, 2]));
     assert_has(
         &project.run("results --all", 0).stdout,
         &["  sweep_id  ", "  lr  "],
@@ -163,9 +167,9 @@ fn a_rule_for_one_seed_takes_it_out_of_the_mean() {
 
 #[test]
 #[ignore = "needs pdflatex"]
-fn the_latex_compiles_whatever_the_labels_hold() {
+fn the_latex_compiles_with_any_characters_in_the_labels() {
     require_program("pdflatex");
-    let every: String = (' '..='\u{17f}').chain("τ≤中😀\u{1b}–“".chars()).collect();
+    let characters: String = (' '..='\u{17f}').chain("τ≤中😀\u{1b}–“".chars()).collect();
     let variant = |(index, label): (usize, &str)| {
         format!(
             "[[variant]]\nlabel = {}\nrow = {index}\n",
@@ -177,7 +181,7 @@ fn the_latex_compiles_whatever_the_labels_hold() {
         "[1em] x",
         "*",
         r"\input{absent} 100% a_b & $x^2$ #1",
-        &every,
+        &characters,
     ];
     let variants: String = labels.into_iter().enumerate().map(variant).collect();
     let more = format!("data_set = ['a&b']\n[report]\ncolumns = 'data_set'\n{variants}");
@@ -206,13 +210,14 @@ fn the_latex_compiles_whatever_the_labels_hold() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
 fn a_method_that_reads_hidden_features_is_marked_in_every_format() {
     let project = Project::empty();
     let recipe = r#"
         params = { dataset = "demo", method = "mmin" }
         variant = [{ label = "sees", hidden_features = "targets" }, { label = "blind", hidden_features = "never" }]"#;
     project.write("r.toml", recipe);
-    // The mark does not wait for a result.
+    // The mark appears before there is any result.
     let sweep = project.start("sweep r.toml --jobs 1");
     sweep.await_text("to run");
     sweep.kill();
@@ -234,7 +239,7 @@ fn a_method_that_reads_hidden_features_is_marked_in_every_format() {
         1
     );
     assert_eq!(
-        each(&project.json("results"), "/caveat"),
+        column(&project.json("results"), "/caveat"),
         json!([caveat, null])
     );
 }
@@ -249,7 +254,7 @@ fn a_mistyped_metric_of_the_recipe_is_named() {
 }
 
 #[test]
-fn runs_whose_values_read_alike_all_count() {
+fn runs_whose_values_print_the_same_all_count() {
     let project = Project::with(1, "size = [1, '1']", "metric acc $(wc -l < events)");
     project.run("sweep r.toml --jobs 1", 0);
     let acc = &project.json("results --by label")[0]["metrics"]["acc"];

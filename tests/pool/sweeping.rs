@@ -1,4 +1,4 @@
-//! The everyday path: recipes in, tables out.
+//! `orch sweep` in ordinary use, from a recipe and settings to a table.
 
 use serde_json::json;
 
@@ -61,7 +61,7 @@ fn a_dry_run_counts_and_changes_nothing() {
 }
 
 #[test]
-fn a_smoke_test_never_hides_the_real_table() {
+fn a_recipes_name_finds_the_sweep_without_overrides() {
     let project = Project::new(3, "");
     project.run("sweep r.toml", 0);
     project.run("sweep r.toml --set seed=9", 0);
@@ -85,13 +85,11 @@ fn a_smoke_test_never_hides_the_real_table() {
 }
 
 #[test]
-fn gaps_are_marked_and_no_control_code_reaches_the_terminal() {
+fn missing_values_are_marked_and_no_control_code_reaches_the_terminal() {
     let script = r#"case $seed in 1) metric x 1;; 2) metric x NaN;; 3) printf '\033[2Jboom\007\n'; exit 1;; esac"#;
     let project = Project::with(3, "[[variant]]\nlabel = \"a\\u001b[31m\"", script);
-    let (sweep, status) = (
-        project.run("sweep r.toml", 1),
-        project.run("status --jobs", 0),
-    );
+    let sweep = project.run("sweep r.toml", 1);
+    let status = project.run("status --jobs", 0);
     assert_has(&sweep.stdout, &["2/3 (1 failed)", "1.000 (1/3)"]);
     assert!(
         ![sweep.stdout, sweep.stderr, status.stdout]
@@ -125,6 +123,7 @@ fn mistakes_exit_with_2_before_anything_runs() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
 fn missing_corpora_are_named_with_their_source() {
     let project = Project::empty();
     let sweep = || {
@@ -132,9 +131,9 @@ fn missing_corpora_are_named_with_their_source() {
         command.arg(fixture("../../recipes/table1.toml"));
         command
     };
-    let refusal = project.spawn(&mut sweep()).ends_with(2).stderr;
+    let error = project.spawn(&mut sweep()).ends_with(2).stderr;
     assert_has(
-        &refusal,
+        &error,
         &[
             "data/raw/MOSI/aligned_50.pkl",
             "CMU-MOSI",
@@ -155,24 +154,27 @@ fn missing_corpora_are_named_with_their_source() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
 fn a_bf16_plan_does_not_start_on_the_cpu() {
     let mut cases = vec![(0, "reports no GPU")];
-    cases.extend((!cfg!(feature = "cuda")).then_some((1, "without the `cuda` feature")));
-    for (cards, why) in cases {
-        let project = Project::empty().gpus(cards);
+    if !cfg!(feature = "cuda") {
+        cases.push((1, "without the `cuda` feature"));
+    }
+    for (gpus, reason) in cases {
+        let project = Project::empty().gpus(gpus);
         let mut sweep = project.command("sweep --set precision=bf16");
-        let refusal = project
+        let error = project
             .spawn(sweep.arg(fixture("../../recipes/demo.toml")))
             .ends_with(2)
             .stderr;
-        assert_has(&refusal, &[why, "--devices cpu"]);
+        assert_has(&error, &[reason, "--devices cpu"]);
     }
 }
 
 #[test]
 fn later_settings_win() {
     let project = Project::new(1, "").gpus(5);
-    let card_of = |seed: usize, variable: Option<&str>, flags: &str| {
+    let gpu_of = |seed: usize, variable: Option<&str>, flags: &str| {
         let mut sweep = project.command(&format!("sweep r.toml --set seed={seed} {flags}"));
         project
             .spawn(sweep.envs(variable.map(|value| ("ORCH_DEVICES", value))))
@@ -180,16 +182,16 @@ fn later_settings_win() {
         project.events(&format!("start {seed}")).remove(0)
     };
     project.write("home/.config/orch/config.toml", "devices = 4");
-    assert_eq!(card_of(1, None, ""), "4");
+    assert_eq!(gpu_of(1, None, ""), "4");
     project.write("orch.toml", "devices = [3]");
-    assert_eq!(card_of(2, None, ""), "3");
+    assert_eq!(gpu_of(2, None, ""), "3");
     project.write(
         "r.toml",
         &format!("devices = \"2\"\n{}", project.read("r.toml")),
     );
-    assert_eq!(card_of(3, None, ""), "2");
-    assert_eq!(card_of(4, Some("1,0"), "--jobs 1"), "0");
-    assert_eq!(card_of(5, Some("0"), "--devices 1"), "1");
+    assert_eq!(gpu_of(3, None, ""), "2");
+    assert_eq!(gpu_of(4, Some("1,0"), "--jobs 1"), "0");
+    assert_eq!(gpu_of(5, Some("0"), "--devices 1"), "1");
     project.write("orch.toml", "device = 3");
     assert_has(
         &project.run("sweep r.toml", 2).stderr,
@@ -198,6 +200,7 @@ fn later_settings_win() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
 fn a_corpus_path_is_relative_to_the_file_that_holds_it() {
     let project = Project::empty();
     project.write(
@@ -206,12 +209,14 @@ fn a_corpus_path_is_relative_to_the_file_that_holds_it() {
     );
     project.write("orch.toml", "[data]\nsimsv2 = \"c.pkl\"");
     let files = ["home/.config/orch/a.pkl", "home/b.pkl", "c.pkl"];
-    files.iter().for_each(|file| project.write(file, ""));
+    for file in files {
+        project.write(file, "");
+    }
     assert_has(&project.run("doctor", 1).stdout, &files);
 }
 
 #[test]
-fn a_closed_pipe_stops_nothing() {
+fn a_closed_pipe_does_not_stop_the_sweep() {
     let project = Project::new(3, "");
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
@@ -228,7 +233,7 @@ fn a_closed_pipe_stops_nothing() {
 }
 
 #[test]
-fn a_program_may_lie_in_the_home_folder() {
+fn a_program_may_be_in_the_home_folder() {
     let project = Project::new(1, "");
     project.write(
         "r.toml",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::bail;
 use diagnostic::UsageError;
 use results::report::{Provenance, Report, TableSection};
-use results::{Anonymizer, Query, RunResult, reporter_for, trials};
+use results::{Anonymizer, Query, RunResult, trials};
 use store::{IoContext, Store};
 use sweeps::{Plan, Run};
 
@@ -95,11 +95,10 @@ fn table_sections(
     query: &Query,
     anonymizer: Option<&Anonymizer>,
 ) -> anyhow::Result<Vec<TableSection>> {
-    let reporter = reporter_for(&[plan], REPORTER);
     let section = |plan, title, query: &Query, mut results: Vec<(&Run, RunResult)>| {
         let table = query.table(REPORTER, store, &[plan], &mut results)?;
         let runs = Vec::from_iter(results.iter().map(|(run, _)| *run));
-        TableSection::new(title, table, &runs, reporter, store, anonymizer)
+        TableSection::new(title, table, &runs, plan, REPORTER, store, anonymizer)
     };
     let results = read_results(&mut store.index(), plan)?;
     let mut sections = vec![section(plan, title.to_owned(), query, results)?];
@@ -107,7 +106,7 @@ fn table_sections(
         && let Some(trials) = trials::as_plan(plan)
     {
         let mut results = read_results(&mut store.index(), &trials)?;
-        trials::hide_metrics(reporter, &mut results);
+        trials::hide_metrics(REPORTER, &mut results);
         let title = format!("{title}: the search");
         sections.push(section(&trials, title, &Query::default(), results)?);
     }

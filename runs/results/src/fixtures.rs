@@ -11,7 +11,7 @@ use crate::{RunResult, hash_key};
 /// An empty store, and the folder that must outlive it.
 pub fn store() -> (Store, TempDir) {
     let folder = tempfile::tempdir().unwrap();
-    (Store::open(&folder.path().join("store")).unwrap(), folder)
+    (Store::open(folder.path()).unwrap(), folder)
 }
 
 /// The plan of a user's command over the axes `lr` and `seed`. `command` is split at spaces.
@@ -70,7 +70,7 @@ fn job(command: &str, params: Params) -> Job {
     let template: sweeps::Template = command.split(' ').map(Argument::parse).collect();
     let digest = blake3::hash(&hash_key(&(template.expand(&params), &params)));
     Job {
-        id: serde_json::from_value::<JobId>(digest.to_hex().as_str().into()).unwrap(),
+        id: serde_json::from_value::<JobId>(digest.to_hex()[..32].into()).unwrap(),
         stage: COMMAND.into(),
         version: 0,
         params,

@@ -24,7 +24,7 @@ pub mod units;
 pub mod unread_params;
 
 pub use aggregate::{Cell, CellRun, LABEL, Published, Statistic, aggregate, config_key, hash_key};
-pub use anonymize::Anonymizer;
+pub use anonymize::{Anonymizer, user_names};
 pub use compare::Difference;
 pub use condition::Condition;
 pub use merge::{SweepResults, merge_sweeps};

@@ -16,8 +16,8 @@ pub type JobResults<'a> = BTreeMap<&'a str, &'a Success>;
 /// What a workload adds to tables, reports and W&B runs.
 ///
 /// The default of every method is the behaviour for users' commands, which report their own
-/// metrics. A built-in workload's methods are called only for plans that have built-in jobs (see
-/// [`reporter_for`]). The table of such a plan may also contain runs of users' commands.
+/// metrics. Except where noted, a built-in workload's methods are called only for plans that have
+/// built-in jobs (see [`reporter_for`]). Such a plan may also have runs of users' commands.
 pub trait Reporter: Sync {
     // Runs
 
@@ -77,8 +77,8 @@ pub trait Reporter: Sync {
     }
 
     /// Adds the published figures to the cells (`--paper`), and returns notes about them. `runs` are
-    /// the runs that the cells index, and `shown` is the table's metrics. Unlike the other methods
-    /// for tables, this one is called for any plan, so that it can explain why there are no figures.
+    /// the runs that the cells index, and `shown` is the table's metrics. This is called for any plan, so
+    /// that the workload can explain why there are no figures.
     fn add_published(
         &self,
         _cells: &mut [Cell],
@@ -87,7 +87,7 @@ pub trait Reporter: Sync {
         _store: &Store,
     ) -> Result<Vec<String>, UsageError> {
         Err(UsageError::new(
-            "--paper needs published figures, and this build of orch has none",
+            "--paper has no published figures for a program of your own",
         ))
     }
 
@@ -102,7 +102,8 @@ pub trait Reporter: Sync {
         true
     }
 
-    /// The sections that follow the training curves. `runs` are the runs that the cells index.
+    /// The sections that follow the training curves. `runs` are the runs that the cells index. This
+    /// is called for any plan, since a user's program may report the workload's metrics.
     fn sections(
         &self,
         _table: &Table,

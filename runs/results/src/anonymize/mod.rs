@@ -66,16 +66,13 @@ impl Anonymizer {
         folders.extend(env::home_dir().into_iter().chain(env::current_dir()));
         let real = Vec::from_iter(folders.iter().flat_map(|folder| folder.canonicalize()));
         folders.extend(real);
-        let account = User::from_uid(Uid::current()).ok().flatten();
-        let users = ["USER", "LOGNAME"].into_iter().flat_map(env::var);
-        let users = users.chain(account.map(|account| account.name));
         let secrets = env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok()?;
             let value = value.into_string().ok()?;
             let is_secret = SECRET_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
             (is_secret && value.len() >= MIN_SECRET_LENGTH).then_some(value)
         });
-        Self::from_parts(&hosts, &Vec::from_iter(users), &folders, secrets.collect())
+        Self::from_parts(&hosts, &user_names(), &folders, secrets.collect())
     }
 
     fn from_parts(
@@ -186,6 +183,15 @@ impl Anonymizer {
             Some(kept) => format!(".../{}", kept.join("/")),
         }
     }
+}
+
+/// The current user's names: the values of `USER` and `LOGNAME`, and the account's name.
+pub fn user_names() -> Vec<String> {
+    let mut names = Vec::from_iter(["USER", "LOGNAME"].into_iter().flat_map(env::var));
+    if let Ok(Some(account)) = User::from_uid(Uid::current()) {
+        names.push(account.name);
+    }
+    names
 }
 
 /// Matches any of `names` followed by `suffix`, as a whole word. `None` if no name needs masking.

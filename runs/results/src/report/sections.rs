@@ -1,23 +1,25 @@
 //! Draws the charts that follow a table in the report.
 
 use store::Store;
-use sweeps::{COMMAND, Run};
+use sweeps::{COMMAND, Plan, Run};
 
 use super::TableSection;
 use super::curves::training_curves;
 use super::panels::{panels, seed_dots};
-use crate::{Anonymizer, Cell, Reporter, Table, history};
+use crate::{Anonymizer, Cell, Reporter, Table, history, reporter_for};
 
 impl TableSection {
-    /// Anonymizes a table and draws its charts. `runs` are the runs that the table's cells index.
+    /// Anonymizes a table and draws its charts. `runs` are the runs of `plan` that the cells index.
     pub fn new(
         title: String,
         mut table: Table,
         runs: &[&Run],
-        reporter: &dyn Reporter,
+        plan: &Plan,
+        built_in: &dyn Reporter,
         store: &Store,
         anonymizer: Option<&Anonymizer>,
     ) -> anyhow::Result<Self> {
+        let reporter = reporter_for(&[plan], built_in);
         reporter.finish_table(&mut table, false);
         if let Some(anonymizer) = anonymizer {
             anonymizer.table(&mut table);
@@ -37,7 +39,7 @@ impl TableSection {
             seed_dots(&table, &panels),
             training_curves(&panels, histories, has_curve)?,
         ];
-        chart_sections.extend(reporter.sections(&table, &panels, runs, store)?);
+        chart_sections.extend(built_in.sections(&table, &panels, runs, store)?);
         Ok(Self {
             title,
             table,

@@ -1,8 +1,8 @@
-//! Failures are told as they are, and results say what they were computed from.
+//! Recipes and input files that change during a sweep, and the record of what a job has read.
 
 use serde_json::json;
 
-use crate::project::{ORCH, Project, assert_has, fixture};
+use crate::project::{Project, assert_has};
 
 /// Makes `data.txt` a declared input.
 fn with_data(project: Project) -> Project {
@@ -17,97 +17,14 @@ fn with_data(project: Project) -> Project {
 }
 
 #[test]
-fn the_rest_carry_on_and_running_again_tries_the_failed_job_again() {
-    let script = "if [ $seed = 2 ] && [ ! -e mended ]; then metric stale 1; seq 1000; echo bad shape >&2; exit 7; fi; metric x $seed";
-    let project = Project::new(3, script);
-    project.run("sweep r.toml", 1);
-    let status = project.run("status", 0).stdout;
-    assert_has(
-        &status,
-        &[
-            "2 done, 1 failed",
-            "seed=2: exit status 7",
-            "1000\n    bad shape",
-        ],
-    );
-    assert!(project.run("logs", 0).stdout.starts_with("1\n2\n"));
-    project.write("mended", "");
-    let cells = project.json("sweep r.toml");
-    assert_eq!(
-        (project.started(), &cells[0]["n"]),
-        (vec![1, 2, 2, 3], &json!(3))
-    );
-    assert!(cells[0]["metrics"].get("stale").is_none());
-}
-
-#[test]
-fn a_failed_jobs_dependants_are_blocked() {
-    let project = Project::empty();
-    // The prepared corpus is larger than a file may be.
-    let limit =
-        r#"trap '' XFSZ; ulimit -f 64; exec "$0" sweep --set seed=42 --only LLM-Fusion "$1""#;
-    let mut sweep = project.program("sh");
-    sweep.args(["-c", limit, ORCH]);
-    let output = project
-        .spawn(sweep.arg(fixture("../../recipes/demo.toml")))
-        .ends_with(1);
-    assert_has(&output.stdout, &["0/1 (1 failed)"]);
-    assert_has(
-        &project.run("status", 0).stdout,
-        &[
-            "1 failed, 2 blocked",
-            "prepare: exit status 1\n    error:",
-            "train LLM-Fusion",
-        ],
-    );
-}
-
-#[test]
-fn each_way_of_failing_is_named() {
-    for (more, script, cause, launches) in [
-        (
-            "[resources]\ntimeout = \"1s\"",
-            "trap 'exit 0' TERM; gate never",
-            "timed out after 1s",
-            1,
-        ),
-        (
-            "[resources]\nretries = 2",
-            "kill -9 $$",
-            "killed by signal 9",
-            3,
-        ),
-        (
-            "",
-            r#"metric x 1; printf '{"x": 0.' >> "$ORCH_METRICS""#,
-            "line 2 is not one JSON object",
-            1,
-        ),
-    ] {
-        let project = Project::with(1, more, script);
-        assert_has(&project.run("sweep r.toml", 1).stderr, &[cause]);
-        assert_eq!(project.started().len(), launches, "{cause}");
-    }
-    let project = Project::new(1, "");
-    project.write(
-        "r.toml",
-        &project.read("r.toml").replace("\"sh\"", "\"./absent\""),
-    );
-    assert_has(
-        &project.run("sweep r.toml", 1).stderr,
-        &["cannot start `./absent`"],
-    );
-}
-
-#[test]
 fn editing_the_recipe_changes_nothing_in_a_sweep() {
-    let project = Project::new(3, "gate go; [ $seed != 3 ] || test -e mended");
+    let project = Project::new(3, "gate go; [ $seed != 3 ] || test -e fixed");
     let sweep = project.start("sweep r.toml --jobs 1");
     project.await_events("start", 1);
     project.write("r.toml", "not TOML");
     project.open_gate("go");
     sweep.ends_with(1);
-    project.write("mended", "");
+    project.write("fixed", "");
     assert_eq!(project.json("resume r.toml")[0]["n"], 3);
     assert_eq!(project.started(), [1, 2, 3, 3]);
 }
@@ -171,7 +88,8 @@ fn show_gives_a_jobs_provenance() {
     git("init");
     git("-c user.name=test -c user.email=test@example.invalid commit --allow-empty -m start");
     project.run("sweep r.toml", 0);
-    let (job, commit) = (project.job(1), git("rev-parse HEAD"));
+    let job = project.job(1);
+    let commit = git("rev-parse HEAD");
     let host = nix::unistd::gethostname().unwrap().into_string().unwrap();
     // The start of the BLAKE3 hash of "1".
     let digest = "d63bd9a826af91c1fea371965a64e11e";
