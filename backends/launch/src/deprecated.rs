@@ -31,7 +31,7 @@ pub enum Heard<R> {
     Gone,
 }
 #[deprecated(note = "use find_gpus")]
-pub fn find_cards(visible: &[Gpu], names: &[String]) -> Result<Vec<Gpu>, GpuError> {
+pub fn find_cards(visible: &[Gpu], names: &[String]) -> Result<Vec<Gpu>, diagnostic::Diagnostic> {
     find_gpus(visible, names)
 }
 #[deprecated(note = "use visible_gpus")]

@@ -1,9 +1,11 @@
 //! The machine's GPUs, as NVML reports them.
 
-use std::sync::LazyLock;
-use std::{env, fmt};
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+use std::{env, fmt, thread};
 
 use cuda_toolkit::Version;
+use diagnostic::Diagnostic;
 use nix::unistd::Pid;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -14,39 +16,37 @@ use serde::{Deserialize, Serialize};
 use crate::{ExclusiveMode, ProcessTag};
 
 static NVML: LazyLock<Result<Nvml, NvmlError>> = LazyLock::new(Nvml::init);
-static DEVICES: LazyLock<Result<Vec<(Gpu, Device<'static>)>, GpuError>> = LazyLock::new(discover);
+static DEVICES: LazyLock<Result<Devices, GpuError>> = LazyLock::new(discover_with_timeout);
 
-/// Why there is no such card.
+/// How long NVML may take to list the GPUs. Without persistence mode it first initializes each one.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// GPUs with their NVML handles.
+type Devices = Vec<(Gpu, Device<'static>)>;
+
+/// Why the GPUs cannot be listed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum GpuError {
     /// NVML could not be loaded.
     #[error("no NVIDIA driver was found")]
     NoDriver,
-    /// NVML is there, but does not work.
+    /// NVML was loaded, but a call failed or did not return.
     #[error("the NVIDIA driver does not answer: {0}")]
     Driver(String),
-    /// The user named a card that is not among the visible ones.
-    #[error("`{name}` does not name one visible GPU\n(hint: {visible})")]
-    Unknown {
-        /// What the user typed.
-        name: String,
-        /// What they could have typed.
-        visible: String,
-    },
 }
 
 /// One GPU, or one MIG slice of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// The number that `nvidia-smi` shows. Only for people: it can change at a reboot.
+    /// The number that `nvidia-smi` shows. Used only for display, since a reboot can change it.
     pub index: u32,
-    /// What identifies the card, in locks and records.
+    /// The identifier used in reservations and records.
     pub uuid: String,
-    /// The model.
+    /// The model name.
     pub name: String,
-    /// The bytes that programs can have, where the driver tells.
+    /// The bytes available to programs, if the driver reports them.
     pub memory: Option<u64>,
-    /// The compute capability, where the driver tells.
+    /// The compute capability, if the driver reports it.
     #[serde(default)]
     pub capability: Option<Version>,
 }
@@ -58,24 +58,42 @@ impl fmt::Display for Gpu {
 }
 
 impl Gpu {
+    /// A GPU that NVML does not know.
+    #[cfg(test)]
+    pub(crate) fn fake(index: u32, uuid: &str) -> Self {
+        Self {
+            index,
+            uuid: uuid.into(),
+            name: "fake".into(),
+            memory: None,
+            capability: None,
+        }
+    }
+
+    /// The UUID as part of a file name. Older drivers put slashes in the UUID of a MIG slice.
+    pub(crate) fn file_name(&self) -> String {
+        self.uuid.replace('/', "_")
+    }
+
     fn device(&self) -> Result<&'static Device<'static>, NvmlError> {
         let mut devices = DEVICES.iter().flatten();
-        let found = devices.find(|(card, _)| card.uuid == self.uuid);
+        let found = devices.find(|(gpu, _)| gpu.uuid == self.uuid);
         found.map(|(_, device)| device).ok_or(NvmlError::NotFound)
     }
 
-    /// The bytes in use now, by anyone.
-    pub(crate) fn used(&self) -> Result<u64, NvmlError> {
+    /// The bytes that all processes together hold now.
+    pub(crate) fn used_memory(&self) -> Result<u64, NvmlError> {
         match self.memory {
             Some(_) => Ok(self.device()?.memory_info()?.used),
             None => Ok(0),
         }
     }
 
-    /// The bytes that each marked process holds. Empty where the driver does not tell.
-    pub(crate) fn holders(&self) -> Vec<(ProcessTag, u64)> {
+    /// The tag and the bytes of each tagged process on the GPU. Empty if the driver does not report
+    /// memory by process.
+    pub(crate) fn tagged_processes(&self) -> Vec<(ProcessTag, u64)> {
         let processes = self.device().and_then(Device::running_compute_processes);
-        let holders = processes.into_iter().flatten().filter_map(|process| {
+        let usage = processes.into_iter().flatten().filter_map(|process| {
             let UsedGpuMemory::Used(bytes) = process.used_gpu_memory else {
                 return None;
             };
@@ -84,12 +102,12 @@ impl Gpu {
                 bytes,
             ))
         });
-        holders.collect()
+        usage.collect()
     }
 
-    /// Whether the card takes one process at a time and, if so, whether one has it now. Under the
-    /// Multi-Process Service that process is a server, through which any number of jobs share it.
-    pub(crate) fn exclusive(&self) -> Option<ExclusiveMode> {
+    /// `None` unless the GPU is limited to one process. Under the Multi-Process Service that process
+    /// is a server through which any number of jobs share the GPU, so the result is `None` too.
+    pub(crate) fn exclusive_mode(&self) -> Option<ExclusiveMode> {
         let device = self.device().ok()?;
         if device.compute_mode().ok()? != ComputeMode::ExclusiveProcess {
             return None;
@@ -108,19 +126,34 @@ impl Gpu {
 
     /// The bytes that the processes of one job hold now.
     pub fn used_by(&self, job: ProcessTag) -> u64 {
-        held_by(&self.holders(), job)
+        held_by(&self.tagged_processes(), job)
     }
 }
 
-pub(crate) fn held_by(holders: &[(ProcessTag, u64)], job: ProcessTag) -> u64 {
-    holders
+/// Sums the bytes of the processes that carry the tag `job`.
+pub(crate) fn held_by(usage: &[(ProcessTag, u64)], job: ProcessTag) -> u64 {
+    usage
         .iter()
-        .filter(|(mark, _)| *mark == job)
+        .filter(|(tag, _)| *tag == job)
         .map(|(_, bytes)| bytes)
         .sum()
 }
 
-fn discover() -> Result<Vec<(Gpu, Device<'static>)>, GpuError> {
+/// Runs [`discover`] on a thread, because a broken driver can block a call for ever.
+fn discover_with_timeout() -> Result<Devices, GpuError> {
+    let (sender, receiver) = mpsc::channel();
+    let spawned = thread::Builder::new().spawn(move || {
+        let _ = sender.send(discover());
+    });
+    if spawned.is_err() {
+        return discover();
+    }
+    let devices = receiver.recv_timeout(DISCOVERY_TIMEOUT);
+    devices.map_err(|_| GpuError::Driver("listing the GPUs timed out".to_owned()))?
+}
+
+/// Lists the GPUs that accept compute jobs.
+fn discover() -> Result<Devices, GpuError> {
     let failed = |error: &NvmlError| match error {
         NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded => GpuError::NoDriver,
         other => GpuError::Driver(other.to_string()),
@@ -128,63 +161,63 @@ fn discover() -> Result<Vec<(Gpu, Device<'static>)>, GpuError> {
     let nvml = NVML.as_ref().map_err(failed)?;
     let mut found = Vec::new();
     for index in 0..nvml.device_count().map_err(|error| failed(&error))? {
-        // One card that has fallen off the bus must not take the others with it.
+        // A GPU that has fallen off the bus must not hide the others.
         match nvml
             .device_by_index(index)
-            .and_then(|device| offered(index, device))
+            .and_then(|device| schedulable_units(index, device))
         {
-            Ok(cards) => found.extend(cards),
+            Ok(gpus) => found.extend(gpus),
             Err(error) => tracing::warn!("GPU {index} is left out: {error}"),
         }
     }
     Ok(found)
 }
 
-/// The card itself or, if it is divided, its slices.
-fn offered(index: u32, device: Device<'_>) -> Result<Vec<(Gpu, Device<'_>)>, NvmlError> {
+/// The units of one physical GPU that can be given to jobs: its MIG slices, or else the GPU itself.
+fn schedulable_units(index: u32, device: Device<'_>) -> Result<Vec<(Gpu, Device<'_>)>, NvmlError> {
     if matches!(device.compute_mode(), Ok(ComputeMode::Prohibited)) {
         tracing::warn!("GPU {index} is left out: its compute mode is Prohibited");
         return Ok(Vec::new());
     }
     let capability = device.cuda_compute_capability().ok();
     let capability = capability.map(|found| Version::new(found.major, found.minor));
-    let devices = if is_divided(&device) {
+    let devices = if has_mig_enabled(&device) {
         (0..device.mig_device_count()?)
             .flat_map(|i| device.mig_device_by_index(i))
             .collect()
     } else {
         vec![device]
     };
-    let cards = devices.into_iter().map(|device| {
-        let card = Gpu {
+    let gpus = devices.into_iter().map(|device| {
+        let gpu = Gpu {
             index,
             uuid: device.uuid()?,
             name: device.name().unwrap_or_default(),
-            // The total would count what the driver keeps for itself.
+            // NVML's total includes the memory that the driver reserves for itself.
             memory: device
                 .memory_info()
                 .ok()
                 .map(|memory| memory.free + memory.used),
             capability,
         };
-        Ok((card, device))
+        Ok((gpu, device))
     });
-    cards.collect()
+    gpus.collect()
 }
 
-fn is_divided(device: &Device<'_>) -> bool {
+fn has_mig_enabled(device: &Device<'_>) -> bool {
     device.mig_mode().is_ok_and(|mode| mode.current != 0)
 }
 
-/// The cards' numbers for `CUDA_VISIBLE_DEVICES`, under `CUDA_DEVICE_ORDER=PCI_BUS_ID`. `None` if
-/// CUDA might number the machine's cards otherwise than NVML: where one is divided or does not
-/// answer, or where NVML's order is not that of the bus.
-pub fn cuda_ordinals(cards: &[Gpu]) -> Option<Vec<u32>> {
+/// The GPUs' numbers for `CUDA_VISIBLE_DEVICES`, under `CUDA_DEVICE_ORDER=PCI_BUS_ID`. `None` if
+/// CUDA might number the machine's GPUs differently from NVML: if one is in MIG mode or does not
+/// answer, or if NVML's order is not that of the bus.
+pub fn cuda_ordinals(gpus: &[Gpu]) -> Option<Vec<u32>> {
     let nvml = NVML.as_ref().ok()?;
     let mut addresses = Vec::new();
     for index in 0..nvml.device_count().ok()? {
         let device = nvml.device_by_index(index).ok()?;
-        if is_divided(&device) || matches!(device.memory_info(), Err(NvmlError::GpuLost)) {
+        if has_mig_enabled(&device) || matches!(device.memory_info(), Err(NvmlError::GpuLost)) {
             return None;
         }
         if let Ok(pci) = device.pci_info() {
@@ -194,39 +227,39 @@ pub fn cuda_ordinals(cards: &[Gpu]) -> Option<Vec<u32>> {
     if !addresses.is_sorted() {
         return None;
     }
-    let ordinal = |card: &Gpu| {
-        let uuid = nvml.device_by_index(card.index).ok()?.uuid().ok()?;
-        (uuid == card.uuid).then_some(card.index)
+    let ordinal = |gpu: &Gpu| {
+        let uuid = nvml.device_by_index(gpu.index).ok()?.uuid().ok()?;
+        (uuid == gpu.uuid).then_some(gpu.index)
     };
-    cards.iter().map(ordinal).collect()
+    gpus.iter().map(ordinal).collect()
 }
 
-/// Every card of this machine, hidden ones included.
-fn all_gpus() -> Result<Vec<Gpu>, GpuError> {
+/// Every GPU of this machine, including those that `CUDA_VISIBLE_DEVICES` hides.
+pub(crate) fn all_gpus() -> Result<Vec<Gpu>, GpuError> {
     let devices = DEVICES.as_ref().map_err(Clone::clone)?;
-    Ok(devices.iter().map(|(card, _)| card.clone()).collect())
+    Ok(devices.iter().map(|(gpu, _)| gpu.clone()).collect())
 }
 
-/// The cards that an inherited `CUDA_VISIBLE_DEVICES` leaves to us.
+/// The GPUs that an inherited `CUDA_VISIBLE_DEVICES` leaves visible.
 pub fn visible_gpus() -> Result<Vec<Gpu>, GpuError> {
-    let cards = all_gpus()?;
+    let gpus = all_gpus()?;
     Ok(match env::var_os("CUDA_VISIBLE_DEVICES") {
-        Some(list) => restrict(&cards, &list.to_string_lossy()),
-        None => cards,
+        Some(list) => restrict(&gpus, &list.to_string_lossy()),
+        None => gpus,
     })
 }
 
-/// Reads the list as CUDA does: a bad entry hides itself and all that follow.
-fn restrict(cards: &[Gpu], list: &str) -> Vec<Gpu> {
-    distinct(list.split(',').map_while(|name| named(cards, name)))
+/// Applies a value of `CUDA_VISIBLE_DEVICES` as CUDA does: the first invalid entry ends the list.
+fn restrict(gpus: &[Gpu], list: &str) -> Vec<Gpu> {
+    distinct(list.split(',').map_while(|name| match_name(gpus, name)))
 }
 
-/// The cards among `visible` that the user names, by number or by the start of their UUID.
-pub fn find_gpus(visible: &[Gpu], names: &[String]) -> Result<Vec<Gpu>, GpuError> {
+/// The GPUs among `visible` that the user names, by number or by the start of their UUID.
+pub fn find_gpus(visible: &[Gpu], names: &[String]) -> Result<Vec<Gpu>, Diagnostic> {
     let find = |name: &String| {
-        named(visible, name).ok_or_else(|| GpuError::Unknown {
-            name: name.clone(),
-            visible: choices(visible),
+        match_name(visible, name).ok_or_else(|| {
+            Diagnostic::new(format!("`{name}` does not name one visible GPU"))
+                .hint(describe_visible(visible))
         })
     };
     Ok(distinct(
@@ -234,42 +267,43 @@ pub fn find_gpus(visible: &[Gpu], names: &[String]) -> Result<Vec<Gpu>, GpuError
     ))
 }
 
-fn choices(visible: &[Gpu]) -> String {
-    let numbers: Vec<_> = visible.iter().map(|card| card.index.to_string()).collect();
+/// Lists the numbers that the user could have given.
+fn describe_visible(visible: &[Gpu]) -> String {
+    let numbers: Vec<_> = visible.iter().map(|gpu| gpu.index.to_string()).collect();
     let under = env::var("CUDA_VISIBLE_DEVICES")
         .map(|list| format!(" with CUDA_VISIBLE_DEVICES={list}"))
         .unwrap_or_default();
-    match numbers.is_empty() {
-        true => format!("no GPU is visible{under}"),
-        false => format!(
-            "by nvidia-smi's numbers, the GPUs visible{under} are {}",
-            numbers.join(", ")
-        ),
+    if numbers.is_empty() {
+        return format!("no GPU is visible{under}");
     }
+    let numbers = numbers.join(", ");
+    format!("by nvidia-smi's numbers, the GPUs visible{under} are {numbers}")
 }
 
-/// A number stands for all slices of a divided card; the start of a UUID must be unambiguous.
-fn named<'a>(cards: &'a [Gpu], name: &str) -> Option<Vec<&'a Gpu>> {
+/// The GPUs that one name stands for. A number matches all MIG slices of a GPU, and the start of a
+/// UUID must be unambiguous.
+fn match_name<'a>(gpus: &'a [Gpu], name: &str) -> Option<Vec<&'a Gpu>> {
     let name = name.trim();
     if let Ok(index) = name.parse::<u32>() {
-        let found: Vec<_> = cards.iter().filter(|card| card.index == index).collect();
+        let found: Vec<_> = gpus.iter().filter(|gpu| gpu.index == index).collect();
         return (!found.is_empty()).then_some(found);
     }
-    let found: Vec<_> = cards
+    let found: Vec<_> = gpus
         .iter()
-        .filter(|card| card.uuid.starts_with(name))
+        .filter(|gpu| gpu.uuid.starts_with(name))
         .collect();
     (!name.is_empty() && found.len() == 1).then_some(found)
 }
 
+/// Flattens `groups` and drops repeated GPUs.
 fn distinct<'a>(groups: impl IntoIterator<Item = Vec<&'a Gpu>>) -> Vec<Gpu> {
-    let mut cards = Vec::new();
-    for card in groups.into_iter().flatten() {
-        if !cards.contains(card) {
-            cards.push(card.clone());
+    let mut gpus = Vec::new();
+    for gpu in groups.into_iter().flatten() {
+        if !gpus.contains(gpu) {
+            gpus.push(gpu.clone());
         }
     }
-    cards
+    gpus
 }
 
 #[cfg(test)]
@@ -278,15 +312,9 @@ mod tests {
 
     #[test]
     fn the_inherited_list_is_read_as_cuda_reads_it() {
-        let cards: Vec<_> = (0..)
+        let gpus: Vec<_> = (0..)
             .zip(["GPU-aa", "GPU-ab", "GPU-c"])
-            .map(|(index, uuid)| Gpu {
-                index,
-                uuid: uuid.into(),
-                name: "card".into(),
-                memory: None,
-                capability: None,
-            })
+            .map(|(index, uuid)| Gpu::fake(index, uuid))
             .collect();
         for (list, expected) in [
             ("", &[][..]),
@@ -297,10 +325,7 @@ mod tests {
             ("GPU-c,GPU-ab", &[2, 1]),
             ("GPU-a", &[]),
         ] {
-            let found: Vec<_> = restrict(&cards, list)
-                .iter()
-                .map(|card| card.index)
-                .collect();
+            let found: Vec<_> = restrict(&gpus, list).iter().map(|gpu| gpu.index).collect();
             assert_eq!(found, expected, "CUDA_VISIBLE_DEVICES={list}");
         }
     }

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use nix::unistd::Pid;
 
-/// Every process that is visible to us.
+/// Every process that this process can see.
 pub(crate) fn all() -> io::Result<impl Iterator<Item = Pid>> {
     let names = fs::read_dir("/proc")?.flatten();
     Ok(names.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)))
@@ -30,29 +30,30 @@ pub(crate) fn files_open_for_writing(pid: Pid) -> impl Iterator<Item = PathBuf> 
     })
 }
 
-/// The few fields of `/proc/PID/stat` that we act on.
+/// Selected fields of `/proc/PID/stat`.
 pub(crate) struct Stat {
-    /// The start of its program's file name, unless it has chosen another.
+    /// The command name: the start of the program's file name, unless the process has changed it.
     pub(crate) name: String,
     pub(crate) parent: Pid,
     pub(crate) group: Pid,
-    /// Whether it has let go of its memory and files, and only waits to be reaped.
-    pub(crate) dead: bool,
+    /// Whether the process has released its memory and files, and only waits to be reaped.
+    pub(crate) is_zombie: bool,
 }
 
-/// `None` once the process is gone.
+/// Reads the status of a process. `None` if the process no longer exists.
 pub(crate) fn stat(pid: Pid) -> Option<Stat> {
     let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     // The name in brackets is the process's own choice, and may hold spaces and brackets.
     let (name, fields) = text.split_once('(')?.1.rsplit_once(')')?;
     let fields: Vec<&str> = fields.split_whitespace().collect();
-    let (state, parent, threads) = (fields.first()?, fields.get(1)?, fields.get(17)?);
+    let state = fields.first()?;
+    let threads = fields.get(17)?;
     Some(Stat {
         name: name.to_owned(),
-        parent: Pid::from_raw(parent.parse().ok()?),
+        parent: Pid::from_raw(fields.get(1)?.parse().ok()?),
         group: Pid::from_raw(fields.get(2)?.parse().ok()?),
         // A process whose first thread has ended reads as a zombie while the others still run.
-        dead: matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1"),
+        is_zombie: matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1"),
     })
 }

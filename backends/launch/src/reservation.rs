@@ -1,12 +1,12 @@
-//! Who has been promised which card's memory, among all sweeps of this machine.
+//! Reserves GPU memory for jobs, across all sweeps and users of this machine.
 //!
-//! A card still reads empty for seconds after a launch, so the driver's figures cannot keep two
-//! sweeps apart. A reservation is a file `UUID.MARK.BYTES` that its runner keeps locked.
+//! A GPU still reads empty for seconds after a launch, so the driver's figures alone cannot keep two
+//! sweeps from choosing it. A reservation is a file `UUID.TAG.BYTES` that its runner keeps locked.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{io, thread};
 
 use nix::unistd::geteuid;
@@ -15,74 +15,96 @@ use serde::{Deserialize, Serialize};
 use crate::gpus::held_by;
 use crate::{Gpu, ProcessTag};
 
-/// A job that wants a whole card puts up with strangers in one part in this many of it, which
-/// lets a desktop stay.
-const TOLERATED_PART: u64 = 6;
+/// A job that needs a whole GPU starts if other processes use at most 1/N of the memory, so that a
+/// desktop does not block it.
+const FOREIGN_MEMORY_DIVISOR: u64 = 6;
+/// How long a reading waits for the processes of a dead runner to exit once they are killed. If they
+/// take longer, their reservation stands until a later reading.
+const LEFTOVER_KILL_TIMEOUT: Duration = Duration::from_millis(200);
+/// How long to wait for the folder's lock, whose holder may have been suspended.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Leftovers that take longer than this to die keep their card until a later reading.
-const DYING_TIME: Duration = Duration::from_millis(200);
-
-/// How much of a card a job asks for.
+/// How much of a GPU's memory a job asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryRequest {
-    /// The card to itself.
+    /// The whole GPU, with no other job on it.
     Whole,
-    /// This many bytes, beside other jobs.
+    /// This many bytes, on a GPU that other jobs may share.
     Bytes(u64),
 }
 
-/// The state of a card in exclusive-process mode.
+/// The state of a GPU in exclusive-process mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExclusiveMode {
-    /// No process has a context on the card.
+    /// No process has a context on the GPU.
     Free,
-    /// One process has, and any other would fail to start CUDA.
+    /// One process has a context, and any other would fail to initialize CUDA.
     Taken,
 }
 
-/// What a card carries at one moment.
+/// One reading of a GPU's memory and reservations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuUsage {
-    /// The card's bytes, where the driver tells.
+    /// The GPU's bytes, if the driver reports them.
     pub memory: Option<u64>,
-    /// The jobs of any sweep that have reserved it.
+    /// The number of jobs, of any sweep, that have a reservation.
     pub jobs: u32,
-    /// Whether one of them has it to itself.
+    /// Whether a job has reserved the whole GPU.
     pub whole: bool,
-    /// The bytes that those jobs were promised or, where that is more, use.
-    pub promised: u64,
-    /// The bytes that other processes use.
+    /// The bytes reserved. A job that uses more than it has reserved counts with what it uses.
+    #[serde(rename = "promised")]
+    pub reserved: u64,
+    /// The bytes used by processes that have no reservation.
     pub foreign: u64,
-    /// `None` unless the card takes one process at a time.
+    /// `None` unless the GPU is in exclusive-process mode.
     #[serde(default)]
     pub exclusive: Option<ExclusiveMode>,
+    /// When the oldest reservation was made, in nanoseconds since the epoch.
+    #[serde(skip)]
+    pub oldest_reservation: Option<u64>,
+    /// When the newest reservation was made, in nanoseconds since the epoch.
+    #[serde(skip)]
+    pub newest_reservation: Option<u64>,
+    /// Whether another sweep is draining the GPU. The reader sets this from its [`crate::GpuHolds`].
+    #[serde(skip)]
+    pub held_for_other_sweep: bool,
 }
 
 impl GpuUsage {
-    /// Whether one more job can start without overfilling the card.
-    pub fn admits(&self, share: MemoryRequest) -> bool {
-        match (share, self.memory) {
+    /// Whether one more job can start without overfilling the GPU.
+    pub fn admits(&self, request: MemoryRequest) -> bool {
+        match (request, self.memory) {
             _ if self.whole || self.exclusive == Some(ExclusiveMode::Taken) => false,
             _ if self.exclusive.is_some() && self.jobs > 0 => false,
             (_, None) => self.jobs == 0,
             (MemoryRequest::Whole, Some(memory)) => {
-                self.jobs == 0 && self.foreign <= memory / TOLERATED_PART
+                self.jobs == 0 && self.foreign <= memory / FOREIGN_MEMORY_DIVISOR
             }
             (MemoryRequest::Bytes(bytes), Some(memory)) => {
                 bytes
                     <= memory
-                        .saturating_sub(self.promised)
+                        .saturating_sub(self.reserved)
                         .saturating_sub(self.foreign)
             }
         }
     }
 
-    /// Counts one more job.
-    pub fn add(&mut self, share: MemoryRequest) {
+    /// The same GPU with no reservations.
+    pub fn without_jobs(&self) -> Self {
+        Self {
+            memory: self.memory,
+            foreign: self.foreign,
+            exclusive: self.exclusive,
+            ..Self::default()
+        }
+    }
+
+    /// Counts one more reservation.
+    pub fn add(&mut self, request: MemoryRequest) {
         self.jobs += 1;
-        match share {
+        match request {
             MemoryRequest::Whole => self.whole = true,
-            MemoryRequest::Bytes(bytes) => self.promised = self.promised.saturating_add(bytes),
+            MemoryRequest::Bytes(bytes) => self.reserved = self.reserved.saturating_add(bytes),
         }
     }
 }
@@ -93,7 +115,7 @@ pub struct GpuReservations {
     folder: PathBuf,
 }
 
-/// Memory promised to one attempt, until this is dropped.
+/// The GPU memory reserved for one attempt. Dropping this releases it.
 #[derive(Debug, Default)]
 pub struct Reservation {
     files: Vec<(PathBuf, File)>,
@@ -102,38 +124,47 @@ pub struct Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         for (path, _) in &self.files {
-            // A file that stays is unlocked, and the next reader clears it away.
+            // If this fails, the next reader finds the file unlocked and deletes it.
             let _ = fs::remove_file(path);
         }
     }
 }
 
-/// A reservation's file, as another process sees it.
-struct Entry {
+/// A reservation, as read from its file's name.
+struct ReservationFile {
     path: PathBuf,
     uuid: String,
-    mark: ProcessTag,
-    share: MemoryRequest,
+    tag: ProcessTag,
+    request: MemoryRequest,
+    /// In nanoseconds since the epoch.
+    created: u64,
 }
 
-impl Entry {
+impl ReservationFile {
     fn parse(path: PathBuf) -> Option<Self> {
         let mut parts = path.file_name()?.to_str()?.rsplitn(3, '.');
-        let share = match parts.next()? {
+        let request = match parts.next()? {
             "whole" => MemoryRequest::Whole,
             bytes => MemoryRequest::Bytes(bytes.parse().ok()?),
         };
-        let (mark, uuid) = (parts.next()?.parse().ok()?, parts.next()?.to_owned());
+        let tag = parts.next()?.parse().ok()?;
+        let uuid = parts.next()?.to_owned();
+        let modified = path.metadata().and_then(|metadata| metadata.modified());
+        let created = modified
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         Some(Self {
+            created: created.unwrap_or_default().as_nanos() as u64,
             path,
             uuid,
-            mark,
-            share,
+            tag,
+            request,
         })
     }
 
-    /// Whether the reservation stands. What a killed runner left on the card is cleared here.
-    fn stands(&self) -> io::Result<bool> {
+    /// Whether the reservation is still in force. If its runner has died, this kills the job's
+    /// remaining processes and deletes the file.
+    fn is_live(&self) -> io::Result<bool> {
         let file = match File::open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             opened => opened?,
@@ -143,9 +174,9 @@ impl Entry {
             Err(TryLockError::WouldBlock) => return Ok(true),
             Err(TryLockError::Error(error)) => return Err(error),
         }
-        // Another user's leftovers are not ours to kill. They count as foreign memory.
+        // Another user's processes cannot be killed, and their memory counts as foreign.
         if file.metadata()?.uid() == geteuid().as_raw() {
-            if self.mark.kill_all(DYING_TIME).is_err() {
+            if self.tag.kill_all(LEFTOVER_KILL_TIMEOUT).is_err() {
                 return Ok(true);
             }
             let _ = fs::remove_file(&self.path);
@@ -155,46 +186,52 @@ impl Entry {
 }
 
 impl GpuReservations {
-    /// The ledger in `folder`, which is made when it is first needed.
+    /// The reservations in `folder`, which is created when it is first needed.
     pub fn new(folder: PathBuf) -> Self {
         Self { folder }
     }
 
-    /// What each of `cards` carries now; `None` for one that does not answer.
-    pub fn usage(&self, cards: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
-        let _guard = self.lock()?;
-        self.read(cards)
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
     }
 
-    /// Reserves `share` of every one of `cards`, or of none if one has no room.
+    /// Reads the usage of each of `gpus`, with `None` for a GPU that does not answer.
+    ///
+    /// This calls NVML, and fails with [`io::ErrorKind::WouldBlock`] if the folder stays locked.
+    pub fn usage(&self, gpus: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
+        let _guard = self.lock()?;
+        self.read(gpus)
+    }
+
+    /// Reserves `request` on every one of `gpus`. Returns `None` if one of them has no room.
     pub fn reserve(
         &self,
-        cards: &[Gpu],
-        share: MemoryRequest,
-        mark: ProcessTag,
+        gpus: &[Gpu],
+        request: MemoryRequest,
+        tag: ProcessTag,
     ) -> io::Result<Option<Reservation>> {
         let mut reservation = Reservation::default();
-        if cards.is_empty() {
+        if gpus.is_empty() {
             return Ok(Some(reservation));
         }
         let _guard = self.lock()?;
         if !self
-            .read(cards)?
+            .read(gpus)?
             .into_iter()
-            .all(|load| load.is_some_and(|load| load.admits(share)))
+            .all(|usage| usage.is_some_and(|usage| usage.admits(request)))
         {
             return Ok(None);
         }
-        let amount = match share {
+        let amount = match request {
             MemoryRequest::Whole => "whole".to_owned(),
             MemoryRequest::Bytes(bytes) => bytes.to_string(),
         };
-        for card in cards {
+        for gpu in gpus {
             let path = self
                 .folder
-                .join(format!("{}.{mark}.{amount}", file_name(card)));
+                .join(format!("{}.{tag}.{amount}", gpu.file_name()));
             let file = File::create_new(&path)?;
-            // Other users must be able to test the lock, whatever our umask.
+            // Other users must be able to test the lock, whatever the umask is.
             file.set_permissions(Permissions::from_mode(0o644))?;
             file.lock()?;
             reservation.files.push((path, file));
@@ -202,20 +239,20 @@ impl GpuReservations {
         Ok(Some(reservation))
     }
 
-    fn read(&self, cards: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
-        let mut standing = Vec::new();
+    fn read(&self, gpus: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
+        let mut live = Vec::new();
         for file in fs::read_dir(&self.folder)? {
-            if let Some(entry) = Entry::parse(file?.path())
-                && cards.iter().any(|card| file_name(card) == entry.uuid)
-                && entry.stands()?
+            if let Some(entry) = ReservationFile::parse(file?.path())
+                && gpus.iter().any(|gpu| gpu.file_name() == entry.uuid)
+                && entry.is_live()?
             {
-                standing.push(entry);
+                live.push(entry);
             }
         }
-        Ok(cards.iter().map(|card| load(card, &standing)).collect())
+        Ok(gpus.iter().map(|gpu| read_usage(gpu, &live)).collect())
     }
 
-    /// Keeps everyone else out between reading the ledger and writing to it.
+    /// Locks the folder, so that no other process reserves between a reading and a reservation.
     fn lock(&self) -> io::Result<File> {
         self.lock_folder().map_err(|error| {
             let folder = self.folder.display();
@@ -229,12 +266,12 @@ impl GpuReservations {
     fn lock_folder(&self) -> io::Result<File> {
         if !self.folder.exists() {
             fs::create_dir_all(&self.folder)?;
-            // If another user made it at the same moment, they set this.
+            // This fails if another user has just created the folder, and that user's orch sets it.
             let _ = fs::set_permissions(&self.folder, Permissions::from_mode(0o1777));
         }
         let folder = File::open(&self.folder)?;
-        // The holder may have been suspended, and then waiting without end would hang us too.
-        for _ in 0..500 {
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        while Instant::now() < deadline {
             match folder.try_lock() {
                 Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(2)),
                 locked => return Ok(locked.map(|()| folder)?),
@@ -247,31 +284,29 @@ impl GpuReservations {
     }
 }
 
-/// Older drivers put slashes in a slice's UUID.
-fn file_name(card: &Gpu) -> String {
-    card.uuid.replace('/', "_")
-}
-
-fn load(card: &Gpu, standing: &[Entry]) -> Option<GpuUsage> {
-    // Read in this order, memory taken in between counts twice and not never.
-    let holders = card.holders();
-    let foreign = card.used().ok()?;
-    let mut load = GpuUsage {
-        memory: card.memory,
-        exclusive: card.exclusive(),
-        foreign,
+/// Combines NVML's figures for a GPU with its reservations. `None` if the GPU does not answer.
+fn read_usage(gpu: &Gpu, live: &[ReservationFile]) -> Option<GpuUsage> {
+    // In this order, memory allocated between the two calls is counted as foreign, and not missed.
+    let processes = gpu.tagged_processes();
+    let mut usage = GpuUsage {
+        foreign: gpu.used_memory().ok()?,
+        memory: gpu.memory,
+        exclusive: gpu.exclusive_mode(),
         ..GpuUsage::default()
     };
-    let name = file_name(card);
-    for entry in standing.iter().filter(|entry| entry.uuid == name) {
-        let held = held_by(&holders, entry.mark);
-        load.foreign = load.foreign.saturating_sub(held);
-        load.add(match entry.share {
+    let name = gpu.file_name();
+    let entries = live.iter().filter(|entry| entry.uuid == name);
+    usage.oldest_reservation = entries.clone().map(|entry| entry.created).min();
+    usage.newest_reservation = entries.clone().map(|entry| entry.created).max();
+    for entry in entries {
+        let held = held_by(&processes, entry.tag);
+        usage.foreign = usage.foreign.saturating_sub(held);
+        usage.add(match entry.request {
             MemoryRequest::Bytes(bytes) => MemoryRequest::Bytes(bytes.max(held)),
             MemoryRequest::Whole => MemoryRequest::Whole,
         });
     }
-    Some(load)
+    Some(usage)
 }
 
 #[cfg(test)]
@@ -279,7 +314,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_card_admits_only_what_fits() {
+    fn a_gpu_admits_only_what_fits() {
         let empty = GpuUsage {
             memory: Some(24),
             ..GpuUsage::default()
@@ -311,17 +346,11 @@ mod tests {
     #[test]
     fn a_reservation_holds_until_it_is_dropped() {
         let folder = tempfile::tempdir().unwrap();
-        let ledger = GpuReservations::new(folder.path().join("cards"));
-        let cards = [Gpu {
-            index: 0,
-            uuid: "MIG-GPU-a/1/0".into(),
-            name: "card".into(),
-            capability: None,
-            memory: None,
-        }];
+        let reservations = GpuReservations::new(folder.path().join("gpus"));
+        let gpus = [Gpu::fake(0, "MIG-GPU-a/1/0")];
         let reserve = || {
-            ledger
-                .reserve(&cards, MemoryRequest::Whole, ProcessTag::random())
+            reservations
+                .reserve(&gpus, MemoryRequest::Whole, ProcessTag::random())
                 .unwrap()
         };
         let first = reserve();

@@ -1,4 +1,4 @@
-//! Starts one job at a time, and sees to it that none of its processes outlives it.
+//! Runs one job at a time, and makes sure that all its processes end with it.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -23,11 +23,11 @@ pub enum WakeReason {
     Signalled,
     /// The input can be read.
     Input,
-    /// The time is up, or some child has ended.
+    /// The timeout has passed, or a child process has exited.
     Other,
 }
 
-/// The state of a process whose only children are jobs.
+/// Starts jobs and waits for their signals. The process that owns this must have no other children.
 pub struct Supervisor {
     signals: SignalFd,
 }
@@ -35,8 +35,8 @@ pub struct Supervisor {
 impl Supervisor {
     /// Makes this process adopt its orphaned descendants. Call it before starting any thread.
     pub fn new() -> io::Result<Self> {
-        // The terminal's Ctrl-C is for the coordinator, which passes it on in good order. This
-        // fails only in a process that leads a group already.
+        // Leave the terminal's session, so that Ctrl-C reaches only the coordinator, which then stops
+        // the jobs in order. This fails only in a process that already leads a group.
         let _ = setsid();
         prctl::set_child_subreaper(true)?;
         let watched = [
@@ -53,11 +53,12 @@ impl Supervisor {
         })
     }
 
-    /// Starts `command` in a process group of its own, carrying `mark`. It dies if we do.
-    pub fn spawn(&self, command: &mut Command, mark: ProcessTag) -> io::Result<SupervisedJob> {
+    /// Starts `command` in a process group of its own, with `tag`. The process is killed if the
+    /// supervisor dies.
+    pub fn spawn(&self, command: &mut Command, tag: ProcessTag) -> io::Result<SupervisedJob> {
         let supervisor = getpid();
         let prepare = move || {
-            mark.put_on_self();
+            tag.apply_to_self();
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             if getppid() != supervisor {
                 return Err(Errno::ESRCH.into());
@@ -72,18 +73,18 @@ impl Supervisor {
         })
     }
 
-    /// Sleeps until a signal arrives, `input` can be read, or `limit` has passed.
+    /// Sleeps until a signal arrives, `input` can be read, or `timeout` has passed.
     pub fn wait(
         &self,
         input: Option<BorrowedFd<'_>>,
-        limit: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> io::Result<WakeReason> {
         let sources = [Some(self.signals.as_fd()), input].into_iter().flatten();
         let mut sources: Vec<_> = sources
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
-        let limit = limit.and_then(|limit| PollTimeout::try_from(limit).ok());
-        match poll(&mut sources, limit) {
+        let timeout = timeout.and_then(|timeout| PollTimeout::try_from(timeout).ok());
+        match poll(&mut sources, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -102,14 +103,14 @@ impl Supervisor {
     }
 }
 
-/// A job's first process. Dropping it kills the job.
+/// A running job, known by its first process. Dropping this kills all the job's processes.
 pub struct SupervisedJob {
     pid: Pid,
     status: Option<ExitStatus>,
 }
 
 impl SupervisedJob {
-    /// How the first process ended, once it has.
+    /// The exit status of the first process, or `None` while it runs.
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
         self.reap()?;
         Ok(self.status)
@@ -117,7 +118,7 @@ impl SupervisedJob {
 
     /// Whether any process is left in the job's process group.
     pub fn group_lives(&mut self) -> io::Result<bool> {
-        // No signal is sent, so it does no harm if the number has passed to a stranger.
+        // No signal is sent, so it does no harm if the pid has been reused.
         Ok(self.reap()? && killpg(self.pid, None).is_ok())
     }
 
@@ -126,7 +127,8 @@ impl SupervisedJob {
         self.reap()
     }
 
-    /// Asks the job's process group to stop. In place of an `srun`, its tasks are asked.
+    /// Sends SIGTERM to the job's process group, followed by SIGCONT, since a suspended process
+    /// cannot handle the signal. An `srun` is not signalled itself, but its tasks are.
     pub fn terminate(&self) {
         let processes = process::all().into_iter().flatten();
         let group: Vec<_> = processes
@@ -136,17 +138,19 @@ impl SupervisedJob {
         let sruns = group.iter().filter(|(_, stat)| stat.name == "srun");
         let sruns: Vec<Pid> = sruns.map(|(pid, _)| *pid).collect();
         if sruns.is_empty() {
-            return self.signal(Signal::SIGTERM);
+            self.signal(Signal::SIGTERM);
+            return self.signal(Signal::SIGCONT);
         }
         let spared = slurm::terminate_steps(&sruns);
         for (pid, stat) in group {
             // An `srun` has a child of its own, which must outlive it.
             let is_spared = spared.contains(&pid) || spared.contains(&stat.parent);
-            // Slurm may have taken long to answer, so that the number has passed to a stranger.
+            // Slurm may have taken long to answer, and the pid may have been reused since.
             if !is_spared && getpgid(Some(pid)) == Ok(self.pid) {
                 let _ = kill(pid, Signal::SIGTERM);
             }
         }
+        self.signal(Signal::SIGCONT);
     }
 
     /// Kills the job's process group.
@@ -155,7 +159,7 @@ impl SupervisedJob {
     }
 
     fn signal(&self, signal: Signal) {
-        // Until the first process is reaped, its number cannot pass to a stranger. Should it have
+        // Until the first process is reaped, its pid cannot be reused. If the process has
         // left its group, it is signalled alone.
         if self.status.is_none() {
             let _ = killpg(self.pid, signal).or_else(|_| kill(self.pid, signal));
@@ -164,16 +168,17 @@ impl SupervisedJob {
 
     /// Kills whatever is left of the job, and returns once all of it is gone.
     pub fn clear(&mut self) -> io::Result<()> {
-        let (supervisor, deadline) = (getpid(), Instant::now() + KILL_TIMEOUT);
-        // Each round's orphans become our children, so this works its way down the whole tree.
+        let supervisor = getpid();
+        let deadline = Instant::now() + KILL_TIMEOUT;
+        // The supervisor adopts the orphans of each round, so the loop works down the whole tree.
         while self.reap()? {
-            let ours = |pid: &Pid| process::stat(*pid).is_some_and(|s| s.parent == supervisor);
-            for child in process::all()?.filter(ours) {
+            let is_child = |pid: &Pid| process::stat(*pid).is_some_and(|s| s.parent == supervisor);
+            for child in process::all()?.filter(is_child) {
                 kill(child, Signal::SIGKILL)?;
             }
             if Instant::now() > deadline {
                 return Err(io::Error::other(
-                    "a process of the job does not end when killed",
+                    "a process of the job is still running, although it was killed",
                 ));
             }
             thread::sleep(Duration::from_millis(1));
@@ -181,7 +186,7 @@ impl SupervisedJob {
         Ok(())
     }
 
-    /// Collects the children that have ended. Returns whether any others remain.
+    /// Reaps the children that have exited. Returns whether any children remain.
     fn reap(&mut self) -> io::Result<bool> {
         loop {
             let mut status = 0;

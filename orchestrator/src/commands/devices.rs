@@ -8,7 +8,7 @@ use crate::coordinator::{CardReport, Report, Request};
 use crate::exit::{refusal, refuse};
 use crate::names::{find_sweep, short};
 use crate::output::emit;
-use crate::scheduler::Standing;
+use crate::scheduler::GpuState;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -97,11 +97,11 @@ fn apply(change: &Change, session: &SessionHandle) -> anyhow::Result<()> {
         let (request, from) = match *change {
             Change::Add { .. } => (
                 Request::AddCard { uuid },
-                &[Standing::Out, Standing::SetAside],
+                &[GpuState::Removed, GpuState::Quarantined],
             ),
             Change::Remove { now, .. } => (
                 Request::RemoveCard { uuid, evict: now },
-                &[Standing::InUse, Standing::SetAside],
+                &[GpuState::Active, GpuState::Quarantined],
             ),
         };
         session.send(&request)?;

@@ -228,7 +228,7 @@ impl Execution<'_> {
         say(&overview.failures());
         match halt {
             Some(Halt::FailFast) => say("stopped at the first failure, as --fail-fast asks"),
-            Some(Halt::Hopeless) => {
+            Some(Halt::AllFailing) => {
                 say("stopped early: every job that was tried has failed, all over the plan")
             }
             _ => {}

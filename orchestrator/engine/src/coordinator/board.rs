@@ -10,7 +10,7 @@ use results::columns::{column_widths, grid, total_width};
 
 use super::{Activity, CardReport, Report, describe_wait};
 use crate::output::{clean, duration, say, size};
-use crate::scheduler::{Outlook, Standing, Wait};
+use crate::scheduler::{GpuState, SweepProgress, WaitReason};
 
 const BAR: usize = 12;
 /// The column of the jobs' titles, which gets the width that the others leave.
@@ -73,7 +73,7 @@ impl Board {
 }
 
 fn render(report: &Report, width: usize, height: usize) -> String {
-    let outlook = Outlook {
+    let outlook = SweepProgress {
         seconds_left: report.seconds_left(),
         ..report.outlook.clone()
     };
@@ -90,7 +90,7 @@ fn render(report: &Report, width: usize, height: usize) -> String {
     let idle = report
         .cards
         .iter()
-        .filter(|entry| entry.standing != Standing::Out)
+        .filter(|entry| entry.standing != GpuState::Removed)
         .filter(is_idle);
     let mut rows: Vec<_> = report
         .jobs
@@ -139,7 +139,7 @@ fn job_row(job: &Activity) -> Row {
 
 fn idle_row(entry: &CardReport) -> Row {
     let state = match (entry.standing, entry.load) {
-        (Standing::SetAside, _) => "(set aside)".to_owned(),
+        (GpuState::Quarantined, _) => "(set aside)".to_owned(),
         (_, None) => "(cannot be read)".to_owned(),
         (_, Some(load)) if load.jobs > 0 => "(another sweep)".to_owned(),
         (_, Some(load)) if !load.admits(launch::Share::Whole) => {
@@ -196,15 +196,15 @@ fn shorten(title: &str, width: usize) -> String {
 }
 
 /// Why nothing runs, if nothing does.
-pub fn stalled_on(outlook: &Outlook) -> Option<Wait> {
+pub fn stalled_on(outlook: &SweepProgress) -> Option<WaitReason> {
     let mut waits = outlook.waiting.iter().map(|(wait, _)| *wait);
     waits
-        .find(|wait| *wait != Wait::Dependency)
+        .find(|wait| *wait != WaitReason::Dependency)
         .filter(|_| outlook.running == 0)
 }
 
 /// Such as "4/12 jobs done, 2 running, about 41m 10s left".
-pub fn summary(outlook: &Outlook) -> String {
+pub fn summary(outlook: &SweepProgress) -> String {
     let mut text = format!("{}/{} jobs done", outlook.done, outlook.total());
     for (count, word) in [
         (outlook.running, "running"),

@@ -15,7 +15,7 @@ use crate::machine::{self, Gpus};
 use crate::output::{counted, say};
 use crate::runner::AttemptSpec;
 use crate::runner::task::OnNode;
-use crate::scheduler::{Before, Launch, Limits, Measure, Memory, Task};
+use crate::scheduler::{InitialState, JobIndex, JobSpec, JobStats, Launch, Limits};
 use crate::settings::{Devices, Place, Settings};
 use crate::workload::Workloads;
 
@@ -107,6 +107,7 @@ impl<'a> Mission<'a> {
             limits: Limits {
                 jobs,
                 cores: machine::cores(),
+                memory: machine::memory(),
                 fail_fast: false,
             },
             wanted: states
@@ -207,69 +208,49 @@ impl<'a> Mission<'a> {
     }
 
     /// The jobs as the scheduler sees them. `alone` says that no other coordinator runs this sweep.
-    pub(super) fn tasks(&self, alone: bool) -> Vec<Task> {
-        let (mut stages, mut kinds) = (HashMap::new(), HashMap::new());
-        let mut tasks: Vec<Task> = Vec::with_capacity(self.plan.graph.jobs.len());
+    pub(super) fn tasks(&self, alone: bool) -> Vec<JobSpec> {
+        let (mut stages, mut groups) = (HashMap::new(), HashMap::new());
+        let mut specs: Vec<JobSpec> = Vec::with_capacity(self.plan.graph.jobs.len());
         for (position, job) in self.plan.graph.jobs.iter().enumerate() {
-            let needs: Vec<usize> = self.needs(position).collect();
-            let (stage, gpus) = (number(&mut stages, &job.stage), self.gpus.count_for(job));
-            let requirements = self.workloads.of(job).requirements(job);
-            let memory = match job.resources.gpu_memory {
-                Some(bytes) => Memory::Declared(bytes),
-                None if requirements.whole_gpu => Memory::Whole,
-                None => Memory::Measured,
-            };
-            let needed: Vec<usize> = needs.iter().map(|&need| tasks[need].kind).collect();
-            let kind = number(
-                &mut kinds,
-                (
-                    stage,
-                    needed,
-                    &job.inputs,
-                    job.seedless_digest(),
-                    gpus,
-                    memory,
-                ),
-            );
-            let (retries, before) = (
-                job.resources.retries.unwrap_or(0),
-                self.before(position, alone),
-            );
-            tasks.push(Task {
+            let needs: Vec<_> = self.needs(position).map(JobIndex).collect();
+            let stage = number(&mut stages, &job.stage);
+            let needed: Vec<usize> = needs.iter().map(|need| specs[need.0].group).collect();
+            specs.push(JobSpec {
                 needs,
                 stage,
-                kind,
+                group: number(
+                    &mut groups,
+                    (stage, needed, &job.inputs, job.seedless_digest()),
+                ),
                 cost: job.cost,
-                // On a cluster a job takes a place in the queue, and Slurm finds its cards.
-                gpus: if self.cluster.is_some() { 0 } else { gpus },
-                excluded_cards: self.gpus.excluded_for(job),
-                min_threads: requirements.min_threads,
-                memory,
-                retries,
-                before,
+                resources: self.gpus.resources_for(job),
+                retries: job.resources.retries.unwrap_or(0),
+                initial: self.before(position, alone),
             });
         }
-        tasks
+        specs
     }
 
-    fn before(&self, job: usize, alone: bool) -> Before {
+    fn before(&self, job: usize, alone: bool) -> InitialState {
         let is_done = |need: usize| self.states[need].success().is_some();
         match &self.states[job] {
-            JobState::Done(success) => Before::Done(Measure {
+            JobState::Done(success) => InitialState::Done(JobStats {
                 seconds: success.seconds,
                 gpu_memory: success.gpu_memory,
             }),
-            _ if !self.wanted[job] => Before::Unwanted,
-            _ if self.submitted[job].is_some() => Before::Orphaned,
-            JobState::Running(attempt) if alone && attempt.sweep == self.sweep => Before::Orphaned,
-            JobState::Running(_) => Before::Elsewhere,
+            _ if !self.wanted[job] => InitialState::Skipped,
+            _ if self.submitted[job].is_some() => InitialState::Orphaned,
+            JobState::Running(attempt) if alone && attempt.sweep == self.sweep => {
+                InitialState::Orphaned
+            }
+            JobState::Running(_) => InitialState::External,
             _ if self.tried.contains(&self.plan.graph.jobs[job].id)
                 && self.needs(job).all(is_done) =>
             {
-                Before::GivenUp
+                InitialState::Failed
             }
-            JobState::Failed(_) => Before::Failed,
-            JobState::Pending => Before::Untried,
+            JobState::Failed(_) => InitialState::FailedBefore,
+            JobState::Pending => InitialState::Pending,
         }
     }
 
@@ -279,7 +260,7 @@ impl<'a> Mission<'a> {
         known_attempt: u32,
         git_commit: Option<String>,
     ) -> AttemptSpec {
-        let job = &self.plan.graph.jobs[launch.job];
+        let job = &self.plan.graph.jobs[launch.job.0];
         let input = |id: &InputId| {
             (
                 self.plan.graph.inputs[id.0].clone(),
@@ -306,11 +287,11 @@ impl<'a> Mission<'a> {
             wandb: self.wandb.get(&job.id).cloned().unwrap_or_default(),
             reservations: machine::ledger(),
             gpus: launch
-                .cards
+                .gpus
                 .iter()
-                .map(|&card| self.gpus.cards[card].clone())
+                .map(|&card| self.gpus.devices[card.0].clone())
                 .collect(),
-            gpu_memory: launch.share,
+            gpu_memory: launch.gpu_memory,
             threads: self.cluster.as_ref().map_or(launch.threads, |cluster| {
                 cluster.settings.cpus(self.gpus.count_for(job))
             }),

@@ -16,11 +16,11 @@ mod view;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use launch::{Ledger, Load};
+use launch::Load;
 use store::Session;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::scheduler::{Action, End, Event, Halt, Launch, Scheduler};
+use crate::scheduler::{Action, Event, Halt, JobEnd, JobIndex, Launch, Scheduler};
 use crate::{exit, machine};
 use activity::{Activity, Tracker};
 use board::tell;
@@ -43,7 +43,7 @@ struct Coordinator<'a> {
     /// Takes the jobs in place of `local`, if there is a cluster.
     remote: Option<Remote<'a>>,
     session: &'a mut Session,
-    ledger: Ledger,
+    monitor: machine::GpuMonitor,
     view: View<'a>,
     git_commit: Option<String>,
     started: Instant,
@@ -59,26 +59,24 @@ struct Coordinator<'a> {
 
 impl<'a> Coordinator<'a> {
     fn new(mission: &'a Mission<'a>, session: &'a mut Session, alone: bool) -> Self {
+        let mut scheduler = Scheduler::new(&mission.gpus.states, mission.limits);
+        scheduler.add_jobs(mission.tasks(alone), 0.0);
         Self {
-            scheduler: Scheduler::new(
-                mission.tasks(alone),
-                &mission.gpus.standings,
-                mission.limits,
-            ),
+            scheduler,
             local: Local::new(),
             remote: mission
                 .cluster
                 .as_ref()
                 .map(|cluster| Remote::new(mission, cluster)),
             session,
-            ledger: machine::ledger(),
+            monitor: machine::GpuMonitor::start(mission.gpus.devices.clone()),
             view: View::new(mission),
             git_commit: machine::git_commit(&mission.plan.recipe),
             started: Instant::now(),
             events: VecDeque::new(),
             known_attempts: mission.known_attempts(),
             foreign: mission.running().collect(),
-            loads: vec![None; mission.gpus.cards.len()],
+            loads: vec![None; mission.gpus.devices.len()],
             trackers: HashMap::new(),
             published: None,
             mission,
@@ -88,7 +86,7 @@ impl<'a> Coordinator<'a> {
     async fn run(mut self, signals: &mut Signals) -> Scheduler {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while !self.scheduler.is_over() {
+        while !self.scheduler.is_idle() {
             let mut ticked = false;
             let looked = tokio::select! {
                 biased;
@@ -105,6 +103,10 @@ impl<'a> Coordinator<'a> {
                     ticked = true;
                     self.look_around()
                 }
+                reading = self.monitor.recv() => reading.map_err(Into::into).map(|reading| {
+                    self.loads.clone_from(&reading);
+                    self.events.push_back(Event::GpuUsage(reading));
+                }),
                 (job, reply) = self.local.ended() => self.hear(job, reply),
             };
             self.survive(looked);
@@ -122,7 +124,7 @@ impl<'a> Coordinator<'a> {
     fn survive(&mut self, result: anyhow::Result<()>) {
         if let Err(error) = result {
             self.view.trouble(&exit::explain(&error));
-            self.events.push_front(Event::Halt(Halt::Trouble));
+            self.events.push_front(Event::Halt(Halt::StoreError));
         }
     }
 
@@ -141,12 +143,17 @@ impl<'a> Coordinator<'a> {
         let taken = self.take_requests();
         self.survive(taken);
         while let Some(event) = self.events.pop_front() {
-            for action in self.scheduler.step(event, self.now()) {
+            let frees_gpus = matches!(event, Event::Ended(_, end) if end != JobEnd::GpuFull);
+            let actions = self.scheduler.step(event, self.now());
+            if frees_gpus {
+                self.monitor.request(self.scheduler.held_gpus());
+            }
+            for action in actions {
                 let done = match action {
                     Action::Launch(launch) => self.launch(&launch).await,
-                    Action::Stop { job, at_once } => self.stop(job, at_once).await,
-                    Action::Tell(notice) => {
-                        self.view.notice(notice);
+                    Action::Stop { job, kill } => self.stop(job.0, kill).await,
+                    Action::Notify(notice) => {
+                        self.view.notice(&notice);
                         Ok(())
                     }
                 };
@@ -158,19 +165,19 @@ impl<'a> Coordinator<'a> {
     async fn launch(&mut self, launch: &Launch) -> anyhow::Result<()> {
         let order = self.mission.order(
             launch,
-            self.known_attempts[launch.job],
+            self.known_attempts[launch.job.0],
             self.git_commit.clone(),
         );
         if let Some(remote) = &mut self.remote {
-            remote.launch(launch.job, order);
+            remote.launch(launch.job.0, order);
             return Ok(());
         }
-        let launched = self.local.launch(launch.job, order).await;
+        let launched = self.local.launch(launch.job.0, order).await;
         match launched {
             Ok(()) => self.view.started(launch),
             Err(_) => self
                 .events
-                .push_back(Event::Ended(launch.job, End::Stopped)),
+                .push_back(Event::Ended(JobIndex(launch.job.0), JobEnd::Stopped)),
         }
         launched
     }
@@ -192,23 +199,9 @@ impl<'a> Coordinator<'a> {
         self.look_at_slurm();
         self.look_at_others();
         self.events.push_back(Event::Tick);
-        if self.scheduler.wants_cards() || self.report_is_due() {
-            self.read_cards()?;
+        if self.scheduler.needs_gpu_usage() || self.report_is_due() {
+            self.monitor.request(self.scheduler.held_gpus());
         }
-        Ok(())
-    }
-
-    fn read_cards(&mut self) -> anyhow::Result<()> {
-        if self.loads.is_empty() {
-            return Ok(());
-        }
-        self.loads = match self.ledger.loads(&self.mission.gpus.cards) {
-            Err(busy) if busy.kind() == std::io::ErrorKind::WouldBlock => {
-                vec![None; self.loads.len()]
-            }
-            read => read?,
-        };
-        self.events.push_back(Event::Loads(self.loads.clone()));
         Ok(())
     }
 }

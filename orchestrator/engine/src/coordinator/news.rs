@@ -7,7 +7,7 @@ use super::board::tell;
 use super::remote::News;
 use crate::cluster::Fate;
 use crate::runner::AttemptResult;
-use crate::scheduler::{End, Event, Measure};
+use crate::scheduler::{Event, JobEnd, JobIndex, JobStats};
 
 impl Coordinator<'_> {
     /// Takes in a runner's reply; `None` if it died.
@@ -22,24 +22,18 @@ impl Coordinator<'_> {
             Some(AttemptResult::Ended(attempt)) => self.account(job, &attempt),
             Some(AttemptResult::AlreadyClaimed) => {
                 self.foreign.insert(job);
-                End::Taken
+                JobEnd::ClaimedElsewhere
             }
-            Some(AttemptResult::GpuFull) => End::NoRoom,
+            Some(AttemptResult::GpuFull) => JobEnd::GpuFull,
             Some(AttemptResult::Error(message)) => {
                 self.survive(Err(anyhow::Error::msg(message)));
-                End::Stopped
+                JobEnd::Stopped
             }
-            None => End::Lost,
+            None => JobEnd::RunnerDied,
         };
         self.view.ended(job, end);
-        // The reading comes first, so that the card that has just been freed is used at once.
-        let read = if end == End::NoRoom {
-            Ok(())
-        } else {
-            self.read_cards()
-        };
-        self.events.push_back(Event::Ended(job, end));
-        read
+        self.events.push_back(Event::Ended(JobIndex(job), end));
+        Ok(())
     }
 
     /// The job's latest attempt, if it has ended and is news to us.
@@ -48,10 +42,10 @@ impl Coordinator<'_> {
         Ok(last.filter(|last| last.end.is_some() && last.number > self.known_attempts[job]))
     }
 
-    fn account(&mut self, job: usize, attempt: &Attempt) -> End {
+    fn account(&mut self, job: usize, attempt: &Attempt) -> JobEnd {
         self.known_attempts[job] = attempt.number;
         if self.is_timeout_of_another_sweep(job, attempt) {
-            return End::Suspended;
+            return JobEnd::Preempted;
         }
         self.view.outcome(job, attempt);
         match attempt
@@ -59,12 +53,15 @@ impl Coordinator<'_> {
             .as_ref()
             .map(|end| (&end.outcome, end.gpu_memory))
         {
-            Some((Outcome::Succeeded(_), gpu_memory)) => End::Succeeded(Measure {
+            Some((Outcome::Succeeded(_), gpu_memory)) => JobEnd::Succeeded(JobStats {
                 seconds: attempt.seconds(),
                 gpu_memory,
             }),
-            Some((Outcome::Failed(failure), _)) => End::Failed(failure.cause),
-            Some((Outcome::Stopped, _)) | None => End::Stopped,
+            Some((Outcome::Failed(failure), _)) if self.remote.is_none() => {
+                JobEnd::from_failure(failure)
+            }
+            Some((Outcome::Failed(failure), _)) => JobEnd::Failed(failure.cause),
+            Some((Outcome::Stopped, _)) | None => JobEnd::Stopped,
         }
     }
 
@@ -82,35 +79,35 @@ impl Coordinator<'_> {
     fn hear_from_slurm(&mut self, job: usize, news: News) -> anyhow::Result<()> {
         let end = match news {
             News::Taken => return self.hear(job, Some(AttemptResult::AlreadyClaimed)),
-            News::Dropped => End::Suspended,
+            News::Dropped => JobEnd::Preempted,
             News::Over(Fate::Cancelled) => {
                 if self.scheduler.halt().is_none() {
                     tell(&format!("stopped {}", self.view.title(job)));
-                    self.events.push_back(Event::Cancel(job));
+                    self.events.push_back(Event::Cancel(JobIndex(job)));
                     let recorded = self.mission.folder(job).record_cancellation();
                     self.survive(recorded.map_err(Into::into));
                 }
-                End::Stopped
+                JobEnd::Stopped
             }
             News::Over(Fate::Unfinished(why)) => {
                 tell(&format!(
                     "{} goes back to the queue: {why}",
                     self.view.title(job)
                 ));
-                End::Suspended
+                JobEnd::Preempted
             }
             News::Over(_) => match self.last_ended(job) {
                 Ok(Some(last)) if last.success().is_some() || last.failure().is_some() => {
                     self.account(job, &last)
                 }
-                Ok(_) => End::Suspended,
+                Ok(_) => JobEnd::Preempted,
                 Err(error) => {
                     self.survive(Err(error));
-                    End::Stopped
+                    JobEnd::Stopped
                 }
             },
         };
-        self.events.push_back(Event::Ended(job, end));
+        self.events.push_back(Event::Ended(JobIndex(job), end));
         Ok(())
     }
 
@@ -135,9 +132,9 @@ impl Coordinator<'_> {
                 self.foreign.remove(&job);
                 // If its folder cannot be read, our own runner will say why.
                 let ended = self.last_ended(job).ok().flatten();
-                let end = ended.map_or(End::Stopped, |attempt| self.account(job, &attempt));
+                let end = ended.map_or(JobEnd::Stopped, |attempt| self.account(job, &attempt));
                 self.view.ended(job, end);
-                self.events.push_back(Event::Ended(job, end));
+                self.events.push_back(Event::Ended(JobIndex(job), end));
             }
         }
     }

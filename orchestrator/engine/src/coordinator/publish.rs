@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Activity, CardReport, Coordinator, Remote, Report};
-use crate::scheduler::Wait;
+use crate::scheduler::{JobIndex, WaitReason};
 
 /// The report is rewritten this often even if only the time left has changed.
 const REPORT_INTERVAL: f64 = 5.0;
@@ -20,7 +20,7 @@ impl Coordinator<'_> {
         &mut self,
         running: &[usize],
         cards: &[CardReport],
-    ) -> (HashMap<usize, f64>, Vec<Activity>) {
+    ) -> (HashMap<JobIndex, f64>, Vec<Activity>) {
         self.trackers.retain(|job, _| running.contains(job));
         let (mut reported, mut activities) = (HashMap::new(), Vec::new());
         for &position in running {
@@ -34,12 +34,12 @@ impl Coordinator<'_> {
                 .or_default()
                 .look(job, &folder, cards)
             {
-                reported.extend(seen.seconds_left.map(|left| (position, left)));
+                reported.extend(seen.seconds_left.map(|left| (JobIndex(position), left)));
                 activities.push(Activity {
                     title: self.view.titles.brief(job),
                     seconds_left: seen
                         .seconds_left
-                        .or(self.scheduler.job_left(position, self.now())),
+                        .or(self.scheduler.seconds_left(JobIndex(position), self.now())),
                     ..seen
                 });
             }
@@ -51,12 +51,14 @@ impl Coordinator<'_> {
         let cards = self
             .mission
             .gpus
-            .cards
+            .devices
             .iter()
             .enumerate()
             .map(|(position, card)| CardReport {
                 card: card.clone(),
-                standing: self.scheduler.standing(position),
+                standing: self
+                    .scheduler
+                    .gpu_state(crate::scheduler::GpuIndex(position)),
                 load: self.loads[position],
             });
         let cards: Vec<_> = cards.collect();
@@ -68,7 +70,7 @@ impl Coordinator<'_> {
             .collect();
         running.sort_unstable();
         let (reported, jobs) = self.activities(&running, &cards);
-        let mut outlook = self.scheduler.outlook(self.now(), &reported);
+        let mut outlook = self.scheduler.progress(self.now(), &reported);
         let slurm = self
             .remote
             .as_ref()
@@ -77,7 +79,7 @@ impl Coordinator<'_> {
         if let pending @ 1.. = slurm.values().sum::<usize>().min(outlook.running) {
             // Nobody knows when they will start.
             (outlook.running, outlook.seconds_left) = (outlook.running - pending, None);
-            outlook.waiting.insert(0, (Wait::Slurm, pending));
+            outlook.waiting.insert(0, (WaitReason::Slurm, pending));
         }
         let report = Report {
             at: store::now(),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use store::JobFolder;
 
 use crate::output::{duration, size};
-use crate::scheduler::{Outlook, Standing, Wait};
+use crate::scheduler::{GpuState, SweepProgress, WaitReason};
 use crate::worker::Progress;
 
 /// What a coordinator publishes for other terminals.
@@ -13,7 +13,7 @@ use crate::worker::Progress;
 pub struct Report {
     /// See [`store::now`].
     pub at: f64,
-    pub outlook: Outlook,
+    pub outlook: SweepProgress,
     pub cards: Vec<CardReport>,
     #[serde(default)]
     pub jobs: Vec<super::Activity>,
@@ -26,14 +26,14 @@ pub struct Report {
 pub struct CardReport {
     #[serde(flatten)]
     pub card: Card,
-    pub standing: Standing,
+    pub standing: GpuState,
     pub load: Option<Load>,
 }
 
 impl Report {
     /// Whether more has changed than the time.
     pub(super) fn differs_from(&self, other: &Self) -> bool {
-        let timeless = |report: &Self| Outlook {
+        let timeless = |report: &Self| SweepProgress {
             seconds_left: report.outlook.seconds_left.map(|_| 0.0),
             ..report.outlook.clone()
         };
@@ -52,10 +52,10 @@ impl Report {
 impl CardReport {
     pub fn describe(&self) -> String {
         match (self.standing, self.load) {
-            (Standing::Out, _) => "not in the pool".to_owned(),
-            (Standing::SetAside, _) => "set aside: jobs keep dying on it".to_owned(),
-            (Standing::InUse, None) => "cannot be read".to_owned(),
-            (Standing::InUse, Some(load)) => describe_load(load),
+            (GpuState::Removed, _) => "not in the pool".to_owned(),
+            (GpuState::Quarantined, _) => "set aside: jobs keep dying on it".to_owned(),
+            (GpuState::Active, None) => "cannot be read".to_owned(),
+            (GpuState::Active, Some(load)) => describe_load(load),
         }
     }
 }
@@ -65,7 +65,7 @@ pub fn describe_load(load: Load) -> String {
     let ours = match load {
         Load { whole: true, .. } => "reserved whole".to_owned(),
         Load { jobs: 0, .. } => "no job".to_owned(),
-        Load { promised, .. } => format!("{} reserved", size(promised)),
+        Load { reserved, .. } => format!("{} reserved", size(reserved)),
     };
     let of = load
         .memory
@@ -85,16 +85,8 @@ pub fn describe_load(load: Load) -> String {
 }
 
 /// Completes "3 waiting …".
-pub fn describe_wait(wait: Wait) -> &'static str {
-    match wait {
-        Wait::Dependency => "for an earlier job",
-        Wait::OtherSweep => "for another sweep that runs them",
-        Wait::Slot => "for a free slot",
-        Wait::Card => "for a GPU with room",
-        Wait::Slurm => "for Slurm",
-        Wait::Proof => "to see whether the running jobs fail like all before them",
-        Wait::NextTime => "for the next run, since this one is stopping",
-    }
+pub fn describe_wait(wait: WaitReason) -> &'static str {
+    wait.description()
 }
 
 /// What the job's latest worker has reported.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sweeps::JobId;
 
 use super::Coordinator;
-use crate::scheduler::{Event, Halt};
+use crate::scheduler::{Event, GpuIndex, Halt, JobIndex};
 
 /// What another terminal can ask of a running sweep.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,13 +36,14 @@ impl Coordinator<'_> {
     }
 
     fn obey(&mut self, request: Request) {
-        let job = |id| self.mission.positions.get(&id).copied();
+        let job = |id| self.mission.positions.get(&id).copied().map(JobIndex);
         let card = |uuid| {
             self.mission
                 .gpus
-                .cards
+                .devices
                 .iter()
                 .position(|card| card.uuid == uuid)
+                .map(GpuIndex)
         };
         let event = match request {
             Request::Cancel { at_once } => {
@@ -55,9 +56,9 @@ impl Coordinator<'_> {
             Request::CancelJob(id) => job(id).map(Event::Cancel),
             Request::Retry(None) => Some(Event::Retry(None)),
             Request::Retry(Some(id)) => job(id).map(|job| Event::Retry(Some(job))),
-            Request::AddCard { uuid } => card(uuid).map(Event::AddCard),
+            Request::AddCard { uuid } => card(uuid).map(Event::AddGpu),
             Request::RemoveCard { uuid, evict } => {
-                card(uuid).map(|card| Event::RemoveCard { card, evict })
+                card(uuid).map(|card| Event::RemoveGpu { gpu: card, evict })
             }
         };
         self.events.extend(event);

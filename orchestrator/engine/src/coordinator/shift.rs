@@ -7,7 +7,7 @@ use tokio::runtime::Runtime;
 
 use super::{Coordinator, Mission, Signals};
 use crate::output::say;
-use crate::scheduler::{Halt, Standing};
+use crate::scheduler::{GpuState, Halt};
 
 /// What lasts from one round of a sweep to the next, so that no signal, no request and no change
 /// to the pool is lost between them.
@@ -17,7 +17,7 @@ pub struct Shift {
     /// No other coordinator ran the sweep when this one began.
     alone: bool,
     /// By UUID.
-    standings: HashMap<String, Standing>,
+    standings: HashMap<String, GpuState>,
     /// The reasons, already printed, why some jobs cannot run on some cards.
     exclusions: HashSet<String>,
     runtime: Runtime,
@@ -43,7 +43,7 @@ impl Shift {
 
     /// Runs the mission's jobs. Returns why it stopped early, if it did.
     pub fn run(&mut self, mission: &mut Mission<'_>) -> anyhow::Result<Option<Halt>> {
-        for (card, standing) in mission.gpus.cards.iter().zip(&mut mission.gpus.standings) {
+        for (card, standing) in mission.gpus.devices.iter().zip(&mut mission.gpus.states) {
             *standing = self.standings.get(&card.uuid).copied().unwrap_or(*standing);
         }
         for job in mission.wanted() {
@@ -60,10 +60,13 @@ impl Shift {
                 .run(&mut self.signals)
                 .await
         });
-        let cards = mission.gpus.cards.iter().enumerate();
-        self.standings.extend(
-            cards.map(|(position, card)| (card.uuid.clone(), scheduler.standing(position))),
-        );
+        let cards = mission.gpus.devices.iter().enumerate();
+        self.standings.extend(cards.map(|(position, card)| {
+            (
+                card.uuid.clone(),
+                scheduler.gpu_state(crate::scheduler::GpuIndex(position)),
+            )
+        }));
         Ok(scheduler.halt())
     }
 }

@@ -9,7 +9,7 @@ use super::board::{Board, stalled_on, summary, tell};
 use super::{Mission, Report, describe_progress, progress};
 use crate::names::Titles;
 use crate::output::{duration, say};
-use crate::scheduler::{End, Launch, Notice, Wait};
+use crate::scheduler::{JobEnd, Launch, Notice, WaitReason};
 
 /// Without a terminal, the state of things is written down this often.
 const HEARTBEAT: Duration = Duration::from_secs(60);
@@ -23,7 +23,7 @@ pub struct View<'a> {
     total: usize,
     last_heartbeat: Instant,
     /// What the sweep was last said to stand still for.
-    stalled_on: Option<Wait>,
+    stalled_on: Option<WaitReason>,
     /// The reasons that Slurm has been said to give.
     reasons: HashSet<String>,
     troubled: bool,
@@ -58,9 +58,9 @@ impl<'a> View<'a> {
 
     pub fn started(&mut self, launch: &Launch) {
         let cards: Vec<_> = launch
-            .cards
+            .gpus
             .iter()
-            .map(|&card| self.mission.gpus.cards[card].to_string())
+            .map(|&card| self.mission.gpus.devices[card.0].to_string())
             .collect();
         let place = if cards.is_empty() {
             "CPU".to_owned()
@@ -68,7 +68,7 @@ impl<'a> View<'a> {
             cards.join(", ")
         };
         if self.screen.is_none() {
-            say(&format!("started {} on {place}", self.title(launch.job)));
+            say(&format!("started {} on {place}", self.title(launch.job.0)));
         }
     }
 
@@ -89,14 +89,14 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn ended(&mut self, job: usize, end: End) {
+    pub fn ended(&mut self, job: usize, end: JobEnd) {
         match end {
-            End::Lost => tell(&format!("lost {}: its runner was killed", self.title(job))),
-            End::Taken if self.screen.is_none() => say(&format!(
+            JobEnd::RunnerDied => tell(&format!("lost {}: its runner was killed", self.title(job))),
+            JobEnd::ClaimedElsewhere if self.screen.is_none() => say(&format!(
                 "{} is left to the sweep that has it",
                 self.title(job)
             )),
-            End::NoRoom if self.screen.is_none() => say(&format!(
+            JobEnd::GpuFull if self.screen.is_none() => say(&format!(
                 "{} waits after all: its GPU has filled up",
                 self.title(job)
             )),
@@ -104,22 +104,8 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn notice(&self, notice: Notice) {
-        let cards = &self.mission.gpus.cards;
-        tell(&match notice {
-            Notice::Retrying(job) => format!("trying {} again", self.title(job)),
-            Notice::RetryingAlone(job) => {
-                format!("trying {} again with a GPU to itself", self.title(job))
-            }
-            Notice::Moving(job) => format!("trying {} again on another GPU", self.title(job)),
-            Notice::SetAside(card) => {
-                format!("{} is set aside: jobs keep dying on it", cards[card])
-            }
-            Notice::Reinstated(card) => format!(
-                "{} is back in use: those jobs fail elsewhere too",
-                cards[card]
-            ),
-        });
+    pub fn notice(&self, notice: &Notice) {
+        tell(&notice.message(|job| self.title(job.0), &self.mission.gpus.devices));
     }
 
     pub fn refresh(&mut self, report: &Report, running: &[usize]) {

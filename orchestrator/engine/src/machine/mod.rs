@@ -1,6 +1,8 @@
-//! What this host has to offer.
+//! The resources of this host: its cores, memory and GPUs.
 
 mod gpus;
+mod memory;
+mod monitor;
 mod visible_devices;
 
 use std::num::NonZeroUsize;
@@ -8,36 +10,37 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, thread};
 
-use launch::Ledger;
+use launch::GpuReservations;
 use store::Store;
-use sweeps::Host;
+use sweeps::PlanContext;
 
 pub use gpus::Gpus;
-pub use store::host;
+pub use memory::memory;
+pub use monitor::GpuMonitor;
 pub use visible_devices::gpu_variables;
 
-/// The cores that we may use.
+/// The number of cores that this process may use, given its affinity mask and cgroup.
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
-/// What planning and the checking of inputs need to know of this host.
-pub fn planning_host(store: &Store, dry_run: bool) -> Host {
-    Host {
+/// The paths on this host that planning and the checking of inputs use.
+pub fn planning_host(store: &Store, dry_run: bool) -> PlanContext {
+    PlanContext {
         store: store.root().to_owned(),
-        digests: store.digests(),
+        digests: store.digest_cache_folder(),
         dry_run,
     }
 }
 
-/// The reservations of all sweeps. It is not under `TMPDIR`, which differs from user to user.
-pub fn ledger() -> Ledger {
-    Ledger::new(
-        env::var_os("ORCH_GPU_LOCKS").map_or_else(|| "/tmp/orch-gpu-locks".into(), PathBuf::from),
-    )
+/// The GPU reservations of all sweeps on this host. The default folder does not follow `TMPDIR`,
+/// because all users must agree on it.
+pub fn gpu_reservations() -> GpuReservations {
+    let folder = env::var_os("ORCH_GPU_LOCKS");
+    GpuReservations::new(folder.map_or_else(|| "/tmp/orch-gpu-locks".into(), PathBuf::from))
 }
 
-/// The commit at which the repository around `recipe` stands, if there is one.
+/// The HEAD commit of the git repository that contains `recipe`, if there is one.
 pub fn git_commit(recipe: &Path) -> Option<String> {
     let git = Command::new("git")
         .args(["rev-parse", "HEAD"])
@@ -47,4 +50,16 @@ pub fn git_commit(recipe: &Path) -> Option<String> {
     git.status
         .success()
         .then(|| String::from_utf8_lossy(&git.stdout).trim().to_owned())
+}
+
+#[deprecated(note = "use gpu_reservations")]
+#[allow(missing_docs)]
+pub fn ledger() -> GpuReservations {
+    gpu_reservations()
+}
+
+#[deprecated(note = "use store::hostname")]
+#[allow(missing_docs)]
+pub fn host() -> String {
+    store::hostname()
 }

@@ -1,17 +1,17 @@
 //! The variables that tell a job on this host which GPUs are its own.
 
-use launch::Card;
+use launch::Gpu;
 
-/// `CUDA_VISIBLE_DEVICES` for a job with these cards, and the variables that go with it.
+/// `CUDA_VISIBLE_DEVICES` for a job with these GPUs, and the variables that go with it.
 ///
 /// A user's program gets numbers wherever they are unambiguous, because some releases of vLLM and
 /// DeepSpeed call `int()` on the entries. A worker gets UUIDs.
-pub fn gpu_variables(cards: &[Card], is_worker: bool) -> Vec<(&'static str, String)> {
-    let uuids: Vec<&str> = cards.iter().map(|card| card.uuid.as_str()).collect();
+pub fn gpu_variables(gpus: &[Gpu], is_worker: bool) -> Vec<(&'static str, String)> {
+    let uuids: Vec<&str> = gpus.iter().map(|gpu| gpu.uuid.as_str()).collect();
     let mut variables = vec![("ORCH_GPU_UUIDS", uuids.join(","))];
     if !is_worker
-        && !cards.is_empty()
-        && let Some(ordinals) = launch::cuda_ordinals(cards)
+        && !gpus.is_empty()
+        && let Some(ordinals) = launch::cuda_ordinals(gpus)
     {
         let ordinals: Vec<String> = ordinals.iter().map(u32::to_string).collect();
         variables.push(("CUDA_VISIBLE_DEVICES", ordinals.join(",")));

@@ -242,7 +242,10 @@ impl ActiveAttempt<'_> {
     }
 
     fn record_observations(&mut self, report: &ProcessReport) {
-        self.peak_gpu_memory = report.usage.peak_gpu_memory;
+        self.peak_gpu_memory = report.usage.gpus.peak_memory;
+        for gpu in &report.usage.gpus.unassigned {
+            self.record.notes.push(monitor::unassigned_gpu_note(gpu));
+        }
         self.record.world_size = report.usage.world_size.or(self.record.world_size);
         if !report.unclosed_files.is_empty() {
             let names = report
@@ -288,7 +291,12 @@ impl ActiveAttempt<'_> {
             } else {
                 FailureCause::Error
             };
-            return Ok(Outcome::Failed(Failure::from_exit(cause, status, tail)));
+            let mut failure = Failure::from_exit(cause, status, tail);
+            // Notes are shown only for results, and the wrong GPU is a likely cause of the failure.
+            for gpu in &report.usage.gpus.unassigned {
+                failure.message += &format!("; {}", monitor::unassigned_gpu_note(gpu));
+            }
+            return Ok(Outcome::Failed(failure));
         }
         if let Some(message) = unused_parameter {
             return Ok(self.failed(FailureCause::UnusedParameter, message));

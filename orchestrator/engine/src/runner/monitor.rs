@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use launch::SupervisedJob;
+use launch::{Gpu, GpuSampler, GpuSamples, SupervisedJob};
 use store::AttemptFolder;
 
 use super::channel::ControlChannel;
@@ -51,8 +51,7 @@ pub struct ProcessReport {
 /// What a job was seen to use while it ran.
 #[derive(Default)]
 pub struct Usage {
-    /// The most bytes that the job held on any one of its GPUs.
-    pub peak_gpu_memory: Option<u64>,
+    pub gpus: GpuSamples,
     /// The number of the job's ranks, if it had several.
     pub world_size: Option<usize>,
     /// The running time at which to search for ranks again.
@@ -61,18 +60,24 @@ pub struct Usage {
 
 impl Usage {
     /// Takes a sample of a job that has been running for `elapsed`.
-    fn sample(&mut self, spec: &AttemptSpec, elapsed: Duration) {
-        for gpu in &spec.gpus {
-            let used = gpu.used_by(spec.tag);
-            if used > self.peak_gpu_memory.unwrap_or(0) {
-                self.peak_gpu_memory = Some(used);
-            }
+    fn sample(&mut self, spec: &AttemptSpec, sampler: &GpuSampler, elapsed: Duration) {
+        let gpus = sampler.samples();
+        for gpu in &gpus.unassigned[self.gpus.unassigned.len()..] {
+            tracing::warn!("{}", unassigned_gpu_note(gpu));
         }
+        self.gpus = gpus;
         if self.world_size.is_none() && elapsed >= self.next_rank_search {
             self.world_size = spec.tag.world_size();
             self.next_rank_search = elapsed + (elapsed / 8).min(MAX_RANK_SEARCH_PAUSE);
         }
     }
+}
+
+/// The warning for a program that has held memory on a GPU that it was not given.
+pub fn unassigned_gpu_note(gpu: &Gpu) -> String {
+    format!(
+        "the program used {gpu}, which it was not given; check that it leaves CUDA_VISIBLE_DEVICES as orch sets it"
+    )
 }
 
 /// The progress of stopping a job: first SIGTERM, and SIGKILL after a grace period.
@@ -123,6 +128,8 @@ pub fn run_to_end(
     let mut last_poll = started;
     let mut shutdown = Shutdown::default();
     let mut usage = Usage::default();
+    // On Slurm, orch does not know for certain which of a node's GPUs a job was given.
+    let sampler = GpuSampler::start(spec.tag, spec.gpus.clone(), !spec.is_on_slurm())?;
     let status = loop {
         let request = channel.recv(Some(POLL_INTERVAL))?;
         if let Some(status) = job.try_wait()? {
@@ -133,7 +140,7 @@ pub fn run_to_end(
         }
         if last_poll.elapsed() >= POLL_INTERVAL {
             last_poll = Instant::now();
-            usage.sample(spec, started.elapsed());
+            usage.sample(spec, &sampler, started.elapsed());
             if let Some(change) = inputs.poll() {
                 let reason = StopReason::InputChanged(change.to_string());
                 shutdown.begin(&job, reason, Duration::ZERO);
@@ -151,6 +158,9 @@ pub fn run_to_end(
             job.kill();
         }
     };
+
+    usage.gpus = sampler.samples();
+    drop(sampler);
 
     let mut unclosed_files = Vec::new();
     if shutdown.reason.is_none() && status.success() {

@@ -1,244 +1,489 @@
-//! The scheduler's state, and how events change it.
+//! The scheduler itself, which turns events into actions with the help of its parts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
-use launch::Share;
+use launch::MemoryRequest;
+use store::FailureCause;
 
-use super::breaker::{Breaker, SAMPLE};
-use super::pool::Pool;
+use super::allocator::{Allocation, Allocator, Placement};
+use super::breaker::{Breaker, SAMPLE_SIZE};
+use super::graph::{Job, JobGraph, Status};
+use super::progress::{JobTime, estimate_seconds_left};
 use super::queue::Queue;
-use super::{Action, Before, Event, Halt, Limits, Notice, Standing, Task};
+use super::{
+    Action, Event, GpuHold, GpuIndex, GpuState, Halt, InitialState, JobEnd, JobIndex, JobResources,
+    JobSpec, JobStats, Launch, Limits, Notice, SweepProgress, WaitReason,
+};
 
-/// Without `--jobs`, no more than this many jobs share a card: beyond it they only slow each other.
-const JOBS_PER_CARD: usize = 8;
+/// How often a job is started again after its runner has died.
+const MAX_RUNNER_DEATHS: u32 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    /// For the jobs that it needs.
-    Waiting,
-    Queued,
-    Running,
-    Elsewhere,
-    Done,
-    /// Failed for good, or cancelled.
-    Failed,
-    Unwanted,
+/// What is known about one stage.
+#[derive(Clone, Copy, Debug, Default)]
+struct Stage {
+    breaker: Breaker,
+    /// Whether any of the stage's jobs is done, in this run of the sweep or an earlier one.
+    has_results: bool,
 }
 
-#[derive(Debug)]
-pub(super) struct Job {
-    pub state: State,
-    pub dependants: Vec<usize>,
-    pub failures: u32,
-    pub losses: u32,
-    /// It has run out of memory beside others.
-    pub alone: bool,
-    /// The suspect card that it died on.
-    pub moved_from: Option<usize>,
-    pub cancelled: bool,
-}
-
-#[derive(Debug)]
-pub(super) struct Running {
-    pub since: f64,
-    pub cards: Vec<usize>,
-    pub share: Share,
-    /// It was stopped to free its card, or has no runner of ours: either way it is to run again.
-    pub resumes: bool,
-}
-
-/// The state of one sweep's jobs and cards.
+/// The state of one sweep's jobs and GPUs. All times are seconds on a monotonic clock.
 #[derive(Debug)]
 pub struct Scheduler {
-    pub(super) tasks: Vec<Task>,
-    pub(super) jobs: Vec<Job>,
-    pub(super) running: BTreeMap<usize, Running>,
-    pub(super) queue: Queue,
-    pub(super) limits: Limits,
-    pub(super) elsewhere: usize,
-    pub(super) pool: Pool,
-    pub(super) breakers: Vec<Breaker>,
-    pub(super) halt: Option<Halt>,
-    pub(super) actions: Vec<Action>,
+    jobs: JobGraph,
+    queue: Queue,
+    allocator: Allocator,
+    stages: Vec<Stage>,
+    /// The number of jobs that other sweeps are running.
+    external_jobs: usize,
+    /// The resources for which [`Notice::CannotStart`] has been given, and is still true.
+    reported_shortages: BTreeSet<JobResources>,
+    fail_fast: bool,
+    halt: Option<Halt>,
+    /// The result of the current step.
+    actions: Vec<Action>,
 }
 
 impl Scheduler {
-    /// A scheduler at time 0. It launches nothing until its first event.
-    pub fn new(tasks: Vec<Task>, cards: &[Standing], limits: Limits) -> Self {
-        let demands = tasks.iter().map(Task::demand).collect();
-        let stages = tasks.iter().map(|task| task.stage + 1).max().unwrap_or(0);
-        let mut scheduler = Self {
-            jobs: Vec::with_capacity(tasks.len()),
-            running: BTreeMap::new(),
-            queue: Queue::new(&tasks),
-            limits,
-            elsewhere: 0,
-            pool: Pool::new(cards, demands, limits.jobs.unwrap_or(JOBS_PER_CARD)),
-            breakers: vec![Breaker::default(); stages],
+    /// A scheduler with no jobs. `gpus` gives the initial state of each GPU.
+    pub fn new(gpus: &[GpuState], limits: Limits) -> Self {
+        Self {
+            jobs: JobGraph::default(),
+            queue: Queue::default(),
+            allocator: Allocator::new(gpus, limits),
+            stages: Vec::new(),
+            external_jobs: 0,
+            reported_shortages: BTreeSet::new(),
+            fail_fast: limits.fail_fast,
             halt: None,
             actions: Vec::new(),
-            tasks,
-        };
-        (0..scheduler.tasks.len()).for_each(|job| scheduler.enrol(job));
-        let mut order: Vec<usize> = (0..scheduler.tasks.len()).collect();
-        order.sort_by_key(|&job| scheduler.tasks[job].before == Before::Failed);
-        order
-            .into_iter()
-            .for_each(|job| scheduler.queue_if_ready(job));
-        scheduler
+        }
     }
 
-    fn enrol(&mut self, job: usize) {
-        let task = &self.tasks[job];
-        task.needs
-            .iter()
-            .for_each(|&need| self.jobs[need].dependants.push(job));
-        let state = match task.before {
-            Before::Untried | Before::Failed => State::Waiting,
-            Before::GivenUp => State::Failed,
-            Before::Unwanted => State::Unwanted,
-            Before::Done(measure) => {
-                self.queue.record(task.kind, measure);
-                State::Done
+    /// Adds jobs, at any time. Their indices continue from [`Self::job_count`], and they can start
+    /// at the next step.
+    pub fn add_jobs(&mut self, specs: impl IntoIterator<Item = JobSpec>, now: f64) {
+        for spec in specs {
+            if spec.stage >= self.stages.len() {
+                self.stages.resize(spec.stage + 1, Stage::default());
             }
-            Before::Elsewhere => {
-                self.elsewhere += 1;
-                State::Elsewhere
+            for &need in &spec.needs {
+                self.queue.mark_has_dependants(self.jobs[need].group);
             }
-            Before::Orphaned => {
-                let orphan = Running {
-                    since: 0.0,
-                    cards: Vec::new(),
-                    share: Share::Whole,
-                    resumes: true,
-                };
-                self.running.insert(job, orphan);
-                State::Running
+            let group = self.queue.group_for(&spec);
+            let job = self.jobs.add(spec, group);
+            let spec = &self.jobs[job].spec;
+            match spec.initial {
+                InitialState::Done(stats) => {
+                    self.queue.record(group, stats);
+                    self.stages[spec.stage].has_results = true;
+                }
+                InitialState::External => self.external_jobs += 1,
+                InitialState::Orphaned => {
+                    // The orphan's GPUs are not known here. Its reservation shows in each reading.
+                    let allocator = &mut self.allocator;
+                    allocator.allocate(job, &spec.resources, false, Placement::NO_GPU, now);
+                    allocator.requeue_if_stopped(job);
+                }
+                _ => self.enqueue_if_ready(job),
             }
-        };
-        self.jobs.push(Job {
-            state,
-            dependants: Vec::new(),
-            failures: 0,
-            losses: 0,
-            alone: false,
-            moved_from: None,
-            cancelled: false,
-        });
+        }
     }
 
-    /// Takes in what happened at `now` seconds, and says what to do about it.
+    /// Lets a failed, cancelled or skipped job run, with all its retries. It can start at the next
+    /// step. Any other job is left as it is.
+    pub fn requeue(&mut self, index: JobIndex) {
+        let job = &mut self.jobs[index];
+        if matches!(job.status, Status::Failed | Status::Skipped) {
+            job.status = Status::Waiting;
+            job.cancelled = false;
+            job.failures = 0;
+            job.runner_deaths = 0;
+            self.stages[job.spec.stage].breaker = Breaker::default();
+            self.enqueue_if_ready(index);
+        }
+    }
+
+    /// Applies an event that happened at `now`, and returns what to do about it.
     #[must_use]
     pub fn step(&mut self, event: Event, now: f64) -> Vec<Action> {
         match event {
             Event::Tick => {}
-            Event::Loads(loads) => self.pool.read(loads),
-            Event::Ended(job, end) => self.ended(job, end, now),
+            Event::GpuUsage(reading) => {
+                for notice in self.allocator.gpus.update(reading, now) {
+                    self.notify(notice);
+                }
+            }
+            Event::Ended(job, end) => self.handle_end(job, end, now),
             Event::Halt(halt) => self.escalate(halt),
             Event::Cancel(job) => self.cancel(job),
-            Event::Retry(only) => only
-                .map_or(0..self.jobs.len(), |job| job..job + 1)
-                .for_each(|job| self.retry(job)),
-            Event::AddCard(card) => self.pool.set_standing(card, Standing::InUse),
-            Event::RemoveCard { card, evict } => self.remove_card(card, evict),
+            Event::Retry(only) => {
+                let range = only.map_or(0..self.jobs.len(), |job| job.0..job.0 + 1);
+                for job in range.map(JobIndex) {
+                    if self.jobs[job].status == Status::Failed {
+                        self.requeue(job);
+                    }
+                }
+            }
+            Event::AddGpu(gpu) => self.allocator.gpus.set_state(gpu, GpuState::Active),
+            Event::RemoveGpu { gpu, evict } => self.remove_gpu(gpu, evict),
         }
         if self.halt.is_none() {
-            self.move_victims();
-            self.launch_what_fits(now);
+            self.retry_on_other_gpus();
+            self.check_breakers(now);
+        }
+        if self.halt.is_none() && !self.is_paused() {
+            self.launch_jobs(now);
+            self.check_shortages(now);
+        } else {
+            self.allocator.clear_waiters();
+        }
+        if self.is_idle() {
+            // The failures so far are settled, and must stay so if more jobs are added.
+            self.allocator.gpus.clear_all_failures();
         }
         mem::take(&mut self.actions)
     }
 
-    /// Whether there is nothing left to launch or to wait for.
-    pub fn is_over(&self) -> bool {
-        self.running.is_empty() && (self.halt.is_some() || self.queue.len() + self.elsewhere == 0)
+    /// The number of jobs that have been added.
+    pub fn job_count(&self) -> usize {
+        self.jobs.len()
     }
 
+    /// Whether there is nothing left to launch or to wait for.
+    pub fn is_idle(&self) -> bool {
+        self.allocator.running().is_empty()
+            && (self.halt.is_some() || self.queue.len() + self.external_jobs == 0)
+    }
+
+    /// Whether the job's outcome is final unless it is requeued. A failure is not final while the
+    /// job's GPU may yet turn out to be at fault.
+    pub fn is_settled(&self, job: JobIndex) -> bool {
+        let has_failed = |job: JobIndex| {
+            self.jobs[job].status == Status::Failed
+                && !(self.may_change_gpus(job) && self.allocator.gpus.has_failure_of(job))
+        };
+        matches!(self.jobs[job].status, Status::Done | Status::Skipped)
+            || has_failed(job)
+            || self.jobs.waits_for(job, has_failed)
+    }
+
+    /// Why no more jobs are launched, if that is so.
     pub fn halt(&self) -> Option<Halt> {
         self.halt
     }
 
-    pub fn standing(&self, card: usize) -> Standing {
-        self.pool.standing(card)
+    /// Whether a GPU is given jobs.
+    pub fn gpu_state(&self, gpu: GpuIndex) -> GpuState {
+        self.allocator.gpus.state(gpu)
     }
 
-    /// Whether a fresh reading of the cards could start a job.
-    pub fn wants_cards(&self) -> bool {
-        self.halt.is_none() && self.queue.candidates().any(|job| self.tasks[job].gpus > 0)
+    /// Whether a new [`Event::GpuUsage`] could start a job.
+    pub fn needs_gpu_usage(&self) -> bool {
+        let candidates = self.queue.candidates();
+        self.halt.is_none() && candidates.iter().any(|job| job.demand.resources.gpus > 0)
     }
 
-    /// Whether launches wait to see if the running jobs fail like all before them. So few jobs as
-    /// the sample had are not worth holding back.
-    pub(super) fn is_paused(&self) -> bool {
-        self.queue.len() > SAMPLE && self.breakers.iter().any(Breaker::is_tripped)
+    /// The GPUs that other sweeps should leave to a waiting job of this sweep.
+    pub fn held_gpus(&self) -> GpuHold {
+        self.allocator.hold().clone()
     }
 
-    pub(super) fn queue_if_ready(&mut self, job: usize) {
-        let task = &self.tasks[job];
-        let ready = task
-            .needs
-            .iter()
-            .all(|&need| self.jobs[need].state == State::Done);
-        if ready && self.jobs[job].state == State::Waiting {
-            self.jobs[job].state = State::Queued;
-            self.queue.push(job, task);
-        }
+    /// Counts the jobs and estimates the time left, which takes time linear in the number of jobs.
+    /// `reported` holds the seconds that running jobs say they still need.
+    pub fn progress(&self, now: f64, reported: &HashMap<JobIndex, f64>) -> SweepProgress {
+        let is_paused = self.is_paused();
+        let wait_reason = |job: &Job| match job.status {
+            Status::External => WaitReason::OtherSweep,
+            _ if self.halt.is_some() => WaitReason::Stopping,
+            Status::Waiting => WaitReason::Dependency,
+            _ if is_paused => WaitReason::FailureCheck,
+            _ => self.allocator.wait_reason(&job.spec.resources),
+        };
+        let (mut progress, pending) = SweepProgress::count(&self.jobs, wait_reason);
+        let time = |(&job, allocation): (&JobIndex, &Allocation)| JobTime {
+            job,
+            seconds_spent: now - allocation.started,
+            reported_left: reported.get(&job).copied(),
+        };
+        let running: Vec<_> = self.allocator.running().iter().map(time).collect();
+        progress.seconds_left = estimate_seconds_left(&self.jobs, &self.queue, &running, &pending);
+        progress
     }
 
-    pub(super) fn queue_again(&mut self, job: usize, notice: Option<Notice>) {
-        self.jobs[job].state = State::Queued;
-        self.queue.push_urgent(job);
-        self.actions
-            .extend(notice.filter(|_| self.halt.is_none()).map(Action::Tell));
+    /// The time that a running job still needs if it takes as long as the others of its group.
+    /// `None` if the group has not been timed, or the job is overdue.
+    pub fn seconds_left(&self, job: JobIndex, now: f64) -> Option<f64> {
+        let spent = now - self.allocator.running().get(&job)?.started;
+        let left = self.queue.mean_seconds(self.jobs[job].group)? - spent;
+        (left > 0.0).then_some(left)
     }
 
-    pub(super) fn escalate(&mut self, halt: Halt) {
+    // Requests.
+
+    fn notify(&mut self, notice: Notice) {
+        self.actions.push(Action::Notify(notice));
+    }
+
+    /// Halts the sweep, unless it is halted for a stronger reason already.
+    fn escalate(&mut self, halt: Halt) {
         if Some(halt) > self.halt && halt >= Halt::Interrupted {
-            let at_once = halt == Halt::Killed;
-            self.actions.extend(
-                self.running
-                    .keys()
-                    .map(|&job| Action::Stop { job, at_once }),
-            );
+            let kill = halt == Halt::Killed;
+            for &job in self.allocator.running().keys() {
+                self.actions.push(Action::Stop { job, kill });
+            }
         }
         self.halt = self.halt.max(Some(halt));
     }
 
-    fn cancel(&mut self, job: usize) {
+    fn cancel(&mut self, job: JobIndex) {
         self.jobs[job].cancelled = true;
-        match self.jobs[job].state {
-            State::Running => self.actions.push(Action::Stop {
-                job,
-                at_once: false,
-            }),
-            State::Queued => {
-                self.queue.remove(job, &self.tasks[job]);
-                self.jobs[job].state = State::Failed;
+        match self.jobs[job].status {
+            Status::Running => self.actions.push(Action::Stop { job, kill: false }),
+            Status::Queued => {
+                self.queue.remove(job, &self.jobs[job]);
+                self.jobs[job].status = Status::Failed;
             }
-            State::Waiting => self.jobs[job].state = State::Failed,
-            State::Elsewhere | State::Done | State::Failed | State::Unwanted => {}
+            Status::Waiting => self.jobs[job].status = Status::Failed,
+            Status::External | Status::Done | Status::Failed | Status::Skipped => {}
         }
     }
 
-    fn retry(&mut self, job: usize) {
-        let entry = &mut self.jobs[job];
-        if entry.state == State::Failed {
-            (entry.state, entry.cancelled, entry.failures, entry.losses) =
-                (State::Waiting, false, 0, 0);
-            self.breakers[self.tasks[job].stage] = Breaker::default();
-            self.queue_if_ready(job);
+    fn remove_gpu(&mut self, gpu: GpuIndex, evict: bool) {
+        self.allocator.gpus.set_state(gpu, GpuState::Removed);
+        if evict {
+            let jobs: Vec<_> = self.allocator.gpus.jobs_on(gpu).collect();
+            for job in jobs {
+                self.allocator.requeue_if_stopped(job);
+                self.actions.push(Action::Stop { job, kill: false });
+            }
         }
     }
 
-    fn remove_card(&mut self, card: usize, evict: bool) {
-        self.pool.set_standing(card, Standing::Out);
-        for job in self.pool.jobs_on(card).into_iter().filter(|_| evict) {
-            self.running.entry(job).and_modify(|run| run.resumes = true);
-            self.actions.push(Action::Stop {
+    // Starting jobs.
+
+    fn enqueue_if_ready(&mut self, job: JobIndex) {
+        if self.jobs[job].is_ready() {
+            self.jobs[job].status = Status::Queued;
+            self.queue.push(job, &self.jobs[job]);
+        }
+    }
+
+    /// Puts a job that has had its turn back at the front of the queue.
+    fn enqueue_again(&mut self, job: JobIndex) {
+        self.jobs[job].status = Status::Queued;
+        self.queue.push_front(job, &self.jobs[job]);
+    }
+
+    /// Like [`Self::enqueue_again`], and tells the user unless the sweep is stopping.
+    fn retry(&mut self, job: JobIndex, notice: Notice) {
+        self.enqueue_again(job);
+        if self.halt.is_none() {
+            self.notify(notice);
+        }
+    }
+
+    /// Launches every queued job that fits.
+    fn launch_jobs(&mut self, now: f64) {
+        let mut launched = Vec::new();
+        while let Some((index, placement)) = self.allocator.choose(&self.queue.candidates()) {
+            let job = &mut self.jobs[index];
+            job.status = Status::Running;
+            self.queue.remove(index, job);
+            launched.push((index, placement.clone()));
+            let resources = &job.spec.resources;
+            self.allocator
+                .allocate(index, resources, job.retry_mode.alone, placement, now);
+        }
+        // A job's share of the cores depends on how many jobs start with it.
+        let candidates = self.queue.candidates();
+        for (job, placement) in launched {
+            let resources = &self.jobs[job].spec.resources;
+            self.actions.push(Action::Launch(Launch {
                 job,
-                at_once: false,
-            });
+                gpus: placement.gpus,
+                gpu_memory: placement.gpu_memory,
+                threads: self.allocator.threads(resources, &candidates),
+            }));
+        }
+    }
+
+    /// Reports queued jobs that would not start even on an idle host, and halts the sweep when only
+    /// such jobs are left.
+    fn check_shortages(&mut self, now: f64) {
+        let reported_before = mem::take(&mut self.reported_shortages);
+        let candidates = self.queue.candidates();
+        let mut is_stuck = !candidates.is_empty();
+        for candidate in candidates {
+            let resources = &candidate.demand.resources;
+            let Some(shortage) = self.allocator.shortage(resources) else {
+                is_stuck = false;
+                continue;
+            };
+            is_stuck &= self.allocator.is_unschedulable(resources, now);
+            if self.reported_shortages.insert(resources.clone())
+                && !reported_before.contains(resources)
+            {
+                let notice = Notice::CannotStart(candidate.job, shortage);
+                self.actions.push(Action::Notify(notice));
+            }
+        }
+        if is_stuck && self.allocator.running().is_empty() && self.external_jobs == 0 {
+            self.escalate(Halt::Unschedulable);
+        }
+    }
+
+    // Ending jobs.
+
+    fn handle_end(&mut self, job: JobIndex, end: JobEnd, now: f64) {
+        if self.jobs[job].status == Status::External {
+            self.external_jobs -= 1;
+        } else if self.jobs[job].status != Status::Running {
+            return;
+        }
+        // An external job has no allocation.
+        let allocation = self.allocator.release(job);
+        let allocation = allocation.as_ref();
+        let gpus = allocation.map_or(&[][..], |run| &run.placement.gpus);
+        let seconds = allocation.map_or(0.0, |run| now - run.started);
+        let shared_gpu =
+            allocation.is_some_and(|run| run.placement.gpu_memory != MemoryRequest::Whole);
+        let shared_host = allocation.is_some_and(|run| run.overlapped);
+        let requeue_if_stopped =
+            self.halt.is_some() || allocation.is_none_or(|run| run.requeue_if_stopped);
+        let entry = &mut self.jobs[job];
+        match end {
+            JobEnd::Succeeded(stats) => self.handle_success(job, gpus, stats),
+            _ if entry.cancelled => entry.status = Status::Failed,
+            JobEnd::Failed(FailureCause::OutOfMemory) if shared_gpu => {
+                entry.retry_mode.whole_gpu = true;
+                self.retry(job, Notice::RetryingOnWholeGpu(job));
+            }
+            JobEnd::Killed if shared_host && !entry.retry_mode.alone => {
+                entry.retry_mode.alone = true;
+                self.allocator.throttle_after_kill();
+                self.retry(job, Notice::RetryingAlone(job));
+            }
+            // Neither a retry nor another GPU helps against a changed input or a wrong recipe.
+            JobEnd::Failed(FailureCause::InputChanged | FailureCause::UnusedParameter) => {
+                self.fail(job, seconds)
+            }
+            JobEnd::Failed(_) | JobEnd::Killed => self.handle_failure(job, gpus, seconds),
+            JobEnd::Preempted | JobEnd::GpuFull => self.enqueue_again(job),
+            JobEnd::Stopped if requeue_if_stopped => self.enqueue_again(job),
+            // Someone else has stopped the job, and would not want it to start again.
+            JobEnd::Stopped => entry.status = Status::Failed,
+            JobEnd::RunnerDied if entry.runner_deaths < MAX_RUNNER_DEATHS => {
+                entry.runner_deaths += 1;
+                self.retry(job, Notice::Retrying(job));
+            }
+            JobEnd::RunnerDied => self.fail(job, seconds),
+            JobEnd::ClaimedElsewhere => {
+                entry.status = Status::External;
+                self.external_jobs += 1;
+            }
+        }
+        for gpu in self.allocator.gpus.quarantine_faulty() {
+            self.notify(Notice::Quarantined(gpu));
+        }
+    }
+
+    fn handle_success(&mut self, job: JobIndex, gpus: &[GpuIndex], stats: JobStats) {
+        self.queue.record(self.jobs[job].group, stats);
+        let stage = &mut self.stages[self.jobs[job].spec.stage];
+        stage.breaker.record_success();
+        stage.has_results = true;
+        self.allocator.gpus.record_success(gpus);
+        for dependant in self.jobs.complete(job) {
+            self.enqueue_if_ready(dependant);
+        }
+    }
+
+    /// Retries a failed job if it has retries left, and otherwise records the failure.
+    fn handle_failure(&mut self, index: JobIndex, gpus: &[GpuIndex], seconds: f64) {
+        let job = &mut self.jobs[index];
+        job.failures += 1;
+        if job.failures <= job.spec.retries {
+            return self.retry(index, Notice::Retrying(index));
+        }
+        let pool = &mut self.allocator.gpus;
+        if job.retry_mode.trusted_gpus {
+            for gpu in pool.clear_failure(index) {
+                self.notify(Notice::Reinstated(gpu));
+            }
+        } else {
+            pool.record_failure(index, &job.spec.resources, gpus);
+        }
+        self.fail(index, seconds);
+    }
+
+    /// Marks a job as failed, after an attempt that ran for `seconds`.
+    fn fail(&mut self, job: JobIndex, seconds: f64) {
+        self.jobs[job].status = Status::Failed;
+        if self.fail_fast {
+            self.escalate(Halt::FailFast);
+        }
+        let spec = &self.jobs[job].spec;
+        let stage = &mut self.stages[spec.stage];
+        // A stage with results is not broken just because its bad jobs fail again.
+        let is_repeat = spec.initial == InitialState::FailedBefore && stage.has_results;
+        if !is_repeat && stage.breaker.record_failure(seconds) {
+            self.draw_sample(spec.stage);
+        }
+    }
+
+    /// Whether a failed job could still get its one retry on other GPUs.
+    fn may_change_gpus(&self, job: JobIndex) -> bool {
+        let job = &self.jobs[job];
+        job.status == Status::Failed && !job.retry_mode.trusted_gpus && !job.cancelled
+    }
+
+    /// Gives the jobs that may have failed because of their GPU one more attempt, on trusted GPUs.
+    /// Weaker suspicions are followed up once the queue is empty.
+    fn retry_on_other_gpus(&mut self) {
+        for job in self.allocator.gpus.jobs_to_retry(self.queue.len() == 0) {
+            let resources = &self.jobs[job].spec.resources;
+            if self.may_change_gpus(job) && self.allocator.gpus.has_trusted_gpus_for(resources) {
+                self.jobs[job].retry_mode.trusted_gpus = true;
+                self.retry(job, Notice::RetryingOnOtherGpu(job));
+            }
+        }
+    }
+
+    // The circuit breaker.
+
+    /// Whether launches wait to see if the running jobs fail like all before them. A queue no
+    /// longer than the sample is not worth holding back.
+    fn is_paused(&self) -> bool {
+        self.queue.len() > SAMPLE_SIZE && self.stages.iter().any(|stage| stage.breaker.is_tripped())
+    }
+
+    /// Ends a pause if a job has kept running, and halts the sweep if no job is left running.
+    fn check_breakers(&mut self, now: f64) {
+        if !self.stages.iter().any(|stage| stage.breaker.is_tripped()) {
+            return;
+        }
+        for (&job, allocation) in self.allocator.running() {
+            let stage = &mut self.stages[self.jobs[job].spec.stage];
+            stage.breaker.record_running(now - allocation.started);
+        }
+        if self.is_paused() && self.allocator.running().is_empty() {
+            self.escalate(Halt::AllFailing);
+        }
+    }
+
+    /// Moves some jobs to the front that are spread evenly over the stage, including its last.
+    fn draw_sample(&mut self, stage: usize) {
+        let jobs = self.jobs.iter();
+        let queued: Vec<JobIndex> = jobs
+            .filter(|(_, job)| job.status == Status::Queued && job.spec.stage == stage)
+            .map(|(index, _)| index)
+            .collect();
+        let count = SAMPLE_SIZE.min(queued.len());
+        for part in (1..=count).rev() {
+            let job = queued[part * queued.len() / count - 1];
+            self.queue.remove(job, &self.jobs[job]);
+            self.queue.push_front(job, &self.jobs[job]);
         }
     }
 }

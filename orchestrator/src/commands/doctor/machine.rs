@@ -14,14 +14,14 @@ use crate::settings::{Place, Settings};
 
 pub fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
     let gpus = findings.judge("GPU", Gpus::find(&settings.devices, crate::WORKLOADS))?;
-    if gpus.cards.is_empty() {
+    if gpus.devices.is_empty() {
         let (why, cores) = (&gpus.absence, counted(machine::cores(), "core"));
         let hint = format!("`nvidia-smi` must list a card; without one, jobs run on {cores}");
         findings.note("GPU", format!("{why}\n(hint: {hint})"));
         return Some(gpus);
     }
-    let loads = findings.judge("GPU", machine::ledger().loads(&gpus.cards));
-    for (card, load) in gpus.cards.iter().zip(loads.unwrap_or_default()) {
+    let loads = findings.judge("GPU", machine::ledger().loads(&gpus.devices));
+    for (card, load) in gpus.devices.iter().zip(loads.unwrap_or_default()) {
         let card = format!("{card}, {}, {}", card.name, card.uuid);
         let Some(load) = load else {
             let hint = "see what `nvidia-smi` says";
