@@ -306,10 +306,12 @@ mod trainer {
             &sweep("--devices 0 --set precision=f32", 1),
             &["on GPU 0", "nvrtc="],
         );
-        let said = machine.doctor("bf16", |command| {
-            command.env("CUDA_HOME", "cuda");
-        });
-        assert_has(&said, &["\"note\"", "GPU 0", "sm_75"]);
+        // The fake driver runs no kernel, so the self-test is a problem and the exit status is 1.
+        let mut doctor = machine.command("doctor --format json");
+        let output = machine.run(doctor.env("CUDA_HOME", "cuda"), 1);
+        let findings = output.stdout.parse().unwrap();
+        assert_has(&of(&findings, "bf16"), &["\"note\"", "GPU 0", "sm_75"]);
+        assert_has(&of(&findings, "self-test"), &["\"problem\"", "crashed"]);
     }
 
     /// On a Slurm node too, only the worker sees the GPU.

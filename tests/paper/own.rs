@@ -75,19 +75,13 @@ fn the_same_predictions_get_the_same_metrics_and_bad_ones_name_their_sample() {
 }
 
 #[test]
+#[ignore = "needs python3 with NumPy"]
 fn the_numpy_example_gets_its_row() {
     let project = with_recipes();
-    let numpy = project
-        .program("python3")
-        .args(["-c", "import numpy"])
-        .output();
-    if !numpy.is_ok_and(|output| output.status.success()) {
-        assert!(
-            std::env::var_os("ORCH_TEST_ALL").is_none(),
-            "ORCH_TEST_ALL needs python3 with NumPy"
-        );
-        return eprintln!("skipped: it needs python3 with NumPy");
-    }
+    let mut python = project.program("python3");
+    project
+        .spawn(python.args(["-c", "import numpy"]))
+        .ends_with(0);
     let sweep = "sweep recipes/own-method.toml --set seed=42 --set frames=2 --set epochs=1";
     let cells = project.json(sweep);
     assert!(mean(&cells, "Ridge", "Avg.Corr") > 0.4);
