@@ -24,7 +24,7 @@ use project::{ORCH, Project, require_program};
 const NEEDS: [&str; 5] = ["gpu", "corpus", "cluster", "server", "cargo"];
 
 /// Makes `orch` check its arguments and no more.
-const REHEARSAL: &str = r#"orch() {
+const DRY_RUN_WRAPPER: &str = r#"orch() {
     case " $* " in
         *" --dry-run "*) command orch "$@" ;;
         " sweep "*) command orch "$@" --dry-run ;;
@@ -32,7 +32,7 @@ const REHEARSAL: &str = r#"orch() {
     esac
 }"#;
 
-type Verdict = Result<(), String>;
+type CheckResult = Result<(), String>;
 
 fn pages() -> Vec<(PathBuf, Page)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
@@ -49,7 +49,7 @@ fn pages() -> Vec<(PathBuf, Page)> {
     files.chain([root.join("README.md")]).map(read).collect()
 }
 
-fn bash(project: &Project, script: &str) -> Verdict {
+fn bash(project: &Project, script: &str) -> CheckResult {
     let path = env::var_os("PATH").unwrap();
     let folders = Path::new(ORCH).parent().map(Path::to_owned).into_iter();
     let path = env::join_paths(folders.chain(env::split_paths(&path))).unwrap();
@@ -60,8 +60,8 @@ fn bash(project: &Project, script: &str) -> Verdict {
         .args(["-exo", "pipefail", "-c", script])
         .output()
         .unwrap();
-    let said = String::from_utf8_lossy(&output.stderr).into_owned();
-    output.status.success().then_some(()).ok_or(said)
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    output.status.success().then_some(()).ok_or(stderr)
 }
 
 fn commands(block: &Block) -> Vec<&str> {
@@ -77,13 +77,13 @@ fn recipe_text(block: &Block) -> String {
     }
 }
 
-fn check_recipe(project: &Project, block: &Block) -> Verdict {
+fn check_recipe(project: &Project, block: &Block) -> CheckResult {
     let name = block.file_name().unwrap_or("example.toml");
     project.write(name, &recipe_text(block));
     bash(project, &format!("orch sweep {name} --dry-run"))
 }
 
-fn check(project: &Project, block: &Block) -> Verdict {
+fn check(project: &Project, block: &Block) -> CheckResult {
     let needs = block.mark("needs");
     let mut reasons = needs.iter().flat_map(|needs| needs.split(", "));
     if let Some(reason) = reasons.find(|reason| !NEEDS.contains(reason)) {
@@ -92,14 +92,14 @@ fn check(project: &Project, block: &Block) -> Verdict {
     match (&*block.language, block.file_name()) {
         ("sh", _) if needs.is_some() => bash(
             project,
-            &format!("{REHEARSAL}\n{}", commands(block).join("\n")),
+            &format!("{DRY_RUN_WRAPPER}\n{}", commands(block).join("\n")),
         ),
         ("sh", _) => bash(project, &block.text),
-        // Its settings would hold for the rest of the page.
+        // The file gets a folder of its own, or its settings would apply to the rest of the page.
         ("toml", Some(name @ "orch.toml")) => {
-            let apart = Project::empty();
-            apart.write(name, &block.text);
-            bash(&apart, "orch sweep demo --dry-run")
+            let separate = Project::empty();
+            separate.write(name, &block.text);
+            bash(&separate, "orch sweep demo --dry-run")
         }
         ("toml", _) => check_recipe(project, block),
         ("json", _) => {
@@ -115,10 +115,11 @@ fn check(project: &Project, block: &Block) -> Verdict {
 }
 
 /// The first failure, since later examples may build on earlier ones.
-fn follow(page: &Page) -> Verdict {
+fn check_page(page: &Page) -> CheckResult {
     let project = Project::empty();
-    let check =
-        |block: &Block| check(&project, block).map_err(|said| format!("{}\n{said}", block.line));
+    let check = |block: &Block| {
+        check(&project, block).map_err(|stderr| format!("{}\n{stderr}", block.line))
+    };
     page.blocks.iter().try_for_each(check)
 }
 
@@ -127,7 +128,9 @@ fn every_example_works() {
     let pages = pages();
     let failures: String = thread::scope(|scope| {
         let readers = Vec::from_iter(pages.iter().map(|(path, page)| {
-            scope.spawn(move || follow(page).map_err(|said| format!("{}:{said}\n", path.display())))
+            scope.spawn(move || {
+                check_page(page).map_err(|stderr| format!("{}:{stderr}\n", path.display()))
+            })
         }));
         readers
             .into_iter()
@@ -169,7 +172,7 @@ fn a_wrong_example_is_noticed() {
         "```toml\n# orch.toml\njob = 2\n```",
         "```\norch status\n```",
     ] {
-        assert!(follow(&Page::parse(wrong)).is_err(), "{wrong}");
+        assert!(check_page(&Page::parse(wrong)).is_err(), "{wrong}");
     }
 }
 

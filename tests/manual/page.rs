@@ -8,12 +8,12 @@ pub struct Block {
     pub line: usize,
     pub language: String,
     pub text: String,
-    /// The HTML comment just before it.
+    /// The HTML comment just before the block.
     comment: String,
 }
 
 impl Block {
-    /// What follows `key:` in its comment.
+    /// The text after `key:` in the block's comment.
     pub fn mark(&self, key: &str) -> Option<&str> {
         let inside = self
             .comment
@@ -23,7 +23,7 @@ impl Block {
         Some(inside.trim().strip_prefix(key)?.strip_prefix(':')?.trim())
     }
 
-    /// The file that its first line names, as in `# train.py`.
+    /// The file name in the block's first line, as in `# train.py`.
     pub fn file_name(&self) -> Option<&str> {
         let name = self.text.lines().next()?.strip_prefix("# ")?;
         (name.contains('.') && !name.contains(' ')).then_some(name)
@@ -34,7 +34,7 @@ impl Block {
 pub struct Page {
     pub blocks: Vec<Block>,
     pub links: Vec<String>,
-    /// Those that GitHub gives its headings.
+    /// The anchors that GitHub gives the page's headings.
     pub anchors: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The two shipped ways in: the demo, and Table 1 before its corpora are there.
+//! A new user's first commands: the demo, and Table 1 before its corpora have been downloaded.
 
 use serde_json::Value;
 

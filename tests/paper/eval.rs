@@ -48,7 +48,7 @@ fn every_results_file_comes_out_of_its_checkpoint() {
 }
 
 #[test]
-fn so_do_the_override_and_the_steering_files() {
+fn the_override_and_steering_files_are_reproduced() {
     let run = authors("results/runs/mosi/llm_fusion_default_s42");
     let strong = "--steering --set steering_alpha=0.5 --set steering_tau=0.06572";
     for (flags, file) in [

@@ -29,7 +29,7 @@ fn every_recipe_dry_runs_and_leaves_nothing() {
 fn the_paper_shares_its_trainings_and_says_so() {
     let project = with_recipes();
     let plan = project.json("sweep recipes/paper.toml --dry-run");
-    // What each recipe adds to those before it: Tables 1 and 2, IEMOCAP, Table 3, four more
+    // The trainings that each recipe adds: Tables 1 and 2, IEMOCAP, Table 3, four more
     // backbones, permanent missingness, and five methods on MR-Bench-H's two other corpora.
     let trainings = 50 + 132 + 33 + 10 + 24 + 48 + 30;
     assert_eq!(plan["jobs"]["train"]["total"], trainings);

@@ -35,25 +35,25 @@ pub fn python_json(path: &Path) -> Value {
 
 /// The two have the same keys throughout, and numbers within `tolerance`.
 #[track_caller]
-pub fn assert_same(at: &str, found: &Value, wanted: &Value, tolerance: f64) {
-    match (found, wanted) {
-        (Value::Object(found), Value::Object(wanted)) => {
-            assert_eq!(found.len(), wanted.len(), "{at}: {found:?}");
-            for (key, wanted) in wanted {
-                assert_same(&format!("{at}.{key}"), &found[key], wanted, tolerance);
+pub fn assert_same(at: &str, found: &Value, expected: &Value, tolerance: f64) {
+    match (found, expected) {
+        (Value::Object(found), Value::Object(expected)) => {
+            assert_eq!(found.len(), expected.len(), "{at}: {found:?}");
+            for (key, expected) in expected {
+                assert_same(&format!("{at}.{key}"), &found[key], expected, tolerance);
             }
         }
-        (Value::Array(found), Value::Array(wanted)) => {
-            assert_eq!(found.len(), wanted.len(), "{at}");
-            for (index, (found, wanted)) in found.iter().zip(wanted).enumerate() {
-                assert_same(&format!("{at}[{index}]"), found, wanted, tolerance);
+        (Value::Array(found), Value::Array(expected)) => {
+            assert_eq!(found.len(), expected.len(), "{at}");
+            for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+                assert_same(&format!("{at}[{index}]"), found, expected, tolerance);
             }
         }
         (Value::Number(a), Value::Number(b)) => {
             let difference = a.as_f64().unwrap() - b.as_f64().unwrap();
             assert!(difference.abs() <= tolerance, "{at} is {a}, not {b}");
         }
-        _ => assert_eq!(found, wanted, "{at}"),
+        _ => assert_eq!(found, expected, "{at}"),
     }
 }
 

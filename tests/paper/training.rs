@@ -43,34 +43,34 @@ pub fn result(project: &Project) -> (Vec<Vec<u8>>, Value) {
 
 #[test]
 fn after_an_interrupt_and_a_kill_the_result_is_bit_for_bit_the_same() {
-    let (unbroken, broken) = (project(), project());
-    unbroken.run("sweep r.toml", 0);
+    let (uninterrupted, resumed) = (project(), project());
+    uninterrupted.run("sweep r.toml", 0);
     let checkpoint = || {
-        stored(&broken, "training.safetensors")
+        stored(&resumed, "training.safetensors")
             .first()
             .and_then(|path| fs::read(path).ok())
     };
 
-    let sweep = broken.start("sweep r.toml");
+    let sweep = resumed.start("sweep r.toml");
     eventually("there is a checkpoint", || checkpoint().is_some());
     sweep.signal(Signal::SIGINT);
     sweep.ends_with(130);
     let interrupted = checkpoint().unwrap();
 
-    let sweep = broken.start("sweep r.toml");
+    let sweep = resumed.start("sweep r.toml");
     eventually("there is another checkpoint", || {
         checkpoint().is_some_and(|now| now != interrupted)
     });
-    broken.kill_all("");
+    resumed.kill_all("");
     sweep.kill();
     assert!(
-        stored(&broken, "best.safetensors").is_empty(),
+        stored(&resumed, "best.safetensors").is_empty(),
         "it ended before it was killed"
     );
 
-    broken.run("sweep r.toml", 0);
-    assert_eq!(result(&broken), result(&unbroken));
-    assert_eq!(result(&broken).1.as_array().unwrap().len(), 8);
+    resumed.run("sweep r.toml", 0);
+    assert_eq!(result(&resumed), result(&uninterrupted));
+    assert_eq!(result(&resumed).1.as_array().unwrap().len(), 8);
     assert!(
         checkpoint().is_none(),
         "a finished job keeps no optimiser state"

@@ -156,14 +156,14 @@ fn the_same_job_id_gives_the_same_figures() {
         let mut found = vec![training_loss(&project, jobs["train"].as_str().unwrap())];
         found.extend(METRICS.map(|metric| mean(&cells, label, metric)));
         let shown = Vec::from_iter(found.iter().map(|figure| format!("{figure:.7}"))).join(" ");
-        let Some(wanted) = recorded.lines().find_map(|line| line.strip_prefix(&key)) else {
+        let Some(expected) = recorded.lines().find_map(|line| line.strip_prefix(&key)) else {
             problems.push(format!(
                 "a new job id; if that is meant, record:\n{key}{shown}"
             ));
             continue;
         };
         let figures = Vec::from_iter(
-            wanted
+            expected
                 .split(' ')
                 .map(|figure| figure.parse::<f64>().unwrap()),
         );
@@ -173,7 +173,7 @@ fn the_same_job_id_gives_the_same_figures() {
             (1..found.len()).any(|i| (found[i] - figures[i]).abs() > METRIC_TOLERANCE);
         if loss_differs || metric_differs {
             problems.push(format!(
-                "{key}gives {shown}, not {wanted}: raise its version"
+                "{key}gives {shown}, not {expected}: raise its version"
             ));
         }
     }

@@ -18,6 +18,8 @@ mod version;
 
 use std::fmt;
 
+use diagnostic::Diagnostic;
+
 pub use components::{Headers, Library};
 pub use driver::{compute_capability, driver_version, init_driver};
 pub use environment::load_cublas;
@@ -67,7 +69,13 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let messages: Vec<&str> = self.problems.iter().map(|(_, text)| &**text).collect();
-        write!(f, "{}\n(hint: {})", messages.join(";\n"), self.hint)
+        let messages: Vec<&str> = self
+            .problems
+            .iter()
+            .map(|(_, text)| text.as_str())
+            .collect();
+        Diagnostic::new(messages.join(";\n"))
+            .hint(&self.hint)
+            .fmt(f)
     }
 }

@@ -136,10 +136,16 @@ fn each_baseline_keeps_within_its_recorded_memory_on_mosei() {
         run(&mut python, 0);
         // TFR-Net trains its generator only from the second epoch.
         let params = "dataset = 'mosei'\nepochs = 2\nexpert_epochs = 1\nexpert_seeds = 1";
+        // IMDer's sampler repeats one computation, so more steps take time but no more memory.
+        let sampler = if baseline.name == "imder" {
+            "sampler_steps = 2"
+        } else {
+            ""
+        };
         project.write(
             "r.toml",
             &format!(
-                "[params]\nmethod = '{}'\n{params}\n[resources]\ngpus = 1",
+                "[params]\nmethod = '{}'\n{params}\n{sampler}\n[resources]\ngpus = 1",
                 baseline.name
             ),
         );

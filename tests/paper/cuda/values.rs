@@ -46,17 +46,17 @@ fn eval_gives_the_authors_diagnosis() {
 }
 
 fn assert_resumes_exactly(recipe: Option<&str>) {
-    let (unbroken, broken) = (project(), project());
+    let (uninterrupted, resumed) = (project(), project());
     if let Some(recipe) = recipe {
-        unbroken.write("r.toml", recipe);
-        broken.write("r.toml", recipe);
+        uninterrupted.write("r.toml", recipe);
+        resumed.write("r.toml", recipe);
     }
-    run(&mut on_gpu(&unbroken, "sweep r.toml"), 0);
-    assert_eq!(gpu_logs(&unbroken).len(), 1);
+    run(&mut on_gpu(&uninterrupted, "sweep r.toml"), 0);
+    assert_eq!(gpu_logs(&uninterrupted).len(), 1);
 
     // A training reports its progress after its first step.
-    let mut sweep = broken.spawn(&mut on_gpu(&broken, "sweep r.toml"));
-    while !broken.run("status", 0).stdout.contains("loss") {
+    let mut sweep = resumed.spawn(&mut on_gpu(&resumed, "sweep r.toml"));
+    while !resumed.run("status", 0).stdout.contains("loss") {
         assert!(
             !sweep.has_ended(),
             "the sweep ended before it was interrupted"
@@ -65,11 +65,11 @@ fn assert_resumes_exactly(recipe: Option<&str>) {
     }
     sweep.signal(Signal::SIGINT);
     sweep.ends_with(130);
-    let [checkpoint] = stored(&broken, "training.safetensors").try_into().unwrap();
+    let [checkpoint] = stored(&resumed, "training.safetensors").try_into().unwrap();
     assert!(fs::metadata(checkpoint).unwrap().len() > 0);
 
-    run(&mut on_gpu(&broken, "sweep r.toml"), 0);
-    assert!(result(&broken) == result(&unbroken));
+    run(&mut on_gpu(&resumed, "sweep r.toml"), 0);
+    assert!(result(&resumed) == result(&uninterrupted));
 }
 
 #[test]
