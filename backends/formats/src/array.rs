@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, ensure};
 use half::{bf16, f16};
 
-/// The most axes that an array may have.
-pub const MAX_AXES: usize = 32;
+/// The maximum number of axes, as in NumPy 1.
+pub(crate) const MAX_AXES: usize = 32;
 
 /// The type of an array's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Number {
+pub(crate) enum Dtype {
     F16,
     Bf16,
     F32,
@@ -25,7 +25,7 @@ pub enum Number {
     U64,
 }
 
-impl Number {
+impl Dtype {
     /// The size in bytes.
     pub fn size(self) -> usize {
         match self {
@@ -37,18 +37,18 @@ impl Number {
     }
 }
 
-/// Where an array's elements lie. Strides count elements.
+/// How an array's elements are laid out in its bytes. Strides count elements, not bytes.
 #[derive(Clone, Debug)]
-pub struct Layout {
-    pub number: Number,
+pub(crate) struct Layout {
+    pub dtype: Dtype,
     pub big_endian: bool,
     pub shape: Vec<usize>,
     pub strides: Vec<usize>,
 }
 
-/// The number of elements in a shape.
-pub fn element_count(shape: &[usize]) -> Result<usize> {
-    // With the empty axes counted as 1, no product of some of the axes can overflow later.
+/// The number of elements in a shape. Fails if the product of any of its axes would overflow.
+pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
+    // Counting empty axes as 1 bounds the product of every subset of the axes.
     let bound = shape
         .iter()
         .try_fold(1_usize, |count, &size| count.checked_mul(size.max(1)));
@@ -58,13 +58,14 @@ pub fn element_count(shape: &[usize]) -> Result<usize> {
 }
 
 /// The strides of C order, in which the last axis changes fastest.
-pub fn row_major(shape: &[usize]) -> Vec<usize> {
+pub(crate) fn row_major_strides(shape: &[usize]) -> Vec<usize> {
     (1..=shape.len())
         .map(|next| shape[next..].iter().product())
         .collect()
 }
 
-/// An array whose every element is known to lie within its bytes.
+/// A strided array that is read as float32. Construction checks that every element is within the
+/// bytes.
 #[derive(Clone, Debug)]
 pub struct Array<'a> {
     layout: Layout,
@@ -72,13 +73,13 @@ pub struct Array<'a> {
 }
 
 impl<'a> Array<'a> {
-    pub fn new(layout: Layout, bytes: Cow<'a, [u8]>) -> Result<Self> {
+    pub(crate) fn new(layout: Layout, bytes: Cow<'a, [u8]>) -> Result<Self> {
         let Layout { shape, strides, .. } = &layout;
         ensure!(
             shape.len() == strides.len(),
             "the shape {shape:?} does not fit the strides {strides:?}"
         );
-        let stored = bytes.len() / layout.number.size();
+        let stored = bytes.len() / layout.dtype.size();
         let count = element_count(shape)?;
         let last = || {
             let mut axes = shape.iter().zip(strides);
@@ -100,13 +101,13 @@ impl<'a> Array<'a> {
         Self::from_float_bytes(shape, bytes.collect())
     }
 
-    /// Likewise, from little-endian float32.
-    pub fn from_float_bytes(shape: Vec<usize>, bytes: Vec<u8>) -> Result<Self> {
+    /// An array that owns its values, which are little-endian float32 in C order.
+    pub(crate) fn from_float_bytes(shape: Vec<usize>, bytes: Vec<u8>) -> Result<Self> {
         element_count(&shape)?;
         let layout = Layout {
-            number: Number::F32,
+            dtype: Dtype::F32,
             big_endian: false,
-            strides: row_major(&shape),
+            strides: row_major_strides(&shape),
             shape,
         };
         Self::new(layout, bytes.into())
@@ -123,18 +124,19 @@ impl<'a> Array<'a> {
         values
     }
 
-    /// Fills `out` with the first rows of one entry of the first axis, in C order.
+    /// Copies the start of `array[index]` into `out`, in C order.
     pub fn read_entry(&self, index: usize, out: &mut [f32]) {
         self.fill(1, index * self.layout.strides[0], out);
     }
 
+    /// Copies the sub-array that starts at element `offset` and has the axes from `axis` on.
     fn fill(&self, axis: usize, offset: usize, out: &mut [f32]) {
         let Layout { shape, strides, .. } = &self.layout;
         if out.is_empty() {
             return;
         }
         if out.len() == 1 || axis + 1 == shape.len() {
-            return self.read_run(offset, strides.get(axis).copied().unwrap_or(1), out);
+            return self.read_strided(offset, strides.get(axis).copied().unwrap_or(1), out);
         }
         let inner = shape[axis + 1..].iter().product();
         for (index, part) in out.chunks_mut(inner).enumerate() {
@@ -142,44 +144,44 @@ impl<'a> Array<'a> {
         }
     }
 
-    fn read_run(&self, offset: usize, stride: usize, out: &mut [f32]) {
-        let bytes = &self.bytes[offset * self.layout.number.size()..];
-        let run = Run {
+    fn read_strided(&self, offset: usize, stride: usize, out: &mut [f32]) {
+        let bytes = &self.bytes[offset * self.layout.dtype.size()..];
+        let read = StridedRead {
             bytes,
             stride,
             big_endian: self.layout.big_endian,
             out,
         };
-        match self.layout.number {
-            Number::F16 => run.decode(|raw| f16::from_le_bytes(raw).to_f32_const()),
-            Number::Bf16 => run.decode(|raw| bf16::from_le_bytes(raw).to_f32()),
-            Number::F32 => run.decode(f32::from_le_bytes),
-            Number::F64 => run.decode(|raw| f64::from_le_bytes(raw) as f32),
-            Number::I8 => run.decode(|raw| i8::from_le_bytes(raw).into()),
-            Number::I16 => run.decode(|raw| i16::from_le_bytes(raw).into()),
-            Number::I32 => run.decode(|raw| i32::from_le_bytes(raw) as f32),
-            Number::I64 => run.decode(|raw| i64::from_le_bytes(raw) as f32),
-            Number::U8 => run.decode(|raw| u8::from_le_bytes(raw).into()),
-            Number::U16 => run.decode(|raw| u16::from_le_bytes(raw).into()),
-            Number::U32 => run.decode(|raw| u32::from_le_bytes(raw) as f32),
-            Number::U64 => run.decode(|raw| u64::from_le_bytes(raw) as f32),
+        match self.layout.dtype {
+            Dtype::F16 => read.decode(|raw| f16::from_le_bytes(raw).to_f32_const()),
+            Dtype::Bf16 => read.decode(|raw| bf16::from_le_bytes(raw).to_f32()),
+            Dtype::F32 => read.decode(f32::from_le_bytes),
+            Dtype::F64 => read.decode(|raw| f64::from_le_bytes(raw) as f32),
+            Dtype::I8 => read.decode(|raw| i8::from_le_bytes(raw).into()),
+            Dtype::I16 => read.decode(|raw| i16::from_le_bytes(raw).into()),
+            Dtype::I32 => read.decode(|raw| i32::from_le_bytes(raw) as f32),
+            Dtype::I64 => read.decode(|raw| i64::from_le_bytes(raw) as f32),
+            Dtype::U8 => read.decode(|raw| u8::from_le_bytes(raw).into()),
+            Dtype::U16 => read.decode(|raw| u16::from_le_bytes(raw).into()),
+            Dtype::U32 => read.decode(|raw| u32::from_le_bytes(raw) as f32),
+            Dtype::U64 => read.decode(|raw| u64::from_le_bytes(raw) as f32),
         }
     }
 }
 
-/// Evenly spaced elements on their way to float32.
-struct Run<'a> {
+/// A conversion of evenly spaced elements to float32.
+struct StridedRead<'a> {
     bytes: &'a [u8],
     stride: usize,
     big_endian: bool,
     out: &'a mut [f32],
 }
 
-impl Run<'_> {
+impl StridedRead<'_> {
     fn decode<const SIZE: usize>(self, little_endian: impl Fn([u8; SIZE]) -> f32) {
         let (elements, _) = self.bytes.as_chunks::<SIZE>();
         if self.stride == 1 && !self.big_endian {
-            // The usual case has a loop of its own, which the compiler vectorises.
+            // Contiguous little-endian data has its own loop, which the compiler vectorises.
             for (value, &raw) in self.out.iter_mut().zip(elements) {
                 *value = little_endian(raw);
             }

@@ -1,4 +1,4 @@
-//! A Hugging Face decoder's architecture and files.
+//! The `config.json` and the weight files of a decoder in a Hugging Face model folder.
 
 use std::f64::consts::TAU;
 use std::fs;
@@ -14,8 +14,8 @@ use crate::files;
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
-pub const WEIGHTS: &str = "model.safetensors";
-pub const WEIGHT_INDEX: &str = "model.safetensors.index.json";
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const WEIGHT_INDEX: &str = "model.safetensors.index.json";
 
 /// The shape of a Qwen3, Qwen2 or Llama decoder.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,12 +32,13 @@ pub struct DecoderConfig {
     pub qk_norm: bool,
     /// Whether q, k and v have biases. No other projection has one.
     pub qkv_bias: bool,
-    /// The angle per position of each of the `head_dim / 2` pairs of coordinates.
+    /// The rotary embedding's angle per position, for each of the `head_dim / 2` coordinate pairs.
     pub rope_frequencies: Vec<f64>,
 }
 
+/// The sizes as `config.json` names them.
 #[derive(Deserialize)]
-struct Sizes {
+struct RawSizes {
     vocab_size: usize,
     hidden_size: usize,
     intermediate_size: usize,
@@ -48,8 +49,9 @@ struct Sizes {
     rms_norm_eps: Option<f64>,
 }
 
+/// Llama 3's scaling of the rotary frequencies for long contexts.
 #[derive(Deserialize)]
-struct Llama3Rope {
+struct Llama3RopeScaling {
     factor: f64,
     low_freq_factor: f64,
     high_freq_factor: f64,
@@ -65,7 +67,8 @@ impl DecoderConfig {
         Self::parse(&text).with_context(|| format!("cannot use {}", path.display()))
     }
 
-    /// Parses a `config.json`. Whatever the decoder would not compute exactly is refused by name.
+    /// Parses a `config.json`. An option that the decoder does not implement is an error that names
+    /// the option.
     pub fn parse(text: &str) -> Result<Self> {
         let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
         let (qk_norm, qkv_bias) = match json["model_type"].as_str() {
@@ -77,8 +80,8 @@ impl DecoderConfig {
             }
             None => bail!("it has no `model_type`"),
         };
-        refuse_extensions(&json, qkv_bias)?;
-        let sizes = Sizes::deserialize(&json)?;
+        reject_unsupported(&json, qkv_bias)?;
+        let sizes = RawSizes::deserialize(&json)?;
         let heads = sizes.num_attention_heads;
         let kv_heads = sizes.num_key_value_heads.unwrap_or(heads);
         ensure!(
@@ -108,7 +111,7 @@ impl DecoderConfig {
     }
 }
 
-fn refuse_extensions(json: &Value, qkv_bias: bool) -> Result<()> {
+fn reject_unsupported(json: &Value, qkv_bias: bool) -> Result<()> {
     if let Some(activation) = json["hidden_act"].as_str() {
         ensure!(
             matches!(activation, "silu" | "swish"),
@@ -143,7 +146,8 @@ fn has_entries(json: &Value) -> bool {
     json.as_object().is_some_and(|object| !object.is_empty())
 }
 
-/// Whether a model's `rope_scaling` takes the place of different `rope_parameters`.
+/// Whether a model's config has both `rope_scaling` and different `rope_parameters`, which are then
+/// ignored.
 pub fn overrides_rope_parameters(folder: &Path) -> Result<bool> {
     let text = fs::read_to_string(folder.join(CONFIG))?;
     let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
@@ -152,30 +156,31 @@ pub fn overrides_rope_parameters(folder: &Path) -> Result<bool> {
 }
 
 fn rope_frequencies(json: &Value, head_dim: usize) -> Result<Vec<f64>> {
-    // As in transformers, the older key wins unless it is empty.
+    // As in transformers, `rope_scaling` takes precedence unless it is empty.
     let rope = match &json["rope_scaling"] {
         scaling if has_entries(scaling) => scaling,
         _ => &json["rope_parameters"],
     };
     let number = |key: &str| rope[key].as_f64().or(json[key].as_f64());
     ensure!(
-        number("partial_rotary_factor").is_none_or(|share| share == 1.0),
+        number("partial_rotary_factor").is_none_or(|factor| factor == 1.0),
         "`partial_rotary_factor` is not supported"
     );
     let theta = number("rope_theta").unwrap_or(10_000.0);
     ensure!(theta > 0.0, "`rope_theta` must be positive, not {theta}");
-    let plain = (0..head_dim / 2).map(|i| theta.powf(-2.0 * i as f64 / head_dim as f64));
+    let unscaled = (0..head_dim / 2).map(|i| theta.powf(-2.0 * i as f64 / head_dim as f64));
     match rope["rope_type"].as_str().or(rope["type"].as_str()) {
-        None | Some("default") => Ok(plain.collect()),
+        None | Some("default") => Ok(unscaled.collect()),
         Some("llama3") => {
-            let scaling = Llama3Rope::deserialize(rope).context("incomplete llama3 rope")?;
-            Ok(plain.map(|frequency| scaling.apply(frequency)).collect())
+            let scaling = Llama3RopeScaling::deserialize(rope).context("incomplete llama3 rope")?;
+            Ok(unscaled.map(|frequency| scaling.apply(frequency)).collect())
         }
         Some(other) => bail!("rope type `{other}` is not supported, only default and llama3"),
     }
 }
 
-impl Llama3Rope {
+impl Llama3RopeScaling {
+    /// Keeps high frequencies, divides low ones by `factor`, and blends those in between.
     fn apply(&self, frequency: f64) -> f64 {
         let turns = self.original_max_position_embeddings * frequency / TAU;
         let kept = (turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor);
@@ -192,7 +197,8 @@ pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Checks that a model's folder has its tokenizer and whole weights, and names the weights' files.
+/// Checks that a model's folder has its tokenizer and complete weights. Returns the names of the
+/// weight files.
 pub fn check_files(folder: &Path) -> Result<Vec<String>> {
     ensure!(
         folder.is_dir(),
@@ -205,25 +211,26 @@ pub fn check_files(folder: &Path) -> Result<Vec<String>> {
         folder.display()
     );
     let names = weight_names(folder)?;
-    names
-        .iter()
-        .try_for_each(|name| check_weights(&folder.join(name)))?;
+    for name in &names {
+        check_weights(&folder.join(name))?;
+    }
     Ok(names)
 }
 
 /// Checks that a safetensors file is as long as its header says.
-pub fn check_weights(path: &Path) -> Result<()> {
+pub(crate) fn check_weights(path: &Path) -> Result<()> {
     files::read_mapped(path, |bytes| {
         // The header's length takes eight bytes, and its JSON follows.
         if bytes.get(8) != Some(&b'{') {
-            return Err(files::wrong_file(&bytes, "a safetensors file"));
+            return Err(files::wrong_format_error(&bytes, "a safetensors file"));
         }
         SafeTensors::read_metadata(&bytes).context("it is not a whole safetensors file")?;
         Ok(())
     })
 }
 
-pub fn weight_names(folder: &Path) -> Result<Vec<String>> {
+/// The file names of [`weight_files`].
+pub(crate) fn weight_names(folder: &Path) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct Index {
         weight_map: std::collections::BTreeMap<String, String>,

@@ -1,33 +1,32 @@
-//! Mapping a file to read it, and writing one so that it appears whole or not at all.
+//! Memory-mapped reads and atomic writes, with errors that name the file.
 
-use std::fs::{File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use memmap2::Mmap;
 use safetensors::tensor::Metadata;
 use serde::de::DeserializeOwned;
-use tempfile::NamedTempFile;
 
 /// Maps a file read-only.
 pub fn map(path: &Path) -> Result<Mmap> {
     ensure!(path.metadata()?.is_file(), "it is not a file");
-    // SAFETY: orch replaces its own files by renaming and never writes to an input. That nobody
-    // else truncates an input during a job is assumed, as by any mapping.
+    // SAFETY: orch replaces its own files by renaming and never writes to an input. Like any user
+    // of a mapping, it assumes that no other program truncates the file meanwhile.
     Ok(unsafe { Mmap::map(&File::open(path)?) }?)
 }
 
-/// Maps a file for `read`, naming it in any error.
+/// Maps a file and passes it to `read`. Any error names the file.
 pub fn read_mapped<T>(path: &Path, read: impl FnOnce(Mmap) -> Result<T>) -> Result<T> {
     map(path)
         .and_then(read)
         .with_context(|| format!("cannot read `{}`", path.display()))
 }
 
-/// The error for a file that does not start like `expected`, naming the usual accidents.
-pub fn wrong_file(bytes: &[u8], expected: &str) -> anyhow::Error {
+/// The error for a file that is not in the `expected` format. Recognises common causes, such as a
+/// download that saved an HTML page.
+pub(crate) fn wrong_format_error(bytes: &[u8], expected: &str) -> anyhow::Error {
     let start = bytes
         .strip_prefix("\u{feff}".as_bytes())
         .unwrap_or(bytes)
@@ -45,8 +44,8 @@ pub fn wrong_file(bytes: &[u8], expected: &str) -> anyhow::Error {
     anyhow!("it is not {expected}; {found}")
 }
 
-/// The JSON object that one of orch's safetensors files keeps under `key`, if its `format` is the
-/// one that this release reads.
+/// Parses the JSON header that orch's safetensors files keep in the metadata entry `key`. Fails
+/// unless the header's version is `format`.
 pub fn read_header<T: DeserializeOwned>(metadata: &Metadata, key: &str, format: u32) -> Result<T> {
     #[derive(serde::Deserialize)]
     struct Version {
@@ -64,22 +63,22 @@ pub fn read_header<T: DeserializeOwned>(metadata: &Metadata, key: &str, format: 
     Ok(serde_json::from_str(json)?)
 }
 
-/// Lets `fill` write a temporary file, which takes the name `path` once it is on the disk.
+/// Writes a file atomically and durably with the content that `fill` produces. Creates missing
+/// parent folders.
 pub fn write_with(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-    let attempt = || -> Result<()> {
-        let file = temporary_beside(path)?;
-        fill(file.as_file())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
+    let attempt = || {
+        create_parent(path)?;
+        atomic_file::write(path, |file| fill(file))
     };
     attempt().with_context(|| format!("cannot write `{}`", path.display()))
 }
 
-/// The CRC-32 of these pieces, one after the other.
+/// The CRC-32 of the concatenation of `pieces`.
 pub fn crc32<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u32 {
     let mut crc = flate2::Crc::new();
-    pieces.into_iter().for_each(|piece| crc.update(piece));
+    for piece in pieces {
+        crc.update(piece);
+    }
     crc.sum()
 }
 
@@ -88,13 +87,8 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |mut file| Ok(file.write_all(bytes)?))
 }
 
-fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder)?;
-    // The umask decides who may read it, as for any other file in a shared store.
-    tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)
+pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
 pub use read_header as header;

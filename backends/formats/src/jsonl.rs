@@ -1,4 +1,5 @@
-//! Files with one JSON object a line.
+//! Reads JSONL files as Python scripts write them: NaN is accepted, and ids and numbers may or may
+//! not be quoted.
 
 use std::fs::File;
 use std::io::read_to_string;
@@ -10,73 +11,75 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// So much of a bad line is quoted.
-const QUOTED: usize = 120;
+/// An error quotes at most this much of the line.
+const MAX_QUOTED_CHARS: usize = 120;
 
 /// A line that is not blank.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
-    /// Counted from 1.
+    /// The line number, starting at 1.
     pub number: usize,
     text: &'a str,
 }
 
 impl Line<'_> {
-    /// Its object. An error names and quotes the line.
+    /// Parses the line's object. An error gives the line's number and text.
     pub fn parse<T: DeserializeOwned>(self) -> Result<T> {
         let Self { number, text } = self;
-        let row = match text.trim_start().starts_with('{') {
-            true => python_json::from_str(text)
-                // The parser has seen this line alone.
-                .map_err(|error| {
-                    anyhow!(
-                        error
-                            .to_string()
-                            .replace(" at line 1 column ", " at column ")
-                    )
-                }),
-            false => Err(anyhow!(
+        let row = if text.trim_start().starts_with('{') {
+            python_json::from_str(text).map_err(|error| {
+                // The parser saw only this line, so its line number is always 1.
+                anyhow!(
+                    error
+                        .to_string()
+                        .replace(" at line 1 column ", " at column ")
+                )
+            })
+        } else {
+            Err(anyhow!(
                 "each line must be one JSON object, with no list around them"
-            )),
+            ))
         };
-        row.with_context(|| format!("in the row on line {number}, `{text:.QUOTED$}`"))
+        row.with_context(|| format!("in the row on line {number}, `{text:.MAX_QUOTED_CHARS$}`"))
     }
 }
 
-/// Gives a file's lines to `take`. Any error names the file. A name that ends in `.gz` means gzip.
-pub fn read_lines<R>(path: &Path, take: impl FnOnce(Vec<Line>) -> Result<R>) -> Result<R> {
+/// Passes a file's non-blank lines to `process`. Any error names the file. A file whose name ends
+/// in `.gz` is decompressed.
+pub fn read_lines<R>(path: &Path, process: impl FnOnce(Vec<Line>) -> Result<R>) -> Result<R> {
     let attempt = || {
         let file = File::open(path)?;
-        let text = match path.extension().is_some_and(|extension| extension == "gz") {
-            true => read_to_string(MultiGzDecoder::new(file))?,
-            false => read_to_string(file)?,
+        let text = if path.extension().is_some_and(|extension| extension == "gz") {
+            read_to_string(MultiGzDecoder::new(file))?
+        } else {
+            read_to_string(file)?
         };
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
         let lines = lines.map(|(number, text)| Line { number, text });
-        take(lines.filter(|line| !line.text.trim().is_empty()).collect())
+        process(lines.filter(|line| !line.text.trim().is_empty()).collect())
     };
     attempt().with_context(|| format!("cannot read `{}`", path.display()))
 }
 
-/// As [`read_lines`], with each line's number and its row.
+/// Like [`read_lines`], but parses each line, and passes the rows with their line numbers.
 pub fn read<T: DeserializeOwned, R>(
     path: &Path,
-    take: impl FnOnce(Vec<(usize, T)>) -> Result<R>,
+    process: impl FnOnce(Vec<(usize, T)>) -> Result<R>,
 ) -> Result<R> {
     read_lines(path, |lines| {
         let rows = lines
             .into_iter()
             .map(|line| Ok((line.number, line.parse()?)));
-        take(rows.collect::<Result<_>>()?)
+        process(rows.collect::<Result<_>>()?)
     })
 }
 
-/// Reads an id. They are compared as text, and often written as numbers.
+/// Deserialises an id that is a string or a number, as a string.
 pub fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     optional_id(deserializer)?.ok_or_else(|| D::Error::custom("null is not an id"))
 }
 
-/// Reads an id or none.
+/// Like [`id`], with `None` for null.
 pub fn optional_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::Null => Ok(None),
@@ -97,7 +100,8 @@ impl<'de> Deserialize<'de> for Number {
     }
 }
 
-/// Reads a whole number or none. pandas writes `42.0` once a column has a gap.
+/// Deserialises an integer, or `None` for null. `42.0` is accepted, because pandas writes that once
+/// a column has a missing value.
 pub fn optional_integer<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<i64>, D::Error> {
@@ -105,20 +109,22 @@ pub fn optional_integer<'de, D: Deserializer<'de>>(
     Ok(number.map(|number| number as i64))
 }
 
-/// A number that `is` what is `wanted`, or `None` for null, which Python's NaN has become by now.
+/// Deserialises a number, quoted or not, that passes `is_valid`. Null and Python's NaN give `None`.
+/// `expected` describes a valid number in the error.
 pub fn optional_number<'de, D: Deserializer<'de>>(
     deserializer: D,
-    wanted: &str,
-    is: impl Fn(f64) -> bool,
+    expected: &str,
+    is_valid: impl Fn(f64) -> bool,
 ) -> Result<Option<f64>, D::Error> {
     let json = Value::deserialize(deserializer)?;
     let number = json.as_f64().or_else(|| json.as_str()?.trim().parse().ok());
-    match number.filter(|&number| is(number)) {
-        None if !json.is_null() => Err(D::Error::custom(format!("{json} is not {wanted}"))),
+    match number.filter(|&number| is_valid(number)) {
+        None if !json.is_null() => Err(D::Error::custom(format!("{json} is not {expected}"))),
         number => Ok(number),
     }
 }
 
+/// Turns the `None` of [`optional_number`] into an error.
 pub fn required_number<T, E: Error>(number: Option<T>) -> Result<T, E> {
     number.ok_or_else(|| E::custom("a number is needed where it has null, NaN or an infinity"))
 }

@@ -1,4 +1,5 @@
-//! Readers for pickles, PyTorch archives, JSONL and Hugging Face models, and the hub client.
+//! Readers for Python pickles, PyTorch's `.pt` files, JSONL and Hugging Face model folders, and a
+//! client of the Hugging Face hub. No reader executes anything from a file.
 
 pub mod array;
 pub mod backbone;

@@ -10,8 +10,8 @@ use memmap2::Mmap;
 use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::array::{Array, Layout, Number};
-use crate::files::{self, wrong_file};
+use crate::array::{Array, Dtype, Layout};
+use crate::files::{self, wrong_format_error};
 use crate::pickle::{Call, Object, Pickle};
 
 /// A tensor's values as float32, in C order.
@@ -19,30 +19,27 @@ use crate::pickle::{Call, Object, Pickle};
 pub struct Tensor {
     /// The size of each axis; none for a scalar.
     pub shape: Vec<usize>,
-    /// The elements.
     pub values: Vec<f32>,
 }
 
-/// A checkpoint: a flat dict of tensors. A tensor is read only when it is asked for.
+/// A `.pt` file that holds a state dict: a flat dict of tensors. Tensors are read on demand.
 #[derive(Debug)]
 pub struct StateDictFile {
     map: Mmap,
-    tensors: BTreeMap<String, Stored>,
+    tensors: BTreeMap<String, TensorLocation>,
 }
 
 impl StateDictFile {
     /// Maps a file written by `torch.save`, whichever device its tensors were on.
     pub fn open(path: &Path) -> Result<Self> {
         files::read_mapped(path, |map| {
-            let contents = TorchFile::parse(&map)?;
+            let file = TorchFile::parse(&map)?;
             let mut tensors = BTreeMap::new();
-            for (name, value) in contents.root().entries()? {
+            for (name, value) in file.root().entries()? {
                 let name = name.name()?;
-                let stored = contents
-                    .locate(value)
-                    .with_context(|| format!("in `{name}`"))?;
+                let location = file.locate(value).with_context(|| format!("in `{name}`"))?;
                 ensure!(
-                    tensors.insert(name.to_owned(), stored).is_none(),
+                    tensors.insert(name.to_owned(), location).is_none(),
                     "`{name}` is repeated"
                 );
             }
@@ -59,16 +56,16 @@ impl StateDictFile {
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         self.tensors
             .get(name)
-            .map(|stored| &stored.layout.shape[..])
+            .map(|location| &location.layout.shape[..])
     }
 
     /// Reads a tensor.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
-        let stored = self
+        let location = self
             .tensors
             .get(name)
             .with_context(|| format!("the checkpoint has no tensor `{name}`"))?;
-        let array = stored.array(&self.map)?;
+        let array = location.array(&self.map)?;
         Ok(Tensor {
             shape: array.shape().to_vec(),
             values: array.to_vec(),
@@ -76,14 +73,14 @@ impl StateDictFile {
     }
 }
 
-/// Where a tensor lies in its file.
+/// A tensor's layout and byte range in its file.
 #[derive(Debug)]
-struct Stored {
+struct TensorLocation {
     layout: Layout,
     bytes: Range<usize>,
 }
 
-impl Stored {
+impl TensorLocation {
     fn array<'a>(&self, file: &'a [u8]) -> Result<Array<'a>> {
         let bytes = file
             .get(self.bytes.clone())
@@ -92,20 +89,23 @@ impl Stored {
     }
 }
 
-/// Any `.pt` file: its pickle, and the means to read the tensors in it.
+/// A parsed `.pt` file with any content, such as nested dicts of tensors and lists.
 pub struct TorchFile<'a> {
     file: &'a [u8],
     pickle: Pickle<'a>,
-    /// By their path below the archive's one folder.
+    /// The byte range of each zip member, by its path below the archive's top folder.
     members: HashMap<String, Range<usize>>,
 }
 
 impl<'a> TorchFile<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self> {
         if !file.starts_with(b"PK") {
-            return Err(wrong_file(file, "an archive of PyTorch 1.6 or later"));
+            return Err(wrong_format_error(
+                file,
+                "an archive of PyTorch 1.6 or later",
+            ));
         }
-        let members = members(file)
+        let members = zip_members(file)
             .context("the archive is damaged, or its download or copy is incomplete")?;
         let member = |name| members.get(name).map(|bytes| &file[bytes.clone()]);
         ensure!(
@@ -121,15 +121,18 @@ impl<'a> TorchFile<'a> {
         })
     }
 
+    /// The object that was saved.
     pub fn root(&self) -> Object<'_> {
         self.pickle.root()
     }
 
+    /// The array behind a tensor object of this file's pickle.
     pub fn array(&self, tensor: Object) -> Result<Array<'a>> {
         self.locate(tensor)?.array(self.file)
     }
 
-    fn locate(&self, mut tensor: Object) -> Result<Stored> {
+    /// Finds a tensor's data, and checks that the data is within the file.
+    fn locate(&self, mut tensor: Object) -> Result<TensorLocation> {
         if let Some(Call {
             module: "torch._utils",
             name: "_rebuild_parameter",
@@ -137,7 +140,7 @@ impl<'a> TorchFile<'a> {
             ..
         }) = tensor.call()
         {
-            [tensor] = arguments.first()?;
+            [tensor] = arguments.unpack()?;
         }
         let Some(Call {
             module: "torch._utils",
@@ -146,35 +149,37 @@ impl<'a> TorchFile<'a> {
             ..
         }) = tensor.call()
         else {
-            return Err(tensor.mismatch("a tensor"));
+            return Err(tensor.type_error("a tensor"));
         };
-        let [storage, offset, shape, strides] = arguments.first()?;
-        let [_tag, class, key] = storage.persistent_id()?.first()?;
-        let number = storage_number(class)?;
+        let [storage, offset, shape, strides] = arguments.unpack()?;
+        let [_tag, class, key] = storage.persistent_id()?.unpack()?;
+        let dtype = storage_dtype(class)?;
         let member = format!("data/{}", key.name()?);
-        let whole = self
+        let storage = self
             .members
             .get(&member)
             .with_context(|| format!("the archive has no {member:?}"))?;
-        let stored = Stored {
+        let location = TensorLocation {
             layout: Layout {
-                number,
+                dtype,
                 big_endian: false,
                 shape: shape.sizes()?,
                 strides: strides.sizes()?,
             },
-            bytes: whole
+            bytes: storage
                 .start
-                .saturating_add(offset.size()?.saturating_mul(number.size()))
-                ..whole.end,
+                .saturating_add(offset.size()?.saturating_mul(dtype.size()))
+                ..storage.end,
         };
-        stored.array(self.file)?;
-        Ok(stored)
+        location.array(self.file)?;
+        Ok(location)
     }
 }
 
-fn members(file: &[u8]) -> Result<HashMap<String, Range<usize>>> {
-    // Searching for an archive that starts later would scan the file once for each false ending.
+/// Lists the byte ranges of an uncompressed zip's members.
+fn zip_members(file: &[u8]) -> Result<HashMap<String, Range<usize>>> {
+    // With an unknown offset, the zip crate would rescan the file for each false end-of-archive
+    // signature.
     let config = Config {
         archive_offset: ArchiveOffset::Known(0),
     };
@@ -197,20 +202,21 @@ fn members(file: &[u8]) -> Result<HashMap<String, Range<usize>>> {
     Ok(members)
 }
 
-fn storage_number(class: Object) -> Result<Number> {
+/// The element type of a storage class such as `torch.FloatStorage`.
+fn storage_dtype(class: Object) -> Result<Dtype> {
     let Some(("torch", name)) = class.global() else {
-        return Err(class.mismatch("a storage class"));
+        return Err(class.type_error("a storage class"));
     };
     Ok(match name {
-        "HalfStorage" => Number::F16,
-        "BFloat16Storage" => Number::Bf16,
-        "FloatStorage" => Number::F32,
-        "DoubleStorage" => Number::F64,
-        "CharStorage" => Number::I8,
-        "ShortStorage" => Number::I16,
-        "IntStorage" => Number::I32,
-        "LongStorage" => Number::I64,
-        "ByteStorage" | "BoolStorage" => Number::U8,
+        "HalfStorage" => Dtype::F16,
+        "BFloat16Storage" => Dtype::Bf16,
+        "FloatStorage" => Dtype::F32,
+        "DoubleStorage" => Dtype::F64,
+        "CharStorage" => Dtype::I8,
+        "ShortStorage" => Dtype::I16,
+        "IntStorage" => Dtype::I32,
+        "LongStorage" => Dtype::I64,
+        "ByteStorage" | "BoolStorage" => Dtype::U8,
         _ => bail!("tensors in a {name:?} are not supported"),
     })
 }

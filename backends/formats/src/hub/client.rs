@@ -1,4 +1,4 @@
-//! What is asked of the hub over HTTP.
+//! The HTTP requests to the hub.
 
 use std::time::Duration;
 
@@ -11,26 +11,28 @@ use ureq::{Agent, Body};
 use super::names::{ModelName, is_commit};
 use super::retry;
 
-/// How long the hub may stay silent.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The limit for connecting, and for each read.
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_HEAD_REDIRECTS: u32 = 5;
+const MAX_GET_REDIRECTS: u32 = 10;
 const MEGABYTE: u64 = 1_000_000;
 
-/// It has no `Debug`, so that the token stays out of logs.
+/// An HTTP client for one endpoint. `Debug` is not derived, so that the token stays out of logs.
 #[derive(Clone)]
 pub(super) struct Client {
     endpoint: String,
     token: Option<String>,
 }
 
-/// A file on its way, from the byte `start` to its end.
+/// A response body with a file's content from the byte offset `start` on.
 pub(super) struct Transfer {
     pub start: u64,
     pub body: Body,
 }
 
 impl Transfer {
-    /// Its size in brackets, unless it is small.
-    pub fn describe(&self) -> String {
+    /// The file's size in parentheses, for a progress message. Empty below one megabyte.
+    pub fn size_note(&self) -> String {
         let size = self
             .body
             .content_length()
@@ -38,7 +40,7 @@ impl Transfer {
         match (size / MEGABYTE, self.start / MEGABYTE) {
             (0, _) => String::new(),
             (size, 0) => format!(" ({size} MB)"),
-            (size, had) => format!(" ({size} MB, continuing from {had} MB)"),
+            (size, received) => format!(" ({size} MB, continuing from {received} MB)"),
         }
     }
 }
@@ -55,17 +57,17 @@ impl Client {
         }
     }
 
-    /// The commit that the model's revision stands for, asked by way of one of its files.
+    /// Resolves the model's revision to a commit, with a HEAD request for `file`.
     pub fn commit(&self, model: &ModelName, file: &str) -> Result<String> {
         let mut url = self.url(model, &model.revision, file);
-        // A redirect to the file's storage has the commit, which its target lacks. One for a
-        // renamed model does not.
-        for _ in 0..5 {
+        // Redirects are followed by hand. A redirect to the file's storage carries the commit and
+        // its target does not; a redirect for a renamed model carries none.
+        for _ in 0..MAX_HEAD_REDIRECTS {
             let response = self.request(Method::HEAD, &url, 0)?;
             ensure!(
                 response.status() != StatusCode::NOT_FOUND,
                 "the hub has no such model or revision{}, and there is no such folder",
-                explanation(&response)
+                error_note(&response)
             );
             match (
                 header(&response, "x-repo-commit"),
@@ -82,8 +84,8 @@ impl Client {
         bail!("{} did not say which commit it is", self.endpoint)
     }
 
-    /// A file from the byte `from` on if the hub grants that, and else all of it. `None` if the
-    /// model has no such file.
+    /// Starts to download a file from the byte offset `from`, or from the start if the hub ignores
+    /// the range. `None` if the model has no such file.
     pub fn get(
         &self,
         model: &ModelName,
@@ -117,7 +119,8 @@ impl Client {
         )
     }
 
-    /// Repeats the request while the hub is busy. Any error status but 404 is an error.
+    /// Sends a request, and retries while the hub is busy. An error status is an error, except 404
+    /// and a rejected range.
     fn request(&self, method: Method, url: &str, from: u64) -> Result<Response<Body>> {
         let mut retries = 0;
         let response = loop {
@@ -130,27 +133,32 @@ impl Client {
             std::thread::sleep(delay);
             retries += 1;
         };
-        let why = explanation(&response);
+        let note = error_note(&response);
         match response.status() {
             StatusCode::NOT_FOUND => Ok(response),
             StatusCode::RANGE_NOT_SATISFIABLE if from > 0 => Ok(response),
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
-                "the hub answered {status}{why}: check the name, and set HF_TOKEN if the model is private or gated"
+                "the hub answered {status}{note}: check the name, and set HF_TOKEN if the model is private or gated"
             ),
-            status if status.as_u16() >= 400 => bail!("the hub answered {status}{why} for {url}"),
+            status if status.as_u16() >= 400 => bail!("the hub answered {status}{note} for {url}"),
             _ => Ok(response),
         }
     }
 
-    /// Only a GET follows redirects, and the token never leaves the hub's host.
+    /// Sends one request. Only a GET follows redirects, and the token is sent only to the
+    /// endpoint's host.
     fn send(&self, method: Method, url: &str, from: u64) -> Result<Response<Body>> {
         let agent: Agent = http_client::config(url)?
-            .max_redirects(if method == Method::GET { 10 } else { 0 })
+            .max_redirects(if method == Method::GET {
+                MAX_GET_REDIRECTS
+            } else {
+                0
+            })
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            // A range would count compressed bytes.
+            // With compression, a range would count compressed bytes.
             .accept_encoding("identity")
-            .timeout_connect(Some(PATIENCE))
-            .timeout_per_read(Some(PATIENCE))
+            .timeout_connect(Some(TIMEOUT))
+            .timeout_per_read(Some(TIMEOUT))
             .build()
             .into();
         let mut request = Request::builder().method(method).uri(url);
@@ -185,8 +193,8 @@ fn is_same_origin(first: &str, second: &str) -> bool {
     }
 }
 
-/// The hub's own account of an error, in brackets, or nothing.
-fn explanation(response: &Response<Body>) -> String {
+/// The hub's error message in parentheses, or an empty string.
+fn error_note(response: &Response<Body>) -> String {
     header(response, "x-error-message").map_or_else(String::new, |message| format!(" ({message})"))
 }
 

@@ -1,4 +1,4 @@
-//! Models from the Hugging Face hub, kept in the cache that its other clients use.
+//! Downloads models from the Hugging Face hub into the cache that `huggingface_hub` uses.
 
 mod client;
 mod names;
@@ -19,24 +19,25 @@ use crate::backbone::{
 use crate::files;
 use client::Client;
 use names::is_commit;
-use partial::Partial;
+use partial::PartialFile;
 
-/// A hub and its cache. It has no `Debug`, so that the token stays out of logs.
+/// A hub and its local cache. `Debug` is not derived, so that the token stays out of logs.
 #[derive(Clone)]
 pub struct Hub {
     cache: PathBuf,
     client: Client,
-    /// The variable that has turned the hub off, if one has.
+    /// In offline mode, the environment variable that selected it.
     offline: Option<&'static str>,
 }
 
 impl Hub {
-    /// Follows the variables of `huggingface_hub` for its cache, endpoint, token and offline mode.
+    /// Reads the cache folder, endpoint, token and offline mode from `huggingface_hub`'s
+    /// environment variables.
     pub fn from_env() -> Self {
         Self::from_variables(|name| env::var(name).ok())
     }
 
-    /// As [`Self::from_env`], with the variables that `lookup` gives.
+    /// Like [`Self::from_env`], with the variables that `lookup` returns.
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         let variable = |name: &str| lookup(name).filter(|value| !value.is_empty());
         let path = |text: String| {
@@ -74,7 +75,8 @@ impl Hub {
             .join(commit)
     }
 
-    fn reference(&self, model: &ModelName) -> PathBuf {
+    /// The file in which the cache records the commit of a branch or a tag.
+    fn ref_file(&self, model: &ModelName) -> PathBuf {
         self.cache
             .join(model.folder_name())
             .join("refs")
@@ -83,36 +85,36 @@ impl Hub {
 
     /// The commit that the cache has for this revision, if it has that commit's `config.json`.
     pub fn cached_commit(&self, model: &ModelName) -> Option<String> {
-        self.commit_with(model, CONFIG)
+        self.cached_commit_with(model, CONFIG)
     }
 
-    fn commit_with(&self, model: &ModelName, file: &str) -> Option<String> {
-        let commit = match is_commit(&model.revision) {
-            true => model.revision.clone(),
-            false => fs::read_to_string(self.reference(model))
-                .ok()?
-                .trim()
-                .into(),
+    fn cached_commit_with(&self, model: &ModelName, file: &str) -> Option<String> {
+        let commit = if model.is_pinned() {
+            model.revision.clone()
+        } else {
+            fs::read_to_string(self.ref_file(model)).ok()?.trim().into()
         };
         (is_commit(&commit) && self.snapshot(model, &commit).join(file).is_file()).then_some(commit)
     }
 
-    /// The revision's commit. The hub is asked only if the cache does not know, and other clients
-    /// of the cache may move a branch. Of the files, only `config.json` is downloaded.
+    /// Resolves the model's revision to a commit, and downloads only its `config.json`. The hub is
+    /// asked only if the cache does not know the revision. Other programs that share the cache may
+    /// move a branch to a newer commit.
     pub fn pin(&self, model: &ModelName) -> Result<String> {
-        self.pin_by(model, CONFIG)
+        self.pin_by_file(model, CONFIG)
             .with_context(|| format!("cannot get the backbone `{model}`"))
     }
 
-    fn pin_by(&self, model: &ModelName, file: &str) -> Result<String> {
-        if let Some(commit) = self.commit_with(model, file) {
+    /// Like [`Self::pin`], with another file than `config.json`.
+    fn pin_by_file(&self, model: &ModelName, file: &str) -> Result<String> {
+        if let Some(commit) = self.cached_commit_with(model, file) {
             return Ok(commit);
         }
-        let commit = self.online()?.commit(model, file)?;
+        let commit = self.online_client()?.commit(model, file)?;
         let _lock = self.lock(model)?;
-        self.require(model, &commit, file, &mut |_| {})?;
+        self.download_required(model, &commit, file, &mut |_| {})?;
         if commit != model.revision {
-            files::write(&self.reference(model), commit.as_bytes())?;
+            files::write(&self.ref_file(model), commit.as_bytes())?;
         }
         Ok(commit)
     }
@@ -127,7 +129,7 @@ impl Hub {
     ) -> Result<PathBuf> {
         let model = &subfolder.model;
         let in_repository = |name: &str| format!("{}/{name}", subfolder.path);
-        let commit = self.pin_by(model, &in_repository(CONFIG))?;
+        let commit = self.pin_by_file(model, &in_repository(CONFIG))?;
         let folder = self.snapshot(model, &commit).join(&subfolder.path);
         if weight_files.iter().any(|name| folder.join(name).is_file()) {
             return Ok(folder);
@@ -141,7 +143,8 @@ impl Hub {
         bail!("it has no {}", in_repository(weight_files[0]))
     }
 
-    /// Downloads what the cache lacks of one commit, and gives its folder.
+    /// Downloads the config, tokenizer and weights of one commit, unless they are cached, and
+    /// returns their folder. `progress` gets a message as each download starts.
     pub fn fetch(
         &self,
         model: &ModelName,
@@ -154,16 +157,16 @@ impl Hub {
         }
         let mut attempt = || {
             let _lock = self.lock(model)?;
-            self.require(model, commit, CONFIG, progress)?;
+            self.download_required(model, commit, CONFIG, progress)?;
             DecoderConfig::read(&folder)?;
-            self.require(model, commit, TOKENIZER, progress)?;
+            self.download_required(model, commit, TOKENIZER, progress)?;
             self.download(model, commit, TOKENIZER_CONFIG, progress)?;
             let found = folder.join(WEIGHT_INDEX).is_file()
                 || self.download(model, commit, WEIGHTS, progress)?
                 || self.download(model, commit, WEIGHT_INDEX, progress)?;
             ensure!(found, "it has no safetensors weights");
             for name in backbone::weight_names(&folder)? {
-                self.require(model, commit, &name, progress)?;
+                self.download_required(model, commit, &name, progress)?;
             }
             backbone::check_files(&folder)
         };
@@ -171,7 +174,7 @@ impl Hub {
         Ok(folder)
     }
 
-    /// Makes two sweeps that want one model take turns, so that it is downloaded once.
+    /// Locks the model's cache folder, so that concurrent processes download each file once.
     fn lock(&self, model: &ModelName) -> Result<File> {
         let folder = self.cache.join(".locks").join(model.folder_name());
         let lock =
@@ -182,7 +185,7 @@ impl Hub {
         Ok(lock)
     }
 
-    fn online(&self) -> Result<&Client> {
+    fn online_client(&self) -> Result<&Client> {
         if let Some(variable) = self.offline {
             let cache = self.cache.display();
             bail!("it is not whole in the cache {cache}, and {variable} is set");
@@ -190,7 +193,7 @@ impl Hub {
         Ok(&self.client)
     }
 
-    fn require(
+    fn download_required(
         &self,
         model: &ModelName,
         commit: &str,
@@ -204,8 +207,8 @@ impl Hub {
         Ok(())
     }
 
-    /// Brings a file into the cache unless it is there, and says whether the model has it.
-    /// The caller holds the lock.
+    /// Downloads a file unless it is cached. Returns false if the model has no such file. The
+    /// caller must hold the lock.
     fn download(
         &self,
         model: &ModelName,
@@ -217,21 +220,22 @@ impl Hub {
         if path.is_file() {
             return Ok(true);
         }
-        // A commit's files never change, so what one attempt has left is good for the next.
+        // A commit's files never change, so an earlier attempt's partial file can be continued.
         let partial = format!("blobs/{commit}--{}.incomplete", name.replace('/', "--"));
-        let partial = Partial(self.cache.join(model.folder_name()).join(partial));
+        let partial = PartialFile(self.cache.join(model.folder_name()).join(partial));
         let failure = || format!("cannot download {name}");
         loop {
             let before = partial.len();
-            let Some(transfer) = self.online()?.get(model, commit, name, before)? else {
+            let Some(transfer) = self.online_client()?.get(model, commit, name, before)? else {
                 return Ok(false);
             };
             progress(&format!(
                 "downloading {name} of {model}{}",
-                transfer.describe()
+                transfer.size_note()
             ));
             match partial.receive(transfer) {
                 Ok(()) => return partial.finish(&path).map(|()| true).with_context(failure),
+                // The transfer broke off but made progress, so continue it.
                 Err(_) if partial.len() > before => {}
                 Err(error) => return Err(error).with_context(failure),
             }

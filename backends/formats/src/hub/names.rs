@@ -1,4 +1,4 @@
-//! What users call a model or a run on the hub.
+//! The names of models on the hub, and of folders in them.
 
 use std::fmt;
 
@@ -13,14 +13,15 @@ pub struct ModelName {
 }
 
 impl ModelName {
-    /// `None` if the text is not a hub name. No part of one can lead out of the cache.
+    /// Returns `None` if the text is not a hub name. A valid name cannot form a path outside the
+    /// cache.
     pub fn parse(text: &str) -> Option<Self> {
         let (repository, revision) = text.split_once('@').unwrap_or((text, MAIN));
         let is_name = repository.split('/').count() == 2
             && repository
                 .split('/')
                 .chain(revision.split('/'))
-                .all(is_word);
+                .all(is_path_segment);
         is_name.then(|| Self {
             repository: repository.into(),
             revision: revision.into(),
@@ -35,11 +36,12 @@ impl ModelName {
         }
     }
 
-    /// Whether its revision is a commit, which cannot move as a branch or a tag can.
+    /// Whether the revision is a commit, and not a branch or a tag that could move.
     pub fn is_pinned(&self) -> bool {
         is_commit(&self.revision)
     }
 
+    /// The name of the model's folder in the cache.
     pub(super) fn folder_name(&self) -> String {
         format!("models--{}", self.repository.replace('/', "--"))
     }
@@ -54,7 +56,7 @@ impl fmt::Display for ModelName {
     }
 }
 
-/// A run's folder in a model repository: `owner/name[@revision]/folder`.
+/// A folder in a model repository: `owner/name[@revision]/folder`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subfolder {
     pub(super) model: ModelName,
@@ -62,20 +64,21 @@ pub struct Subfolder {
 }
 
 impl Subfolder {
-    /// `None` if the text is not such a name. No part of one can lead out of the cache.
+    /// Returns `None` if the text does not have that form. A valid name cannot form a path outside
+    /// the cache.
     pub fn parse(text: &str) -> Option<Self> {
-        let (second, _) = text.match_indices(['/', ':']).nth(1)?;
-        let folder = text[second + 1..].trim_end_matches('/');
-        folder.split('/').all(is_word).then_some(Self {
-            model: ModelName::parse(&text[..second])?,
+        let (end_of_model, _) = text.match_indices(['/', ':']).nth(1)?;
+        let folder = text[end_of_model + 1..].trim_end_matches('/');
+        folder.split('/').all(is_path_segment).then_some(Self {
+            model: ModelName::parse(&text[..end_of_model])?,
             path: folder.into(),
         })
     }
 }
 
-fn is_word(word: &str) -> bool {
+fn is_path_segment(segment: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    !word.is_empty() && !word.starts_with('.') && word.chars().all(allowed)
+    !segment.is_empty() && !segment.starts_with('.') && segment.chars().all(allowed)
 }
 
 pub(super) fn is_commit(text: &str) -> bool {

@@ -1,4 +1,4 @@
-//! A download that is not whole yet, and outlasts the process that began it.
+//! An incomplete download, which stays on disk so that a later process can continue it.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,17 +8,19 @@ use anyhow::{Context, Result};
 
 use super::client::Transfer;
 use crate::backbone;
+use crate::files::create_parent;
 use crate::torch::StateDictFile;
 
-pub(super) struct Partial(pub PathBuf);
+pub(super) struct PartialFile(pub PathBuf);
 
-impl Partial {
-    /// The bytes that have arrived.
+impl PartialFile {
+    /// The number of bytes received so far.
     pub fn len(&self) -> u64 {
         self.0.metadata().map_or(0, |file| file.len())
     }
 
-    /// Writes a transfer from its start on. What has arrived is kept even if it breaks off.
+    /// Writes a transfer at its start offset. If the transfer breaks off, the bytes received so far
+    /// are kept.
     pub fn receive(&self, transfer: Transfer) -> io::Result<()> {
         create_parent(&self.0)?;
         let mut file = File::options().create(true).append(true).open(&self.0)?;
@@ -28,8 +30,8 @@ impl Partial {
         copied.map(drop)
     }
 
-    /// Moves it to `path` if it is what that name says, and otherwise deletes it: a proxy's error
-    /// page must not settle in the cache.
+    /// Renames the file to `path` if its content matches that extension, and otherwise deletes it,
+    /// so that a proxy's error page never enters the cache.
     pub fn finish(self, path: &Path) -> Result<()> {
         if let Err(error) = self.check(path) {
             fs::remove_file(&self.0)?;
@@ -48,8 +50,4 @@ impl Partial {
             _ => backbone::check_weights(&self.0),
         }
     }
-}
-
-fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
 }

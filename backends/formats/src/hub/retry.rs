@@ -1,4 +1,4 @@
-//! When a request to the hub is repeated, by the rules of `huggingface_hub`.
+//! When to retry a request to the hub, by the rules of `huggingface_hub`.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ fn seconds_until_reset(rate_limit: &str) -> Option<u64> {
     if field("r")? > 0 {
         return None;
     }
-    // The hub rounds down.
+    // The hub rounds the time down, so wait a second longer.
     Some(field("t")?.saturating_add(1))
 }
 

@@ -1,31 +1,31 @@
-//! A field's numbers or strings, from an array or from the lists that NumPy would convert to one.
+//! Reads a pickled NumPy array, or the equivalent nested lists, as numbers or strings.
 
 use anyhow::{Context, Result, ensure};
 
-use super::numpy::{Ndarray, Packed, bytes};
+use super::numpy::{Ndarray, PackedArray, bytes};
 use super::{Node, Object};
 use crate::array::{Array, MAX_AXES, element_count};
 
-/// How deeply lists may nest: samples, steps, features and the numbers themselves.
+/// The maximum depth: three levels of lists, and the numbers in them.
 const MAX_DEPTH: usize = 4;
-/// A field that has to be copied may take this many times the size of its file, and the spare bytes.
-const EXPANSION: usize = 4;
-const SPARE_BYTES: usize = 1 << 20;
+/// A copy may take this many times the file's size, plus `EXTRA_BYTES`.
+const MAX_EXPANSION: usize = 4;
+const EXTRA_BYTES: usize = 1 << 20;
 
-/// The numbers of an array, which stay in the file, or of nested lists, which are copied.
+/// Reads an array or nested lists of numbers. An array's data stays in the file; lists are copied.
 pub fn numbers(object: Object<'_>) -> Result<Array<'_>> {
     if let Some(Ndarray::Packed(packed)) = Ndarray::recognise(object)? {
         return packed.into_numbers();
     }
-    let mut flat = Flat {
+    let mut flattener = Flattener {
         bytes: Vec::new(),
-        budget: Budget::of(object),
+        budget: CopyBudget::for_file_of(object),
     };
-    let shape = flat.append(object, MAX_DEPTH)?;
-    Array::from_float_bytes(shape, flat.bytes)
+    let shape = flattener.append(object, MAX_DEPTH)?;
+    Array::from_float_bytes(shape, flattener.bytes)
 }
 
-/// The items of a list or an array of strings or whole numbers, as text.
+/// Reads a list or an array of strings or integers, as strings.
 pub fn strings(object: Object<'_>) -> Result<Vec<String>> {
     let list = match Ndarray::recognise(object)? {
         Some(Ndarray::Packed(packed)) => return packed.strings(),
@@ -38,7 +38,7 @@ pub fn strings(object: Object<'_>) -> Result<Vec<String>> {
         }
         None => object,
     };
-    let mut budget = Budget::of(object);
+    let mut budget = CopyBudget::for_file_of(object);
     let string = |item: Object| -> Result<String> {
         let text = match (item.node(), Ndarray::recognise(item)?) {
             (Node::Int(value), _) => value.to_string(),
@@ -47,7 +47,7 @@ pub fn strings(object: Object<'_>) -> Result<Vec<String>> {
                 scalar.strings()?.concat()
             }
             (Node::Call { .. }, None) => {
-                let bytes = bytes(item).map_err(|_| item.mismatch("a string"))?;
+                let bytes = bytes(item).map_err(|_| item.type_error("a string"))?;
                 String::from_utf8(bytes.into_owned())?
             }
             _ => item.text()?.to_owned(),
@@ -60,7 +60,7 @@ pub fn strings(object: Object<'_>) -> Result<Vec<String>> {
 /// The number of [`strings`] in a list or an array.
 pub fn len(object: Object<'_>) -> Result<usize> {
     match Ndarray::recognise(object)? {
-        Some(Ndarray::Packed(Packed { shape, .. }) | Ndarray::Objects { shape, .. }) => shape
+        Some(Ndarray::Packed(PackedArray { shape, .. }) | Ndarray::Objects { shape, .. }) => shape
             .first()
             .copied()
             .context("expected an array, found a single value"),
@@ -68,12 +68,13 @@ pub fn len(object: Object<'_>) -> Result<usize> {
     }
 }
 
-/// A list can hold one object many times over, so a small file could describe a huge array.
-struct Budget(usize);
+/// The bytes that reading a field may still copy. A list can refer to one object many times, so
+/// without a limit a small file could expand to a huge array.
+struct CopyBudget(usize);
 
-impl Budget {
-    fn of(object: Object) -> Self {
-        Self(EXPANSION * object.pickle.size + SPARE_BYTES)
+impl CopyBudget {
+    fn for_file_of(object: Object) -> Self {
+        Self(MAX_EXPANSION * object.pickle.size + EXTRA_BYTES)
     }
 
     fn spend(&mut self, bytes: usize) -> Result<()> {
@@ -83,14 +84,14 @@ impl Budget {
     }
 }
 
-/// The numbers of nested lists, as little-endian float32.
-struct Flat {
+/// Collects the numbers of nested lists as little-endian float32.
+struct Flattener {
     bytes: Vec<u8>,
-    budget: Budget,
+    budget: CopyBudget,
 }
 
-impl Flat {
-    /// Appends an object's numbers, and gives its shape.
+impl Flattener {
+    /// Appends an object's numbers, and returns its shape.
     fn append(&mut self, object: Object, depth: usize) -> Result<Vec<usize>> {
         ensure!(depth > 0, "its lists are nested too deeply");
         self.budget.spend(size_of::<f32>())?;
@@ -103,26 +104,27 @@ impl Flat {
                 return Ok(array.shape().to_vec());
             }
             (_, Some(Ndarray::Objects { mut shape, items })) => {
-                let listed = self.append_items(items, depth)?;
+                let list_shape = self.append_items(items, depth)?;
                 ensure!(
-                    listed[0] == element_count(&shape)?,
+                    list_shape[0] == element_count(&shape)?,
                     "an object array is damaged"
                 );
-                shape.extend(&listed[1..]);
+                shape.extend(&list_shape[1..]);
                 return Ok(shape);
             }
             (Node::Sequence(_), _) => return self.append_items(object, depth),
             (&Node::Int(value), _) => self.extend([value as f32]),
             (&Node::Float(value), _) => self.extend([value as f32]),
-            _ => return Err(object.mismatch("numbers")),
+            _ => return Err(object.type_error("numbers")),
         }
         Ok(Vec::new())
     }
 
     fn append_items(&mut self, list: Object, depth: usize) -> Result<Vec<usize>> {
-        let (mut count, mut inner) = (0, None);
+        let mut count = 0;
+        let mut first_shape = None;
         for item in list.items()? {
-            let (added, own) = match item.node() {
+            let (added, item_shape) = match item.node() {
                 Node::Floats(floats) if depth > 1 => {
                     self.budget.spend(floats.size())?;
                     self.extend(floats.values().map(|value| value as f32));
@@ -131,13 +133,13 @@ impl Flat {
                 _ => (1, self.append(item, depth - 1)?),
             };
             count += added;
-            let first = inner.get_or_insert_with(|| own.clone());
+            let first = first_shape.get_or_insert_with(|| item_shape.clone());
             ensure!(
-                own == *first,
-                "its items have the different shapes {first:?} and {own:?}: pad them to one length"
+                item_shape == *first,
+                "its items have the different shapes {first:?} and {item_shape:?}: pad them to one length"
             );
         }
-        let shape = [vec![count], inner.unwrap_or_default()].concat();
+        let shape = [vec![count], first_shape.unwrap_or_default()].concat();
         ensure!(
             shape.len() <= MAX_AXES,
             "an array has more than {MAX_AXES} axes"

@@ -1,16 +1,17 @@
-//! Floats in a list, which stay in the file like the numbers of an array.
+//! A long list of floats, which is read in place and not as one node for each float.
 
 use super::opcode::{BINFLOAT, FRAME};
 
-/// An opcode and its eight bytes.
+/// An opcode and its eight-byte operand.
 type Instruction = [u8; 9];
 
-/// Instructions that each push a float. The starts of frames, which are as long, fall among them.
+/// Consecutive `BINFLOAT` instructions. `FRAME` instructions have the same length and may lie
+/// between them.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Floats<'a>(&'a [Instruction]);
+pub(super) struct FloatRun<'a>(&'a [Instruction]);
 
-impl<'a> Floats<'a> {
-    /// Those that `bytes` start with, if any, and what follows them.
+impl<'a> FloatRun<'a> {
+    /// Splits `bytes` into the run at its start and the rest. `None` if it starts with no float.
     pub fn split_off(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (instructions, _): (&[Instruction], _) = bytes.as_chunks();
         let count = (instructions.iter())
@@ -28,7 +29,7 @@ impl<'a> Floats<'a> {
         self.0.iter().filter_map(value)
     }
 
-    /// Their size in the file.
+    /// The run's size in bytes.
     pub fn size(self) -> usize {
         size_of_val(self.0)
     }

@@ -16,42 +16,45 @@ use anyhow::{Context, Result, bail, ensure};
 pub use fields::{len, numbers, strings};
 
 use crate::array::MAX_AXES;
-use crate::files::wrong_file;
-use floats::Floats;
+use crate::files::wrong_format_error;
+use floats::FloatRun;
 
-/// The longest name of a module, a class, a dtype or a tensor.
+/// The maximum length of the name of a module, a class, a dtype or a tensor.
 const MAX_NAME: usize = 1024;
 
 /// An index into a pickle's nodes. Objects refer to each other by index, so they can be shared and
 /// changed after being memoised, and no depth of nesting makes the parser recurse.
-type Id = u32;
+type NodeId = u32;
 
+/// A Python object as the pickle describes it.
 #[derive(Debug)]
 enum Node<'a> {
     None,
     Int(i64),
     Float(f64),
-    /// One item of a list that stands for many.
-    Floats(Floats<'a>),
+    /// Many consecutive floats of a list, as a single item.
+    Floats(FloatRun<'a>),
     Text(&'a [u8]),
-    /// Also a Python 2 string.
+    /// A `bytes` object, or a Python 2 string.
     Bytes(&'a [u8]),
     /// A list or a tuple.
-    Sequence(Vec<Id>),
-    /// Keys and values in turn.
-    Dict(Vec<Id>),
+    Sequence(Vec<NodeId>),
+    /// A dict, as alternating keys and values.
+    Dict(Vec<NodeId>),
+    /// A class or a function, by name.
     Global {
-        module: Id,
-        name: Id,
+        module: NodeId,
+        name: NodeId,
     },
+    /// A call that was recorded and not made. `state` is the argument of `__setstate__`.
     Call {
-        callee: Id,
-        arguments: Id,
-        state: Option<Id>,
+        callee: NodeId,
+        arguments: NodeId,
+        state: Option<NodeId>,
     },
     /// A reference to something outside the pickle, such as a tensor's storage.
-    Persistent(Id),
-    /// Something that no reader here has a use for, such as a set.
+    Persistent(NodeId),
+    /// An object that no reader needs, such as a set.
     Other,
 }
 
@@ -59,7 +62,8 @@ enum Node<'a> {
 #[derive(Debug)]
 pub struct Pickle<'a> {
     nodes: Vec<Node<'a>>,
-    root: Id,
+    root: NodeId,
+    /// The size of the pickle in bytes.
     size: usize,
 }
 
@@ -67,10 +71,11 @@ impl<'a> Pickle<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         match bytes {
             [opcode::PROTO, ..] => unpickler::load(bytes),
-            _ => Err(wrong_file(bytes, "a pickle of protocol 2 to 5")),
+            _ => Err(wrong_format_error(bytes, "a pickle of protocol 2 to 5")),
         }
     }
 
+    /// The object that was pickled.
     pub fn root(&self) -> Object<'_> {
         Object {
             pickle: self,
@@ -83,11 +88,11 @@ impl<'a> Pickle<'a> {
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
     pickle: &'a Pickle<'a>,
-    id: Id,
+    id: NodeId,
 }
 
-/// A recorded call, with the state that the pickle then gave its result.
-pub struct Call<'a> {
+/// A recorded call of `module.name`, with the state that the pickle gives its result.
+pub(crate) struct Call<'a> {
     pub module: &'a str,
     pub name: &'a str,
     pub arguments: Object<'a>,
@@ -99,12 +104,12 @@ impl<'a> Object<'a> {
         &self.pickle.nodes[self.id as usize]
     }
 
-    fn at(self, id: Id) -> Self {
+    fn at(self, id: NodeId) -> Self {
         Self { id, ..self }
     }
 
-    /// The error for an object that is not what the reader `wanted`.
-    pub fn mismatch(self, wanted: &str) -> anyhow::Error {
+    /// The error for an object that is not of the `wanted` type.
+    pub(crate) fn type_error(self, wanted: &str) -> anyhow::Error {
         let found = match (self.node(), self.call()) {
             (_, Some(Call { module, name, .. })) => format!("{:?}", format!("{module}.{name}")),
             (Node::None, _) => "None".into(),
@@ -119,17 +124,17 @@ impl<'a> Object<'a> {
         anyhow::anyhow!("expected {wanted}, found {found}")
     }
 
-    pub fn text(self) -> Result<&'a str> {
+    pub(crate) fn text(self) -> Result<&'a str> {
         match self.node() {
             Node::Text(bytes) | Node::Bytes(bytes) => {
                 str::from_utf8(bytes).context("a string is not UTF-8")
             }
-            _ => Err(self.mismatch("a string")),
+            _ => Err(self.type_error("a string")),
         }
     }
 
-    /// A string that is short, so that reading it many times over takes no long time.
-    pub fn name(self) -> Result<&'a str> {
+    /// Like [`Self::text`], but rejects a long string, which would be slow to read many times over.
+    pub(crate) fn name(self) -> Result<&'a str> {
         if let Node::Text(bytes) | Node::Bytes(bytes) = self.node() {
             ensure!(
                 bytes.len() <= MAX_NAME,
@@ -139,15 +144,16 @@ impl<'a> Object<'a> {
         self.text()
     }
 
+    /// A non-negative integer.
     pub fn size(self) -> Result<usize> {
         match *self.node() {
             Node::Int(value) if value >= 0 => Ok(usize::try_from(value)?),
-            _ => Err(self.mismatch("a size")),
+            _ => Err(self.type_error("a size")),
         }
     }
 
-    /// A shape, or strides.
-    pub fn sizes(self) -> Result<Vec<usize>> {
+    /// A list of sizes: a shape, or strides.
+    pub(crate) fn sizes(self) -> Result<Vec<usize>> {
         let items = self.items()?;
         ensure!(
             items.len() <= MAX_AXES,
@@ -160,16 +166,16 @@ impl<'a> Object<'a> {
     pub fn items(self) -> Result<impl ExactSizeIterator<Item = Self>> {
         match self.node() {
             Node::Sequence(items) => Ok(items.iter().map(move |&id| self.at(id))),
-            _ => Err(self.mismatch("a list")),
+            _ => Err(self.type_error("a list")),
         }
     }
 
     /// The first `N` items of a list or a tuple.
-    pub fn first<const N: usize>(self) -> Result<[Self; N]> {
+    pub(crate) fn unpack<const N: usize>(self) -> Result<[Self; N]> {
         let items: Vec<_> = self.items()?.take(N).collect();
         items
             .try_into()
-            .map_err(|_| self.mismatch(&format!("{N} items")))
+            .map_err(|_| self.type_error(&format!("{N} items")))
     }
 
     /// The keys and values of a dict.
@@ -178,13 +184,16 @@ impl<'a> Object<'a> {
             Node::Dict(items) => Ok(items
                 .chunks_exact(2)
                 .map(move |pair| (self.at(pair[0]), self.at(pair[1])))),
-            _ => Err(self.mismatch("a dict")),
+            _ => Err(self.type_error("a dict")),
         }
     }
 
     /// A dict's value for `key`, unless it is absent or `None`.
     pub fn get(self, key: &str) -> Result<Option<Self>> {
-        let is_key = |object: Self| matches!(object.node(), Node::Text(name) | Node::Bytes(name) if *name == key.as_bytes());
+        let is_key = |object: Self| match object.node() {
+            Node::Text(name) | Node::Bytes(name) => *name == key.as_bytes(),
+            _ => false,
+        };
         let value = self
             .entries()?
             .rfind(|entry| is_key(entry.0))
@@ -209,14 +218,15 @@ impl<'a> Object<'a> {
     }
 
     /// The module and the name of a class or a function.
-    pub fn global(self) -> Option<(&'a str, &'a str)> {
+    pub(crate) fn global(self) -> Option<(&'a str, &'a str)> {
         let Node::Global { module, name } = *self.node() else {
             return None;
         };
         Some((self.at(module).name().ok()?, self.at(name).name().ok()?))
     }
 
-    pub fn call(self) -> Option<Call<'a>> {
+    /// The call that made this object, if a class or a function was called by name.
+    pub(crate) fn call(self) -> Option<Call<'a>> {
         let Node::Call {
             callee,
             arguments,
@@ -234,11 +244,11 @@ impl<'a> Object<'a> {
         })
     }
 
-    /// What identifies an object that is stored outside the pickle.
-    pub fn persistent_id(self) -> Result<Self> {
+    /// The persistent id of an object that is stored outside the pickle.
+    pub(crate) fn persistent_id(self) -> Result<Self> {
         match *self.node() {
             Node::Persistent(id) => Ok(self.at(id)),
-            _ => Err(self.mismatch("a storage")),
+            _ => Err(self.type_error("a storage")),
         }
     }
 }

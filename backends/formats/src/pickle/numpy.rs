@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use anyhow::{Result, bail, ensure};
 
 use super::{Call, Node, Object};
-use crate::array::{Array, Layout, Number, element_count, row_major};
+use crate::array::{Array, Dtype, Layout, element_count, row_major_strides};
 
-/// Protocol 2 has no bytes, and spells them as Latin-1 text. Only those are copied.
+/// Reads a `bytes` object. Protocol 2 encodes one as Latin-1 text, which must be copied; later
+/// protocols' bytes are borrowed.
 pub(super) fn bytes(object: Object<'_>) -> Result<Cow<'_, [u8]>> {
     let call = object.call();
     match (
@@ -17,32 +18,32 @@ pub(super) fn bytes(object: Object<'_>) -> Result<Cow<'_, [u8]>> {
         (Node::Bytes(bytes), _) => Ok(Cow::Borrowed(bytes)),
         (_, Some(("__builtin__" | "builtins", "bytes", _))) => Ok(Cow::Borrowed(&[])),
         (_, Some(("_codecs", "encode", arguments))) => {
-            let [text, encoding] = arguments.first()?;
+            let [text, encoding] = arguments.unpack()?;
             match (text.node(), encoding.name()?) {
                 (Node::Text(utf8), "latin1") => from_latin1(utf8).map(Cow::Owned),
                 _ => bail!("bytes are not spelled in Latin-1"),
             }
         }
-        _ => Err(object.mismatch("bytes")),
+        _ => Err(object.type_error("bytes")),
     }
 }
 
-/// The bytes behind Latin-1 characters in UTF-8. An array's bytes are as good as random, so a loop
-/// that branches on each, as `chars` does, takes several times as long.
+/// Decodes UTF-8 text of Latin-1 characters into one byte for each character. The loop has no
+/// branches: array data is unpredictable, so `chars` would be several times slower.
 fn from_latin1(utf8: &[u8]) -> Result<Vec<u8>> {
     let is_lead = |byte: u8| byte & 0xfe == 0xc2;
     let characters = utf8.iter().filter(|&&byte| !is_lead(byte)).count();
     let mut bytes = vec![0; characters + 1];
-    let (mut filled, mut previous, mut sound) = (0, 0, true);
+    let (mut filled, mut previous, mut valid) = (0, 0, true);
     for &byte in utf8 {
         let continues = byte & 0xc0 == 0x80;
-        sound &= (continues == is_lead(previous)) & ((byte < 0xc0) | is_lead(byte));
+        valid &= (continues == is_lead(previous)) & ((byte < 0xc0) | is_lead(byte));
         bytes[filled] = byte | u8::from(previous == 0xc3) << 6;
         filled += usize::from(!is_lead(byte));
         previous = byte;
     }
     ensure!(
-        sound && !is_lead(previous),
+        valid && !is_lead(previous),
         "bytes are not spelled in Latin-1"
     );
     bytes.truncate(characters);
@@ -51,13 +52,13 @@ fn from_latin1(utf8: &[u8]) -> Result<Vec<u8>> {
 
 /// The type of an array's items: NumPy's letter for its kind, and its size in bytes.
 #[derive(Clone, Copy)]
-struct Dtype {
+struct NumpyDtype {
     kind: char,
     size: usize,
     big_endian: bool,
 }
 
-impl Dtype {
+impl NumpyDtype {
     fn parse(object: Object) -> Result<Self> {
         let Some(Call {
             module: "numpy",
@@ -66,9 +67,9 @@ impl Dtype {
             state: Some(state),
         }) = object.call()
         else {
-            return Err(object.mismatch("a plain NumPy dtype"));
+            return Err(object.type_error("a plain NumPy dtype"));
         };
-        let ([code], [_version, order]) = (arguments.first()?, state.first()?);
+        let ([code], [_version, order]) = (arguments.unpack()?, state.unpack()?);
         let mut code = code.name()?.chars();
         let (Some(kind), Ok(count)) = (code.next(), code.as_str().parse::<u32>()) else {
             bail!("a dtype is damaged");
@@ -81,19 +82,19 @@ impl Dtype {
         })
     }
 
-    fn number(self) -> Result<Number> {
+    fn to_dtype(self) -> Result<Dtype> {
         Ok(match (self.kind, self.size) {
-            ('f', 2) => Number::F16,
-            ('f', 4) => Number::F32,
-            ('f', 8) => Number::F64,
-            ('i', 1) => Number::I8,
-            ('i', 2) => Number::I16,
-            ('i', 4) => Number::I32,
-            ('i', 8) => Number::I64,
-            ('u' | 'b', 1) => Number::U8,
-            ('u', 2) => Number::U16,
-            ('u', 4) => Number::U32,
-            ('u', 8) => Number::U64,
+            ('f', 2) => Dtype::F16,
+            ('f', 4) => Dtype::F32,
+            ('f', 8) => Dtype::F64,
+            ('i', 1) => Dtype::I8,
+            ('i', 2) => Dtype::I16,
+            ('i', 4) => Dtype::I32,
+            ('i', 8) => Dtype::I64,
+            ('u' | 'b', 1) => Dtype::U8,
+            ('u', 2) => Dtype::U16,
+            ('u', 4) => Dtype::U32,
+            ('u', 8) => Dtype::U64,
             ('U' | 'S', _) => bail!("expected numbers, found strings"),
             (kind, size) => bail!(
                 "expected real numbers, found the dtype {:?}",
@@ -102,9 +103,9 @@ impl Dtype {
         })
     }
 
-    /// Up to eight bytes as an unsigned number.
-    fn word(self, raw: &[u8]) -> u64 {
-        let append = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
+    /// Reads up to eight bytes as an unsigned integer.
+    fn to_u64(self, raw: &[u8]) -> u64 {
+        let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
         if self.big_endian {
             raw.iter().fold(0, append)
         } else {
@@ -113,17 +114,17 @@ impl Dtype {
     }
 
     /// One item as text.
-    fn string(self, raw: &[u8]) -> Result<String> {
+    fn to_text(self, raw: &[u8]) -> Result<String> {
         let padded: String = match (self.kind, self.size) {
             ('U', _) => raw
                 .chunks(size_of::<char>())
-                .map(|unit| char::try_from(self.word(unit) as u32))
+                .map(|unit| char::try_from(self.to_u64(unit) as u32))
                 .collect::<Result<_, _>>()?,
             ('S', _) => String::from_utf8(raw.to_vec())?,
-            ('u', 1..=8) => self.word(raw).to_string(),
+            ('u', 1..=8) => self.to_u64(raw).to_string(),
             ('i', size @ 1..=8) => {
                 let unused_bits = 64 - 8 * size;
-                ((self.word(raw) << unused_bits).cast_signed() >> unused_bits).to_string()
+                ((self.to_u64(raw) << unused_bits).cast_signed() >> unused_bits).to_string()
             }
             _ => bail!("expected strings or whole numbers"),
         };
@@ -133,8 +134,9 @@ impl Dtype {
 
 /// An array, or a scalar as an array without axes.
 pub(super) enum Ndarray<'a> {
-    Packed(Packed<'a>),
-    /// An array of Python objects, which `items` lists in C order. Their number is unchecked.
+    Packed(PackedArray<'a>),
+    /// An array of Python objects, which `items` lists in C order. The length of `items` is not
+    /// checked against `shape`.
     Objects {
         shape: Vec<usize>,
         items: Object<'a>,
@@ -142,7 +144,8 @@ pub(super) enum Ndarray<'a> {
 }
 
 impl<'a> Ndarray<'a> {
-    /// This is the list of NumPy's callables that mean anything here.
+    /// Recognises the three calls with which NumPy pickles arrays and scalars. `None` for any other
+    /// object.
     pub fn recognise(object: Object<'a>) -> Result<Option<Self>> {
         let Some(call) = object.call() else {
             return Ok(None);
@@ -152,26 +155,26 @@ impl<'a> Ndarray<'a> {
             .find_map(|package| call.module.strip_prefix(package));
         let packed = match (module, call.name, call.state) {
             (Some("multiarray"), "_reconstruct", Some(state)) => {
-                let [_version, shape, dtype, fortran, data] = state.first()?;
-                let (shape, dtype) = (shape.sizes()?, Dtype::parse(dtype)?);
+                let [_version, shape, dtype, fortran, data] = state.unpack()?;
+                let (shape, dtype) = (shape.sizes()?, NumpyDtype::parse(dtype)?);
                 if dtype.kind == 'O' {
                     return Ok(Some(Self::Objects { shape, items: data }));
                 }
-                Packed::new(dtype, shape, fortran.size()? != 0, data)?
+                PackedArray::new(dtype, shape, fortran.size()? != 0, data)?
             }
             (Some("multiarray"), "scalar", _) => {
-                let [dtype, data] = call.arguments.first()?;
-                Packed::new(Dtype::parse(dtype)?, Vec::new(), false, data)?
+                let [dtype, data] = call.arguments.unpack()?;
+                PackedArray::new(NumpyDtype::parse(dtype)?, Vec::new(), false, data)?
             }
             (Some("numeric"), "_frombuffer", _) => {
-                let [data, dtype, shape, order] = call.arguments.first()?;
-                let packed = Packed::new(
-                    Dtype::parse(dtype)?,
+                let [data, dtype, shape, order] = call.arguments.unpack()?;
+                let packed = PackedArray::new(
+                    NumpyDtype::parse(dtype)?,
                     shape.sizes()?,
                     order.name()? == "F",
                     data,
                 )?;
-                match call.arguments.first() {
+                match call.arguments.unpack() {
                     Ok([_, _, _, _, axes]) if order.name()? == "K" => {
                         packed.transposed(&axes.sizes()?)?
                     }
@@ -184,16 +187,16 @@ impl<'a> Ndarray<'a> {
     }
 }
 
-/// An array whose items lie in one run of bytes.
-pub(super) struct Packed<'a> {
-    dtype: Dtype,
+/// An array whose items are stored in one block of bytes.
+pub(super) struct PackedArray<'a> {
+    dtype: NumpyDtype,
     pub shape: Vec<usize>,
     strides: Vec<usize>,
     pub bytes: Cow<'a, [u8]>,
 }
 
-impl<'a> Packed<'a> {
-    fn new(dtype: Dtype, shape: Vec<usize>, fortran: bool, data: Object<'a>) -> Result<Self> {
+impl<'a> PackedArray<'a> {
+    fn new(dtype: NumpyDtype, shape: Vec<usize>, fortran: bool, data: Object<'a>) -> Result<Self> {
         let bytes = bytes(data)?;
         ensure!(
             element_count(&shape)?.checked_mul(dtype.size) == Some(bytes.len()),
@@ -205,7 +208,7 @@ impl<'a> Packed<'a> {
                 .map(|axis| shape[..axis].iter().product())
                 .collect()
         } else {
-            row_major(&shape)
+            row_major_strides(&shape)
         };
         Ok(Self {
             dtype,
@@ -238,7 +241,7 @@ impl<'a> Packed<'a> {
         } = self;
         Array::new(
             Layout {
-                number: dtype.number()?,
+                dtype: dtype.to_dtype()?,
                 big_endian: dtype.big_endian,
                 shape,
                 strides,
@@ -255,7 +258,7 @@ impl<'a> Packed<'a> {
         );
         self.bytes
             .chunks(self.dtype.size.max(1))
-            .map(|raw| self.dtype.string(raw))
+            .map(|raw| self.dtype.to_text(raw))
             .collect()
     }
 }

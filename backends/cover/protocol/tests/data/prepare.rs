@@ -1,4 +1,4 @@
-//! Pickles, processed files and checkpoints.
+//! Preparing a corpus from pickles and processed files.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,6 @@ use std::path::Path;
 use cover_protocol::corpus::{Corpus, LabelRange, SplitName, known};
 use cover_protocol::modality::Modality;
 use cover_protocol::prepare::{self, CorpusSummary};
-use formats::torch::StateDictFile;
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
@@ -191,53 +190,4 @@ fn a_name_of_over_a_kilobyte_is_refused() {
     )
     .unwrap();
     assert_refused(from_pickle(file.path()), &["over 1024 bytes"]);
-}
-
-#[test]
-fn tensors_honour_their_strides_and_types() {
-    let archive = StateDictFile::open(&fixture("views.pt")).unwrap();
-    let cases: [(&str, &[usize], &[i16]); 8] = [
-        ("bfloat16", &[2], &[3, -256]),
-        ("count", &[], &[7]),
-        ("grid", &[3, 4], &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]),
-        ("nothing", &[0, 3], &[]),
-        ("parameter", &[1], &[1]),
-        ("repeated", &[2, 2], &[8, 9, 8, 9]),
-        (
-            "transposed",
-            &[4, 3],
-            &[0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11],
-        ),
-        ("window", &[2, 2], &[5, 7, 9, 11]),
-    ];
-    assert!(archive.names().eq(cases.map(|case| case.0)));
-    for (name, shape, values) in cases {
-        let tensor = archive.tensor(name).unwrap();
-        assert_eq!(tensor.shape, shape, "{name}");
-        assert_eq!(
-            tensor.values,
-            values
-                .iter()
-                .map(|&value| f32::from(value))
-                .collect::<Vec<_>>(),
-            "{name}"
-        );
-    }
-    assert_refused(archive.tensor("absent"), &["no tensor `absent`"]);
-}
-
-#[test]
-fn the_authors_checkpoints_are_read() {
-    let open =
-        |file| StateDictFile::open(&golden("e2e/results/runs/mosi/cover_s42").join(file)).unwrap();
-    let (wide, narrow) = (open("best.pt"), open("best_bf16_embed.pt"));
-    assert_eq!(wide.shape("special.weight"), Some(&[13, 32][..]));
-    assert!(wide.names().eq(narrow.names()));
-    // The backbone is stored in bfloat16, so even its embedding table is equal.
-    for name in wide.names() {
-        assert!(
-            wide.tensor(name).unwrap() == narrow.tensor(name).unwrap(),
-            "{name}"
-        );
-    }
 }

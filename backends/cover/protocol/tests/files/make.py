@@ -1,4 +1,4 @@
-"""Write the pickles and the .pt files beside this script.
+"""Write the pickles and processed.pt beside this script, and views.pt for the crate formats.
 
 Run it once under NumPy 1, and once under NumPy 2 with PyTorch. Every file in ``same/`` spells the
 corpus of ``plain()`` in another way; every file in ``refused/`` has one mistake.
@@ -138,7 +138,7 @@ def write_tensors() -> None:
         parameter=torch.nn.Parameter(torch.ones(1)),
         nothing=torch.zeros(0, 3),
     )
-    torch.save(tensors, HERE / "views.pt")
+    torch.save(tensors, HERE.parents[3] / "formats/tests/files/views.pt")
     split = {"id": ["a", "b"], "y": grid[0, :2], **dict.fromkeys("tav", grid.half().view(2, 3, 2))}
     meta = {"label_range": [-1.0, 1.0], "T": 3}
     torch.save({**dict.fromkeys(plain(), split), "meta": meta}, HERE / "processed.pt")

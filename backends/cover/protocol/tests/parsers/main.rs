@@ -20,7 +20,7 @@ const PICKLES: &[&str] = &[
     "same/scalars_protocol2.pkl",
     "same/strangers_protocol5.pkl",
 ];
-const TENSORS: &[&str] = &["views.pt", "processed.pt"];
+const TENSORS: &[&str] = &["../../../../formats/tests/files/views.pt", "processed.pt"];
 const RECIPES: &[&str] = &[
     "recipes/everything.toml",
     "recipes/extending.txt",

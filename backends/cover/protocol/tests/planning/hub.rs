@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use sweeps::{Diagnostic, Plan, Workload};
+use sweeps::{Diagnostic, Overrides, Plan, Recipe, Workload};
 
 use crate::{User, assert_mentions, golden, ids};
 
@@ -279,4 +279,21 @@ fn shards_are_fetched_but_only_into_their_folder() {
         fetch_shards("../b.safetensors"),
         "not a safetensors file beside it",
     );
+}
+
+#[test]
+fn a_stored_commit_names_the_jobs_even_when_the_cache_has_lost_it() {
+    let (mut user, mock) = online();
+    let first = user.plan(RECIPE).unwrap();
+    fs::remove_dir_all(user.path("hf")).unwrap();
+    mock.lock().unwrap().requests.clear();
+    for dry_run in [true, false] {
+        user.dry_run = dry_run;
+        let mut paper = user.paper().with_stored_commits(|_| Some(COMMIT.into()));
+        let recipe = Recipe::load(&user.path("r.toml")).unwrap();
+        let plan = sweeps::plan(&recipe, &Overrides::default(), &mut paper, &user.host()).unwrap();
+        assert_eq!(ids(&plan), ids(&first));
+        assert_eq!(plan.preview.downloads.len(), usize::from(dry_run));
+    }
+    assert!(mock.lock().unwrap().requests[0].contains(COMMIT));
 }

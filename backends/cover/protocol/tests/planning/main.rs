@@ -4,7 +4,6 @@ mod backbones;
 mod baselines;
 mod data_files;
 mod hub;
-mod hub_client;
 mod parameters;
 mod published;
 mod saved_run;
