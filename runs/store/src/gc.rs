@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use atomic_file::TEMP_PREFIX;
-use sweeps::COMMAND;
 
 use crate::files::{self, file_name, list_folder};
 use crate::{AttemptFolder, JobFolder, Store, StoreError, SweepId};
@@ -79,13 +78,13 @@ impl Store {
         // look unused.
         let ids = self.job_ids()?;
         // For each job of the remaining sweeps, including the jobs that a search may still choose:
-        // whether the job runs a user's program.
-        let mut is_command = HashMap::new();
+        // whether the job is a built-in stage.
+        let mut kept_jobs = HashMap::new();
         for sweep in self.sweeps()? {
             if !options.forget.contains(&sweep.id) {
                 let plans = [Some(self.plan(sweep.id)?), self.outcomes(sweep.id)?];
                 let jobs = plans.iter().flatten().flat_map(|plan| &plan.graph.jobs);
-                is_command.extend(jobs.map(|job| (job.id, &*job.stage == COMMAND)));
+                kept_jobs.extend(jobs.map(|job| (job.id, job.is_built_in())));
             }
         }
         for id in ids {
@@ -94,31 +93,29 @@ impl Store {
                 any_job_in_use = true;
                 continue;
             }
-            if !options.forget.is_empty() && !is_command.contains_key(&id) {
+            if !options.forget.is_empty() && !kept_jobs.contains_key(&id) {
                 found.push(GcItem::new(
                     job.path.clone(),
                     "a job, with its result",
                     Some(&job),
                 ));
             } else {
-                let is_built_in = is_command.get(&id) == Some(&false);
+                let is_built_in = kept_jobs.get(&id) == Some(&true);
                 found.extend(job_garbage(&job, is_built_in, options.checkpoints)?);
             }
         }
         // Plans are deleted after their jobs, so that an interrupted `gc` can be run again.
-        let plan = |id: &SweepId| GcItem::new(self.sweep_folder(*id), "a sweep's plan", None);
-        found.extend(options.forget.iter().map(plan));
+        for &id in &options.forget {
+            found.push(GcItem::new(self.sweep_folder(id), "a sweep's plan", None));
+        }
         // Files are listed before sessions, so that the files of a sweep that starts meanwhile are
         // kept.
         let live = list_folder(&self.live_folder())?;
         let sessions = self.sessions()?;
         if !any_job_in_use && sessions.is_empty() {
-            let copy = |path| GcItem::new(path, "a copy of orch for Slurm's nodes", None);
-            found.extend(
-                list_folder(&self.executables_folder())?
-                    .into_iter()
-                    .map(copy),
-            );
+            for path in list_folder(&self.executables_folder())? {
+                found.push(GcItem::new(path, "a copy of orch for Slurm's nodes", None));
+            }
         }
         for path in live {
             let is_being_written =

@@ -25,7 +25,8 @@ pub struct Sweep {
     pub name: String,
     /// The recipe's absolute path.
     pub recipe: PathBuf,
-    /// Whether the sweep is the recipe as written, planned without `--set` or `--only`.
+    /// Whether the command line left the recipe as written: no `--only`, and no `--set` other than
+    /// `+=`.
     pub own: bool,
     /// The number of runs in the sweep's plan.
     pub runs: usize,
