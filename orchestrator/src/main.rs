@@ -1,33 +1,25 @@
-//! The `orch` command.
+//! The `orch` command: it parses arguments, prints results, and connects the engine to a workload.
 
-mod built_in;
 mod commands;
-#[cfg(feature = "paper")]
-mod cuda;
 mod exit;
 mod logging;
 mod names;
+#[cfg(not(feature = "paper"))]
+mod no_paper;
 mod output;
+#[cfg(feature = "paper")]
 mod paper;
-mod programs;
+mod recipes;
 
 use std::process::ExitCode;
 
-use engine::worker;
-use engine::workload::Workloads;
 use engine::{cluster, coordinator, machine, runner, scheduler, settings};
 
-/// Everything that this binary can execute.
-const WORKLOADS: Workloads = Workloads(&[
-    &programs::Commands,
-    #[cfg(feature = "paper")]
-    &paper::workload::ScoredCommands,
-    #[cfg(feature = "paper")]
-    &paper::workload::Stages,
-]);
-
-/// How the built-in workload's runs are scored and shown.
-const REPORTER: &dyn results::Reporter = &paper::reporting::PaperReporter;
+use built_in::{REPORTER, WORKLOADS};
+#[cfg(not(feature = "paper"))]
+use no_paper as built_in;
+#[cfg(feature = "paper")]
+use paper as built_in;
 
 fn main() -> ExitCode {
     launch::restore_process_name();

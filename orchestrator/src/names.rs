@@ -11,7 +11,7 @@ pub use engine::names::{Titles, positions, short};
 use store::{Store, Sweep};
 use sweeps::Plan;
 
-use crate::built_in::LIBRARY;
+use crate::built_in::RECIPES;
 
 /// A sweep that was looked up, with its plan.
 #[derive(Debug)]
@@ -98,7 +98,7 @@ fn match_sweep<'a>(sweeps: &'a [Sweep], name: &str) -> Result<Option<&'a Sweep>>
     // A recipe whose project has moved is matched by its file name. A built-in recipe has no file
     // either, but must not match the user's own file of the same name.
     let has_moved = |recipe: &Path| {
-        let is_shadowed_built_in = path.exists() && LIBRARY.text(recipe).is_some();
+        let is_shadowed_built_in = path.exists() && RECIPES.text(recipe).is_some();
         !recipe.exists() && !is_shadowed_built_in
     };
     let has_name = |sweep: &Sweep| {

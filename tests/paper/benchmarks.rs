@@ -283,7 +283,7 @@ fn a_sweep_pools_its_corpora_as_the_scorer_does_and_shows_ls_with_its_companions
     }
 
     let run = "out/sims/llm_fusion_s42";
-    let diagnosis = project.json(&format!("eval {run} --diagnose TV"));
+    let diagnosis = project.stdout_json(&format!("eval {run} --diagnose TV"));
     assert_same(
         run,
         &diagnosis,
@@ -300,7 +300,7 @@ fn a_sweep_pools_its_corpora_as_the_scorer_does_and_shows_ls_with_its_companions
         mean(&cells, "Plain", "reliance.t.late"),
         cover_protocol::metrics::early_late(&curve)[1]
     );
-    let steered = project.json(&format!("eval {run} --steering --set steering=calibrated"));
+    let steered = project.stdout_json(&format!("eval {run} --steering --set steering=calibrated"));
     assert_same(
         run,
         &steered,

@@ -53,7 +53,7 @@ fn eval_reads_an_export_back_to_the_tables_numbers() {
         ("Own", "custom/learned_gate", "", "results", "accuracy"),
         ("Baseline", "mosi/misa", "", "results", "accuracy"),
     ] {
-        let found = project.json(&format!("eval out/{run}_s42 {flags}"));
+        let found = project.stdout_json(&format!("eval out/{run}_s42 {flags}"));
         assert_same(
             run,
             &found,
@@ -169,7 +169,7 @@ fn a_store_and_an_export_keep_their_backbones_commit_when_the_branch_moves() {
     let wanted = python_json(&project.path("out/mosi/cover_s42/results.json"));
     assert_same(
         "results",
-        &project.json("eval out/mosi/cover_s42"),
+        &project.stdout_json("eval out/mosi/cover_s42"),
         &wanted,
         1e-9,
     );
@@ -215,11 +215,11 @@ variant = [
     .unwrap();
     let wanted = python_json(&project.path("out/custom/cover_s42/results.json"));
     let eval = "eval out/custom/cover_s42";
-    assert_same("with the store", &project.json(eval), &wanted, 1e-9);
+    assert_same("with the store", &project.stdout_json(eval), &wanted, 1e-9);
 
     let eval = format!("{eval} --store none");
     assert_has(&project.run(&eval, 2).stderr, &["mine.pkl is not the file"]);
     std::fs::rename(corpus, project.path("mine.pkl")).unwrap();
     std::fs::rename(model, project.path("model")).unwrap();
-    assert_same("without it", &project.json(&eval), &wanted, 1e-9);
+    assert_same("without it", &project.stdout_json(&eval), &wanted, 1e-9);
 }

@@ -26,7 +26,6 @@ fn main() -> ExitCode {
 }
 
 fn find_toolkit() -> Result<Toolkit, cuda_toolkit::Error> {
-    let driver = cuda_toolkit::driver_version()?;
-    cuda_toolkit::init_driver()?;
+    let driver = cuda_toolkit::probe_driver()?;
     Toolkit::find(driver, Some(cuda_toolkit::compute_capability()?))
 }

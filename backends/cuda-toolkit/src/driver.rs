@@ -11,7 +11,7 @@ const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 
 /// The newest CUDA release that the driver runs. This does not initialise the driver.
-pub fn driver_version() -> Result<Version, Error> {
+fn driver_version() -> Result<Version, Error> {
     let mut number = 0;
     // SAFETY: the types are those of cuda.h.
     with_driver(|driver| unsafe {
@@ -28,8 +28,16 @@ pub fn driver_version() -> Result<Version, Error> {
     Ok(version)
 }
 
+/// Checks that the driver is recent enough, starts and sees a GPU. Returns the newest CUDA release
+/// that the driver runs.
+pub fn probe_driver() -> Result<Version, Error> {
+    let version = driver_version()?;
+    init_driver()?;
+    Ok(version)
+}
+
 /// Initialises the driver, which fails without a visible GPU. This creates no context.
-pub fn init_driver() -> Result<(), Error> {
+fn init_driver() -> Result<(), Error> {
     // SAFETY: the types are those of cuda.h.
     with_driver(|driver| unsafe { Ok(call!(driver, "cuInit", 0 => c_uint)) })
 }

@@ -21,7 +21,7 @@ use std::fmt;
 use diagnostic::Diagnostic;
 
 pub use components::{Headers, Library};
-pub use driver::{compute_capability, driver_version, init_driver};
+pub use driver::{compute_capability, probe_driver};
 pub use environment::load_cublas;
 pub use select::Toolkit;
 pub use version::{MIN_BF16_CAPABILITY, MIN_CUDA, Version};

@@ -5,7 +5,7 @@ use clap_complete::Shell;
 use results::columns::grid;
 
 use super::Cli;
-use crate::built_in::LIBRARY;
+use crate::built_in::RECIPES;
 
 /// Example arguments of `orch`, each with a comment. A subcommand's help shows those that start
 /// with its name.
@@ -58,17 +58,19 @@ pub fn for_people() -> Command {
     let public = all
         .get_subcommands()
         .filter(|command| !command.is_hide_set());
-    let recipes = Vec::from_iter(LIBRARY.names()).join(", ");
-    let orch = Command::new("orch")
+    let recipes = Vec::from_iter(RECIPES.names()).join(", ");
+    let mut orch = Command::new("orch")
         .version(env!("CARGO_PKG_VERSION"))
         .about(all.get_about().cloned().unwrap_or_default())
-        .after_help(format!(
-            "Start with: orch sweep demo\nBuilt-in recipes: {recipes}"
-        ))
         .args(all.get_arguments())
         .subcommands(public)
         .subcommand_required(true)
         .arg_required_else_help(true);
+    if !recipes.is_empty() {
+        orch = orch.after_help(format!(
+            "Start with: orch sweep demo\nBuilt-in recipes: {recipes}"
+        ));
+    }
     with_examples(orch, "")
 }
 
@@ -98,13 +100,13 @@ fn with_examples(command: Command, path: &str) -> Command {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
-
     use super::*;
 
     #[test]
     #[cfg(feature = "paper")]
     fn every_example_parses() {
+        use clap::Parser;
+
         for (line, _) in EXAMPLES {
             let words = line.split(' ').take_while(|word| *word != ">");
             let parsed = Cli::try_parse_from(["orch"].into_iter().chain(words));

@@ -3,7 +3,7 @@
 mod cancel;
 mod detach;
 mod devices;
-mod doctor;
+pub mod doctor;
 mod execute;
 mod gc;
 mod help;
@@ -31,9 +31,8 @@ use store::Store;
 use crate::exit::Exit;
 use crate::output::emit;
 use crate::settings::Folders;
-use crate::{WORKLOADS, runner, worker};
-#[cfg(feature = "paper")]
-use crate::{cuda, paper};
+use crate::{WORKLOADS, built_in, runner};
+use engine::worker;
 use sessions::{included, sessions_of, wait_until};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
@@ -51,44 +50,34 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Run what has no result yet, then print the recipe's table
+    /// Run the jobs that have no result yet, then print the table
     Sweep(sweep::Args),
-    /// Continue a sweep as it was planned, whatever has happened to its recipe
+    /// Continue a sweep as it was planned, even if its recipe has changed
     Resume(resume::Args),
     /// Show progress, devices, time left, failures, and why jobs wait
     Status(status::Args),
-    /// Print the means over seeds
+    /// Print a table of means over seeds
     Results(results::Args),
     /// Write the table and its charts as one HTML page
     Report(report::Args),
-    /// Show a job's parameters and where, when and from what it was computed
+    /// Show the parameters, inputs and attempts of a job
     Show(show::Args),
     /// Print a job's output
     Logs(logs::Args),
     /// Stop a sweep or one job
     Cancel(cancel::Args),
-    /// Try a failed job again, or all those of a sweep
+    /// Run a failed job again, or all failed jobs of a sweep
     Retry(resume::RetryArgs),
     /// List the GPUs of running sweeps, or add or remove one
     Devices(devices::Args),
-    /// List what the store can do without; delete it with --yes
+    /// List unused files in the store; delete them with --yes
     Gc(gc::Args),
-    /// Evaluate a run folder in the authors' layout, and print their results.json
-    #[cfg(feature = "paper")]
-    Eval(paper::eval::Args),
     /// Send runs to Weights & Biases, or write them as offline runs
     #[command(subcommand)]
     Wandb(wandb::Args),
-    /// Score any model's predictions on MR-Bench-A or MR-Bench-H
-    #[cfg(feature = "paper")]
-    Score(paper::benchmarks::Args),
-    /// Write finished trainings as run folders in the authors' layout
-    #[cfg(feature = "paper")]
-    Export(paper::export::Args),
-    /// Time a training step and a validation
-    #[cfg(feature = "paper")]
-    Bench(paper::bench::Args),
-    /// Check CUDA, the GPUs, the data, the disk, Slurm and W&B, and say how to mend each
+    #[command(flatten)]
+    BuiltIn(built_in::Command),
+    /// Check CUDA, the GPUs, the data, the disk, Slurm and W&B, and say how to fix each problem
     Doctor(doctor::Args),
     /// Write the built-in recipes into recipes/ for editing; no file is overwritten
     Init,
@@ -101,22 +90,20 @@ enum Command {
     #[command(name = runner::task::SUBCOMMAND, hide = true)]
     Task { name: String, folder: PathBuf },
     #[command(name = worker::SUBCOMMAND, hide = true)]
-    Worker { assignment: PathBuf },
-    #[command(name = cuda::self_test::SUBCOMMAND, hide = true)]
-    #[cfg(feature = "paper")]
-    SelfTest,
+    Worker { context_file: PathBuf },
 }
 
 impl Cli {
-    /// Reads this process's arguments, and exits if they are wrong or ask for help.
+    /// Parses this process's arguments. Exits if they are wrong, or ask for help.
     pub fn read() -> Self {
-        // A message must not suggest a hidden command, so it comes from a second reading.
+        // An error must not suggest a hidden subcommand, so the arguments are parsed again without them.
         Self::try_parse().unwrap_or_else(|error| {
             let shown = help::for_people().try_get_matches().err();
             shown.unwrap_or(error).exit()
         })
     }
 
+    /// Runs the subcommand.
     pub fn run(self) -> anyhow::Result<Exit> {
         let folders = &self.folders;
         let store = || Store::open(&folders.store);
@@ -133,24 +120,15 @@ impl Cli {
             Command::Retry(args) => resume::retry(&args, &store()?, folders),
             Command::Devices(args) => devices::run(&args, &store()?).map(done),
             Command::Gc(args) => gc::run(&args, &store()?).map(done),
-            #[cfg(feature = "paper")]
-            Command::Eval(args) => paper::eval::run(&args, folders).map(done),
             Command::Wandb(args) => wandb::run(&args, &store()?).map(done),
-            #[cfg(feature = "paper")]
-            Command::Score(args) => paper::benchmarks::run(&args, folders).map(done),
-            #[cfg(feature = "paper")]
-            Command::Export(args) => paper::export::run(&args, &store()?).map(done),
-            #[cfg(feature = "paper")]
-            Command::Bench(args) => paper::bench::run(&args).map(done),
+            Command::BuiltIn(command) => command.run(folders).map(done),
             Command::Doctor(args) => doctor::run(&args, folders),
             Command::Init => init::run().map(done),
             Command::Schema => Ok(emit(init::schema()?).map(done)?),
             Command::Completions { shell } => Ok(emit(help::completions(shell)).map(done)?),
             Command::Runner => runner::main(WORKLOADS).map(done),
             Command::Task { name, folder } => runner::task::main(&name, &folder, WORKLOADS),
-            Command::Worker { assignment } => worker::main(&assignment, WORKLOADS),
-            #[cfg(feature = "paper")]
-            Command::SelfTest => paper::self_test::main().map(done),
+            Command::Worker { context_file } => worker::main(&context_file, WORKLOADS),
         }
     }
 }

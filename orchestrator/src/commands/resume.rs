@@ -9,7 +9,7 @@ use crate::exit::{Exit, refuse};
 use crate::names::{Found, find_sweep, find_sweep_or_job, short};
 use crate::output::say;
 use crate::settings::{Folders, Settings};
-use crate::{cluster, machine, paper};
+use crate::{built_in, cluster, machine};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -89,7 +89,7 @@ fn resume(
     sweep.started = store::now();
     sweep.sequence = store.next_sequence()?;
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
-    let workload = paper::workload(&settings, folders);
+    let workload = built_in::planner(&settings, folders);
     let only_job = job.map(|job| plan.graph.jobs[job].id);
     let plan = store.outcomes(sweep.id)?.unwrap_or(plan);
     Execution {

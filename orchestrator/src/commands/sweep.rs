@@ -1,21 +1,23 @@
-//! `orch sweep`.
+//! `orch sweep`: plans a recipe, and runs the jobs that have no result yet.
 
 use std::path::PathBuf;
 
+use anyhow::bail;
+use diagnostic::UsageError;
 use store::{Store, Sweep};
 use sweeps::{Overrides, Recipe};
 
 use super::execute::{Execution, Options};
 use super::{preview, rounds};
-use crate::built_in::{self, LIBRARY};
-use crate::exit::{Exit, refuse};
+use crate::built_in::{self, RECIPES};
+use crate::exit::Exit;
 use crate::output::{TableFormat, say};
-use crate::settings::{Folders, Layer, Settings};
-use crate::{machine, paper};
+use crate::settings::{Folders, Settings, SettingsLayer};
+use crate::{machine, recipes};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A recipe's file, or a name such as `demo`: NAME.toml, recipes/NAME.toml, or else built in
+    /// A recipe's file, or a name such as `demo`, which means NAME.toml, recipes/NAME.toml or a built-in recipe
     recipe: PathBuf,
     /// Pin a parameter, make it an axis with KEY=[…], or extend its axis with KEY+=[…]
     #[arg(long, value_name = "KEY=VALUE")]
@@ -23,7 +25,7 @@ pub struct Args {
     /// Run only the rows with this label
     #[arg(long, value_name = "LABEL")]
     only: Vec<String>,
-    /// Say what would run; change and download nothing
+    /// Print what would run, without changing or downloading anything
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -38,11 +40,11 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         dry_run,
         options,
     } = args;
-    let recipe = Recipe::load_with(&recipe, LIBRARY)?;
+    let recipe = Recipe::load_with(&recipe, RECIPES)?;
     let settings = Settings::load(&[recipe.settings()], &options.flags)?;
-    let mut workload = paper::workload(&settings, folders);
-    let host = machine::planning_host(store, dry_run);
-    let plan = built_in::plan(&recipe, &Overrides { set, only }, &mut workload, &host)?;
+    let mut workload = built_in::planner(&settings, folders);
+    let context = machine::planning_host(store, dry_run);
+    let plan = recipes::plan(&recipe, &Overrides { set, only }, &mut workload, &context)?;
     for warning in &plan.preview.warnings {
         say(&format!("warning: {warning}"));
     }
@@ -53,15 +55,15 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
     if dry_run {
         let format = options.format.into();
         preview::print(&*rounds::decide(store, &plan)?, store, format)?;
-        // Freeing a large plan piece by piece takes a good part of the time that making it did.
+        // Freeing a large plan piece by piece would add noticeably to the time of a dry run.
         std::mem::forget(plan);
         return Ok(Exit::Done);
     }
     if !plan.preview.missing.is_empty() {
-        refuse!(
+        bail!(UsageError::new(format!(
             "the sweep needs files that are missing:\n{}",
             preview::list_missing(&plan)
-        );
+        )));
     }
     let sweep = Sweep {
         id: plan.id(),
@@ -71,9 +73,9 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         runs: plan.table_runs().count(),
         started: store::now(),
         sequence: store.next_sequence()?,
-        host: machine::host(),
+        host: store::hostname(),
         settings: recipe.settings().clone(),
-        flags: Layer::new(),
+        flags: SettingsLayer::new(),
     };
     Execution {
         store,

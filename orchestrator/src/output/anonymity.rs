@@ -65,6 +65,7 @@ impl Anonymity {
     }
 
     /// As [`Self::apply`], for a table that comes from no store.
+    #[cfg_attr(not(feature = "paper"), expect(dead_code))]
     pub fn apply_to_simple(self, table: &mut SimpleTable, format: TableFormat) {
         if self.applies_to(format) && Anonymizer::new(Vec::new(), Vec::new()).simple_table(table) {
             say(NOTICE);

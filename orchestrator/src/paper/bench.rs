@@ -1,40 +1,41 @@
-//! `orch bench`: the flags and the JSON keys of `benches/torch_peer.py time`.
+//! `orch bench`: times a training step and a validation on synthetic data.
+//!
+//! The flags and the JSON keys match those of `benches/torch_peer.py time`, the PyTorch reference.
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use cover_models::backbone;
 use cover_models::baselines::Model;
 use cover_models::bench::{self, BenchConfig};
 use cover_models::fusion::Fusion;
+use cover_models::{backbone, cuda, lacks_bf16, open_backend};
 use cover_protocol::baselines::{self, BASELINES, Baseline};
-use cover_protocol::pattern::Modality;
+use cover_protocol::modality::Modality;
 use cover_protocol::settings::Precision;
-use cover_protocol::{RunConfig, backbone_folder};
+use cover_protocol::{SavedRunConfig, backbone_folder};
+use diagnostic::UsageError;
+use engine::worker::Device;
 use nn::Backend;
 use serde_json::{Value, json};
 
-use super::stages;
-use crate::exit::{refusal, refuse};
 use crate::output::{emit_json, say};
-use crate::worker::Device;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// [default: cuda if there is a usable card]
+    /// The device to time [default: cuda if there is a usable GPU]
     #[arg(long, value_parser = ["cpu", "cuda"])]
     device: Option<String>,
     /// CPU threads [default: all cores]
     #[arg(long)]
     threads: Option<NonZeroUsize>,
-    /// All but `packed` are `share_views = false`: every view has its own tokens, and none is padded [default: packed]
-    #[arg(long, value_parser = ["packed", "unshared", "tuned", "published"])]
+    /// `unshared` and `published` both mean `share_views = false`: every view has its own tokens, without padding [default: packed]
+    #[arg(long, value_parser = ["packed", "unshared", "published"])]
     mode: Option<String>,
-    /// Changes nothing: the kernels are always compiled
+    /// Has no effect, since the kernels are always compiled; accepted because the PyTorch reference has it
     #[arg(long)]
     compile: bool,
-    /// Its `selected` preset for MOSI is timed
+    /// The method to time, with its `selected` preset for MOSI
     #[arg(long, default_value = "cover", value_parser = methods())]
     method: String,
     /// A folder, a hub name, or the shape qwen3-0.6b, qwen3-1.7b or smollm2-135m with random weights [default: qwen3-0.6b]
@@ -43,7 +44,7 @@ pub struct Args {
     /// Keep only the first N layers
     #[arg(long, value_name = "N")]
     layers: Option<NonZeroUsize>,
-    /// [default: bf16 on CUDA, f32 on the CPU]
+    /// The precision [default: bf16 on CUDA, f32 on the CPU]
     #[arg(long, value_parser = ["f32", "bf16"])]
     dtype: Option<String>,
     /// Samples in a step [default: the preset's]
@@ -55,7 +56,7 @@ pub struct Args {
     /// Timed steps, of which the median is reported
     #[arg(long, default_value = "7")]
     steps: NonZeroUsize,
-    /// Untimed steps before them
+    /// Untimed steps before the timed ones
     #[arg(long, default_value_t = 2)]
     warmup: usize,
     /// Samples to validate; 0 for none
@@ -76,6 +77,7 @@ pub struct Args {
     expert: Option<String>,
 }
 
+/// The values of `--method`.
 fn methods() -> Vec<&'static str> {
     let baselines = BASELINES.iter().map(|baseline| baseline.name);
     ["cover", "llm_fusion", "no_gate", "learned_gate"]
@@ -93,64 +95,63 @@ impl Args {
         self.backbone.as_deref().unwrap_or("qwen3-0.6b")
     }
 
-    /// Names the flags that are accepted only because the PyTorch peer has them.
-    fn name_flags_without_effect(&self) {
+    /// Warns of flags that are accepted only because the PyTorch reference has them.
+    fn warn_of_ignored_flags(&self) {
         if self.compile {
             say("--compile has no effect: the kernels are always compiled");
         }
-        if let mode @ ("tuned" | "published") = self.mode() {
-            say(&format!("--mode {mode} is timed as --mode unshared"));
+        if self.mode() == "published" {
+            say("--mode published is timed as --mode unshared");
         }
     }
 
-    fn settings(&self) -> Vec<String> {
-        let method = if self.method == "no_gate" {
-            "cover"
-        } else {
-            &self.method
-        };
-        let always = [
-            "dataset=mosi".into(),
-            format!("method={method}"),
+    /// The `KEY=VALUE` overrides of a fusion method's preset that the flags stand for.
+    fn overrides(&self) -> Vec<String> {
+        let mut overrides = vec![
+            "dataset=mosi".to_owned(),
             format!("share_views={}", self.mode() == "packed"),
         ];
-        let optional = [
-            (self.method == "no_gate").then(|| "gate=false".into()),
-            self.dtype
-                .as_ref()
-                .map(|dtype| format!("precision={dtype}")),
-            self.batch.map(|batch| format!("batch={batch}")),
-            self.rank.map(|rank| format!("lora_r={rank}")),
-            self.layers
-                .map(|layers| format!("backbone_layers={layers}")),
-        ];
-        always
-            .into_iter()
-            .chain(optional.into_iter().flatten())
-            .collect()
+        if self.method == "no_gate" {
+            overrides.extend(["method=cover".to_owned(), "gate=false".to_owned()]);
+        } else {
+            overrides.push(format!("method={}", self.method));
+        }
+        if let Some(dtype) = &self.dtype {
+            overrides.push(format!("precision={dtype}"));
+        }
+        if let Some(batch) = self.batch {
+            overrides.push(format!("batch={batch}"));
+        }
+        if let Some(rank) = self.rank {
+            overrides.push(format!("lora_r={rank}"));
+        }
+        if let Some(layers) = self.layers {
+            overrides.push(format!("backbone_layers={layers}"));
+        }
+        overrides
     }
 
-    /// The model, and the memory that the device had free before it.
-    fn model(&self, device: Device) -> Result<(Fusion, u64)> {
+    /// Builds the fusion model. Also returns the bytes that the device had free before that.
+    fn fusion_model(&self, device: Device) -> Result<(Fusion, u64), UsageError> {
         let settings =
-            RunConfig::preset(&self.settings(), stages::defaults_to_f32(device)?)?.training()?;
-        let backend = stages::backend(device, settings.precision)?;
+            SavedRunConfig::preset(&self.overrides(), lacks_bf16(device)?)?.training()?;
+        let backend = open_backend(device, settings.precision)?;
         let backbone = match backbone::shape(self.backbone()) {
             Some(backbone) => backbone,
             None => backbone::open(&backbone_folder(self.backbone(), &mut say)?)?,
         };
         let free = backend.free_memory();
         let mut model = Fusion::new(&backend, backbone, &settings, bench::FRAMES, bench::DIMS)?;
-        let withheld = self
+        let margin = self
             .memory
             .map_or(0, |memory| free.saturating_sub(memory.0));
-        model.fit_to_memory(backend.free_memory().saturating_sub(withheld));
+        model.fit_to_memory(backend.free_memory().saturating_sub(margin));
         Ok((model, free))
     }
 
-    fn time_fusion(&self, device: Device, work: BenchConfig) -> Result<Measured> {
-        let (model, free) = self.model(device).map_err(refusal)?;
-        let timings = bench::run(&model, work)?;
+    fn time_fusion(&self, device: Device, config: BenchConfig) -> Result<Measurement> {
+        let (model, free) = self.fusion_model(device)?;
+        let timings = bench::run(&model, config)?;
         let settings = json!({
             "mode": if model.settings.share_views { "packed" } else { "unshared" },
             "compile": self.compile,
@@ -161,99 +162,116 @@ impl Args {
             "rank": model.settings.lora_r,
             "dtype": model.settings.precision,
         });
-        Ok(Measured {
-            taken: free.saturating_sub(timings.min_free_memory),
+        Ok(Measurement {
+            peak_device_memory: free.saturating_sub(timings.min_free_memory),
             entries: [settings, json!(timings)],
             backend: model.backend,
         })
     }
 
-    fn baseline(&self, baseline: &Baseline, device: Device) -> Result<Model> {
-        ensure!(
-            self.backbone.is_none()
-                && self.mode.is_none()
-                && self.layers.is_none()
-                && self.rank.is_none()
-                && self.memory.is_none()
-                && self.dtype.as_deref() != Some("bf16"),
-            "{} has no decoder and runs in f32: leave out --backbone, --mode, --layers, --rank, --memory and --dtype",
-            baseline.title
-        );
+    fn baseline_model(&self, baseline: &Baseline, device: Device) -> Result<Model, UsageError> {
+        if self.backbone.is_some()
+            || self.mode.is_some()
+            || self.layers.is_some()
+            || self.rank.is_some()
+            || self.memory.is_some()
+            || self.dtype.as_deref() == Some("bf16")
+        {
+            return Err(UsageError::new(format!(
+                "{} has no decoder and runs in f32: leave out --backbone, --mode, --layers, --rank, --memory and --dtype",
+                baseline.title
+            )));
+        }
         let mut settings = json!(baseline.preset("mosi"));
-        (settings["method"], settings["seed"]) = (json!(baseline.name), json!(0));
+        settings["method"] = json!(baseline.name);
+        settings["seed"] = json!(0);
         settings["hidden_features"] = json!("targets");
         if let Some(batch) = self.batch {
             settings["batch"] = json!(batch);
         }
-        let backend = stages::backend(device, Precision::F32)?;
-        Model::new(&backend, &settings, bench::FRAMES, bench::DIMS, 3.0)
+        let backend = open_backend(device, Precision::F32)?;
+        Ok(Model::new(
+            &backend,
+            &settings,
+            bench::FRAMES,
+            bench::DIMS,
+            3.0,
+        )?)
     }
 
     fn time_baseline(
         &self,
         baseline: &Baseline,
         device: Device,
-        work: BenchConfig,
-    ) -> Result<Measured> {
-        let model = self.baseline(baseline, device).map_err(refusal)?;
+        config: BenchConfig,
+    ) -> Result<Measurement> {
+        let model = self.baseline_model(baseline, device)?;
         let free = model.backend.free_memory();
-        let timings = cover_models::baselines::bench::run(&model, work)?;
-        Ok(Measured {
-            taken: free.saturating_sub(timings.min_free_memory),
+        let timings = cover_models::baselines::bench::run(&model, config)?;
+        Ok(Measurement {
+            peak_device_memory: free.saturating_sub(timings.min_free_memory),
             entries: [json!({ "dtype": Precision::F32 }), json!(timings)],
             backend: model.backend,
         })
     }
 }
 
-struct Measured {
+/// The result of timing one method.
+struct Measurement {
     backend: Backend,
-    /// The most of the device's memory that was in use.
-    taken: u64,
-    /// The settings and the timings, as JSON objects.
+    /// The most bytes of the device's memory that were in use.
+    peak_device_memory: u64,
+    /// The settings and the timings, as JSON objects that are merged into the output.
     entries: [Value; 2],
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let threads =
-        rayon::ThreadPoolBuilder::new().num_threads(args.threads.map_or(0, NonZeroUsize::get));
-    threads.build_global()?;
-    let named = |modality: &Modality| args.expert.as_deref() == Some(modality.name());
-    if let Some(modality) = Modality::ALL.into_iter().find(named) {
-        if args.device.as_deref() == Some("cuda") {
-            refuse!("experts run on the CPU: leave out --device cuda");
-        }
-        let scratch = tempfile::tempdir()?;
-        let seconds = cover_models::expert::bench::epoch_seconds(
-            modality,
-            args.warmup,
-            args.steps.get(),
-            scratch.path(),
-        )?;
-        return Ok(emit_json(
-            &json!({ "expert": args.expert, "epoch_s": seconds }),
-        )?);
+/// Times one epoch of a modality's expert, and prints the result.
+fn time_expert(args: &Args, modality: Modality) -> Result<()> {
+    if args.device.as_deref() == Some("cuda") {
+        bail!(UsageError::new(
+            "experts run on the CPU: leave out --device cuda"
+        ));
     }
-    args.name_flags_without_effect();
+    let scratch = tempfile::tempdir()?;
+    let seconds = cover_models::expert::bench::epoch_seconds(
+        modality,
+        args.warmup,
+        args.steps.get(),
+        scratch.path(),
+    )?;
+    Ok(emit_json(
+        &json!({ "expert": args.expert, "epoch_s": seconds }),
+    )?)
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(args.threads.map_or(0, NonZeroUsize::get))
+        .build_global()?;
+    let is_requested = |modality: &Modality| args.expert.as_deref() == Some(modality.name());
+    if let Some(modality) = Modality::ALL.into_iter().find(is_requested) {
+        return time_expert(args, modality);
+    }
+    args.warn_of_ignored_flags();
     let device = match args.device.as_deref() {
-        Some("cuda") => crate::cuda::activate().map(|_| Device::Gpu)?,
+        Some("cuda") => cuda::activate().map(|_| Device::Gpu)?,
         Some(_) => Device::Cpu,
-        None => stages::best_device(),
+        None => super::best_device(),
     };
-    let work = BenchConfig {
+    let config = BenchConfig {
         steps: args.steps.get(),
         warmup: args.warmup,
         valid_samples: args.valid_samples,
         complete: args.complete,
     };
-    let measured = match baselines::find(&args.method) {
-        Some(baseline) => args.time_baseline(baseline, device, work)?,
-        None => args.time_fusion(device, work)?,
+    let measurement = match baselines::find(&args.method) {
+        Some(baseline) => args.time_baseline(baseline, device, config)?,
+        None => args.time_fusion(device, config)?,
     };
 
-    // On a card this is what the allocator holds, used or not.
+    // On a GPU the peak includes memory that the allocator has reserved but not handed out.
     let peak = if device == Device::Gpu {
-        measured.taken
+        measurement.peak_device_memory
     } else {
         bench::usage().ru_maxrss as u64 * 1024
     };
@@ -263,11 +281,11 @@ pub fn run(args: &Args) -> Result<()> {
         "warmup": args.warmup,
         "valid_samples": args.valid_samples,
         "peak_memory_mib": peak >> 20,
-        "device": measured.backend.name(),
+        "device": measurement.backend.name(),
         "threads": rayon::current_num_threads(),
         "versions": { "orch": env!("CARGO_PKG_VERSION") },
     });
-    for entries in measured.entries {
+    for entries in measurement.entries {
         for (key, value) in serde_json::from_value::<serde_json::Map<_, _>>(entries)? {
             report[key] = value;
         }

@@ -1,31 +1,32 @@
-//! The self-test that `orch doctor` runs: the kernels of Table 1's backbone, and the baselines'.
+//! The hidden `self-test` subcommand, through which `orch doctor` tests each GPU in its own process.
 
-use anyhow::{Context, Result};
-use cover_models::backbone;
-use cover_protocol::RunConfig;
-use cover_protocol::settings::Precision;
-use nn::self_test::DecoderShape;
+use std::process::Stdio;
 
-use super::stages;
-use crate::cuda::self_test::{self, Outcome};
+use anyhow::{Result, anyhow};
+use cover_models::cuda;
+use launch::Gpu;
+
 use crate::output::emit_json;
-use crate::worker::Device;
 
-/// Tests the first visible GPU, and prints the outcome for the process that started this one.
+pub const SUBCOMMAND: &str = "self-test";
+
+/// The JSON that the subcommand prints: the number of comparisons that passed, or an error message.
+type Outcome = Result<usize, String>;
+
+/// Tests the first visible GPU, and prints the [`Outcome`].
 pub fn main() -> Result<()> {
-    let outcome: Outcome = run().map_err(|error| format!("{error:#}"));
+    let outcome: Outcome = cuda::self_test::run_all().map_err(|error| format!("{error:#}"));
     Ok(emit_json(&outcome)?)
 }
 
-fn run() -> Result<usize> {
-    let cover = ["dataset=mosi".to_owned(), "method=cover".to_owned()];
-    let settings = RunConfig::preset(&cover, stages::defaults_to_f32(Device::Gpu)?)?.training()?;
-    let backbone = backbone::shape("qwen3-0.6b").context("the shape is not built in")?;
-    let decoder = DecoderShape::new(&backbone.config, settings.lora_r);
-    let with_decoder = self_test::run(
-        &stages::backend(Device::Gpu, settings.precision)?,
-        Some(decoder),
-    )?;
-    let without = self_test::run(&stages::backend(Device::Gpu, Precision::F32)?, None)?;
-    Ok(with_decoder + without)
+/// Tests `gpu` in a child process, and returns the number of comparisons that passed.
+pub fn run_on(gpu: &Gpu) -> Result<usize> {
+    let output = launch::self_command()
+        .arg(SUBCOMMAND)
+        .env("CUDA_VISIBLE_DEVICES", &gpu.uuid)
+        .stderr(Stdio::inherit())
+        .output()?;
+    let outcome: Outcome = serde_json::from_slice(&output.stdout)
+        .map_err(|_| anyhow!("the GPU self-test crashed ({})", output.status))?;
+    outcome.map_err(|message| anyhow!(message))
 }

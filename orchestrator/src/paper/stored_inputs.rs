@@ -1,26 +1,30 @@
-//! What the store's plans record of the corpora and backbones that their trainings read.
+//! Looks up in the store's plans which corpus and backbone a training has read.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use cover_protocol::settings::stage;
+use diagnostic::Diagnostic;
 use formats::hub::{Hub, ModelName};
 use store::Store;
-use sweeps::{Content, Input, JobId, Plan};
+use sweeps::{Fingerprint, Input, JobId, Plan};
 
 use crate::names::positions;
 use crate::output::say;
 
-/// The store's plans, the latest first. A damaged record of one sweep must not stop another, so it
-/// is reported and skipped.
+/// The store's plans, the latest first. A damaged plan is skipped with a warning, so that it cannot
+/// stop an unrelated sweep.
 fn plans(store: &Store) -> impl Iterator<Item = Plan> {
     let warn = |error: &_| tracing::warn!("cannot look up the inputs of earlier sweeps: {error}");
     let sweeps = store.sweeps().inspect_err(warn).unwrap_or_default();
-    (sweeps.into_iter()).filter_map(move |sweep| store.plan(sweep.id).inspect_err(warn).ok())
+    sweeps
+        .into_iter()
+        .filter_map(move |sweep| store.plan(sweep.id).inspect_err(warn).ok())
 }
 
-/// The commit at which the store's latest sweep with this model took it.
-pub fn commit(store: &Path, model: &ModelName) -> Option<String> {
+/// The commit of a hub model in the latest sweep that has used the model. A new sweep takes the same
+/// commit, so that its results stay comparable and are reused.
+pub fn pinned_commit(store: &Path, model: &ModelName) -> Option<String> {
     let store = Store::open(store).ok()?;
     let commit = plans(&store)
         .flat_map(|plan| plan.graph.inputs)
@@ -28,25 +32,28 @@ pub fn commit(store: &Path, model: &ModelName) -> Option<String> {
     if let Some(cached) = Hub::from_env().cached_commit(model)
         && cached != commit
     {
-        say(&format!(
-            "{model} stays at commit {commit}, as in this store's earlier sweeps\n(hint: for the commit that the cache has now, set `backbone` to {})",
+        let message =
+            format!("{model} stays at commit {commit}, as in this store's earlier sweeps");
+        let hint = format!(
+            "for the commit that the cache has now, set `backbone` to {}",
             model.at(&cached)
-        ));
+        );
+        say(&Diagnostic::new(message).hint(hint).to_string());
     }
     Some(commit)
 }
 
-/// The commit of `input`, if it is this model. An input has its name as the user wrote it, which may
-/// be with or without `@main`.
+/// The commit of `input`, if the input is this model. An input is named as the user wrote it, with
+/// or without `@main`.
 fn commit_of(input: Input, model: &ModelName) -> Option<String> {
     match input.content {
-        Content::Revision(commit) if ModelName::parse(&input.name)? == *model => Some(commit),
+        Fingerprint::Revision(commit) if ModelName::parse(&input.name)? == *model => Some(commit),
         _ => None,
     }
 }
 
-/// The input with this role of a job, or of the jobs that made its corpus. `positions` are those of
-/// the plan's jobs.
+/// A job's input with this role, or else that of the jobs that prepared its corpus. `positions` has
+/// the index of each job in the plan.
 pub fn in_plan<'a>(
     plan: &'a Plan,
     positions: &HashMap<JobId, usize>,
@@ -80,7 +87,7 @@ mod tests {
             let input = Input {
                 name: stored.to_owned(),
                 path: "snapshot".into(),
-                content: Content::Revision("1".repeat(40)),
+                content: Fingerprint::Revision("1".repeat(40)),
             };
             let commit = commit_of(input, &ModelName::parse(asked).unwrap());
             assert_eq!(commit.is_some(), is_found, "{stored} for {asked}");

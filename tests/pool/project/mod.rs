@@ -158,7 +158,13 @@ impl Project {
     /// Runs `orch` with `--format json`, and parses its output.
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.run(&format!("{arguments} --format json"), 0).stdout).unwrap()
+        self.stdout_json(&format!("{arguments} --format json"))
+    }
+
+    /// Runs an `orch` command that always prints JSON, and parses its output.
+    #[track_caller]
+    pub fn stdout_json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.run(arguments, 0).stdout).unwrap()
     }
 
     /// The rest of each line that the scripts have written with `note WORD`.

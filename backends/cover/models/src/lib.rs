@@ -3,9 +3,14 @@
 pub mod backbone;
 pub mod baselines;
 pub mod bench;
+pub mod cuda;
 mod epoch;
 pub mod expert;
 pub mod fusion;
+mod network;
+mod predictor;
+mod stages;
+pub mod workload;
 
 use anyhow::Result;
 use burn::tensor::DType;
@@ -14,6 +19,9 @@ use cover_protocol::table::PredictionTable;
 use nn::Backend;
 use nn::parameters::Weights;
 use serde_json::Value;
+
+pub use network::{Network, lacks_bf16, open_backend};
+pub use predictor::Predictor;
 
 /// The results of training a fusion model or a baseline.
 pub struct Trained {

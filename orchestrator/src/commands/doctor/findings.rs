@@ -1,4 +1,6 @@
-//! What the checks have found.
+//! The results of `orch doctor`'s checks.
+
+use std::fmt::Display;
 
 use results::columns::grid;
 use serde::Serialize;
@@ -15,60 +17,71 @@ enum Verdict {
 
 #[derive(Debug, Serialize)]
 struct Finding {
+    /// What was checked, such as "GPU" or "store".
     check: &'static str,
     verdict: Verdict,
     message: String,
 }
 
-/// In the order in which they were made.
+/// The findings of all checks, in the order in which they were made.
 #[derive(Debug, Default, Serialize)]
 pub struct Findings(Vec<Finding>);
 
 impl Findings {
-    fn add(&mut self, check: &'static str, verdict: Verdict, message: String) {
+    fn add(&mut self, check: &'static str, verdict: Verdict, message: impl Display) {
         self.0.push(Finding {
             check,
             verdict,
-            message,
+            message: message.to_string(),
         });
     }
 
-    pub fn ok(&mut self, check: &'static str, message: impl Into<String>) {
-        self.add(check, Verdict::Ok, message.into());
+    /// Records that a check has passed.
+    pub fn ok(&mut self, check: &'static str, message: impl Display) {
+        self.add(check, Verdict::Ok, message);
     }
 
-    /// Something is amiss that not every sweep needs.
-    pub fn note(&mut self, check: &'static str, message: impl Into<String>) {
-        self.add(check, Verdict::Note, message.into());
+    /// Records that something is missing which only some sweeps need.
+    pub fn note(&mut self, check: &'static str, message: impl Display) {
+        self.add(check, Verdict::Note, message);
     }
 
-    pub fn problem(&mut self, check: &'static str, message: impl Into<String>) {
-        self.add(check, Verdict::Problem, message.into());
+    /// Records something that would stop a sweep. `orch doctor` then exits with 1.
+    pub fn problem(&mut self, check: &'static str, message: impl Display) {
+        self.add(check, Verdict::Problem, message);
     }
 
-    /// An error is a problem.
-    pub fn judge<T>(
+    /// Returns the value of `result`, or records its error as a problem.
+    pub fn value_or_problem<T>(
         &mut self,
         check: &'static str,
         result: Result<T, impl Into<anyhow::Error>>,
     ) -> Option<T> {
-        let blame = |error: anyhow::Error| self.problem(check, explain(&error));
-        result.map_err(Into::into).map_err(blame).ok()
+        result
+            .map_err(|error| self.problem(check, explain(&error.into())))
+            .ok()
     }
 
     pub fn has_problem(&self) -> bool {
-        (self.0.iter()).any(|finding| finding.verdict == Verdict::Problem)
+        self.0
+            .iter()
+            .any(|finding| finding.verdict == Verdict::Problem)
     }
 
-    /// A row for each line of each message.
+    /// The findings as text columns. A message of several lines takes several rows.
     pub fn table(&self) -> String {
-        grid(self.0.iter().flat_map(|finding| {
-            let verdict = format!("{:?}", finding.verdict).to_lowercase();
-            let mut head = [verdict, finding.check.to_owned()];
-            finding.message.lines().map(move |line| {
-                let [verdict, check] = std::mem::take(&mut head);
-                vec![verdict, check, line.to_owned()]
-            })
-        }))
+        let mut rows = Vec::new();
+        for finding in &self.0 {
+            let mut verdict = format!("{:?}", finding.verdict).to_lowercase();
+            let mut check = finding.check.to_owned();
+            for line in finding.message.lines() {
+                rows.push(vec![
+                    std::mem::take(&mut verdict),
+                    std::mem::take(&mut check),
+                    line.to_owned(),
+                ]);
+            }
+        }
+        grid(rows)
     }
 }

@@ -1,8 +1,9 @@
-//! The checks of this machine: the cards, Slurm and the store.
+//! Checks this machine: its GPUs, Slurm and the store.
 
 use std::path::Path;
 
-use launch::{Share, slurm};
+use diagnostic::Diagnostic;
+use launch::{MemoryRequest, slurm};
 use nix::unistd::{AccessFlags, access};
 use store::Store;
 
@@ -10,51 +11,50 @@ use super::Findings;
 use crate::coordinator::describe_load;
 use crate::machine::{self, Gpus};
 use crate::output::{counted, size};
-use crate::settings::{Place, Settings};
+use crate::settings::{ExecutorKind, Settings};
 
+/// Reports the state of each local GPU. Returns the GPUs, unless `devices` is wrong.
 pub fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
-    let gpus = findings.judge("GPU", Gpus::find(&settings.devices, crate::WORKLOADS))?;
+    let gpus = findings.value_or_problem("GPU", Gpus::find(&settings.devices, crate::WORKLOADS))?;
     if gpus.devices.is_empty() {
-        let (why, cores) = (&gpus.absence, counted(machine::cores(), "core"));
-        let hint = format!("`nvidia-smi` must list a card; without one, jobs run on {cores}");
-        findings.note("GPU", format!("{why}\n(hint: {hint})"));
+        let cores = counted(machine::cores(), "core");
+        let hint = format!("`nvidia-smi` must list a GPU; without one, jobs run on {cores}");
+        findings.note("GPU", Diagnostic::new(&gpus.absence).hint(hint));
         return Some(gpus);
     }
-    let loads = findings.judge("GPU", machine::ledger().loads(&gpus.devices));
-    for (card, load) in gpus.devices.iter().zip(loads.unwrap_or_default()) {
-        let card = format!("{card}, {}, {}", card.name, card.uuid);
-        let Some(load) = load else {
-            let hint = "see what `nvidia-smi` says";
-            findings.problem("GPU", format!("{card}: it does not answer\n(hint: {hint})"));
+    let usages = findings.value_or_problem("GPU", machine::gpu_reservations().usage(&gpus.devices));
+    for (gpu, usage) in gpus.devices.iter().zip(usages.unwrap_or_default()) {
+        let title = format!("{gpu}, {}, {}", gpu.name, gpu.uuid);
+        let Some(usage) = usage else {
+            let problem = Diagnostic::new(format!("{title}: it does not answer"));
+            findings.problem("GPU", problem.hint("see what `nvidia-smi` says"));
             continue;
         };
-        let state = format!("{card}: {}", describe_load(load));
-        match load.admits(Share::Whole) {
-            true => findings.ok("GPU", state),
-            false => findings.note(
-                "GPU",
-                state + "\n(hint: a job that needs all of it would wait)",
-            ),
+        let state = Diagnostic::new(format!("{title}: {}", describe_load(usage)));
+        if usage.admits(MemoryRequest::Whole) {
+            findings.ok("GPU", state);
+        } else {
+            findings.note("GPU", state.hint("a job that needs all of it would wait"));
         }
     }
     Some(gpus)
 }
 
-/// Gives what the cluster offers, if there is one that would take a job.
+/// Checks Slurm if the settings mention it. Returns the cluster's GPUs if it would accept a job.
 pub fn check_slurm(findings: &mut Findings, settings: &Settings) -> Option<Gpus> {
     if !settings.knows_slurm() {
         return None;
     }
     let state = match slurm::check(&settings.slurm) {
-        // A `[slurm]` table may have come along to a workstation.
-        Err(error) if settings.on == Place::Local => {
-            findings.note("Slurm", error.to_string());
+        // A project with a `[slurm]` table may also be run on a workstation.
+        Err(error) if settings.on == ExecutorKind::Local => {
+            findings.note("Slurm", error);
             return None;
         }
-        checked => findings.judge("Slurm", checked)?,
+        checked => findings.value_or_problem("Slurm", checked)?,
     };
     findings.ok("Slurm", state);
-    let limits = findings.judge("Slurm", slurm::limits())?;
+    let limits = findings.value_or_problem("Slurm", slurm::limits())?;
     Some(Gpus::of_cluster(
         &settings.devices,
         limits.has_gpus,
@@ -62,17 +62,17 @@ pub fn check_slurm(findings: &mut Findings, settings: &Settings) -> Option<Gpus>
     ))
 }
 
+/// Checks that the store can be written and locked, and has room. Returns the store if it opens.
 pub fn check_store(findings: &mut Findings, root: &Path) -> Option<Store> {
-    let store = findings.judge("store", Store::open(root))?;
-    let nearest = store.root().ancestors().find(|folder| folder.exists())?;
-    if !nearest.is_dir() || access(nearest, AccessFlags::W_OK).is_err() {
-        let (folder, hint) = (nearest.display(), "choose another --store");
-        findings.problem(
-            "store",
-            format!("cannot write into {folder}\n(hint: {hint})"),
-        );
-    } else if findings.judge("store", store.check_locks()).is_some()
-        && let Some(sweeps) = findings.judge("store", store.sweeps())
+    let store = findings.value_or_problem("store", Store::open(root))?;
+    let existing_folder = store.root().ancestors().find(|folder| folder.exists())?;
+    if !existing_folder.is_dir() || access(existing_folder, AccessFlags::W_OK).is_err() {
+        let problem = Diagnostic::new(format!("cannot write into {}", existing_folder.display()));
+        findings.problem("store", problem.hint("choose another --store"));
+    } else if findings
+        .value_or_problem("store", store.check_locks())
+        .is_some()
+        && let Some(sweeps) = findings.value_or_problem("store", store.sweeps())
     {
         let sweeps = counted(sweeps.len(), "sweep");
         findings.ok(
@@ -80,9 +80,9 @@ pub fn check_store(findings: &mut Findings, root: &Path) -> Option<Store> {
             format!("{} holds {sweeps}", store.root().display()),
         );
     }
-    if let Some(free) = findings.judge(
+    if let Some(free) = findings.value_or_problem(
         "disk",
-        store.check_quota().and_then(|()| store.check_room()),
+        store.check_quota().and_then(|()| store.check_free_space()),
     ) {
         findings.ok("disk", format!("{} free", size(free)));
     }

@@ -1,24 +1,23 @@
-//! `orch doctor`.
+//! `orch doctor`: checks this machine, and optionally a recipe, before anything runs.
 
-#[cfg(feature = "paper")]
-mod cuda;
 mod findings;
-mod inputs;
 mod machine;
+mod recipe;
 
 use std::path::PathBuf;
 
+use engine::settings::{ExecutorKind, Flags, Folders, Settings};
 use sweeps::Recipe;
 
-use crate::built_in::LIBRARY;
+use super::wandb::{self, Connection};
+use crate::built_in::{self, RECIPES};
 use crate::exit::Exit;
 use crate::output::{Format, emit, emit_json};
-use crate::settings::{Flags, Folders, Place, Settings};
-use findings::Findings;
+pub use findings::Findings;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Check what this recipe needs, in place of the paper's corpora and backbone
+    /// Check the inputs of this recipe, instead of those of the built-in recipes
     recipe: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
@@ -29,48 +28,45 @@ pub struct Args {
 
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
     let mut findings = Findings::default();
-    let load = |path| Recipe::load_with(path, LIBRARY);
-    let recipe = args.recipe.as_deref().map(load).transpose()?;
+    let recipe = match &args.recipe {
+        Some(path) => Some(Recipe::load_with(path, RECIPES)?),
+        None => None,
+    };
     let layers: Vec<_> = recipe.iter().map(Recipe::settings).collect();
     let settings = findings
-        .judge("settings", Settings::load(&layers, &args.flags))
+        .value_or_problem("settings", Settings::load(&layers, &args.flags))
         .unwrap_or_default();
-    #[cfg(feature = "paper")]
-    cuda::check(&mut findings);
-    let gpus = machine::check_gpus(&mut findings, &settings);
-    let cluster = machine::check_slurm(&mut findings, &settings);
-    let gpus = if settings.on == Place::Slurm {
-        cluster
-    } else {
-        gpus
+    built_in::doctor::check_gpu_libraries(&mut findings);
+    let local_gpus = machine::check_gpus(&mut findings, &settings);
+    let cluster_gpus = machine::check_slurm(&mut findings, &settings);
+    let gpus = match settings.on {
+        ExecutorKind::Local => local_gpus,
+        ExecutorKind::Slurm => cluster_gpus,
     };
     let store = machine::check_store(&mut findings, &folders.store);
-    match (&recipe, &store) {
-        (Some(recipe), Some(store)) => {
-            let plan = inputs::check_recipe(&mut findings, recipe, store, &settings, folders);
-            if let (Some(plan), Some(gpus)) = (plan, gpus) {
-                findings.judge(
-                    "GPU",
-                    plan.graph.jobs.iter().try_for_each(|job| gpus.check(job)),
-                );
+    if let (Some(recipe), Some(store)) = (&recipe, &store) {
+        let plan = recipe::check(&mut findings, recipe, store, &settings, folders);
+        if let (Some(plan), Some(gpus)) = (plan, gpus) {
+            let first_error = plan.graph.jobs.iter().find_map(|job| gpus.check(job).err());
+            if let Some(error) = first_error {
+                findings.problem("GPU", format!("{error:#}"));
             }
         }
-        _ => inputs::check_paper(
-            &mut findings,
-            &crate::paper::data_folder(&settings, folders),
-        ),
+    } else {
+        built_in::doctor::check_default_inputs(&mut findings, &settings, folders);
     }
-    match findings.judge("W&B", super::wandb::check(&settings)) {
-        Some(super::wandb::Connection::Verified(message)) => findings.ok("W&B", message),
-        Some(super::wandb::Connection::Unused(message)) => findings.note("W&B", message),
+    match findings.value_or_problem("W&B", wandb::check(&settings)) {
+        Some(Connection::Verified(message)) => findings.ok("W&B", message),
+        Some(Connection::Unused(message)) => findings.note("W&B", message),
         None => {}
     }
     match args.format {
         Format::Json => emit_json(&findings)?,
         Format::Table => emit(findings.table())?,
     }
-    Ok(match findings.has_problem() {
-        true => Exit::Failed,
-        false => Exit::Done,
+    Ok(if findings.has_problem() {
+        Exit::Failed
+    } else {
+        Exit::Done
     })
 }

@@ -1,43 +1,46 @@
-//! Finding the corpus, the annotations and the backbone of a run folder.
+//! Finds the corpus, the annotations and the backbone of a run folder.
 //!
-//! A place that was given with `--set` is the only one tried. A place in `config.json` may be of
-//! another machine, so others follow it, and the file that is read is named.
+//! A path that was given with `--set` is the only one tried. A path in `config.json` may belong to
+//! another machine, so the usual locations are tried after it, and the file that is read is printed.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cover_protocol::annotations::{self, Case};
-use cover_protocol::corpus::known::{self, Known};
+use cover_protocol::corpus::known::{self, KnownCorpus};
 use cover_protocol::corpus::{Corpus, LabelRange, SplitName};
-use cover_protocol::settings::{CUSTOM, CorpusSource, DEMO, Prepare, input};
-use cover_protocol::{DataFolder, RunConfig, backbone_folder, demo, prepare};
+use cover_protocol::settings::{CUSTOM, CorpusSource, DEMO, PrepareSettings, input};
+use cover_protocol::{DataFolder, SavedRunConfig, backbone_folder, demo, outputs, prepare};
+use diagnostic::{Diagnostic, UsageError};
+use engine::machine;
 use serde_json::json;
 use store::Store;
 use sweeps::Digest;
 
-use crate::machine;
 use crate::output::say;
-use crate::paper::{stages, stored_inputs};
+use crate::paper::stored_inputs;
 
-/// The authors' T, for a corpus that has no processed file to say it.
-const FRAMES: usize = 50;
+/// The number of frames that the authors use. It applies if neither `config.json` nor a processed
+/// corpus file gives one.
+const DEFAULT_FRAMES: usize = 50;
 
-pub struct Inputs<'a> {
-    pub config: &'a RunConfig,
-    pub data: &'a DataFolder,
-    /// An exported run has no absolute paths, but the store that it came from has.
+/// A run folder's configuration, and the locations in which its inputs are looked for.
+pub struct RunInputs {
+    pub config: SavedRunConfig,
+    pub data: DataFolder,
+    /// An exported run has no absolute paths, but the store that it was exported from does.
     pub store: Option<Store>,
 }
 
-impl Inputs<'_> {
+impl RunInputs {
     /// Prepares the run's corpus in the folder `scratch`.
     pub fn corpus(&self, scratch: &Path) -> Result<Corpus> {
-        let config = self.config;
-        let ends = |range: LabelRange| [range.lo, range.hi];
+        let config = &self.config;
+        let bounds = |range: LabelRange| [range.lo, range.hi];
         let known = known::find(&config.dataset);
         let (dataset, label_range) = match (known, config.params.get("label_range")) {
-            (Some(known), _) => (known.name, ends(known.label_range)),
-            (None, _) if config.dataset == DEMO => (DEMO, ends(demo::LABEL_RANGE)),
+            (Some(known), _) => (known.name, bounds(known.label_range)),
+            (None, _) if config.dataset == DEMO => (DEMO, bounds(demo::LABEL_RANGE)),
             (None, Some(range)) => (CUSTOM, serde_json::from_value(json!(range))?),
             (None, None) => bail!(
                 "`{}` is neither one of the paper's corpora nor the path of a pickle with a `label_range`",
@@ -51,26 +54,28 @@ impl Inputs<'_> {
             say(&format!("reading the corpus from {}", file.display()));
             Some(file)
         };
-        let source = file.as_deref().map_or(CorpusSource::Demo, CorpusSource::of);
+        let source = file
+            .as_deref()
+            .map_or(CorpusSource::Demo, CorpusSource::from_path);
         let frames = match (config.frames, source, &file) {
             (Some(frames), ..) => frames,
             (None, CorpusSource::Processed, Some(file)) => prepare::processed_frames(file)?,
-            (None, ..) => FRAMES,
+            (None, ..) => DEFAULT_FRAMES,
         };
-        let settings = Prepare {
+        let settings = PrepareSettings {
             dataset: dataset.into(),
             source,
             frames,
             label_range,
         };
-        let out = scratch.join(stages::CORPUS);
+        let out = scratch.join(outputs::CORPUS);
         prepare::run(&settings, file.as_deref(), &out)?;
         Corpus::open(&out)
     }
 
-    /// `known` is `None` for a user's own corpus.
-    fn corpus_file(&self, known: Option<&Known>) -> Result<PathBuf> {
-        let config = self.config;
+    /// Finds the corpus's file. `known` is `None` for a user's own corpus.
+    fn corpus_file(&self, known: Option<&KnownCorpus>) -> Result<PathBuf> {
+        let config = &self.config;
         if config.is_overridden("corpus_file")
             && let Some(file) = &config.corpus_file
         {
@@ -81,55 +86,62 @@ impl Inputs<'_> {
             );
             return Ok(file.clone());
         }
-        let mut places = Vec::from_iter(config.corpus_file.clone());
+        let mut candidates = Vec::from_iter(config.corpus_file.clone());
         match known {
             Some(known) => {
                 let processed = config.data_dir.join(format!("{}.pt", known.name));
                 if config.is_overridden("data_dir") {
-                    ensure!(
-                        processed.exists(),
-                        "`data_dir` is set, but {} does not exist\n(hint: name a pickle with --set corpus_file=FILE, or a data folder with --data DIR)",
-                        processed.display()
-                    );
+                    if !processed.exists() {
+                        let message = format!(
+                            "`data_dir` is set, but {} does not exist",
+                            processed.display()
+                        );
+                        bail!(Diagnostic::new(message).hint("name a pickle with --set corpus_file=FILE, or a data folder with --data DIR"));
+                    }
                     return Ok(processed);
                 }
-                places.push(processed);
+                candidates.push(processed);
                 let others = self.data.places(known);
-                places.extend(others.map_err(|fault| anyhow!(fault.message))?);
+                candidates.extend(others.map_err(|error| anyhow!(error.message))?);
             }
-            None => places.push(config.dataset.clone().into()),
+            None => candidates.push(config.dataset.clone().into()),
         }
-        places.retain(|file| file.is_file());
+        candidates.retain(|file| file.is_file());
         let found = match config.corpus_digest {
-            Some(digest) => self.with_digest(&places, digest)?,
-            None => self.with_frames(&places)?,
+            Some(digest) => self.find_by_digest(&candidates, digest)?,
+            None => self.find_by_frames(&candidates)?,
         };
-        found.with_context(|| self.describe_absence(known))
+        Ok(found.ok_or_else(|| self.corpus_not_found(known))?)
     }
 
-    /// The file that the run was trained on. Another file in its place is an error.
-    fn with_digest(&self, places: &[PathBuf], digest: Digest) -> Result<Option<PathBuf>> {
-        for file in places {
+    /// Finds the file that the run was trained on, among the candidates or through the store. Fails
+    /// if there are candidates but all differ from that file.
+    fn find_by_digest(&self, candidates: &[PathBuf], digest: Digest) -> Result<Option<PathBuf>> {
+        for file in candidates {
             if blake3_of(file)? == digest {
                 return Ok(Some(file.clone()));
             }
         }
-        if let Some(file) = self.stored(input::CORPUS) {
+        if let Some(file) = self.stored_path(input::CORPUS) {
             return Ok(Some(file));
         }
-        match places.first() {
-            Some(other) => bail!(
-                "{} is not the file that the run was trained on\n(hint: to evaluate on it all the same, name it with --set corpus_file=FILE)",
+        if let Some(other) = candidates.first() {
+            let message = format!(
+                "{} is not the file that the run was trained on",
                 other.display()
-            ),
-            None => Ok(None),
+            );
+            bail!(
+                Diagnostic::new(message)
+                    .hint("to evaluate on it all the same, name it with --set corpus_file=FILE")
+            );
         }
+        Ok(None)
     }
 
-    /// The first file that can give the run's number of frames.
-    fn with_frames(&self, places: &[PathBuf]) -> Result<Option<PathBuf>> {
-        for file in places {
-            let fits = match (self.config.frames, CorpusSource::of(file)) {
+    /// Finds the first candidate that can be prepared with the run's number of frames.
+    fn find_by_frames(&self, candidates: &[PathBuf]) -> Result<Option<PathBuf>> {
+        for file in candidates {
+            let fits = match (self.config.frames, CorpusSource::from_path(file)) {
                 (Some(frames), CorpusSource::Processed) => {
                     prepare::processed_frames(file)? == frames
                 }
@@ -142,49 +154,54 @@ impl Inputs<'_> {
         Ok(None)
     }
 
-    fn describe_absence(&self, known: Option<&Known>) -> String {
-        let config = self.config;
+    /// The error for a corpus that is in none of its locations.
+    fn corpus_not_found(&self, known: Option<&KnownCorpus>) -> Diagnostic {
+        let config = &self.config;
         let Some(known) = known else {
-            return format!(
-                "the corpus {} does not exist\n(hint: use --set corpus_file=FILE)",
-                config.dataset
-            );
+            return Diagnostic::new(format!("the corpus {} does not exist", config.dataset))
+                .hint("use --set corpus_file=FILE");
         };
         let frames = config.frames.map(|frames| format!(" with {frames} frames"));
-        format!(
-            "{}{} is neither at {}/{}.pt nor in {}\n(hint: use --data DIR or --set corpus_file=FILE; get it from {})",
+        let message = format!(
+            "{}{} is neither at {}/{}.pt nor in {}",
             known.title,
             frames.unwrap_or_default(),
             config.data_dir.display(),
             known.name,
             self.data.root.display(),
+        );
+        Diagnostic::new(message).hint(format!(
+            "use --data DIR or --set corpus_file=FILE; get it from {}",
             known.source
-        )
+        ))
     }
 
-    /// Where the training read this input, if the store knows and the content is unchanged.
-    fn stored(&self, role: &str) -> Option<PathBuf> {
+    /// The path at which the training read the input with this role, if the store has the training's
+    /// plan and the input is unchanged.
+    fn stored_path(&self, role: &str) -> Option<PathBuf> {
         let store = self.store.as_ref()?;
         let input = stored_inputs::in_store(store, self.config.job?, role)?;
-        let host = machine::planning_host(store, true);
-        input.check_at(&input.path, &host).ok()?;
+        let context = machine::planning_host(store, true);
+        input.check_at(&input.path, &context).ok()?;
         Some(input.path)
     }
 
-    /// The test split's cases, if the run's folder of annotations or the data folder's has them.
-    pub fn cases(&self, corpus: &Corpus) -> Result<Option<Vec<Case>>> {
+    /// The annotations of the test split, from `mrbench_dir` or else from the data folder.
+    pub fn cases(&self, corpus: &Corpus) -> Result<Option<Vec<Case>>, UsageError> {
         let file = |folder: &Path| annotations::file(folder, corpus.name(), SplitName::Test);
-        let named = &self.config.mrbench_dir;
-        ensure!(
-            !self.config.is_overridden("mrbench_dir") || file(named).exists(),
-            "`mrbench_dir` is set, but {} does not exist",
-            file(named).display()
-        );
-        let folders = [named.clone(), self.data.annotations()];
+        let configured = &self.config.mrbench_dir;
+        if self.config.is_overridden("mrbench_dir") && !file(configured).exists() {
+            let message = format!(
+                "`mrbench_dir` is set, but {} does not exist",
+                file(configured).display()
+            );
+            return Err(UsageError::new(message));
+        }
+        let folders = [configured.clone(), self.data.annotations()];
         let Some(folder) = folders.iter().find(|folder| file(folder).exists()) else {
             say(&format!(
                 "{} has no test annotations of {}, so MR-Bench-A is left out",
-                named.display(),
+                configured.display(),
                 corpus.name()
             ));
             return Ok(None);
@@ -193,7 +210,7 @@ impl Inputs<'_> {
             "reading the annotations from {}",
             file(folder).display()
         ));
-        annotations::cases(folder, corpus, corpus.test()).map(Some)
+        Ok(Some(annotations::cases(folder, corpus, corpus.test())?))
     }
 
     /// The backbone's folder, which is downloaded first if it has a hub name.
@@ -201,7 +218,7 @@ impl Inputs<'_> {
         let name = self.config.training()?.backbone;
         if Path::new(&name).is_absolute()
             && !self.config.is_overridden("backbone")
-            && let Some(folder) = self.stored(input::BACKBONE)
+            && let Some(folder) = self.stored_path(input::BACKBONE)
         {
             return Ok(folder);
         }

@@ -1,4 +1,4 @@
-//! `orch eval`: the authors' result files, from a run folder in their layout.
+//! `orch eval`: evaluates a run folder in the authors' layout, and prints their result files.
 
 mod inputs;
 mod overrides;
@@ -6,24 +6,22 @@ mod overrides;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cover_protocol::RunConfig;
-use cover_protocol::corpus::Corpus;
+use cover_models::{Network, Predictor};
+use cover_protocol::diagnosis::Diagnosis;
 use cover_protocol::evaluate::Scorer;
+use cover_protocol::modality::ModalityMask;
 use cover_protocol::mrbench_h::{Answer, Item};
-use cover_protocol::pattern::Key;
 use cover_protocol::settings::Steering;
-use cover_protocol::{RUN_WEIGHTS, run_folder};
+use cover_protocol::{RUN_WEIGHTS, SavedRunConfig};
+use diagnostic::UsageError;
+use engine::settings::{Flags, Folders, Settings};
+use engine::worker::Device;
 use nn::tensor_file;
 use nn::training::Callbacks;
 use store::Store;
 
-use super::predict::{Model, Trained};
-use super::stages;
-use crate::exit::{refusal, refuse};
 use crate::output::{emit, emit_json, say};
-use crate::settings::{Flags, Folders, Settings};
-use crate::worker::Device;
-use inputs::Inputs;
+use inputs::RunInputs;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -38,122 +36,152 @@ pub struct Args {
     steering: bool,
     /// Diagnose under this pattern, such as TAV, as in diagnosis_TAV.json
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["tau_test", "steering"])]
-    diagnose: Option<Key>,
+    diagnose: Option<ModalityMask>,
     /// Print JSONL predictions for the MR-Bench-H items of the run's corpus; --steering is then calibrated
     #[arg(long, value_name = "ITEMS", conflicts_with = "diagnose")]
     mrbench_h: Option<PathBuf>,
     /// Override config.json, such as llm_path=FOLDER or data_dir=FOLDER
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// The result is JSON in any case
-    #[arg(long, hide = true, value_parser = ["json"])]
-    format: Option<String>,
-}
-
-fn with_weights(model: Model, run_dir: &Path, corpus: Corpus) -> Result<Trained> {
-    let [torch, ours] = RUN_WEIGHTS.map(|name| run_dir.join(name));
-    let (path, named) = if ours.exists() && !torch.exists() {
-        (&ours, tensor_file::read(&ours)?.0)
-    } else {
-        (&torch, tensor_file::read_torch(&torch)?)
-    };
-    model
-        .with(named, corpus)
-        .with_context(|| format!("{} does not fit config.json and the corpus", path.display()))
 }
 
 impl Args {
-    /// The flags as overrides of `config.json`.
+    /// The `KEY=VALUE` overrides of `config.json` that the flags stand for. A later one wins.
     fn overrides(&self) -> Vec<String> {
-        let calibrated = self.steering && self.mrbench_h.is_some();
-        let calibrated = calibrated.then(|| "steering=calibrated".to_owned());
-        let tau = self.tau_test.iter().map(|tau| format!("tau_test={tau}"));
-        calibrated
-            .into_iter()
-            .chain(self.set.iter().cloned())
-            .chain(tau)
-            .collect()
+        let mut overrides = Vec::new();
+        if self.steering && self.mrbench_h.is_some() {
+            overrides.push("steering=calibrated".to_owned());
+        }
+        overrides.extend_from_slice(&self.set);
+        if let Some(tau) = &self.tau_test {
+            overrides.push(format!("tau_test={tau}"));
+        }
+        overrides
     }
-}
-
-fn load(inputs: &Inputs, device: Device, run_dir: &Path, scratch: &Path) -> Result<Trained> {
-    let corpus = inputs.corpus(scratch)?;
-    let model = Model::new(device, &inputs.config.params, &corpus, || inputs.backbone())?;
-    with_weights(model, run_dir, corpus)
-}
-
-fn print_clips(
-    trained: &Trained,
-    config: &RunConfig,
-    items: &Path,
-    steering: Option<Steering>,
-) -> Result<()> {
-    let predict = || trained.clips(Item::read_all(items)?, steering, &Callbacks::NONE);
-    let clips = predict().map_err(refusal)?;
-    let (method, seed) = (&config.method, config.seed);
-    let mut answers = clips.answers(method, seed, None)?;
-    if let (Some(tau), None) = (config.evaluation.tau_test, steering) {
-        answers.extend(clips.answers(method, seed, Some(tau))?);
-    }
-    if answers.is_empty() {
-        refuse!(
-            "no item of {} is from `{}`",
-            items.display(),
-            trained.corpus.name()
-        );
-    }
-    Ok(emit(Answer::lines(&answers)?)?)
 }
 
 pub fn run(args: &Args, folders: &Folders) -> Result<()> {
-    let settings = &Settings::load(&[], &Flags::default())?;
-    let data = &super::data_folder(settings, folders);
-    let device = stages::best_device();
+    let settings = Settings::load(&[], &Flags::default())?;
+    // This may restart the process, so it comes before the temporary folder is created.
+    let device = super::best_device();
     let scratch = tempfile::tempdir()?;
-    let run_dir = run_folder(&args.run_dir, &mut say).map_err(refusal)?;
-    let config = RunConfig::read(
-        &run_dir,
-        &args.overrides(),
-        stages::defaults_to_f32(device)?,
-    )
-    .map_err(refusal)?;
-    overrides::check(args, &config).map_err(refusal)?;
-    let inputs = Inputs {
-        config: &config,
-        data,
-        // An evaluation needs no store, so one that cannot be opened is no obstacle.
-        store: Store::open(&folders.store).ok(),
-    };
-    let trained = load(&inputs, device, &run_dir, scratch.path()).map_err(refusal)?;
-    let (corpus, callbacks) = (&trained.corpus, &Callbacks::NONE);
-    let steering = args
-        .steering
-        .then(|| trained.steering(config.steering, callbacks));
-    let steering = steering.transpose().map_err(refusal)?;
+    let run = LoadedRun::load(args, &settings, folders, device, scratch.path())?;
     if let Some(items) = &args.mrbench_h {
-        return print_clips(&trained, &config, items, steering);
+        return Ok(emit(Answer::to_jsonl(&run.answers(items)?)?)?);
     }
-    let cases = inputs.cases(corpus).map_err(refusal)?;
     if let Some(pattern) = args.diagnose {
-        let Some(cases) = cases else {
-            refuse!(
-                "a diagnosis needs the test split's annotations\n(hint: use --set mrbench_dir=DIR)"
+        return Ok(emit_json(&run.diagnose(pattern)?)?);
+    }
+    run.print_results()
+}
+
+/// A run folder's trained model, ready to be evaluated.
+struct LoadedRun {
+    inputs: RunInputs,
+    predictor: Predictor,
+    /// Set if `--steering` was given.
+    steering: Option<Steering>,
+}
+
+impl LoadedRun {
+    /// Reads the run folder, and prepares its corpus in the folder `scratch`.
+    fn load(
+        args: &Args,
+        settings: &Settings,
+        folders: &Folders,
+        device: Device,
+        scratch: &Path,
+    ) -> Result<Self, UsageError> {
+        let run_dir = cover_protocol::run_folder(&args.run_dir, &mut say)?;
+        let defaults_to_f32 = cover_models::lacks_bf16(device)?;
+        let config = SavedRunConfig::read(&run_dir, &args.overrides(), defaults_to_f32)?;
+        overrides::check(args, &config)?;
+        let inputs = RunInputs {
+            config,
+            data: super::data_folder(settings, folders),
+            // An evaluation works without a store, so a store that cannot be opened is no error.
+            store: Store::open(&folders.store).ok(),
+        };
+        let corpus = inputs.corpus(scratch)?;
+        let network = Network::new(device, &inputs.config.params, &corpus, || inputs.backbone())?;
+
+        let [torch_file, safetensors_file] = RUN_WEIGHTS.map(|name| run_dir.join(name));
+        let (file, state_dict) = if safetensors_file.exists() && !torch_file.exists() {
+            (&safetensors_file, tensor_file::read(&safetensors_file)?.0)
+        } else {
+            (&torch_file, tensor_file::read_torch(&torch_file)?)
+        };
+        let predictor = Predictor::new(network, state_dict, corpus).with_context(|| {
+            format!("{} does not fit config.json and the corpus", file.display())
+        })?;
+
+        let mut steering = None;
+        if args.steering {
+            steering = Some(predictor.steering(inputs.config.steering, &Callbacks::NONE)?);
+        }
+        Ok(Self {
+            inputs,
+            predictor,
+            steering,
+        })
+    }
+
+    /// The answers to those MR-Bench-H items in the file `items` that come from the run's corpus.
+    fn answers(&self, items: &Path) -> Result<Vec<Answer>, UsageError> {
+        let config = &self.inputs.config;
+        let clips = self.predictor.predict_clips(
+            Item::read_all(items)?,
+            self.steering,
+            &Callbacks::NONE,
+        )?;
+        let mut answers = clips.answers(&config.method, config.seed, None)?;
+        if config.evaluation.tau_test.is_some() && self.steering.is_none() {
+            answers.extend(clips.answers(
+                &config.method,
+                config.seed,
+                config.evaluation.tau_test,
+            )?);
+        }
+        if answers.is_empty() {
+            return Err(UsageError::new(format!(
+                "no item of {} is from `{}`",
+                items.display(),
+                self.predictor.corpus.name()
+            )));
+        }
+        Ok(answers)
+    }
+
+    fn diagnose(&self, pattern: ModalityMask) -> Result<Diagnosis, UsageError> {
+        let Some(cases) = self.inputs.cases(&self.predictor.corpus)? else {
+            return Err(
+                UsageError::new("a diagnosis needs the test split's annotations")
+                    .hint("use --set mrbench_dir=DIR"),
             );
         };
-        let diagnosis = trained.diagnose(pattern, &cases, callbacks);
-        return Ok(emit_json(&diagnosis.map_err(refusal)?)?);
+        Ok(self.predictor.diagnose(pattern, &cases, &Callbacks::NONE)?)
     }
-    let predictions = trained.predict(corpus.test(), steering, callbacks)?;
-    let scorer = Scorer {
-        cases: cases.as_deref(),
-        ..Scorer::new(corpus.label_range(), corpus.test().labels())
-    };
-    Ok(emit_json(&match steering {
-        Some(steering) => scorer.steering_results(&predictions, steering)?,
-        None => scorer.results(
-            &predictions,
-            config.evaluation.tau_test,
-            Some(config.evaluation.rate_streams),
-        )?,
-    })?)
+
+    /// Scores the test split, and prints the authors' `results.json` or `results_steering.json`.
+    fn print_results(&self) -> Result<()> {
+        let corpus = &self.predictor.corpus;
+        let cases = self.inputs.cases(corpus)?;
+        let predictions = self
+            .predictor
+            .predict(corpus.test(), self.steering, &Callbacks::NONE)?;
+        let scorer = Scorer {
+            cases: cases.as_deref(),
+            ..Scorer::new(corpus.label_range(), corpus.test().labels())
+        };
+        let evaluation = &self.inputs.config.evaluation;
+        let results = match self.steering {
+            Some(steering) => scorer.steering_results(&predictions, steering)?,
+            None => scorer.results(
+                &predictions,
+                evaluation.tau_test,
+                Some(evaluation.rate_streams),
+            )?,
+        };
+        Ok(emit_json(&results)?)
+    }
 }

@@ -1,15 +1,14 @@
-//! Checking that each `--set` of an evaluation has an effect.
+//! Checks that each `--set` of `orch eval` has an effect.
 
-use anyhow::{Result, bail};
-use cover_protocol::RunConfig;
+use cover_protocol::SavedRunConfig;
 use cover_protocol::corpus::known;
-use cover_protocol::settings::{DEMO, Mode, Steer};
+use cover_protocol::settings::{DEMO, Mode, SteeringChoice};
+use diagnostic::UsageError;
 
 use super::Args;
 use crate::output::say;
 
-/// The keys that cannot change what a finished training predicts, besides the families of
-/// [`is_training_only`].
+/// Keys that only training reads. [`is_training_only`] matches further ones by their names.
 const TRAINING_ONLY: [&str; 25] = [
     "accumulate",
     "batch",
@@ -38,6 +37,7 @@ const TRAINING_ONLY: [&str; 25] = [
     "weight_decay",
 ];
 
+/// Whether a key cannot change what a trained model predicts.
 fn is_training_only(key: &str) -> bool {
     let prefixes = ["expert_", "lambda_", "stage1_", "stage2_"];
     TRAINING_ONLY.contains(&key)
@@ -46,12 +46,13 @@ fn is_training_only(key: &str) -> bool {
         || key.contains("dropout")
 }
 
-/// Refuses a key that asks for other figures than would be printed, and names those that cannot
-/// change a figure.
-pub fn check(args: &Args, config: &RunConfig) -> Result<()> {
+/// Fails on an override that asks for other figures than this evaluation prints. Warns of overrides
+/// that cannot change any figure, and of unknown keys in `config.json`.
+pub fn check(args: &Args, config: &SavedRunConfig) -> Result<(), UsageError> {
     for key in &config.overridden {
-        if let Some(remedy) = remedy(key, args, config) {
-            bail!("`{key}` is set, but this evaluation would not use it\n(hint: {remedy})");
+        if let Some(hint) = conflict_hint(key, args, config) {
+            let message = format!("`{key}` is set, but this evaluation would not use it");
+            return Err(UsageError::new(message).hint(hint));
         }
     }
     for key in &config.overridden {
@@ -70,8 +71,8 @@ pub fn check(args: &Args, config: &RunConfig) -> Result<()> {
     Ok(())
 }
 
-/// What to do instead, if the key asks for something that this evaluation does not do.
-fn remedy(key: &str, args: &Args, config: &RunConfig) -> Option<&'static str> {
+/// A hint, if overriding `key` asks for something that the flags of this evaluation rule out.
+fn conflict_hint(key: &str, args: &Args, config: &SavedRunConfig) -> Option<&'static str> {
     let is_robust = has_robust_mode(args) && config.evaluation.tau_test.is_some();
     match key {
         "mode" => match config.evaluation.mode {
@@ -82,7 +83,7 @@ fn remedy(key: &str, args: &Args, config: &RunConfig) -> Option<&'static str> {
         },
         "tau_test" if !is_robust => Some("steering and diagnoses have no robust mode"),
         "steering" | "steering_alpha" | "steering_tau" if !args.steering => Some("add --steering"),
-        "steering_alpha" | "steering_tau" if config.steering == Steer::Calibrated => {
+        "steering_alpha" | "steering_tau" if config.steering == SteeringChoice::Calibrated => {
             Some("calibration finds its own value; add --set steering=fixed")
         }
         "diagnose" => Some("use --diagnose PATTERN"),
@@ -97,11 +98,13 @@ fn remedy(key: &str, args: &Args, config: &RunConfig) -> Option<&'static str> {
     }
 }
 
+/// Whether the flags select an evaluation in which robust mode is possible.
 fn has_robust_mode(args: &Args) -> bool {
     !args.steering && args.diagnose.is_none()
 }
 
-fn has_effect(key: &str, args: &Args, config: &RunConfig) -> bool {
+/// Whether overriding `key` can change what this evaluation prints.
+fn has_effect(key: &str, args: &Args, config: &SavedRunConfig) -> bool {
     match key {
         "mode" | "tau_test" | "steering" | "steering_alpha" | "steering_tau" => true,
         "corpus_file" | "corpus_digest" | "llm_revision" => true,
@@ -110,7 +113,7 @@ fn has_effect(key: &str, args: &Args, config: &RunConfig) -> bool {
         }
         "mrbench_dir" => args.mrbench_h.is_none(),
         "rate_streams" => has_robust_mode(args) && args.mrbench_h.is_none(),
-        // These give `tau_test` its default.
+        // These two keys determine the default of `tau_test`.
         "tau" | "gate" => {
             config.params.contains_key(key)
                 && has_robust_mode(args)

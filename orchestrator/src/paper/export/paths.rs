@@ -1,12 +1,10 @@
-//! Paths for files that may be published, which must not say who wrote them or where.
+//! Shortens the paths in exported files, which may be published, so that they identify no user or host.
 
 use std::env;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use nix::unistd::{Uid, User};
-
-use crate::machine;
 
 /// Writes absolute paths so that they reveal nothing outside the working directory.
 pub struct PublicPaths {
@@ -22,7 +20,7 @@ impl PublicPaths {
             user.map(|user| user.name.into()),
             env::var_os("USER"),
             env::home_dir().and_then(|home| Some(home.file_name()?.into())),
-            Some(machine::host().into()),
+            Some(store::hostname().into()),
         ];
         Ok(Self {
             working_directory: env::current_dir()?,
@@ -30,8 +28,8 @@ impl PublicPaths {
         })
     }
 
-    /// The path from the working directory if it stays within it, and otherwise the last name
-    /// alone. It starts with `./`, so that no reader takes it for a hub name.
+    /// `path` relative to the working directory. If it lies outside, or a private name is part of it,
+    /// only its last component. The result starts with `./`, so that it is not read as a hub name.
     pub fn relative(&self, path: &Path) -> String {
         let is_public = |part: Component| match part {
             Component::Normal(name) => !self.private_names.iter().any(|private| private == name),

@@ -1,7 +1,7 @@
 //! The report's charts of the paper's metrics and parameters.
 
-use cover_protocol::masks::RATES;
-use cover_protocol::pattern::{Key, Modality};
+use crate::masks::RATES;
+use crate::modality::{Modality, ModalityMask};
 use indexmap::IndexMap;
 use results::report::{
     Chart, ChartSection, MAX_SERIES, Panel, PanelRow, Point, Series, truncation_note,
@@ -11,12 +11,11 @@ use store::{Store, read_json};
 use sweeps::{Run, Value};
 
 use super::tables;
+use crate::settings::role;
 
-/// The metrics of a training's history that get a curve.
-pub const CURVES: [&str; 2] = ["train.total", "valid.Avg.Corr"];
 const TAU_TEST: &str = "tau_test";
 
-/// Every section but the seeds and the curves. `runs` are those that the table was made of.
+/// The paper's sections of a report. `runs` are the runs that the table's cells index.
 pub fn sections(
     table: &Table,
     panels: &[Panel<'_>],
@@ -31,12 +30,13 @@ pub fn sections(
     ])
 }
 
-fn metric(name: &str) -> Metric {
+fn styled_metric(name: &str) -> Metric {
     tables::metric(name, &[])
 }
 
+/// Accuracy by the pattern of present modalities, and by the rate of missing ones.
 fn missing_modalities(panels: &[Panel<'_>]) -> ChartSection {
-    let patterns = Key::PATTERNS.map(Key::name);
+    let patterns = ModalityMask::PATTERNS.map(ModalityMask::name);
     let by_pattern: Vec<_> = (1..)
         .zip(patterns)
         .map(|(x, name)| (f64::from(x), name.to_owned()))
@@ -50,7 +50,10 @@ fn missing_modalities(panels: &[Panel<'_>]) -> ChartSection {
         ] {
             let line = |row: &PanelRow<'_>| {
                 let point = |(x, group): &(f64, String)| {
-                    Point::from_values(*x, &[row.scaled_mean(&metric(&format!("{group}.Acc2")))?])
+                    Point::from_values(
+                        *x,
+                        &[row.scaled_mean(&styled_metric(&format!("{group}.Acc2")))?],
+                    )
                 };
                 row.series(groups.iter().filter_map(point))
             };
@@ -70,65 +73,67 @@ fn missing_modalities(panels: &[Panel<'_>]) -> ChartSection {
     )
 }
 
-fn number(cell: &Cell, key: &str) -> Option<f64> {
+fn numeric_param(cell: &Cell, key: &str) -> Option<f64> {
     cell.params.get(key)?.as_f64()
 }
 
-/// The rows that have all of `keys`, by everything else but `also`, each family with its name.
-fn families<'a>(
+/// Groups the rows that have a number for each of the `varying` parameters, so that the rows of a
+/// group differ only in those and in the `ignored` ones. Returns each group with a name for it.
+fn group_rows<'a>(
     panel: &'a Panel<'a>,
-    keys: &[&str],
-    also: &[&str],
+    varying: &[&str],
+    ignored: &[&str],
 ) -> Vec<(String, Vec<&'a PanelRow<'a>>)> {
-    let is_fixed = |key: &str| !keys.contains(&key) && !also.contains(&key);
-    let mut families: IndexMap<_, Vec<&PanelRow<'_>>> = IndexMap::new();
-    for row in panel
-        .rows
-        .iter()
-        .filter(|row| keys.iter().all(|key| number(row.cell, key).is_some()))
-    {
+    let is_fixed = |key: &str| !varying.contains(&key) && !ignored.contains(&key);
+    let mut groups: IndexMap<_, Vec<&PanelRow<'_>>> = IndexMap::new();
+    for row in panel.rows.iter().filter(|row| {
+        varying
+            .iter()
+            .all(|key| numeric_param(row.cell, key).is_some())
+    }) {
         let fixed: Vec<_> = row
             .cell
             .params
             .iter()
             .filter(|(key, _)| is_fixed(key))
             .collect();
-        families.entry(hash_key(&fixed)).or_default().push(row);
+        groups.entry(hash_key(&fixed)).or_default().push(row);
     }
     let named = |rows: Vec<&'a PanelRow<'a>>| {
         let cell = rows[0].cell;
-        let differs = |key: &sweeps::Key, value: &Value| {
+        let differs = |key: &sweeps::Name, value: &Value| {
             panel
                 .rows
                 .iter()
                 .any(|row| row.cell.coords.get(key).is_some_and(|other| other != value))
         };
-        let place = cell
+        let coords = cell
             .coords
             .iter()
             .filter(|(key, value)| is_fixed(key) && differs(key, value));
-        let place: String = place
+        let coords: String = coords
             .map(|(key, value)| format!(" {key}={value}"))
             .collect();
-        (format!("{}{place}", cell.label), rows)
+        (format!("{}{coords}", cell.label), rows)
     };
-    families.into_values().map(named).collect()
+    groups.into_values().map(named).collect()
 }
 
+/// Conflict accuracy against consensus accuracy, with a line through the values of `tau_test`.
 fn trade_off(panels: &[Panel<'_>]) -> ChartSection {
     let point = |row: &&PanelRow<'_>| {
         Some(Point {
-            x: row.scaled_mean(&metric("Cons"))?,
-            y: row.scaled_mean(&metric("Conf"))?,
+            x: row.scaled_mean(&styled_metric("Cons"))?,
+            y: row.scaled_mean(&styled_metric("Conf"))?,
             spread: 0.0,
-            note: Some(number(row.cell, TAU_TEST)?.to_string()),
+            note: Some(numeric_param(row.cell, TAU_TEST)?.to_string()),
         })
     };
     let mut charts = Vec::new();
     for panel in panels {
         let mut lines = Vec::new();
-        for (name, mut rows) in families(panel, &[TAU_TEST], &[]) {
-            let tau = |row: &PanelRow<'_>| number(row.cell, TAU_TEST).unwrap_or_default();
+        for (name, mut rows) in group_rows(panel, &[TAU_TEST], &[]) {
+            let tau = |row: &PanelRow<'_>| numeric_param(row.cell, TAU_TEST).unwrap_or_default();
             rows.sort_by(|a, b| tau(a).total_cmp(&tau(b)));
             if tau(rows[0]) < tau(rows[rows.len() - 1]) {
                 let points = rows.iter().filter_map(point).collect();
@@ -154,6 +159,7 @@ fn trade_off(panels: &[Panel<'_>]) -> ChartSection {
     )
 }
 
+/// The validation score and the table's first metric over the grid of `tau` and `lambda_uni`.
 fn heat_maps(table: &Table, panels: &[Panel<'_>]) -> ChartSection {
     let shown: Vec<String> = table
         .metrics
@@ -168,7 +174,7 @@ fn heat_maps(table: &Table, panels: &[Panel<'_>]) -> ChartSection {
     let mut charts = Vec::new();
     for panel in panels {
         // A run's `tau_test` follows its `tau` unless it is given.
-        for (name, rows) in families(panel, &["tau", "lambda_uni"], &[TAU_TEST]) {
+        for (name, rows) in group_rows(panel, &["tau", "lambda_uni"], &[TAU_TEST]) {
             for metric in [&validation].into_iter().chain(first) {
                 charts.extend(heat_map(panel, &name, &rows, metric));
             }
@@ -181,6 +187,7 @@ fn heat_maps(table: &Table, panels: &[Panel<'_>]) -> ChartSection {
     )
 }
 
+/// One metric of a group of rows. Returns `None` unless both parameters have several values.
 fn heat_map(
     panel: &Panel<'_>,
     name: &str,
@@ -190,39 +197,40 @@ fn heat_map(
     let [taus, lambdas] = ["tau", "lambda_uni"].map(|key| {
         let mut values: Vec<f64> = rows
             .iter()
-            .filter_map(|row| number(row.cell, key))
+            .filter_map(|row| numeric_param(row.cell, key))
             .collect();
         values.sort_by(f64::total_cmp);
         values.dedup();
         values
     });
     let value = |lambda: usize, tau: usize| {
-        let is_there = |row: &&&PanelRow<'_>| {
-            number(row.cell, "tau") == Some(taus[tau])
-                && number(row.cell, "lambda_uni") == Some(lambdas[lambda])
+        let is_at_point = |row: &&&PanelRow<'_>| {
+            numeric_param(row.cell, "tau") == Some(taus[tau])
+                && numeric_param(row.cell, "lambda_uni") == Some(lambdas[lambda])
         };
-        let mut found = rows.iter().filter(is_there);
-        // Rows that differ in a given `tau_test` have no one figure.
+        let mut found = rows.iter().filter(is_at_point);
+        // A point stays empty if several rows with different `tau_test` fall on it.
         let cell = found
             .next()
             .filter(|first| found.all(|other| other.cell.params == first.cell.params))?
             .cell;
         let statistic = cell.metrics.get(&metric.name)?;
-        let gap =
+        let seed_count =
             (statistic.n < cell.expected).then(|| format!(" ({}/{})", statistic.n, cell.expected));
         Some((
             statistic.mean?,
-            metric.format(statistic.mean?) + &gap.unwrap_or_default(),
+            metric.format(statistic.mean?) + &seed_count.unwrap_or_default(),
         ))
     };
-    let has_any =
+    let has_values =
         (0..lambdas.len()).any(|lambda| (0..taus.len()).any(|tau| value(lambda, tau).is_some()));
     let names = |values: &[f64]| Vec::from_iter(values.iter().map(f64::to_string));
     let labels = panel.labels(&format!("{} · {name}", metric.name), "τ", "λ_uni");
-    (has_any && taus.len() > 1 && lambdas.len() > 1)
+    (has_values && taus.len() > 1 && lambdas.len() > 1)
         .then(|| Chart::heat_map(&labels, &names(&lambdas), &names(&taus), value))
 }
 
+/// For each diagnosed row, each modality's reliance by layer, on consensus and on conflict cases.
 fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Result<ChartSection> {
     let mut charts = Vec::new();
     for (panel, row) in panels
@@ -233,12 +241,12 @@ fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Resul
             .cell
             .runs
             .iter()
-            .filter_map(|member| diagnosis(runs[member.index], store).transpose());
+            .filter_map(|member| read_diagnosis(runs[member.index], store).transpose());
         let diagnoses = diagnoses.collect::<anyhow::Result<Vec<_>>>()?;
         let mut lines = Vec::new();
         for modality in Modality::ALL {
             for group in ["consensus", "conflict"] {
-                let at = |layer: usize| {
+                let point = |layer: usize| {
                     let value = |found: &serde_json::Value| {
                         found["reliance"][group][modality.letter()][layer].as_f64()
                     };
@@ -251,8 +259,8 @@ fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Resul
                     name: format!("{}, {group}", modality.name()),
                     colour: modality.index(),
                     dashed: group == "conflict",
-                    // It is 0 by definition before the first layer.
-                    points: (1..).map_while(at).collect(),
+                    // Index 0 is the input of the first layer, where reliance is 0 by definition.
+                    points: (1..).map_while(point).collect(),
                 });
             }
         }
@@ -266,11 +274,12 @@ fn reliance(panels: &[Panel<'_>], runs: &[&Run], store: &Store) -> anyhow::Resul
     Ok(ChartSection::new("Reliance by layer", text, charts))
 }
 
-fn diagnosis(run: &Run, store: &Store) -> anyhow::Result<Option<serde_json::Value>> {
-    if let Some(job) = run.jobs.get("diagnosis").map(|id| store.job(*id))
-        && let Some(done) = job.success()?
+/// The content of a run's `diagnosis.json`, if the run has a finished diagnosis job.
+fn read_diagnosis(run: &Run, store: &Store) -> anyhow::Result<Option<serde_json::Value>> {
+    if let Some(&job) = run.jobs.get(role::DIAGNOSIS)
+        && let Some(file) = store.job(job).finished_file("diagnosis.json")?
     {
-        return Ok(read_json(&job.output_file(&done, "diagnosis.json")?)?);
+        return Ok(read_json(&file)?);
     }
     Ok(None)
 }

@@ -1,26 +1,37 @@
-//! Connects the paper's scoring, tables and charts to the `results` crate.
+//! Scores the paper's runs, and adds its notes, published figures and charts to tables and reports.
 
-use cover_protocol::evaluate;
-use cover_protocol::settings::stage;
+mod charts;
+mod published;
+mod score;
+mod tables;
+
+use crate::evaluate;
+use crate::settings::stage;
 use diagnostic::UsageError;
 use results::report::{ChartSection, Panel};
 use results::{Cell, JobResults, Metric, Reporter, RunResult, Table};
 use store::{JobFolder, Metrics, MetricsRow, Store, read_json};
 use sweeps::Run;
 
-use super::stages::HISTORY;
-use super::{figures, published, score, tables};
+use crate::outputs::HISTORY;
+
+/// The parameter that names a run's corpus.
+const DATASET: &str = "dataset";
+/// The metrics that a table shows if its recipe names none.
+const DEFAULT_METRICS: [&str; 4] = ["Avg.Acc2", "Avg.F1", "Avg.MAE", "Avg.Corr"];
+/// The metrics of a training's history that the report draws as curves.
+const CURVE_METRICS: [&str; 2] = ["train.total", "valid.Avg.Corr"];
 
 /// The reporter for the paper's runs, and for users' commands that are scored like them.
 pub struct PaperReporter;
 
 impl Reporter for PaperReporter {
     fn score(&self, run: &Run, jobs: &JobResults<'_>, store: &Store) -> anyhow::Result<Metrics> {
-        score::compute(run, jobs, store)
+        score::run_metrics(run, jobs, store)
     }
 
     fn add_pooled_metrics(&self, results: &mut [(&Run, RunResult)]) {
-        score::pool_corpora(results);
+        score::add_pooled_metrics(results);
     }
 
     /// Only validation scores are shown, so that nobody chooses settings by the test split.
@@ -52,7 +63,7 @@ impl Reporter for PaperReporter {
     }
 
     fn default_metrics(&self) -> Vec<String> {
-        score::HEADLINE.map(str::to_owned).to_vec()
+        DEFAULT_METRICS.map(str::to_owned).to_vec()
     }
 
     fn with_companions(&self, metrics: Vec<String>) -> Vec<String> {
@@ -64,11 +75,11 @@ impl Reporter for PaperReporter {
     }
 
     fn facets(&self) -> &'static [&'static str] {
-        &["dataset"]
+        &[DATASET]
     }
 
     fn annotate_cell(&self, cell: &mut Cell) {
-        tables::qualify(cell);
+        tables::annotate_cell(cell);
     }
 
     fn notes(&self, results: &[(&Run, RunResult)]) -> Vec<String> {
@@ -86,11 +97,11 @@ impl Reporter for PaperReporter {
     }
 
     fn finish_table(&self, table: &mut Table, merge_cells: bool) {
-        tables::mark_pooled(table, merge_cells);
+        tables::mark_pooled_metrics(table, merge_cells);
     }
 
     fn has_curve(&self, metric: &str) -> bool {
-        figures::CURVES.contains(&metric)
+        CURVE_METRICS.contains(&metric)
     }
 
     fn sections(
@@ -100,6 +111,6 @@ impl Reporter for PaperReporter {
         runs: &[&Run],
         store: &Store,
     ) -> anyhow::Result<Vec<ChartSection>> {
-        figures::sections(table, panels, runs, store)
+        charts::sections(table, panels, runs, store)
     }
 }

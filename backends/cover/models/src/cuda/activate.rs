@@ -4,18 +4,20 @@ use std::os::unix::process::CommandExt;
 use std::sync::OnceLock;
 use std::{env, process};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use cuda_toolkit::{Toolkit, Version};
 use serde::{Deserialize, Serialize};
 
-/// Hands the result of the search to the restarted process, which so does not search again.
-const ACTIVE: &str = "ORCH_CUDA_ACTIVE";
+/// The variable that passes an [`ActiveCuda`] to the restarted process, which then skips the search.
+const ACTIVE_VARIABLE: &str = "ORCH_CUDA_ACTIVE";
 
-/// The CUDA that this process computes with.
+/// The driver, GPU and libraries that this process computes with.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Active {
-    /// The process that was restarted. Its children inherit the variable, but may see another GPU.
+pub struct ActiveCuda {
+    /// The id of the restarted process. Child processes inherit the variable, but must ignore it
+    /// because they may see another GPU.
     pid: u32,
+    /// The newest CUDA release that the driver runs.
     pub driver: Version,
     /// The compute capability of the first visible GPU.
     pub capability: Version,
@@ -24,10 +26,10 @@ pub struct Active {
 
 /// Makes this process use the libraries that fit the first visible GPU.
 ///
-/// The loader reads its path only at startup, so the first call usually replaces the process with
+/// The dynamic loader reads `LD_LIBRARY_PATH` only at startup, so the first call usually replaces the process with
 /// a new run of the same command. Call it before reading standard input or writing anything.
-pub fn activate() -> anyhow::Result<&'static Active> {
-    static CURRENT: OnceLock<Active> = OnceLock::new();
+pub fn activate() -> anyhow::Result<&'static ActiveCuda> {
+    static CURRENT: OnceLock<ActiveCuda> = OnceLock::new();
     if let Some(active) = CURRENT.get() {
         return Ok(active);
     }
@@ -35,19 +37,18 @@ pub fn activate() -> anyhow::Result<&'static Active> {
     Ok(CURRENT.get_or_init(|| active))
 }
 
-fn inherited() -> Option<Active> {
-    let active: Active = serde_json::from_str(&env::var(ACTIVE).ok()?).ok()?;
+/// The result of the search that this process made before it was restarted.
+fn inherited() -> Option<ActiveCuda> {
+    let active: ActiveCuda = serde_json::from_str(&env::var(ACTIVE_VARIABLE).ok()?).ok()?;
     (active.pid == process::id()).then_some(active)
 }
 
-/// Returns only if the environment is the right one already, or with an error.
-fn search_and_restart() -> anyhow::Result<Active> {
-    if !cfg!(feature = "cuda") {
-        bail!(super::NOT_BUILT);
-    }
-    let driver = super::driver()?;
+/// Finds the libraries, and restarts the process unless its environment already selects them.
+fn search_and_restart() -> anyhow::Result<ActiveCuda> {
+    super::check_enabled()?;
+    let driver = cuda_toolkit::probe_driver()?;
     let capability = cuda_toolkit::compute_capability()?;
-    let active = Active {
+    let active = ActiveCuda {
         pid: process::id(),
         driver,
         capability,
@@ -58,10 +59,11 @@ fn search_and_restart() -> anyhow::Result<Active> {
     if variables.is_empty() {
         return Ok(active);
     }
-    let error = launch::own_program()
+    tracing::debug!(nvrtc = %active.toolkit.nvrtc, "restarting with these CUDA libraries");
+    let error = launch::self_command()
         .args(env::args_os().skip(1))
         .envs(variables)
-        .env(ACTIVE, serde_json::to_string(&active)?)
+        .env(ACTIVE_VARIABLE, serde_json::to_string(&active)?)
         .exec();
     Err(error).context("cannot restart orch with CUDA's libraries")
 }

@@ -1,17 +1,16 @@
-//! What tables know of the paper: its metrics' styles, its cases and its caveats.
+//! The paper's additions to tables: the formats of its metrics, case counts, caveats and notes.
 
 use std::collections::HashMap;
 
-use cover_protocol::settings::stage;
-use cover_protocol::{evaluate, mrbench_h};
+use super::DATASET;
+use crate::annotations::CaseType;
+use crate::settings::stage;
+use crate::{evaluate, mrbench_h};
 use indexmap::{IndexMap, IndexSet};
 use results::{Cell, Metric, RunResult, Table};
 use sweeps::{Run, Value};
 
-/// The metrics that count the consensus and the conflict cases.
-const COUNTS: [&str; 2] = ["n_consensus", "n_conflict"];
-
-/// How the paper shows `name` in a table of the metrics `shown`.
+/// The scale, precision and direction of the metric `name` in a table of the metrics `shown`.
 pub fn metric(name: &str, shown: &[String]) -> Metric {
     evaluate::style(name, shown).map_or_else(
         || Metric::named(name),
@@ -24,40 +23,44 @@ pub fn metric(name: &str, shown: &[String]) -> Metric {
     )
 }
 
-/// Which of [`COUNTS`] a metric is a share of.
-pub(super) fn basis(metric: &str) -> Option<usize> {
+/// The type of the MR-Bench-A cases that a metric is a fraction of, if it is such a metric.
+pub fn case_type(metric: &str) -> Option<CaseType> {
     match metric {
-        "Cons" => Some(0),
-        "Conf" | "ShortErr" | "Conf_wo_t" | "Conf_by_v" => Some(1),
+        "Cons" => Some(CaseType::Consensus),
+        "Conf" | "ShortErr" | "Conf_wo_t" | "Conf_by_v" => Some(CaseType::Conflict),
         _ => None,
     }
 }
 
-/// Says how many cases each share rests on, and whether the method saw more than the others.
-pub fn qualify(cell: &mut Cell) {
-    let counts = COUNTS.map(|name| {
-        cell.metrics
-            .get(name)?
-            .finite()
-            .into_iter()
-            .reduce(f64::min)
-    });
+/// Records how many cases each of a cell's MR-Bench-A metrics is based on, and adds a caveat if the
+/// cell's method sees more data in training than the others.
+pub fn annotate_cell(cell: &mut Cell) {
+    let fewest_cases = |count: &str| {
+        let counts = cell.metrics.get(count)?.finite();
+        Some(counts.into_iter().reduce(f64::min)? as usize)
+    };
+    let consensus_cases = fewest_cases("n_consensus");
+    let conflict_cases = fewest_cases("n_conflict");
     for (name, statistic) in &mut cell.metrics {
-        statistic.cases = basis(name).and_then(|basis| Some(counts[basis]? as usize));
+        statistic.cases = match case_type(name) {
+            Some(CaseType::Consensus) => consensus_cases,
+            Some(CaseType::Conflict) => conflict_cases,
+            _ => None,
+        };
     }
     if cell.params.get("hidden_features").and_then(Value::as_str) == Some("targets") {
         cell.caveat = Some("Reads the features of hidden modalities in training.");
     }
 }
 
-/// What a reader must know of how the paper's runs in a table came about.
+/// The notes below a table of these runs.
 pub fn notes(results: &[(&Run, RunResult)]) -> Vec<String> {
     let mut notes = repeated_run_notes(results);
     notes.extend(warmup_note(results));
     notes
 }
 
-/// A note for each row in which different values of an axis give the very same run.
+/// A note for each row in which different values of an axis give the same run.
 fn repeated_run_notes(results: &[(&Run, RunResult)]) -> Vec<String> {
     let mut first_cells = HashMap::new();
     let mut notes = IndexSet::new();
@@ -65,8 +68,9 @@ fn repeated_run_notes(results: &[(&Run, RunResult)]) -> Vec<String> {
         if !run.jobs.contains_key(stage::TRAIN) {
             continue;
         }
-        let identity = results::run_key(run);
-        let first = *first_cells.entry(identity).or_insert(&run.cell);
+        let first = *first_cells
+            .entry(results::run_key(run))
+            .or_insert(&run.cell);
         let differing = run
             .cell
             .iter()
@@ -83,7 +87,7 @@ fn repeated_run_notes(results: &[(&Run, RunResult)]) -> Vec<String> {
     notes.into_iter().collect()
 }
 
-/// A note that names the rows in which a training kept an epoch of its warm-up.
+/// A note that names the rows in which a training's best epoch was one of its warm-up epochs.
 fn warmup_note(results: &[(&Run, RunResult)]) -> Option<String> {
     #[derive(Default)]
     struct Counts {
@@ -127,19 +131,19 @@ fn warmup_note(results: &[(&Run, RunResult)]) -> Option<String> {
     Some(note)
 }
 
-/// Says so if the table shows MR-Bench-H's figures, which are the same in each corpus's cell. With
-/// `fold`, a table of nothing else gets one cell for all the corpora.
-pub fn mark_pooled(table: &mut Table, fold: bool) {
-    let is_pooled = |metric: &&Metric| mrbench_h::is_pooled(&metric.name);
-    let pooled = table.metrics.iter().filter(is_pooled).count();
-    if pooled > 0 {
-        table.notes.push("MR-Bench-H's figures are pooled over the sweep's corpora for each seed. An unanswered item counts as wrong.".into());
+/// Adds a note if the table shows MR-Bench-H's metrics, which are equal in the cells of all corpora.
+/// With `merge_cells`, a table of only such metrics keeps one cell for all the corpora.
+pub fn mark_pooled_metrics(table: &mut Table, merge_cells: bool) {
+    let is_pooled = |metric: &Metric| mrbench_h::is_pooled(&metric.name);
+    if !table.metrics.iter().any(is_pooled) {
+        return;
     }
-    if fold && pooled == table.metrics.len() && pooled > 0 {
+    table.notes.push("MR-Bench-H's figures are pooled over the sweep's corpora for each seed. An unanswered item counts as wrong.".into());
+    if merge_cells && table.metrics.iter().all(is_pooled) {
         let mut seen = IndexSet::new();
-        table.columns.retain(|key| key != "dataset");
+        table.columns.retain(|key| key != DATASET);
         table.cells.retain_mut(|cell| {
-            let corpus = cell.coords.remove("dataset");
+            let corpus = cell.coords.remove(DATASET);
             let is_new = seen.insert(results::hash_key(&(&cell.label, &cell.coords)));
             is_new || corpus.is_none()
         });

@@ -1,0 +1,81 @@
+//! The counterpart of `paper/mod.rs` for a build that runs only users' own programs.
+
+use std::path::Path;
+
+use command::Commands;
+use diagnostic::Diagnostic;
+use engine::settings::{Folders, Settings};
+use engine::workload::Workloads;
+use results::{CommandReporter, Reporter};
+use sweeps::{BuiltInRecipes, GraphBuilder, Params, RunOutputs, Value, WorkloadSchema};
+
+/// The workloads that execute jobs.
+pub const WORKLOADS: Workloads = Workloads(&[&Commands]);
+
+/// Shows the metrics that programs report themselves.
+pub const REPORTER: &dyn Reporter = &CommandReporter;
+
+/// All the built-in recipes are the paper's.
+pub const RECIPES: BuiltInRecipes = BuiltInRecipes(&[]);
+
+/// Plans recipes, and finds their inputs on this host.
+pub fn planner(_settings: &Settings, _folders: &Folders) -> impl sweeps::Workload + use<> {
+    NoPlanner
+}
+
+struct NoPlanner;
+
+impl sweeps::Workload for NoPlanner {
+    fn check_key(&self, _key: &str) -> Result<(), Diagnostic> {
+        Err(Diagnostic::new(
+            "this build of orch runs only recipes with a `[command]`",
+        ))
+    }
+
+    fn canonical(&self, _key: &str, value: &Value, _folder: &Path) -> Result<Value, Diagnostic> {
+        Ok(value.clone())
+    }
+
+    fn add_run(
+        &mut self,
+        _params: &Params,
+        _graph: &mut GraphBuilder,
+    ) -> Result<RunOutputs, Diagnostic> {
+        Err(Diagnostic::new(
+            "this build of orch runs only recipes with a `[command]`",
+        ))
+    }
+}
+
+/// The parameters and metrics of recipes without a `[command]`: there are none.
+pub fn workload_schema() -> WorkloadSchema {
+    WorkloadSchema {
+        parameters: serde_json::Map::new(),
+        metric: true.into(),
+        selection: true.into(),
+    }
+}
+
+// No further subcommands. A doc comment here would replace the description in `orch --help`.
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self, _folders: &Folders) -> anyhow::Result<()> {
+        match self {}
+    }
+}
+
+/// No further checks for `orch doctor`: users' programs bring their own CUDA and their own data.
+pub mod doctor {
+    use sweeps::Plan;
+
+    use super::{Folders, Settings};
+    use crate::commands::doctor::Findings;
+
+    pub fn check_gpu_libraries(_: &mut Findings) {}
+
+    pub fn check_plan_inputs(_: &mut Findings, _: &Plan, _: &Settings, _: &Folders) {}
+
+    pub fn check_default_inputs(_: &mut Findings, _: &Settings, _: &Folders) {}
+}
