@@ -1,4 +1,5 @@
-//! Diagnosis: which modality the fused state follows in each layer, and whether a conflict shows.
+//! The diagnosis of a trained model: which modality its fused state follows in each layer, and how
+//! well its states reveal a conflict between the modalities.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,46 +13,47 @@ use crate::metrics::{auroc, early_late, four_decimals, fraction, mean, polarity}
 use crate::modality::{Modality, ModalityMask};
 use formats::files;
 
-/// The file in a diagnosis job's output.
+/// The name of the file that a diagnosis job writes.
 pub const FILE: &str = "diagnosis.json";
 
 const ALL: &str = "all";
-const TYPED: [(&str, CaseType); 2] = [
+const CASE_GROUPS: [(&str, CaseType); 2] = [
     ("consensus", CaseType::Consensus),
     ("conflict", CaseType::Conflict),
 ];
 const SCORES: [&str; 2] = ["state", "prediction"];
 
-/// What the five views of one sample show.
+/// The measurements of one sample, from its full, text, audio, visual and empty views.
 #[derive(Clone, Debug, Default)]
 pub struct Probe {
-    /// The reliance on text, audio and visual, at each depth.
+    /// For each layer, the cosine between the full view's state and each single view's, after the
+    /// empty view's state is subtracted from both.
     reliance: Vec<[f64; 3]>,
-    /// How far the last fused state is from the text's.
+    /// The cosine distance between the full view's and the text view's states in the last layer.
     distance: f64,
     /// The single views' predictions, on the [0,1] scale.
     singles: [f32; 3],
 }
 
 impl Probe {
-    /// `states` has, for each depth, the mean fusion state of the full, text, audio, visual and
-    /// content-free views.
+    /// `states` has, for each layer, the mean fusion state of the full, text, audio, visual and
+    /// empty views.
     pub fn new<'a>(states: impl IntoIterator<Item = [&'a [f32]; 5]>, singles: [f32; 3]) -> Self {
         let mut probe = Self {
             singles,
             ..Self::default()
         };
-        for [full, text, audio, visual, free] in states {
+        for [full, text, audio, visual, empty] in states {
             let content = |state: &[f32]| -> Vec<f32> {
                 state
                     .iter()
-                    .zip(free)
-                    .map(|(own, free)| own - free)
+                    .zip(empty)
+                    .map(|(value, empty)| value - empty)
                     .collect()
             };
             let fused = content(full);
-            let follows = |single| cosine(&fused, &content(single));
-            probe.reliance.push([text, audio, visual].map(follows));
+            let reliance_on = |single| cosine(&fused, &content(single));
+            probe.reliance.push([text, audio, visual].map(reliance_on));
             probe.distance = 1.0 - cosine(full, text);
         }
         probe
@@ -63,27 +65,29 @@ fn cosine(a: &[f32], b: &[f32]) -> f64 {
         let products = a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b));
         products.sum()
     };
-    let length = |vector| dot(vector, vector).sqrt().max(1e-8);
-    dot(a, b) / (length(a) * length(b))
+    let norm = |vector| dot(vector, vector).sqrt().max(1e-8);
+    dot(a, b) / (norm(a) * norm(b))
 }
 
-/// The authors' `diagnosis_<pattern>.json`. A figure that is undefined is `None`.
+/// The content of the authors' `diagnosis_<pattern>.json`. An undefined value is `None`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
     /// The pattern that every sample was given.
     pub pattern: String,
     /// The sizes of the groups `consensus`, `conflict` and `all`.
     pub n: BTreeMap<String, usize>,
-    /// By group, unless it is empty, and by modality's letter: the mean at each depth from 0 on.
+    /// For each non-empty group and each modality's letter, the mean reliance in each layer,
+    /// starting with the embeddings.
     pub reliance: BTreeMap<String, BTreeMap<String, Vec<f64>>>,
-    /// How well the scores `state` and `prediction` tell conflict from consensus.
+    /// The AUROC with which the scores `state` and `prediction` separate conflict from consensus.
     pub auroc: BTreeMap<String, Option<f64>>,
-    /// By group, the share on which the face and the words give opposite signs.
+    /// For each group, the fraction of samples whose visual and text predictions have opposite
+    /// signs.
     pub disagreement: BTreeMap<String, Option<f64>>,
 }
 
 impl Diagnosis {
-    /// Sums up one probe for each case.
+    /// Aggregates the probes of a split. `probes` and `cases` have one entry for each sample.
     pub fn from_probes(
         pattern: ModalityMask,
         probes: &[Probe],
@@ -91,7 +95,7 @@ impl Diagnosis {
         range: LabelRange,
     ) -> Self {
         assert_eq!(probes.len(), cases.len(), "one probe for each case");
-        let [consensus, conflict] = TYPED.map(|(name, wanted)| {
+        let [consensus, conflict] = CASE_GROUPS.map(|(name, wanted)| {
             let members = probes.iter().zip(cases);
             let members = members.filter(|(_, case)| case.case_type == wanted);
             (name, members.map(|(probe, _)| probe).collect::<Vec<_>>())
@@ -106,13 +110,13 @@ impl Diagnosis {
             let [text, _, visual] = judgments(probe).map(polarity);
             text * visual < 0
         };
-        let separation = |score: &dyn Fn(&Probe) -> f64| {
+        let auroc_of = |score: &dyn Fn(&Probe) -> f64| {
             let typed = consensus.1.iter().chain(&conflict.1);
             let scores: Vec<_> = typed.map(|probe| score(probe)).collect();
             let positive = (0..scores.len()).map(|index| index >= consensus.1.len());
-            defined(auroc(&scores, &positive.collect::<Vec<_>>()))
+            finite(auroc(&scores, &positive.collect::<Vec<_>>()))
         };
-        let areas = [separation(&|probe| probe.distance), separation(&opposition)];
+        let areas = [auroc_of(&|probe| probe.distance), auroc_of(&opposition)];
         let groups = [consensus, conflict, (ALL, probes.iter().collect())];
         Self {
             pattern: pattern.name().into(),
@@ -123,10 +127,10 @@ impl Diagnosis {
                 .map(|(name, members)| (name.to_string(), mean_reliance(members)))
                 .collect(),
             auroc: SCORES.map(String::from).into_iter().zip(areas).collect(),
-            disagreement: (groups[..TYPED.len()].iter())
+            disagreement: (groups[..CASE_GROUPS.len()].iter())
                 .map(|(name, members)| {
                     let rate = fraction(members.iter().map(opposed));
-                    (name.to_string(), defined(rate))
+                    (name.to_string(), finite(rate))
                 })
                 .collect(),
         }
@@ -142,20 +146,21 @@ impl Diagnosis {
         files::write(&folder.join(FILE), &serde_json::to_vec(self)?)
     }
 
-    /// Its figures under the names of [`metric_names`]. An undefined one is NaN.
+    /// The diagnosis as metrics, named as in [`metric_names`]. An undefined value is NaN.
     pub fn metrics(&self) -> Vec<(String, f64)> {
-        let figure = |figures: &BTreeMap<_, Option<f64>>, name: &str| {
-            figures.get(name).copied().flatten().unwrap_or(f64::NAN)
+        let value_or_nan = |values: &BTreeMap<_, Option<f64>>, name: &str| {
+            values.get(name).copied().flatten().unwrap_or(f64::NAN)
         };
         let mut metrics = Vec::new();
-        metrics.extend(SCORES.map(|name| (format!("auroc.{name}"), figure(&self.auroc, name))));
-        for (name, _) in TYPED {
+        metrics
+            .extend(SCORES.map(|name| (format!("auroc.{name}"), value_or_nan(&self.auroc, name))));
+        for (name, _) in CASE_GROUPS {
             metrics.push((
                 format!("disagreement.{name}"),
-                figure(&self.disagreement, name),
+                value_or_nan(&self.disagreement, name),
             ));
         }
-        for group in [ALL].into_iter().chain(TYPED.map(|(name, _)| name)) {
+        for group in [ALL].into_iter().chain(CASE_GROUPS.map(|(name, _)| name)) {
             let prefix = match group {
                 ALL => "reliance".to_owned(),
                 _ => format!("reliance.{group}"),
@@ -180,10 +185,11 @@ pub fn metric_names() -> impl Iterator<Item = String> {
     empty.metrics().into_iter().map(|(name, _)| name)
 }
 
-fn defined(value: f64) -> Option<f64> {
+fn finite(value: f64) -> Option<f64> {
     value.is_finite().then_some(value)
 }
 
+/// For each modality's letter, the mean reliance of `members` in each layer.
 fn mean_reliance(members: &[&Probe]) -> BTreeMap<String, Vec<f64>> {
     let curve = |modality: Modality| {
         let at = |depth: usize| {

@@ -1,4 +1,6 @@
-//! The paper without tensors: parameters, stages, corpora, masks, metrics and MR-Bench.
+//! The CoVeR paper's protocol, apart from its neural networks: parameters, planning, corpora,
+//! modality masks, metrics, and the benchmarks MR-Bench-A and MR-Bench-H. The networks are in the
+//! crate `cover-models`.
 
 pub mod annotations;
 pub mod baselines;

@@ -1,4 +1,5 @@
-//! Which modalities each sample has. The draws are NumPy's, so the masks are the authors' own.
+//! Draws the modality mask of each sample. The generator is NumPy's, so the masks equal the
+//! authors'.
 
 use rand_mt::Mt;
 
@@ -7,11 +8,11 @@ use crate::modality::ModalityMask;
 
 /// The missing rates that are evaluated.
 pub const RATES: [f64; 7] = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7];
-/// The number of parts for the experts' out-of-fold judgments.
+/// The number of folds for the experts' out-of-fold judgments.
 pub const FOLDS: usize = 5;
 
 const RATE_SEED: u32 = 12345;
-/// The authors' loader processes take turns with blocks of this many samples.
+/// The batch size of the authors' data loader, whose workers take turns with the batches.
 const RATE_BLOCK: usize = 32;
 
 /// NumPy's legacy `RandomState`.
@@ -24,27 +25,28 @@ impl RandomState {
         Self(Mt::new(seed))
     }
 
-    /// The next raw output.
+    /// The generator's next 32 bits.
     pub fn next_u32(&mut self) -> u32 {
         self.0.next_u32()
     }
 
     /// A number in [0, 1) with 53 random bits.
     pub fn next_f64(&mut self) -> f64 {
-        let (high, low) = (self.next_u32() >> 5, self.next_u32() >> 6);
+        let high = self.next_u32() >> 5;
+        let low = self.next_u32() >> 6;
         (f64::from(high) * 2_f64.powi(26) + f64::from(low)) / 2_f64.powi(53)
     }
 
-    /// An integer from 0 to `most`, both included.
-    fn up_to(&mut self, most: u32) -> u32 {
-        if most == 0 {
+    /// An integer from 0 to `max`, both included.
+    fn next_up_to(&mut self, max: u32) -> u32 {
+        if max == 0 {
             return 0;
         }
-        let mask = u32::MAX >> most.leading_zeros();
+        let mask = u32::MAX >> max.leading_zeros();
         loop {
-            let drawn = self.next_u32() & mask;
-            if drawn <= most {
-                return drawn;
+            let value = self.next_u32() & mask;
+            if value <= max {
+                return value;
             }
         }
     }
@@ -52,7 +54,7 @@ impl RandomState {
     /// Shuffles in place.
     fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
-            items.swap(last, self.up_to(last as u32) as usize);
+            items.swap(last, self.next_up_to(last as u32) as usize);
         }
     }
 
@@ -66,8 +68,8 @@ impl RandomState {
 
 /// Each test sample's pattern when a modality is missing with probability `rate`, which is below 1.
 ///
-/// The authors' `streams` loader processes all start from one seed, so each `streams` consecutive
-/// blocks get the same masks.
+/// The authors' data loader has `streams` workers that all start from the same seed, so each run of
+/// `streams` consecutive batches gets the same masks.
 pub fn at_rate(samples: usize, rate: f64, streams: usize) -> Vec<ModalityMask> {
     assert!(
         rate < 1.0,
@@ -77,14 +79,19 @@ pub fn at_rate(samples: usize, rate: f64, streams: usize) -> Vec<ModalityMask> {
     let mut stream = std::iter::repeat_with(|| {
         ModalityMask::from_array(std::array::from_fn(|_| random.next_f64() >= rate))
     })
-    .filter(|&key| key != ModalityMask::EMPTY);
-    let mut keys = Vec::with_capacity(samples);
-    while keys.len() < samples {
+    .filter(|&mask| mask != ModalityMask::EMPTY);
+    let mut masks = Vec::with_capacity(samples);
+    while masks.len() < samples {
         let block: Vec<_> = stream.by_ref().take(RATE_BLOCK).collect();
-        let round = RATE_BLOCK.saturating_mul(streams.max(1));
-        keys.extend(block.iter().cycle().take(round.min(samples - keys.len())));
+        let repeated = RATE_BLOCK.saturating_mul(streams.max(1));
+        masks.extend(
+            block
+                .iter()
+                .cycle()
+                .take(repeated.min(samples - masks.len())),
+        );
     }
-    keys
+    masks
 }
 
 /// Each sample's one pattern under permanent missingness; `incomplete` leaves TAV out.
@@ -95,42 +102,44 @@ pub fn permanent(
     incomplete: bool,
 ) -> Vec<ModalityMask> {
     let patterns = &ModalityMask::PATTERNS[usize::from(incomplete)..];
-    let mut keys: Vec<_> = patterns.iter().copied().cycle().take(samples).collect();
+    let mut masks: Vec<_> = patterns.iter().copied().cycle().take(samples).collect();
     let offset = match split {
         SplitName::Train => 1,
         SplitName::Valid => 2,
         SplitName::Test => 3,
         SplitName::Pool => 9,
-    } + if incomplete { 50 } else { 0 };
-    RandomState::new(mask_seed.wrapping_mul(7919).wrapping_add(offset)).shuffle(&mut keys);
-    keys
+    };
+    let offset = if incomplete { offset + 50 } else { offset };
+    RandomState::new(mask_seed.wrapping_mul(7919).wrapping_add(offset)).shuffle(&mut masks);
+    masks
 }
 
-/// The patterns of an epoch's first `visits` under dynamic missingness, as the authors' main
-/// process draws them, or their loader process number `worker`.
+/// The masks of an epoch's first `visits` samples under dynamic missingness, as the authors' main
+/// process draws them, or their data loader's worker number `worker`.
 pub fn dynamic(visits: usize, seed: u64, epoch: usize, worker: Option<usize>) -> Vec<ModalityMask> {
     const MODULUS: u32 = (1 << 31) - 1;
     let seeded = |seed: u128| RandomState::new((seed % u128::from(MODULUS)) as u32);
     let mut random = seeded(1_000_003 * u128::from(seed) + 7919 * epoch as u128);
     if let Some(worker) = worker {
-        random = seeded(u128::from(random.up_to(MODULUS - 1)) + 104_729 * (worker as u128 + 1));
+        random =
+            seeded(u128::from(random.next_up_to(MODULUS - 1)) + 104_729 * (worker as u128 + 1));
     }
     let last = ModalityMask::PATTERNS.len() as u32 - 1;
     (0..visits)
-        .map(|_| ModalityMask::PATTERNS[random.up_to(last) as usize])
+        .map(|_| ModalityMask::PATTERNS[random.next_up_to(last) as usize])
         .collect()
 }
 
-/// The pattern of each of an epoch's visits to the training samples: the sample's own under
-/// permanent missingness, and otherwise a new one each time.
+/// The mask of each training sample in an epoch's `order`: the sample's fixed mask under permanent
+/// missingness, and otherwise a newly drawn one.
 pub fn for_epoch(train: &Split, order: &[usize], seed: u64, epoch: usize) -> Vec<ModalityMask> {
     match train.masks() {
-        Some(keys) => order.iter().map(|&sample| keys[sample]).collect(),
+        Some(masks) => order.iter().map(|&sample| masks[sample]).collect(),
         None => dynamic(order.len(), seed, epoch, None),
     }
 }
 
-/// The training indices that each of an expert's folds predicts.
+/// Splits the training indices into the folds that an expert holds out.
 pub fn folds(samples: usize, seed: u32) -> [Vec<usize>; FOLDS] {
     let mut order = RandomState::new(seed).permutation(samples).into_iter();
     std::array::from_fn(|fold| {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-/// The four metrics of a set of predictions.
+/// The paper's four regression metrics of a set of predictions.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct RegressionMetrics {
     /// Mean absolute error on the label scale.
@@ -11,10 +11,10 @@ pub struct RegressionMetrics {
     /// Pearson's correlation; 0 if either side is constant.
     #[serde(rename = "Corr")]
     pub corr: f64,
-    /// Among samples whose label is not 0, the share on the right side of 0.
+    /// Binary accuracy of the sign, over the samples whose label is not 0.
     #[serde(rename = "Acc2")]
     pub acc2: f64,
-    /// F1 of the two sides, weighted by their share of those labels.
+    /// F1 of the two signs over the same samples, weighted by support.
     #[serde(rename = "F1")]
     pub f1: f64,
 }
@@ -23,7 +23,7 @@ impl RegressionMetrics {
     /// The names in result files.
     pub const NAMES: [&str; 4] = ["MAE", "Corr", "Acc2", "F1"];
 
-    /// Scores predictions against as many labels, both on the label scale.
+    /// Scores one prediction for each label. Both are on the label scale.
     pub fn compute<T: Copy + Into<f64>>(predictions: &[T], labels: &[T]) -> Self {
         assert_eq!(
             predictions.len(),
@@ -35,7 +35,7 @@ impl RegressionMetrics {
             .zip(labels)
             .map(|(&p, &y)| (p.into(), y.into()))
             .collect();
-        let (acc2, f1) = two_class(&pairs);
+        let (acc2, f1) = binary_accuracy_and_f1(&pairs);
         Self {
             mae: mean(pairs.iter().map(|(p, y)| (p - y).abs())),
             corr: pearson(&pairs),
@@ -44,16 +44,17 @@ impl RegressionMetrics {
         }
     }
 
-    /// The average over patterns or rates: Fisher's for `corr`, else a mean that skips NaN.
+    /// The average over patterns or rates: Fisher's mean for `corr`, and otherwise a mean that
+    /// skips NaN.
     pub fn average(rows: &[Self]) -> Self {
-        let plain = |metric: fn(&Self) -> f64| {
+        let mean_of = |metric: fn(&Self) -> f64| {
             mean(rows.iter().map(metric).filter(|value| !value.is_nan()))
         };
         Self {
-            mae: plain(|row| row.mae),
+            mae: mean_of(|row| row.mae),
             corr: fisher_mean(rows.iter().map(|row| row.corr)),
-            acc2: plain(|row| row.acc2),
-            f1: plain(|row| row.f1),
+            acc2: mean_of(|row| row.acc2),
+            f1: mean_of(|row| row.f1),
         }
     }
 
@@ -64,26 +65,25 @@ impl RegressionMetrics {
 }
 
 fn pearson(pairs: &[(f64, f64)]) -> f64 {
-    let centre = (
-        mean(pairs.iter().map(|pair| pair.0)),
-        mean(pairs.iter().map(|pair| pair.1)),
-    );
-    let moment = |product: fn(f64, f64) -> f64| {
+    let prediction_mean = mean(pairs.iter().map(|pair| pair.0));
+    let label_mean = mean(pairs.iter().map(|pair| pair.1));
+    let central_moment = |product: fn(f64, f64) -> f64| {
         mean(
             pairs
                 .iter()
-                .map(|(p, y)| product(p - centre.0, y - centre.1)),
+                .map(|(p, y)| product(p - prediction_mean, y - label_mean)),
         )
     };
-    let deviations = (moment(|p, _| p * p).sqrt(), moment(|_, y| y * y).sqrt());
-    if deviations.0 < 1e-8 || deviations.1 < 1e-8 {
+    let prediction_std = central_moment(|p, _| p * p).sqrt();
+    let label_std = central_moment(|_, y| y * y).sqrt();
+    if prediction_std < 1e-8 || label_std < 1e-8 {
         return 0.0;
     }
-    (moment(|p, y| p * y) / (deviations.0 * deviations.1)).clamp(-1.0, 1.0)
+    (central_moment(|p, y| p * y) / (prediction_std * label_std)).clamp(-1.0, 1.0)
 }
 
 /// Accuracy and weighted F1. A prediction of exactly 0 counts as negative.
-fn two_class(pairs: &[(f64, f64)]) -> (f64, f64) {
+fn binary_accuracy_and_f1(pairs: &[(f64, f64)]) -> (f64, f64) {
     let mut counts = [[0.0_f64; 2]; 2];
     for &(prediction, label) in pairs.iter().filter(|(_, label)| *label != 0.0) {
         counts[usize::from(label > 0.0)][usize::from(prediction > 0.0)] += 1.0;
@@ -100,7 +100,7 @@ fn two_class(pairs: &[(f64, f64)]) -> (f64, f64) {
     )
 }
 
-/// The plain mean.
+/// The arithmetic mean.
 pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     let (sum, count) = values
         .into_iter()
@@ -108,7 +108,7 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     sum / count
 }
 
-/// The share of flags that are true.
+/// The fraction of flags that are true.
 pub fn fraction(flags: impl IntoIterator<Item = bool>) -> f64 {
     mean(flags.into_iter().map(f64::from))
 }
@@ -124,7 +124,7 @@ pub fn fisher_mean(correlations: impl IntoIterator<Item = f64>) -> f64 {
     .tanh()
 }
 
-/// +1, −1, or 0 for zero.
+/// The sign of a value: +1, −1, or 0 for zero.
 pub fn polarity(value: impl Into<f64>) -> i8 {
     let value = value.into();
     i8::from(value > 0.0) - i8::from(value < 0.0)
@@ -152,8 +152,8 @@ pub fn wilson(hits: usize, trials: usize) -> [f64; 2] {
     let n = trials as f64;
     let p = hits as f64 / n;
     let centre = p + Z * Z / (2.0 * n);
-    let reach = Z * (p * (1.0 - p) / n + Z * Z / (4.0 * n * n)).sqrt();
-    [centre - reach, centre + reach].map(|end| 100.0 * end / (1.0 + Z * Z / n))
+    let half_width = Z * (p * (1.0 - p) / n + Z * Z / (4.0 * n * n)).sqrt();
+    [centre - half_width, centre + half_width].map(|end| 100.0 * end / (1.0 + Z * Z / n))
 }
 
 /// The quantile `q`, from 0 to 1, interpolated linearly between the sorted values.
@@ -164,10 +164,8 @@ pub fn quantile(values: &[f64], q: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let position = q * last as f64;
-    let (below, above) = (
-        sorted[position.floor() as usize],
-        sorted[position.ceil() as usize],
-    );
+    let below = sorted[position.floor() as usize];
+    let above = sorted[position.ceil() as usize];
     below + (above - below) * position.fract()
 }
 
@@ -179,7 +177,8 @@ pub fn early_late(by_layer: &[f64]) -> [f64; 2] {
     [early, late].map(|part| mean(part.iter().copied()))
 }
 
-/// Rounds as the authors' files do. A float32 times 10⁴ is exact in float64, so this is Python's `round`.
+/// Rounds to four decimals, as in the authors' files. A float32 times 10⁴ is exact in float64, so
+/// this equals Python's `round`.
 pub(crate) fn four_decimals(value: f64) -> f64 {
     (value * 1e4).round_ties_even() / 1e4
 }

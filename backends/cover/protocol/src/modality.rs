@@ -1,11 +1,14 @@
-//! The three modalities, and which of them a sample or a view has.
+//! The three modalities, and masks that say which of them are present.
+//!
+//! A *view* is a sample as a model sees it under a mask. A *pattern* is a mask that is not empty,
+//! and a *single view* has one modality.
 
 use std::fmt;
 use std::str::FromStr;
 
 use anyhow::anyhow;
 
-/// One of the three signals of a clip. Arrays of three are always in this order.
+/// One of the three signals of a clip. Every array of three per-modality values is in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Modality {
     /// The words.
@@ -25,7 +28,7 @@ impl Modality {
         self as usize
     }
 
-    /// One value for each modality, or the first error.
+    /// Calls `value` for each modality, and stops at the first error.
     pub fn try_map<T, E>(mut value: impl FnMut(Self) -> Result<T, E>) -> Result<[T; 3], E> {
         Ok([
             value(Self::Text)?,
@@ -45,29 +48,29 @@ impl Modality {
     }
 }
 
-/// A set of modalities, numbered 4·text + 2·audio + visual.
+/// The set of modalities that are present, numbered 4·text + 2·audio + visual.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ModalityMask(u8);
 
 impl ModalityMask {
-    /// No modality: a view, but never a sample's pattern.
+    /// No modality. A model can be shown this view, but no sample has this mask.
     pub const EMPTY: Self = Self(0);
-    /// The face alone.
+    /// Visual only.
     pub const V: Self = Self(1);
-    /// The voice alone.
+    /// Audio only.
     pub const A: Self = Self(2);
-    /// Everything but the words.
+    /// Audio and visual.
     pub const AV: Self = Self(3);
-    /// The words alone.
+    /// Text only.
     pub const T: Self = Self(4);
-    /// Everything but the voice.
+    /// Text and visual.
     pub const TV: Self = Self(5);
-    /// Everything but the face.
+    /// Text and audio.
     pub const TA: Self = Self(6);
-    /// A complete sample.
+    /// All three modalities.
     pub const TAV: Self = Self(7);
 
-    /// The eight keys by number.
+    /// The eight masks, ordered by number.
     pub const ALL: [Self; 8] = [
         Self::EMPTY,
         Self::V,
@@ -78,7 +81,7 @@ impl ModalityMask {
         Self::TA,
         Self::TAV,
     ];
-    /// The seven patterns in the protocol's order.
+    /// The seven non-empty masks, in the order of the paper's tables.
     pub const PATTERNS: [Self; 7] = [
         Self::TAV,
         Self::TA,
@@ -89,27 +92,27 @@ impl ModalityMask {
         Self::V,
     ];
 
-    /// The key with this number, if it is below 8.
+    /// The mask with this number, if the number is below 8.
     pub fn new(number: usize) -> Option<Self> {
         Self::ALL.get(number).copied()
     }
 
-    /// The key of the modalities marked true.
+    /// The mask of the modalities that are marked true.
     pub const fn from_array([text, audio, visual]: [bool; 3]) -> Self {
         Self(4 * text as u8 + 2 * audio as u8 + visual as u8)
     }
 
-    /// The key of one modality alone.
+    /// The mask with only this modality.
     pub const fn only(modality: Modality) -> Self {
         Self(4 >> modality.index())
     }
 
-    /// The key's number, 0 to 7.
+    /// The mask's number, 0 to 7.
     pub const fn index(self) -> usize {
         self.0 as usize
     }
 
-    /// The position in [`Self::PATTERNS`]; `None` for the empty key.
+    /// The position in [`Self::PATTERNS`]; `None` for the empty mask.
     pub fn pattern_index(self) -> Option<usize> {
         Self::PATTERNS.iter().position(|&pattern| pattern == self)
     }
@@ -129,7 +132,7 @@ impl ModalityMask {
         self.0.count_ones() as usize
     }
 
-    /// The single view of a modality: the empty view if it is missing.
+    /// The mask with only `modality`, or the empty mask if this mask lacks it.
     pub const fn single(self, modality: Modality) -> Self {
         Self(self.0 & Self::only(modality).0)
     }
@@ -153,7 +156,7 @@ impl FromStr for ModalityMask {
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         let found = Self::PATTERNS
             .into_iter()
-            .find(|key| key.name().eq_ignore_ascii_case(name));
+            .find(|mask| mask.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
             let known = Self::PATTERNS.map(Self::name).join(", ");
             anyhow!("`{name}` is not a pattern: use one of {known}")

@@ -1,7 +1,8 @@
-//! The prediction table: what a trained model answers for every sample under every pattern.
+//! The prediction table: a trained model's prediction for every sample under every pattern.
 //!
-//! Samples do not interact in evaluation, so each missing rate, test-time τ and MR-Bench-A figure
-//! is a look-up here. The file is safetensors, with samples in the corpus's order.
+//! Samples do not interact in evaluation, so the metrics for any missing rate or test-time τ, and
+//! those of MR-Bench-A, are computed from this table without running the model again. The file is
+//! safetensors, with samples in the corpus's order.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -30,12 +31,13 @@ pub struct Predictions {
     pub empty: Option<f32>,
     /// The ungated text, audio and visual views, if they differ from the patterns T, A and V.
     pub singles: Option<[Vec<f32>; 3]>,
-    /// For steering: whether the text reference fired, under each of [`ModalityMask::PATTERNS`].
+    /// For steered predictions: whether the text's reference view triggered steering, for each
+    /// sample under each of [`ModalityMask::PATTERNS`].
     pub text_gate: Option<[Vec<bool>; 7]>,
 }
 
 impl Predictions {
-    /// Predictions with nothing but the patterns, from each pattern's row.
+    /// Builds predictions from each pattern's row, with the optional parts left out.
     pub fn from_fn(row: impl FnMut(ModalityMask) -> Vec<f32>) -> Self {
         Self {
             patterns: ModalityMask::PATTERNS.map(row),
@@ -53,7 +55,7 @@ impl Predictions {
         self.len() == 0
     }
 
-    /// Every sample's single view of a modality that it has.
+    /// Every sample's prediction from `modality` alone.
     pub fn single(&self, modality: Modality) -> &[f32] {
         match &self.singles {
             Some(singles) => &singles[modality.index()],
@@ -65,34 +67,34 @@ impl Predictions {
         }
     }
 
-    /// Each sample's prediction under its own pattern: in robust mode with a `tau`, else in
-    /// accuracy mode.
-    pub fn look_up(&self, keys: &[ModalityMask], tau: Option<f64>) -> Result<Vec<f32>> {
-        self.check_lengths(keys.len())?;
+    /// Each sample's prediction under its entry of `masks`: in robust mode if there is a `tau`, and
+    /// otherwise in accuracy mode.
+    pub fn look_up(&self, masks: &[ModalityMask], tau: Option<f64>) -> Result<Vec<f32>> {
+        self.check_lengths(masks.len())?;
         let robust = match (tau, self.empty) {
             (Some(_), None) => {
                 bail!("robust mode needs the empty view, which this method does not have")
             }
             (tau, empty) => tau.zip(empty),
         };
-        let predict = |(sample, &key): (usize, &ModalityMask)| {
-            let pattern = key.pattern_index().context("a sample has no modality")?;
+        let predict = |(sample, &mask): (usize, &ModalityMask)| {
+            let pattern = mask.pattern_index().context("a sample has no modality")?;
             let full = self.patterns[pattern][sample];
             Ok(robust.map_or(full, |(tau, empty)| {
                 let single = |modality| {
-                    if key.has(modality) {
+                    if mask.has(modality) {
                         self.single(modality)[sample]
                     } else {
                         empty
                     }
                 };
-                gate::robust(key, full, Modality::ALL.map(single), tau)
+                gate::robust(mask, full, Modality::ALL.map(single), tau)
             }))
         };
-        keys.iter().enumerate().map(predict).collect()
+        masks.iter().enumerate().map(predict).collect()
     }
 
-    /// Refuses predictions that are not for `samples` samples, or not all finite.
+    /// Checks that there are `samples` predictions in each row, and that all are finite.
     pub fn check(&self, samples: usize) -> Result<()> {
         self.check_lengths(samples)?;
         ensure!(
@@ -120,7 +122,7 @@ impl Predictions {
         Ok(())
     }
 
-    /// The tensors of the split, by name, as rows.
+    /// The tensors to save for the split `split`: each one's name and rows.
     fn tensors(&self, split: &str) -> Vec<(String, Vec<Vec<f32>>)> {
         let numbers = |flags: &Vec<bool>| flags.iter().map(|&flag| f32::from(flag)).collect();
         let parts = [
@@ -143,11 +145,11 @@ impl Predictions {
     fn load(file: &SafeTensors, split: &str) -> Result<Self> {
         let flags = |row: Vec<f32>| row.into_iter().map(|flag| flag != 0.0).collect();
         let loaded = Self {
-            patterns: rows(file, split, "patterns")?
+            patterns: read_matrix(file, split, "patterns")?
                 .with_context(|| format!("it has no `{split}` predictions"))?,
-            empty: rows(file, split, "empty")?.and_then(|[row]| row.first().copied()),
-            singles: rows(file, split, "singles")?,
-            text_gate: rows(file, split, "text_gate")?.map(|rows| rows.map(flags)),
+            empty: read_matrix(file, split, "empty")?.and_then(|[row]| row.first().copied()),
+            singles: read_matrix(file, split, "singles")?,
+            text_gate: read_matrix(file, split, "text_gate")?.map(|rows| rows.map(flags)),
         };
         loaded.check(loaded.len())?;
         Ok(loaded)
@@ -155,7 +157,7 @@ impl Predictions {
 }
 
 /// The rows of a float32 matrix, if the file has it.
-fn rows<const N: usize>(
+fn read_matrix<const N: usize>(
     file: &SafeTensors,
     split: &str,
     part: &str,
@@ -173,16 +175,16 @@ fn rows<const N: usize>(
     })))
 }
 
-/// The result of a training, or of steering a trained model.
+/// The predictions that a training, or steering a trained model, produces.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PredictionTable {
     /// The validation split.
     pub valid: Predictions,
     /// The test split.
     pub test: Predictions,
-    /// The training's τ: the default at test time.
+    /// The τ that the model was trained with, which is also the default at test time.
     pub tau: Option<f64>,
-    /// Whether the validation score that chose the epoch used that τ.
+    /// The mode of the validation score that chose the best epoch.
     pub valid_mode: ValidMode,
     /// Under permanent missingness, the one pattern of each validation sample.
     pub valid_keys: Option<Vec<ModalityMask>>,
@@ -190,6 +192,7 @@ pub struct PredictionTable {
     pub steering: Option<Steering>,
 }
 
+/// The table's fields that are not tensors, stored as JSON in the file's metadata.
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: u32,
@@ -201,7 +204,7 @@ struct Header {
 }
 
 impl PredictionTable {
-    /// Writes the table whole or not at all. A prediction that is not finite is an error.
+    /// Writes the table atomically. A prediction that is not finite is an error.
     pub fn save(&self, path: &Path) -> Result<()> {
         self.valid.check(self.valid.len())?;
         self.test.check(self.test.len())?;
@@ -222,7 +225,7 @@ impl PredictionTable {
             valid_keys: self
                 .valid_keys
                 .as_ref()
-                .map(|keys| keys.iter().map(|key| key.index()).collect()),
+                .map(|masks| masks.iter().map(|mask| mask.index()).collect()),
             steering: self.steering,
         };
         let entries = HashMap::from([(HEADER_KEY.to_owned(), serde_json::to_string(&header)?)]);
@@ -235,12 +238,12 @@ impl PredictionTable {
             let (_, metadata) =
                 SafeTensors::read_metadata(&map).context("it is not a whole prediction table")?;
             let header: Header = files::read_header(&metadata, HEADER_KEY, FORMAT)?;
-            let keys = |numbers: Vec<usize>| {
+            let masks = |numbers: Vec<usize>| {
                 numbers
                     .into_iter()
                     .map(ModalityMask::new)
                     .collect::<Option<_>>()
-                    .context("a validation pattern is not a key")
+                    .context("a validation pattern is not a modality mask")
             };
             let file = SafeTensors::deserialize(&map)?;
             Ok(Self {
@@ -248,7 +251,7 @@ impl PredictionTable {
                 test: Predictions::load(&file, "test")?,
                 tau: header.tau,
                 valid_mode: header.valid_mode,
-                valid_keys: header.valid_keys.map(keys).transpose()?,
+                valid_keys: header.valid_keys.map(masks).transpose()?,
                 steering: header.steering,
             })
         })

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-/// A training's two schedules.
+/// The learning-rate schedule and the gate's warm-up of one training.
 ///
 /// An epoch drops its last partial batch, yet both schedules count that batch, as the authors'
 /// code does. So the learning rate never quite reaches its floor, and the gate scale skips a value
@@ -13,20 +13,20 @@ pub struct Schedule {
     pub samples: usize,
     /// Samples per step; at least 1.
     pub batch: usize,
-    /// The length of the training.
+    /// The number of epochs.
     pub epochs: usize,
     /// The peak learning rate.
     pub lr: f64,
     /// Epochs over which the learning rate rises.
     pub warmup_epochs: f64,
-    /// The share of `lr` towards which the cosine falls.
+    /// The fraction of `lr` that the cosine decays towards.
     pub lr_floor: f64,
     /// Epochs over which the gate scale rises from 0 to 1.
     pub gate_warmup: f64,
 }
 
 impl Schedule {
-    /// The steps that an epoch makes.
+    /// The number of steps in an epoch, without the last partial batch.
     pub fn steps_per_epoch(&self) -> usize {
         self.samples / self.batch
     }

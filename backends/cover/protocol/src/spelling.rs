@@ -1,4 +1,4 @@
-//! Names as people spell them.
+//! Compares names regardless of case and punctuation.
 
 /// Whether two names differ only in case and punctuation, as `TFR-Net` and `tfr_net` do.
 pub fn same_name(a: &str, b: &str) -> bool {

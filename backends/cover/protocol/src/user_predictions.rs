@@ -1,4 +1,5 @@
-//! The predictions of a user's own method, which become a table like any other method's.
+//! Reads the predictions of a user's own program into a prediction table, which is then scored like
+//! a built-in method's.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -22,7 +23,8 @@ struct Row {
     pred: jsonl::Number,
 }
 
-type Given<'a> = HashMap<(SplitName, &'a str, ModalityMask), f32>;
+/// The predictions on the label scale, by split, sample id and pattern.
+type RowsBySample<'a> = HashMap<(SplitName, &'a str, ModalityMask), f32>;
 
 fn describe((split, id, pattern): (SplitName, &str, ModalityMask)) -> String {
     format!("the sample {id:?} of `{split}` under {pattern}")
@@ -32,7 +34,7 @@ fn describe((split, id, pattern): (SplitName, &str, ModalityMask)) -> String {
 /// each pattern. Under permanent missingness a validation sample needs only its own pattern.
 pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
     jsonl::read(path, |rows: Vec<(usize, Row)>| {
-        let mut given = Given::with_capacity(rows.len());
+        let mut by_sample = RowsBySample::with_capacity(rows.len());
         for (number, row) in &rows {
             let pattern = row
                 .pattern
@@ -40,46 +42,51 @@ pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
                 .with_context(|| format!("on line {number}"))?;
             let sample = (row.split, &*row.id, pattern);
             ensure!(
-                given.insert(sample, row.pred.0 as f32).is_none(),
+                by_sample.insert(sample, row.pred.0 as f32).is_none(),
                 "line {number} repeats {}",
                 describe(sample)
             );
         }
         let table = PredictionTable {
-            valid: predictions(&given, corpus.valid(), corpus.label_range())?,
-            test: predictions(&given, corpus.test(), corpus.label_range())?,
+            valid: split_predictions(&by_sample, corpus.valid(), corpus.label_range())?,
+            test: split_predictions(&by_sample, corpus.test(), corpus.label_range())?,
             valid_keys: corpus.valid().masks().map(Vec::from),
             ..PredictionTable::default()
         };
-        refuse_strays(&given, corpus)?;
+        reject_unknown_samples(&by_sample, corpus)?;
         Ok(table)
     })
 }
 
-/// Rows of other splits than the scored ones do no harm.
-fn refuse_strays(given: &Given, corpus: &Corpus) -> Result<()> {
+/// Rejects a row for a validation or test sample that the corpus lacks. Rows of other splits are
+/// ignored.
+fn reject_unknown_samples(by_sample: &RowsBySample, corpus: &Corpus) -> Result<()> {
     for split in [corpus.valid(), corpus.test()] {
         let ids: HashSet<&str> = split.ids().iter().map(String::as_str).collect();
-        let is_stray = |(name, id, _): &&(SplitName, &str, ModalityMask)| {
+        let is_unknown = |(name, id, _): &&(SplitName, &str, ModalityMask)| {
             *name == split.name() && !ids.contains(id)
         };
-        if let Some(&stray) = given.keys().filter(is_stray).min() {
-            bail!("it predicts {}, which the corpus lacks", describe(stray));
+        if let Some(&unknown) = by_sample.keys().filter(is_unknown).min() {
+            bail!("it predicts {}, which the corpus lacks", describe(unknown));
         }
     }
     Ok(())
 }
 
-fn predictions(given: &Given, split: &Split, range: LabelRange) -> Result<Predictions> {
+fn split_predictions(
+    by_sample: &RowsBySample,
+    split: &Split,
+    range: LabelRange,
+) -> Result<Predictions> {
     let mut table = Predictions::default();
     for (index, id) in split.ids().iter().enumerate() {
         for (row, pattern) in table.patterns.iter_mut().zip(ModalityMask::PATTERNS) {
             let sample = (
                 split.name(),
                 &**id,
-                split.masks().map_or(pattern, |keys| keys[index]),
+                split.masks().map_or(pattern, |masks| masks[index]),
             );
-            let label = given
+            let label = by_sample
                 .get(&sample)
                 .with_context(|| format!("it has no prediction for {}", describe(sample)))?;
             row.push(to_unit(*label, range));
@@ -88,7 +95,8 @@ fn predictions(given: &Given, split: &Split, range: LabelRange) -> Result<Predic
     Ok(table)
 }
 
-/// A prediction very near 0 must keep its sign, which is all that accuracy reads.
+/// Maps a prediction to [0,1]. One very near 0 is nudged so that rounding keeps its sign, which is
+/// all that accuracy depends on.
 fn to_unit(label: f32, range: LabelRange) -> f32 {
     let mut unit = range.to_unit(label);
     while label != 0.0 && polarity(range.to_label(unit)) != polarity(label) {

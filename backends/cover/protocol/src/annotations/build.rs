@@ -1,4 +1,4 @@
-//! The `annotate` stage: each source of judgments becomes a folder in the authors' format.
+//! The `annotate` stage: writes annotations in the authors' format, from each source of judgments.
 
 use std::path::Path;
 
@@ -21,16 +21,16 @@ pub fn from_human_labels(corpus: &Corpus, out: &Path) -> Result<()> {
                 corpus.name()
             )
         })?;
-        Ok(typed_rows(corpus, split, &by_sample(split, labels)?))
+        Ok(case_rows(corpus, split, &by_sample(split, labels)?))
     })
 }
 
-/// Annotates a corpus from experts' judgments on the label scale: those of text, audio and visual
-/// for each of the training, validation and test splits.
+/// Annotates a corpus from experts' judgments on the label scale, indexed by split (training,
+/// validation, test), modality and sample.
 pub fn from_experts(corpus: &Corpus, judgments: &[[Vec<f32>; 3]; 3], out: &Path) -> Result<()> {
     write_folder(corpus, "out-of-fold experts", out, |split| {
         let judgments = by_sample(split, &judgments[split.name() as usize])?;
-        let mut rows = typed_rows(corpus, split, &judgments);
+        let mut rows = case_rows(corpus, split, &judgments);
         for (row, &judgments) in rows.iter_mut().zip(&judgments) {
             row["unimodal"] = rounded(judgments);
         }
@@ -38,10 +38,10 @@ pub fn from_experts(corpus: &Corpus, judgments: &[[Vec<f32>; 3]; 3], out: &Path)
     })
 }
 
-/// Copies the annotations in the folder `supplied`, having checked that they cover the corpus.
+/// Copies the annotations in the folder `supplied`, after checking that they cover the corpus.
 pub fn from_supplied(corpus: &Corpus, supplied: &Path, out: &Path) -> Result<()> {
     write_folder(corpus, "supplied annotations", out, |split| {
-        // For its messages, which name the supplied file and the line.
+        // Parse the cases first, so that an error names the supplied file and the line.
         super::cases(supplied, corpus, split)?;
         read_rows(supplied, corpus, split)
     })
@@ -60,10 +60,11 @@ pub fn training_judgments(corpus: &Corpus, judgments: &[Vec<f32>; 3], out: &Path
     write_rows(corpus, SplitName::Train, &rows, out)
 }
 
+/// Checks a split's judgments, and transposes them to one triple for each sample.
 fn by_sample(split: &Split, judgments: &[Vec<f32>; 3]) -> Result<Vec<[f64; 3]>> {
     let name = split.name();
     ensure!(
-        judgments.iter().all(|own| own.len() == split.len()),
+        judgments.iter().all(|column| column.len() == split.len()),
         "the judgments do not cover the split `{name}`"
     );
     ensure!(
@@ -71,14 +72,15 @@ fn by_sample(split: &Split, judgments: &[Vec<f32>; 3]) -> Result<Vec<[f64; 3]>> 
         "a judgment of the split `{name}` is not finite"
     );
     Ok((0..split.len())
-        .map(|sample| judgments.each_ref().map(|own| own[sample].into()))
+        .map(|sample| judgments.each_ref().map(|column| column[sample].into()))
         .collect())
 }
 
-fn typed_rows(corpus: &Corpus, split: &Split, judgments: &[[f64; 3]]) -> Vec<Value> {
+/// The annotation row of each sample: its id, case type and polarities.
+fn case_rows(corpus: &Corpus, split: &Split, judgments: &[[f64; 3]]) -> Vec<Value> {
     let kappa = corpus.label_range().kappa();
     let row = |((id, &label), &judgments): ((&String, &f32), &[f64; 3])| {
-        let case = Case::of(label.into(), judgments, kappa);
+        let case = Case::from_judgments(label.into(), judgments, kappa);
         json!({
             "id": id,
             "case_type": case.case_type,
@@ -100,7 +102,7 @@ fn rounded(judgments: [f64; 3]) -> Value {
     json!(ByModality::from(judgments.map(four_decimals)))
 }
 
-/// Writes the rows of each split, and the file of counts.
+/// Writes the rows of each split, and `<corpus>_stats.json` with the counts of the case types.
 fn write_folder(
     corpus: &Corpus,
     judged_by: &str,
@@ -114,7 +116,7 @@ fn write_folder(
             .iter()
             .map(Case::deserialize)
             .collect::<Result<_, _>>()?;
-        stats[split.name().as_str()] = json!(CaseCounts::of(&cases));
+        stats[split.name().as_str()] = json!(CaseCounts::count(&cases));
         write_rows(corpus, split.name(), &rows, out)?;
     }
     files::write(

@@ -1,4 +1,4 @@
-//! Case typing: how a sample's three modalities stand to its label.
+//! MR-Bench-A's case types, which say how a sample's three modalities relate to its label.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,29 +11,30 @@ use crate::polarity_json;
 pub enum CaseType {
     /// All three modalities have the label's polarity.
     Consensus,
-    /// The words are confidently wrong, and the voice or the face is confidently right.
+    /// The text is confidently wrong, and audio or visual is confidently right.
     Conflict,
-    /// The words are right, and the voice or the face is confidently wrong.
+    /// The text is right, and audio or visual is confidently wrong.
     WeakConflict,
-    /// The rest, with every neutral label.
+    /// Any other sample, including every sample with a neutral label.
     Other,
 }
 
 impl CaseType {
-    /// Types a sample by its text, audio and visual judgments, which are confident from `kappa` on.
-    pub fn of(label: f64, judgments: [f64; 3], kappa: f64) -> Self {
+    /// Classifies a sample by its text, audio and visual judgments. A judgment is confident if its
+    /// absolute value is at least `kappa`.
+    pub fn from_judgments(label: f64, judgments: [f64; 3], kappa: f64) -> Self {
         let [text, audio, visual] = judgments;
-        let right = polarity(label);
+        let correct = polarity(label);
         let confident =
             |judgment: f64, side: i8| judgment.abs() >= kappa && polarity(judgment) == side;
         let non_verbal = |side| confident(audio, side) || confident(visual, side);
-        if right == 0 {
+        if correct == 0 {
             Self::Other
-        } else if judgments.map(polarity) == [right; 3] {
+        } else if judgments.map(polarity) == [correct; 3] {
             Self::Consensus
-        } else if confident(text, -right) && non_verbal(right) {
+        } else if confident(text, -correct) && non_verbal(correct) {
             Self::Conflict
-        } else if polarity(text) == right && non_verbal(-right) {
+        } else if polarity(text) == correct && non_verbal(-correct) {
             Self::WeakConflict
         } else {
             Self::Other
@@ -41,24 +42,23 @@ impl CaseType {
     }
 }
 
-/// What scoring needs to know of a sample.
+/// The part of a sample's annotation that scoring reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Case {
-    /// Its type.
     pub case_type: CaseType,
     /// The right answer: +1, −1 or 0.
     #[serde(deserialize_with = "polarity_json::required")]
     pub label_polarity: i8,
-    /// The answer of a model that follows the words.
+    /// The polarity of the text: the answer of a model that takes the language shortcut.
     #[serde(deserialize_with = "polarity_json::required")]
     pub shortcut_polarity: i8,
 }
 
 impl Case {
     /// The case of a sample with these text, audio and visual judgments.
-    pub fn of(label: f64, judgments: [f64; 3], kappa: f64) -> Self {
+    pub fn from_judgments(label: f64, judgments: [f64; 3], kappa: f64) -> Self {
         Self {
-            case_type: CaseType::of(label, judgments, kappa),
+            case_type: CaseType::from_judgments(label, judgments, kappa),
             label_polarity: polarity(label),
             shortcut_polarity: polarity(judgments[0]),
         }
@@ -68,21 +68,17 @@ impl Case {
 /// How many samples of a split have each type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct CaseCounts {
-    /// [`CaseType::Consensus`].
     pub consensus: usize,
-    /// [`CaseType::Conflict`].
     pub conflict: usize,
-    /// [`CaseType::WeakConflict`].
     pub weak_conflict: usize,
-    /// [`CaseType::Other`].
     pub other: usize,
-    /// All four together.
+    /// The total of the four types.
     pub samples: usize,
 }
 
 impl CaseCounts {
-    /// Counts the cases.
-    pub fn of(cases: &[Case]) -> Self {
+    /// Counts the cases of each type.
+    pub fn count(cases: &[Case]) -> Self {
         let count = |wanted| cases.iter().filter(|case| case.case_type == wanted).count();
         Self {
             consensus: count(CaseType::Consensus),

@@ -45,6 +45,7 @@ pub fn judgments(folder: &Path, corpus: &Corpus, split: &Split) -> Result<[Vec<f
     Ok(Modality::ALL.map(column))
 }
 
+/// A JSON object with a value for text, audio and visual.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct ByModality<T> {
     t: T,
@@ -58,17 +59,20 @@ impl<T> From<[T; 3]> for ByModality<T> {
     }
 }
 
-/// MR-Bench-A's figures of any model: `predictions` has a row {`id`, `pred`}, on the label scale,
-/// for each row of the file `annotations`.
+/// Scores any model on MR-Bench-A. The file `predictions` must have a row {`id`, `pred`}, on the
+/// label scale, for each row of the file `annotations`.
 pub fn score(annotations: &Path, predictions: &Path) -> Result<CaseScores> {
     #[derive(Deserialize)]
     struct Prediction {
         pred: jsonl::Number,
     }
     let ids = ids(annotations)?;
-    let rows: Vec<Prediction> = rows_of(predictions, &ids)?;
+    let rows: Vec<Prediction> = rows_by_id(predictions, &ids)?;
     let values: Vec<_> = rows.iter().map(|row| row.pred.0).collect();
-    Ok(CaseScores::compute(&rows_of(annotations, &ids)?, &values))
+    Ok(CaseScores::compute(
+        &rows_by_id(annotations, &ids)?,
+        &values,
+    ))
 }
 
 /// The number of rows of `predictions` that [`score`] leaves out, because no annotation has their id.
@@ -82,28 +86,28 @@ pub fn count_unannotated(annotations: &Path, predictions: &Path) -> Result<usize
 }
 
 fn ids(path: &Path) -> Result<Vec<String>> {
-    jsonl::read(path, |rows: Vec<(_, Named)>| {
+    jsonl::read(path, |rows: Vec<(_, RowId)>| {
         ensure!(!rows.is_empty(), "it has no rows");
         Ok(rows.into_iter().map(|(_, row)| row.id).collect())
     })
 }
 
 #[derive(Deserialize)]
-struct Named {
+struct RowId {
     #[serde(deserialize_with = "jsonl::id")]
     id: String,
 }
 
 fn read_rows<T: DeserializeOwned>(folder: &Path, corpus: &Corpus, split: &Split) -> Result<Vec<T>> {
-    rows_of(&file(folder, corpus.name(), split.name()), split.ids())
+    rows_by_id(&file(folder, corpus.name(), split.name()), split.ids())
 }
 
-/// The row of each of these samples. Rows of other samples are allowed.
-fn rows_of<T: DeserializeOwned>(path: &Path, ids: &[String]) -> Result<Vec<T>> {
+/// Reads the row of each of `ids`, in that order. Rows with other ids are ignored.
+fn rows_by_id<T: DeserializeOwned>(path: &Path, ids: &[String]) -> Result<Vec<T>> {
     jsonl::read_lines(path, |lines| {
         let mut by_id = HashMap::with_capacity(lines.len());
         for line in lines {
-            let Named { id } = line.parse()?;
+            let RowId { id } = line.parse()?;
             ensure!(
                 !by_id.contains_key(&id),
                 "line {} repeats the id {id:?}",

@@ -1,4 +1,4 @@
-//! How a baseline states its parameters, once for the planner and the trainer.
+//! How a baseline declares its parameters, once for both planning and training.
 
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
@@ -11,9 +11,9 @@ pub(super) use crate::parameters::types::ParamType::*;
 /// The `epochs` of a method that ends only by its early stop.
 pub(super) const NO_LIMIT: usize = 100_000;
 
-/// Declares a struct of settings. Each field is a parameter of recipes, written
-/// `name: type = kind => [presets]`, with one preset or five: those of MOSI, MOSEI, CH-SIMS,
-/// CH-SIMSv2 and IEMOCAP. Methods that share a name must give it the same kind.
+/// Declares a struct of settings. Each field is a parameter of recipes, written `name: RustType =
+/// ParamType => [presets]`, with one preset or five: for MOSI, MOSEI, CH-SIMS, CH-SIMSv2 and
+/// IEMOCAP. Methods that share a parameter's name must give it the same `ParamType`.
 macro_rules! settings {
     ($(#[$attribute:meta])* pub struct $name:ident {
         $($(#[$doc:meta])* $field:ident: $type:ty = $param_type:expr => [$($preset:expr),+],)*
@@ -41,10 +41,11 @@ macro_rules! settings {
 pub struct BaselineParameter {
     pub name: &'static str,
     pub(crate) param_type: ParamType,
+    /// The preset for the corpus with this index among the five.
     pub(super) preset: fn(usize) -> serde_json::Value,
 }
 
-/// What `settings!` implements.
+/// The list of a settings struct's parameters. `settings!` implements this trait.
 pub trait DeclaredParameters: DeserializeOwned {
     const PARAMETERS: &[BaselineParameter];
 }
@@ -54,25 +55,25 @@ pub trait DeclaredParameters: DeserializeOwned {
 pub trait Settings: DeclaredParameters {
     /// The value of `method`.
     const NAME: &str;
-    /// As the paper spells it.
+    /// The method's name as the paper spells it.
     const TITLE: &str;
     /// Part of a training's id. Raise it whenever the method's arithmetic changes.
     const VERSION: u32;
     /// The peak GPU memory of a training on MOSEI, as `tests/paper/cuda/counts.rs` counts it.
     const GPU_MIB: u64;
-    /// Whether `hidden_features` changes its training.
+    /// Whether `hidden_features` changes the method's training.
     const READS_HIDDEN: bool;
-    /// Whether a step is so many small kernels that launching them takes longer than a CPU core
-    /// needs for the arithmetic.
+    /// Whether the method runs on the CPU by default, because a step is so many small kernels that
+    /// launching them on a GPU takes longer than one core needs for the arithmetic.
     const PREFERS_CPU: bool = false;
-    /// Whether its weights move after every batch, even if it has `accumulate`.
+    /// Whether the weights are updated after every batch, even if the method has `accumulate`.
     const UPDATES_EACH_BATCH: bool = false;
 
-    /// Refuses sizes that do not fit each other, or sequences of this many frames.
+    /// Checks that the sizes fit each other, and fit sequences of `frames` steps.
     fn check(&self, frames: usize) -> Result<()>;
 }
 
-/// A baseline as the planner knows it. The fields are those of [`Settings`].
+/// A baseline's declaration without its settings type. The fields are documented in [`Settings`].
 pub struct Baseline {
     pub name: &'static str,
     pub title: &'static str,
@@ -105,7 +106,8 @@ impl Baseline {
         self.parameters.iter().any(|own| own.name == key)
     }
 
-    /// Its own parameters on a corpus. The demo and a user's own corpus take MOSI's.
+    /// The defaults of the baseline's own parameters on a corpus. The demo and a user's own corpus
+    /// take MOSI's.
     pub fn preset(&self, dataset: &str) -> Params {
         let column = match dataset {
             "mosei" => 1,
@@ -125,7 +127,8 @@ impl Baseline {
     }
 }
 
-/// Refuses a width that its heads do not divide. Each comes with its name in recipes.
+/// Checks that a number of heads or groups divides a width. Each argument is a parameter's name and
+/// value.
 pub(super) fn check_divides(
     (heads_key, heads): (&str, usize),
     (key, width): (&str, usize),
@@ -137,7 +140,8 @@ pub(super) fn check_divides(
     Ok(())
 }
 
-/// Refuses what MulT's encoder cannot be built with: its position code needs two pairs of channels.
+/// Checks the sizes of MulT's encoder, whose positional encoding needs at least two pairs of
+/// channels.
 pub(super) fn check_encoder(width: usize, heads: usize) -> Result<()> {
     ensure!(
         width >= 4 && width.is_multiple_of(2),

@@ -10,15 +10,15 @@ settings! {
         heads: usize = COUNT => [8],
         /// The layers of a cross encoder.
         levels: usize = COUNT => [4, 6, 4, 4, 4],
-        /// Of the three projections.
+        /// The kernel size of the three input projections.
         kernel: usize = COUNT => [5],
-        /// The couplings of each flow.
+        /// The number of coupling layers in each flow.
         flow_steps: usize = COUNT => [32],
         flow_hidden: usize = COUNT => [64],
         refiner_blocks: usize = COUNT => [20],
-        /// How many times narrower than a refiner its channel attention is.
+        /// The reduction ratio of a refiner's channel attention.
         refiner_reduction: usize = COUNT => [16],
-        /// In the self encoders, and where the source is text.
+        /// The attention dropout in the self encoders, and in the cross encoders that read text.
         attention_dropout: f64 = BelowOne => [0.3, 0.2, 0.3, 0.3, 0.3],
         attention_dropout_a: f64 = BelowOne => [0.2, 0.0, 0.2, 0.2, 0.2],
         attention_dropout_v: f64 = BelowOne => [0.0],
@@ -27,19 +27,19 @@ settings! {
         relu_dropout: f64 = BelowOne => [0.0],
         residual_dropout: f64 = BelowOne => [0.0],
         head_dropout: f64 = BelowOne => [0.5, 0.2, 0.5, 0.5, 0.5],
-        /// Of the flows' and the reconstruction's losses.
+        /// The weight of the flow and reconstruction losses.
         recovery_weight: f64 = NonNegative => [0.1],
         batch: usize = COUNT => [4, 16, 4, 4, 4],
         stage1_epochs: usize = COUNT => [100],
         stage2_epochs: usize = COUNT => [100],
         stage1_lr: f64 = Positive => [1e-4],
-        /// Of the second stage.
+        /// The learning rate of the second stage.
         lr: f64 = Positive => [1e-4],
-        /// The batches whose gradients are summed for one update.
+        /// The number of batches whose gradients are summed for one update.
         accumulate: usize = COUNT => [8],
-        /// The limit of each element of that sum; 0 for none.
+        /// The value at which each element of the summed gradient is clipped; 0 for no clipping.
         grad_clip: f64 = NonNegative => [0.6],
-        /// The epochs without a better validation MAE that the rate is kept for.
+        /// The patience of the plateau scheduler, in epochs without a better validation MAE.
         plateau: usize = COUNT => [5],
         plateau_factor: f64 = Positive => [0.5],
         /// A stage ends this many epochs after its best one.
@@ -62,7 +62,7 @@ impl Settings for Dicmor {
     }
 }
 
-/// The steps that a projection without padding leaves, if it leaves any.
+/// The number of steps that an unpadded projection leaves. Fails if it leaves none.
 pub(super) fn projected_steps(frames: usize, kernel: usize) -> Result<usize> {
     ensure!(
         kernel <= frames,
@@ -71,7 +71,7 @@ pub(super) fn projected_steps(frames: usize, kernel: usize) -> Result<usize> {
     Ok(frames + 1 - kernel)
 }
 
-/// Refuses a refiner whose channel attention would have no channel.
+/// Checks that a refiner's channel attention has at least one channel.
 pub(super) fn check_refiner(width: usize, reduction: usize) -> Result<()> {
     ensure!(
         reduction <= 2 * width,

@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 settings! {
     /// IMDer (Wang, Li and Cui, 2023).
     pub struct Imder {
-        /// Of the backbone, and of a score network's first level.
+        /// The width of the backbone, and of a score network's first level.
         width: usize = COUNT => [32],
         heads: usize = COUNT => [8],
         /// The layers of one of the backbone's cross encoders.
         levels: usize = COUNT => [4, 6, 4, 4, 4],
-        /// Of the three projections.
+        /// The kernel size of the three input projections.
         kernel: usize = COUNT => [3],
         score_width2: usize = COUNT => [64],
         score_width3: usize = COUNT => [128],
@@ -20,20 +20,20 @@ settings! {
         score_heads: usize = COUNT => [8],
         /// The layers of each of a score network's encoders.
         score_levels: usize = COUNT => [2],
-        /// Of a score network's first group norm.
+        /// The number of groups in a score network's first group norm.
         score_first_groups: usize = COUNT => [4],
-        /// Of its other group norms.
+        /// The number of groups in a score network's other group norms.
         score_groups: usize = COUNT => [32],
-        /// Of the code of the diffusion's time.
+        /// The width of the diffusion's time embedding.
         time_width: usize = COUNT => [256],
         /// The diffusion coefficient at time t is this to the power of t.
         noise_base: f64 = Positive => [25.0],
-        /// The calls of a score network for one recovered sequence.
+        /// The number of sampler steps that recover one sequence.
         sampler_steps: usize = COUNT => [100],
         refiner_blocks: usize = COUNT => [20],
-        /// How many times narrower than a refiner its channel attention is.
+        /// The reduction ratio of a refiner's channel attention.
         refiner_reduction: usize = COUNT => [16],
-        /// In the self encoders, and where the source is text.
+        /// The attention dropout in the self encoders, and in the cross encoders that read text.
         attention_dropout: f64 = BelowOne => [0.0],
         attention_dropout_a: f64 = BelowOne => [0.2, 0.0, 0.2, 0.2, 0.2],
         attention_dropout_v: f64 = BelowOne => [0.0],
@@ -42,19 +42,19 @@ settings! {
         relu_dropout: f64 = BelowOne => [0.0],
         residual_dropout: f64 = BelowOne => [0.0],
         head_dropout: f64 = BelowOne => [0.0],
-        /// Of the score networks' and the reconstruction's losses.
+        /// The weight of the score and reconstruction losses.
         recovery_weight: f64 = NonNegative => [0.1],
         batch: usize = COUNT => [32, 128, 32, 32, 32],
         stage1_epochs: usize = COUNT => [100],
         stage2_epochs: usize = COUNT => [100],
         stage1_lr: f64 = Positive => [1e-4],
-        /// Of the second stage.
+        /// The learning rate of the second stage.
         lr: f64 = Positive => [2e-3],
-        /// The batches whose gradients are summed for one update.
+        /// The number of batches whose gradients are summed for one update.
         accumulate: usize = COUNT => [1],
-        /// The limit of each element of that sum; 0 for none.
+        /// The value at which each element of the summed gradient is clipped; 0 for no clipping.
         grad_clip: f64 = NonNegative => [1.0, 0.6, 1.0, 1.0, 1.0],
-        /// The epochs without a better validation MAE that the rate is kept for.
+        /// The patience of the plateau scheduler, in epochs without a better validation MAE.
         plateau: usize = COUNT => [24, 5, 24, 24, 24],
         plateau_factor: f64 = Positive => [0.5],
         /// A stage ends this many epochs after its best one.

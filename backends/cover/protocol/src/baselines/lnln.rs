@@ -8,9 +8,10 @@ settings! {
     pub struct Lnln {
         width: usize = COUNT => [128],
         heads: usize = COUNT => [8],
-        /// The width of each head, except in the hyper layers, where they divide `width`.
+        /// The width of each attention head, except in the hyper layers, whose heads divide
+        /// `width`.
         attention_width: usize = COUNT => [64],
-        /// What each modality is condensed to.
+        /// The number of tokens that each modality is condensed to.
         tokens: usize = COUNT => [8],
         /// The layers of each stack. There is one hyper layer more.
         levels: usize = COUNT => [2],
@@ -21,9 +22,9 @@ settings! {
         lambda_recon: f64 = NonNegative => [0.1],
         batch: usize = COUNT => [64],
         epochs: usize = COUNT => [200],
-        /// The peak rate.
+        /// The peak learning rate.
         lr: f64 = Positive => [1e-4],
-        /// The first share of the epochs, over which the rate rises from 0.
+        /// The fraction of the epochs over which the learning rate rises from 0.
         warmup_share: f64 = Fraction => [0.1],
         weight_decay: f64 = NonNegative => [1e-4],
     }

@@ -10,7 +10,7 @@ settings! {
         heads: usize = COUNT => [2],
         /// The hidden width of the transformer layer.
         feed_forward: usize = COUNT => [2048],
-        /// Of the transformer layer's four dropouts.
+        /// The probability of the transformer layer's four dropouts.
         fusion_dropout: f64 = BelowOne => [0.1],
         head_dropout: f64 = BelowOne => [0.2, 0.5, 0.0, 0.5, 0.0],
         lambda_diff: f64 = NonNegative => [0.1, 0.3, 0.3, 0.5, 0.3],
@@ -19,9 +19,9 @@ settings! {
         batch: usize = COUNT => [16, 64, 64, 16, 64],
         epochs: usize = COUNT => [NO_LIMIT],
         lr: f64 = Positive => [1e-4],
-        /// The batches whose gradients are summed for one update.
+        /// The number of batches whose gradients are summed for one update.
         accumulate: usize = COUNT => [2],
-        /// The limit of each element of that sum; 0 for none.
+        /// The value at which each element of the summed gradient is clipped; 0 for no clipping.
         grad_clip: f64 = NonNegative => [0.8, 0.8, 1.0, 0.8, 1.0],
         /// Training ends this many epochs after the best one.
         early_stop: usize = COUNT => [8],

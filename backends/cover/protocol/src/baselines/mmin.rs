@@ -4,15 +4,15 @@
 use super::declare::*;
 use anyhow::{Result, ensure};
 
-/// The widths of the text's convolutions.
+/// The kernel sizes of the text's convolutions.
 pub const KERNELS: [usize; 3] = [3, 4, 5];
 
 settings! {
     /// MMIN (Zhao et al., 2021). The first stage trains the teacher, the second the student.
     pub struct Mmin {
-        /// Of each modality's code.
+        /// The width of each modality's embedding.
         width: usize = COUNT => [128],
-        /// Of each of the text's convolutions.
+        /// The output channels of each of the text's convolutions.
         text_channels: usize = COUNT => [128],
         /// An autoencoder block narrows to these three widths in turn.
         block_width_1: usize = COUNT => [256],
@@ -21,7 +21,7 @@ settings! {
         blocks: usize = COUNT => [5],
         head_width_1: usize = COUNT => [128],
         head_width_2: usize = COUNT => [128],
-        /// Whether the way back runs through the same autoencoder.
+        /// Whether the cycle-consistency pass reuses the forward pass's autoencoder.
         shared_cycle: bool = Bool => [true, true, true, true, false],
         text_dropout: f64 = BelowOne => [0.5],
         lambda_imagine: f64 = NonNegative => [2.0, 2.0, 2.0, 2.0, 4.0],
@@ -29,11 +29,11 @@ settings! {
         batch: usize = COUNT => [64, 64, 64, 64, 128],
         lr: f64 = Positive => [2e-4],
         stage1_epochs: usize = COUNT => [40, 40, 40, 40, 20],
-        /// The last share of the stage, over which the rate falls.
+        /// The final fraction of the stage, over which the learning rate decays.
         stage1_decay_share: f64 = Fraction => [0.25, 0.25, 0.25, 0.25, 0.5],
         stage1_beta1: f64 = BelowOne => [0.9],
         stage1_head_dropout: f64 = BelowOne => [0.3],
-        /// The limit of each part's gradient norm; 0 for none.
+        /// The maximum gradient norm of each submodule; 0 for no clipping.
         stage1_grad_clip: f64 = NonNegative => [0.5],
         stage2_epochs: usize = COUNT => [40, 40, 40, 40, 60],
         stage2_decay_share: f64 = Fraction => [0.25, 0.25, 0.25, 0.25, 0.5],

@@ -1,4 +1,5 @@
-//! The nine baselines without their tensors: each one's parameters, presets and limits.
+//! The parameters, presets and size limits of the nine baselines. Their networks are in
+//! `cover-models`.
 
 #[macro_use]
 mod declare;
@@ -18,7 +19,7 @@ pub use declare::{Baseline, BaselineParameter, Settings};
 
 use serde::{Deserialize, Serialize};
 
-/// In the order of the paper's tables.
+/// Every baseline, in the order of the paper's tables.
 pub const BASELINES: &[Baseline] = &[
     Baseline::of::<mult::Mult>(),
     Baseline::of::<misa::Misa>(),
@@ -31,17 +32,17 @@ pub const BASELINES: &[Baseline] = &[
     Baseline::of::<mplmm::Mplmm>(),
 ];
 
-/// The baseline whose `method` is this.
+/// Looks up a baseline by its value of `method`.
 pub fn find(method: &str) -> Option<&'static Baseline> {
     BASELINES.iter().find(|baseline| baseline.name == method)
 }
 
-/// What every baseline's training has beside its own [`Settings`].
+/// The settings that every baseline's training has in addition to its own [`Settings`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CommonSettings {
     pub method: String,
     pub seed: u64,
-    /// Left out for a method that never reads them.
+    /// Absent from the job of a method that never reads hidden features.
     #[serde(default)]
     pub hidden_features: HiddenFeatures,
 }

@@ -15,7 +15,7 @@ settings! {
         stage1_epochs: usize = COUNT => [150, 50, 150, 150, 100],
         stage2_epochs: usize = COUNT => [150, 50, 150, 150, 100],
         lr: f64 = Positive => [1e-4],
-        /// This times the weights is added to their gradient.
+        /// The L2 penalty: the weights times this are added to their gradient.
         weight_decay: f64 = NonNegative => [1e-5],
     }
 }

@@ -6,15 +6,15 @@ use anyhow::Result;
 settings! {
     /// MPLMM (Guo, Jin and Zhao, 2024).
     pub struct Mplmm {
-        /// Of the backbone and of the prompts.
+        /// The width of the backbone and of the prompts.
         width: usize = COUNT => [30],
         heads: usize = COUNT => [5],
         /// The layers of a cross encoder.
         levels: usize = COUNT => [5],
         prompt_length: usize = COUNT => [16],
-        /// In all nine encoders.
+        /// The attention dropout in all nine encoders.
         attention_dropout: f64 = BelowOne => [0.1],
-        /// Of the encoders' inputs and of the text's features.
+        /// The dropout on the encoders' inputs and on the text's features.
         embed_dropout: f64 = BelowOne => [0.25],
         relu_dropout: f64 = BelowOne => [0.1],
         residual_dropout: f64 = BelowOne => [0.1],
@@ -23,11 +23,11 @@ settings! {
         stage1_epochs: usize = COUNT => [40],
         stage2_epochs: usize = COUNT => [40],
         stage1_lr: f64 = Positive => [1e-3],
-        /// Of the second stage.
+        /// The learning rate of the second stage.
         lr: f64 = Positive => [1e-3],
-        /// The limit of the norm of the whole gradient; 0 for none.
+        /// The maximum norm of the whole gradient; 0 for no clipping.
         grad_clip: f64 = NonNegative => [0.8],
-        /// The epochs without a better validation MAE that the rate is kept for.
+        /// The patience of the plateau scheduler, in epochs without a better validation MAE.
         plateau: usize = COUNT => [10],
         plateau_factor: f64 = Positive => [0.1],
     }

@@ -13,8 +13,9 @@ settings! {
         kernel_t: usize = COUNT => [5],
         kernel_a: usize = COUNT => [5, 1, 1, 3, 1],
         kernel_v: usize = COUNT => [5, 3, 1, 1, 1],
+        /// Whether the encoders add a positional encoding.
         positions: bool = Bool => [true],
-        /// In the self encoders, and where the source is text.
+        /// The attention dropout in the self encoders, and in the cross encoders that read text.
         attention_dropout: f64 = BelowOne => [0.3, 0.4, 0.2, 0.1, 0.2],
         attention_dropout_a: f64 = BelowOne => [0.2, 0.0, 0.1, 0.2, 0.1],
         attention_dropout_v: f64 = BelowOne => [0.0],
@@ -26,11 +27,11 @@ settings! {
         batch: usize = COUNT => [16, 4, 16, 16, 16],
         epochs: usize = COUNT => [NO_LIMIT],
         lr: f64 = Positive => [2e-3, 5e-4, 2e-3, 5e-4, 2e-3],
-        /// The batches whose gradients are summed for one update.
+        /// The number of batches whose gradients are summed for one update.
         accumulate: usize = COUNT => [8],
-        /// The limit of each element of that sum; 0 for none.
+        /// The value at which each element of the summed gradient is clipped; 0 for no clipping.
         grad_clip: f64 = NonNegative => [0.6, 0.6, 0.6, 1.0, 0.6],
-        /// The epochs without a better validation MAE that the rate is kept for.
+        /// The patience of the plateau scheduler, in epochs without a better validation MAE.
         plateau: usize = COUNT => [5, 20, 10, 10, 10],
         plateau_factor: f64 = Positive => [0.1],
         /// Training ends this many epochs after the best one.

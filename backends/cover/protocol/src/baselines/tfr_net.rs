@@ -4,7 +4,8 @@ use super::declare::*;
 use anyhow::{Result, ensure};
 
 settings! {
-    /// TFR-Net (Yuan et al., 2021). What it shares with MulT has MulT's names.
+    /// TFR-Net (Yuan et al., 2021). Undocumented parameters mean the same as in
+    /// [`super::mult::Mult`].
     pub struct TfrNet {
         width: usize = COUNT => [30],
         heads: usize = COUNT => [6],

@@ -1,4 +1,5 @@
-//! Permanent missingness, as a corpus of its own: no method can read what is not in its file.
+//! The `hide` stage. Permanent missingness is a separate corpus file without the hidden features,
+//! so that no method can read them by mistake.
 
 use std::path::Path;
 
@@ -10,8 +11,8 @@ use crate::masks;
 use crate::modality::Modality;
 use crate::settings::{HideSettings, Missing};
 
-/// Writes `corpus` without its pool, and with one pattern for each training and validation sample.
-/// The features and unimodal labels of what a sample lacks become 0.
+/// Writes `corpus` without its pool, and with one fixed mask for each training and validation
+/// sample. The features and unimodal labels of the masked modalities become 0.
 pub fn hide(corpus: &Corpus, settings: HideSettings, out: &Path) -> Result<()> {
     ensure!(
         settings.missing != Missing::Dynamic,
@@ -19,17 +20,18 @@ pub fn hide(corpus: &Corpus, settings: HideSettings, out: &Path) -> Result<()> {
     );
     let splits = corpus.required().iter();
     let splits = splits
-        .map(|split| (split.name(), samples(split, settings)))
+        .map(|split| (split.name(), masked_samples(split, settings)))
         .collect();
     write(out, corpus.description(), &splits, |writer| {
         for split in corpus.required() {
-            let keys = splits[&split.name()].keys.as_ref();
+            let masks = splits[&split.name()].keys.as_ref();
             for modality in Modality::ALL {
                 let zeros = vec![f16::ZERO; split.sample(modality, 0).len()];
                 for index in 0..split.len() {
-                    let features = match keys.is_none_or(|keys| keys[index].has(modality)) {
-                        true => split.sample(modality, index),
-                        false => &zeros,
+                    let features = if masks.is_none_or(|masks| masks[index].has(modality)) {
+                        split.sample(modality, index)
+                    } else {
+                        &zeros
                     };
                     writer.write(split.name(), modality, index, features)?;
                 }
@@ -39,14 +41,15 @@ pub fn hide(corpus: &Corpus, settings: HideSettings, out: &Path) -> Result<()> {
     })
 }
 
-fn samples(split: &Split, HideSettings { missing, mask_seed }: HideSettings) -> Samples {
+/// A split's ids and labels with its permanent masks applied. The test split stays complete.
+fn masked_samples(split: &Split, HideSettings { missing, mask_seed }: HideSettings) -> Samples {
     let incomplete = missing == Missing::PermanentIncomplete;
-    let keys = (split.name() != SplitName::Test)
+    let masks = (split.name() != SplitName::Test)
         .then(|| masks::permanent(split.len(), split.name(), mask_seed, incomplete));
     let mut unimodal = split.unimodal_labels().cloned();
     for (modality, labels) in Modality::ALL.into_iter().zip(unimodal.iter_mut().flatten()) {
-        for (label, key) in labels.iter_mut().zip(keys.iter().flatten()) {
-            if !key.has(modality) {
+        for (label, mask) in labels.iter_mut().zip(masks.iter().flatten()) {
+            if !mask.has(modality) {
                 *label = 0.0;
             }
         }
@@ -55,6 +58,6 @@ fn samples(split: &Split, HideSettings { missing, mask_seed }: HideSettings) -> 
         ids: split.ids().to_vec(),
         labels: split.labels().to_vec(),
         unimodal,
-        keys,
+        keys: masks,
     }
 }

@@ -3,35 +3,34 @@
 use super::LabelRange;
 use crate::spelling::same_name;
 
-/// Where a corpus's unimodal judgments come from.
+/// Where a corpus's judgments come from. A judgment is a label for one modality of a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JudgmentSource {
     /// The corpus has human labels of each modality alone.
     Human,
-    /// One small network is trained for each modality.
+    /// Experts predict them: one small network is trained for each modality.
     Experts,
 }
 
-/// A corpus that can be asked for by name.
+/// A corpus that a recipe can select by name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct KnownCorpus {
     /// The value of `dataset`.
     pub name: &'static str,
     /// The name as the paper spells it.
     pub title: &'static str,
-    /// The ends of its label scale.
+    /// The ends of the label scale.
     pub label_range: LabelRange,
-    /// The size of its training split, where the paper states it.
+    /// The size of the training split, where the paper states it.
     pub train_samples: Option<usize>,
-    /// Where its unimodal judgments come from.
     pub judges: JudgmentSource,
-    /// Its pickle under `raw/` in the authors' layout.
+    /// The pickle's path under `raw/` in the authors' layout.
     pub raw_file: &'static str,
-    /// Its pickle's paths in MMSA's download.
+    /// The pickle's possible paths in MMSA's download.
     pub downloaded_files: &'static [&'static str],
-    /// The SHA-256 sum of that pickle, if MMSA's README gives one.
+    /// The pickle's SHA-256 sum, if MMSA's README gives one.
     pub sha256: Option<&'static str>,
-    /// Where to get it, as a phrase that can follow "get it from".
+    /// Where to get the corpus, as a phrase that can follow "get it from".
     pub source: &'static str,
 }
 

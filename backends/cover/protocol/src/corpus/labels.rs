@@ -10,15 +10,15 @@ use super::{CorpusMetadata, known};
 use crate::modality::{Modality, ModalityMask};
 
 /// Labels are often means, so one may pass an end of its range by a rounding error.
-const ROUNDING: f32 = 1e-6;
-/// How far a published corpus's label may lie outside its range, as a share of the range's width.
-/// Four of IEMOCAP's are 2.5 on a scale from −2 to 2, and the authors keep them unclipped.
+const ROUNDING_MARGIN: f32 = 1e-6;
+/// How far a known corpus's label may lie outside its range, as a fraction of the range's width.
+/// Four of IEMOCAP's labels are 2.5 on a scale from −2 to 2, and the authors keep them unclipped.
 const OUTLIER_MARGIN: f32 = 0.15;
-/// A split may have this many such labels, or one in [`SAMPLES_PER_OUTLIER`] if that is more.
+/// A split may have this many outliers, or one in [`SAMPLES_PER_OUTLIER`] if that is more.
 const MIN_OUTLIERS_ALLOWED: usize = 4;
 const SAMPLES_PER_OUTLIER: usize = 100;
 
-/// The ends of a corpus's label scale. It is stated, never taken from the data.
+/// The ends of a corpus's label scale. The range is declared, and never inferred from the data.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LabelRange {
     /// The most negative label.
@@ -53,7 +53,7 @@ impl LabelRange {
     }
 
     /// Whether a label is in the range, widened at both ends by `margin` times its width.
-    fn holds(self, label: f32, margin: f32) -> bool {
+    fn contains(self, label: f32, margin: f32) -> bool {
         (-margin..=1.0 + margin).contains(&self.to_unit(label))
     }
 }
@@ -64,10 +64,10 @@ impl fmt::Display for LabelRange {
     }
 }
 
-/// Everything about a split's samples but their features.
+/// The ids, labels and masks of a split's samples: everything but their features.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Samples {
-    /// Names, unique within the split.
+    /// The samples' ids, which are unique within the split.
     pub ids: Vec<String>,
     /// Labels on the label scale.
     pub labels: Vec<f32>,
@@ -78,7 +78,8 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// Refuses an empty split, repeated ids, and labels that are too few or not on the corpus's scale.
+    /// Rejects an empty split, repeated ids, and labels that are missing or outside the corpus's
+    /// range.
     pub fn check(&self, corpus: &CorpusMetadata) -> Result<()> {
         ensure!(!self.ids.is_empty(), "it has no samples");
         self.check_labels(&self.labels, "label", corpus)?;
@@ -102,15 +103,15 @@ impl Samples {
             labels.len()
         );
         let range = corpus.label_range;
-        // The range of a user's own corpus is the user's to state, so it has no outliers.
-        let margin = known::find(&corpus.name).map_or(ROUNDING, |_| OUTLIER_MARGIN);
+        // A user states the range of their own corpus, so no outliers are tolerated there.
+        let margin = known::find(&corpus.name).map_or(ROUNDING_MARGIN, |_| OUTLIER_MARGIN);
         for (id, &label) in self.ids.iter().zip(labels) {
             ensure!(
-                range.holds(label, margin),
+                range.contains(label, margin),
                 "the {kind} of {id:?} is {label}, outside the label range {range}"
             );
         }
-        let is_outlier = |label: &&f32| !range.holds(**label, ROUNDING);
+        let is_outlier = |label: &&f32| !range.contains(**label, ROUNDING_MARGIN);
         let outliers = labels.iter().filter(is_outlier).count();
         ensure!(
             outliers <= MIN_OUTLIERS_ALLOWED.max(labels.len() / SAMPLES_PER_OUTLIER),

@@ -23,7 +23,7 @@ pub use write::{FeatureWriter, write};
 
 use crate::modality::Modality;
 
-/// The most time steps that a sample can be resampled to.
+/// The maximum number of time steps that a sample can be resampled to.
 pub(crate) const MAX_FRAMES: usize = 10_000;
 
 /// The version of the file's layout.
@@ -31,15 +31,13 @@ const FORMAT: u32 = 1;
 /// The metadata entry that holds the [`Header`].
 const HEADER_KEY: &str = "corpus";
 
-/// The parts of a corpus.
+/// The splits of a corpus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SplitName {
-    /// What is trained on.
     Train,
-    /// What chooses the epoch.
+    /// The validation split, which chooses the best epoch.
     Valid,
-    /// What is reported.
     Test,
     /// MR-Bench-H clips that are kept out of training. Most corpora have none.
     Pool,
@@ -48,10 +46,10 @@ pub enum SplitName {
 impl SplitName {
     /// The splits that every corpus has.
     pub const REQUIRED: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
-    /// Those, and the pool.
+    /// The required splits and the pool.
     pub const ALL: [Self; 4] = [Self::Train, Self::Valid, Self::Test, Self::Pool];
 
-    /// The name in files.
+    /// The split's name in files.
     pub const fn as_str(self) -> &'static str {
         ["train", "valid", "test", "pool"][self as usize]
     }
@@ -78,10 +76,10 @@ impl fmt::Display for SplitName {
     }
 }
 
-/// What is true of all of a corpus's splits.
+/// The properties that all of a corpus's splits share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CorpusMetadata {
-    /// The name that its annotation files start with.
+    /// The corpus's name, which its annotation files start with.
     pub name: String,
     /// The ends of the label scale.
     pub label_range: LabelRange,
@@ -91,6 +89,7 @@ pub struct CorpusMetadata {
     pub dims: [usize; 3],
 }
 
+/// The JSON in the file's metadata.
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: u32,

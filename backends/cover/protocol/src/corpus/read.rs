@@ -46,12 +46,12 @@ impl Corpus {
         })
     }
 
-    /// Name, label range and sizes together.
+    /// The corpus's name, label range and sizes.
     pub fn description(&self) -> &CorpusMetadata {
         &self.description
     }
 
-    /// The name that its annotation files start with.
+    /// The corpus's name, which its annotation files start with.
     pub fn name(&self) -> &str {
         &self.description.name
     }
@@ -111,12 +111,14 @@ pub struct Split {
     samples: Arc<Samples>,
     map: Arc<Mmap>,
     feature_bytes: [Range<usize>; 3],
-    /// Where each sample came from, if they were gathered.
+    /// For a split made by [`Self::gather`], each sample's split and index in the corpus. Otherwise
+    /// empty.
     origins: Arc<[(SplitName, usize)]>,
 }
 
 impl Split {
-    /// A pool, in memory, of some samples of a corpus's splits. There must be at least one.
+    /// Copies samples, given by split and index, into a new pool in memory. `samples` must not be
+    /// empty.
     pub fn gather(samples: &[(&Self, usize)]) -> Result<Self> {
         let mut bytes = Vec::new();
         let feature_bytes = Modality::ALL.map(|modality| {
@@ -165,7 +167,7 @@ impl Split {
         self.samples.ids.len()
     }
 
-    /// Never true of a split that was written by [`super::write`].
+    /// Whether there are no samples, which [`super::write`] does not allow.
     pub fn is_empty(&self) -> bool {
         self.samples.ids.is_empty()
     }
@@ -185,14 +187,14 @@ impl Split {
         self.samples.unimodal.as_ref()
     }
 
-    /// Under permanent missingness, the one pattern of each sample. What it lacks is zero.
+    /// Under permanent missingness, each sample's fixed mask. Masked features are zero.
     pub fn masks(&self) -> Option<&[ModalityMask]> {
         self.samples.keys.as_deref()
     }
 
-    /// The samples that have a modality.
+    /// The indices of the samples that have `modality`.
     pub fn indices_with(&self, modality: Modality) -> Vec<usize> {
-        let has = |&sample: &usize| self.masks().is_none_or(|keys| keys[sample].has(modality));
+        let has = |&sample: &usize| self.masks().is_none_or(|masks| masks[sample].has(modality));
         (0..self.len()).filter(has).collect()
     }
 
@@ -209,6 +211,7 @@ impl Split {
     }
 }
 
+/// A mapped safetensors file and its parsed header.
 struct TensorFile {
     map: Arc<Mmap>,
     metadata: Metadata,
@@ -226,6 +229,7 @@ impl TensorFile {
         })
     }
 
+    /// The byte range of a tensor, which must have this type and shape.
     fn locate(&self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Range<usize>> {
         let info = self
             .metadata
@@ -240,14 +244,14 @@ impl TensorFile {
         Ok(bytes)
     }
 
-    fn keys(&self, name: SplitName, samples: usize) -> Result<Option<Vec<ModalityMask>>> {
+    fn masks(&self, name: SplitName, samples: usize) -> Result<Option<Vec<ModalityMask>>> {
         if self.metadata.info(&name.mask_tensor()).is_none() {
             return Ok(None);
         }
         let bytes = self.locate(&name.mask_tensor(), Dtype::F32, &[samples, 3])?;
-        let masks: &[[f32; 3]] = bytemuck::cast_slice(&self.map[bytes]);
-        let key = |mask: &[f32; 3]| ModalityMask::from_array(mask.map(|flag| flag != 0.0));
-        Ok(Some(masks.iter().map(key).collect()))
+        let rows: &[[f32; 3]] = bytemuck::cast_slice(&self.map[bytes]);
+        let to_mask = |flags: &[f32; 3]| ModalityMask::from_array(flags.map(|flag| flag != 0.0));
+        Ok(Some(rows.iter().map(to_mask).collect()))
     }
 
     fn split(
@@ -276,7 +280,7 @@ impl TensorFile {
         let samples = Samples {
             labels: labels(None)?,
             unimodal: unimodal.transpose()?,
-            keys: self.keys(name, ids.len())?,
+            keys: self.masks(name, ids.len())?,
             ids,
         };
         Ok(Split {

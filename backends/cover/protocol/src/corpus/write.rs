@@ -39,11 +39,12 @@ pub fn write(
     })
 }
 
-/// Takes the features of a corpus that is being written.
+/// Receives the features of a corpus that is being written.
 pub struct FeatureWriter<'a> {
     file: &'a File,
     metadata: Metadata,
     data_start: usize,
+    /// The bytes of tensor data written so far, to check that nothing is left out.
     written: AtomicUsize,
 }
 
@@ -76,7 +77,8 @@ impl<'a> FeatureWriter<'a> {
         )
     }
 
-    /// A full disk is an error here, where a write through a mapping would kill the process.
+    /// Writes to `tensor` from the sample `first` on. The file is not mapped, because a write
+    /// through a mapping would kill the process on a full disk.
     fn write_samples(&self, tensor: &str, first: usize, bytes: &[u8]) -> Result<()> {
         let info = self
             .metadata
@@ -103,11 +105,12 @@ fn check(description: &CorpusMetadata, splits: &BTreeMap<SplitName, Samples>) ->
     for name in SplitName::REQUIRED {
         ensure!(splits.contains_key(&name), "there is no `{name}` split");
     }
-    splits.iter().try_for_each(|(name, samples)| {
+    for (name, samples) in splits {
         samples
             .check(description)
-            .with_context(|| format!("in the split `{name}`"))
-    })
+            .with_context(|| format!("in the split `{name}`"))?;
+    }
+    Ok(())
 }
 
 /// The name, shape and values of each float32 tensor.
@@ -125,15 +128,16 @@ fn label_tensors(splits: &BTreeMap<SplitName, Samples>) -> Vec<(String, Vec<usiz
                 labels.clone(),
             ));
         }
-        if let Some(keys) = &samples.keys {
-            let flags = keys.iter().flat_map(|key| key.to_array().map(f32::from));
-            tensors.push((name.mask_tensor(), vec![keys.len(), 3], flags.collect()));
+        if let Some(masks) = &samples.keys {
+            let flags = masks.iter().flat_map(|mask| mask.to_array().map(f32::from));
+            tensors.push((name.mask_tensor(), vec![masks.len(), 3], flags.collect()));
         }
     }
     tensors
 }
 
-/// Labels come first: with the wider type ahead, every tensor is aligned.
+/// The safetensors header of a corpus. The float32 tensors come before the float16 ones, so that
+/// every tensor is aligned.
 fn layout(description: &CorpusMetadata, splits: &BTreeMap<SplitName, Samples>) -> Result<Metadata> {
     let labels = label_tensors(splits)
         .into_iter()

@@ -1,4 +1,4 @@
-//! One run's metrics by name, and how tables show each.
+//! A run's metrics as a flat list of names and values, and how tables format each metric.
 
 use std::path::Path;
 
@@ -24,12 +24,13 @@ const CASE_METRICS: [&str; 7] = [
     "n_consensus",
     "n_conflict",
 ];
-/// The one score that has not seen the test split.
+/// The only metric that is not measured on the test split, and so the only one that a search may
+/// use.
 pub const VALIDATION_SCORE: &str = "valid.Corr";
 const TEXT_GATE_RATE: &str = "text_gate_rate";
 
-/// Every metric that a run can have: those of [`run_metrics`] in its order, then [`BEST_EPOCH`],
-/// and then those of a diagnosis and of MR-Bench-H.
+/// Every metric that a run can have: those of [`run_metrics`], then [`BEST_EPOCH`], and then the
+/// metrics of a diagnosis and of MR-Bench-H.
 pub fn metric_names() -> Vec<String> {
     let patterns = ModalityMask::PATTERNS
         .map(ModalityMask::name)
@@ -55,8 +56,7 @@ fn grouped_names(group: &str) -> [String; 4] {
     RegressionMetrics::NAMES.map(|metric| format!("{group}.{metric}"))
 }
 
-/// [`table_metrics`] of a prepared corpus's file, a prediction table's file and a folder of
-/// annotations.
+/// Like [`table_metrics`], from the files of a prepared corpus, a prediction table and annotations.
 pub fn run_metrics(
     corpus: &Path,
     table: &Path,
@@ -116,12 +116,12 @@ pub fn table_metrics(
                 .flat_map(|(group, row)| grouped_names(group).into_iter().zip(row.values())),
         );
     }
-    metrics.extend(
-        test.mrbench_a(&table.test, tau)?
-            .into_iter()
-            .flat_map(case_metrics),
-    );
-    metrics.extend(text_gate_rate(&table.test).map(|rate| (TEXT_GATE_RATE.to_owned(), rate)));
+    if let Some(scores) = test.mrbench_a(&table.test, tau)? {
+        metrics.extend(case_metrics(scores));
+    }
+    if let Some(rate) = text_gate_rate(&table.test) {
+        metrics.push((TEXT_GATE_RATE.to_owned(), rate));
+    }
 
     let valid = Scorer::new(corpus.label_range(), corpus.valid().labels());
     let valid_tau = tau.or(table.valid_mode.tau(table.tau).filter(|_| !steered));
@@ -146,14 +146,14 @@ fn case_metrics(scores: CaseScores) -> impl Iterator<Item = (String, f64)> {
         .filter_map(|(name, value)| Some((name.to_owned(), value?)))
 }
 
-/// A metric's direction, and how the paper shows it.
+/// A metric's direction, and its number format in the paper's tables.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Style {
-    /// `None` for a figure that only describes, such as a count.
+    /// `None` for a metric that is neither better nor worse when higher, such as a count.
     pub higher_is_better: Option<bool>,
-    /// What the value is multiplied by.
+    /// The factor that the value is multiplied by, such as 100 for a percentage.
     pub scale: f64,
-    /// Decimals after that.
+    /// The number of decimals of the scaled value.
     pub decimals: usize,
 }
 
@@ -169,7 +169,7 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
             decimals,
         })
     };
-    let beside_cases = shown
+    let has_case_metrics = shown
         .iter()
         .any(|metric| CASE_METRICS.contains(&metric.as_ref()));
     match name.split('.').next()? {
@@ -183,7 +183,7 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
         "always_negative" => styled(None, 100.0, 1),
         "n" | "n_right" | "n_misled" | "n_answered" | "n_unanswered" => styled(None, 1.0, 0),
         "MAE" => styled(Some(false), 1.0, 3),
-        "Corr" if !beside_cases => styled(Some(true), 1.0, 3),
+        "Corr" if !has_case_metrics => styled(Some(true), 1.0, 3),
         "Corr" | "Acc2" | "F1" | "Cons" | "Conf" | "Conf_by_v" | "Conf_wo_t" => {
             styled(Some(true), 100.0, 1)
         }
@@ -195,18 +195,25 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
     }
 }
 
-/// `shown`, with what must stand beside `LS.acc`. On its own it rewards a model that inverts the
-/// words, or that calls everything negative; and items of corpora that were not run count as wrong.
-pub fn with_companions(mut shown: Vec<String>) -> Vec<String> {
-    const BESIDE: [&str; 3] = ["LS.acc", "NS.acc", "LS.always_negative"];
+/// Adds to a table's metrics the controls that `LS.acc` must be read with. On its own, `LS.acc`
+/// rewards a model that inverts the text or that calls every clip negative, and it counts the items
+/// of corpora that were not run as wrong.
+pub fn with_companions(shown: Vec<String>) -> Vec<String> {
+    const LS_ACCURACY: &str = "LS.acc";
+    const CONTROLS: [&str; 2] = ["NS.acc", "LS.always_negative"];
     const UNANSWERED: &str = "n_unanswered";
-    if !shown.iter().any(|name| name == BESIDE[0]) {
+    if !shown.iter().any(|name| name == LS_ACCURACY) {
         return shown;
     }
-    shown.retain(|name| !BESIDE[1..].contains(&&**name) && name != UNANSWERED);
-    let grouped = shown.into_iter().flat_map(|name| match name == BESIDE[0] {
-        true => BESIDE.map(String::from).to_vec(),
-        false => vec![name],
-    });
-    grouped.chain([UNANSWERED.into()]).collect()
+    let mut columns = Vec::new();
+    for name in shown {
+        if name == LS_ACCURACY {
+            columns.push(name);
+            columns.extend(CONTROLS.map(String::from));
+        } else if !CONTROLS.contains(&&*name) && name != UNANSWERED {
+            columns.push(name);
+        }
+    }
+    columns.push(UNANSWERED.into());
+    columns
 }

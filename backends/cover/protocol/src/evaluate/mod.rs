@@ -1,4 +1,4 @@
-//! Evaluation: every figure of the protocol, looked up in a prediction table.
+//! Computes the paper's metrics from a prediction table.
 
 mod best_epoch;
 mod flat;
@@ -21,9 +21,9 @@ use crate::modality::{Modality, ModalityMask};
 use crate::prediction_table::Predictions;
 use crate::settings::Steering;
 
-/// What a split's predictions are scored against.
+/// Scores predictions against one split's labels and annotations.
 ///
-/// Wherever a method takes a `tau`, it selects robust mode; `None` is accuracy mode.
+/// In every method, `Some(tau)` selects robust mode with that threshold, and `None` accuracy mode.
 #[derive(Clone, Copy, Debug)]
 pub struct Scorer<'a> {
     /// The corpus's label scale.
@@ -46,10 +46,10 @@ impl<'a> Scorer<'a> {
 
     /// The metrics under each of the seven patterns, and their average `Avg`.
     pub fn patterns(&self, predictions: &Predictions, tau: Option<f64>) -> Result<ScoreTable> {
-        let row = |key: ModalityMask| {
+        let row = |mask: ModalityMask| {
             Ok((
-                key.name().to_owned(),
-                self.regression(predictions, &self.all(key), tau)?,
+                mask.name().to_owned(),
+                self.regression(predictions, &self.repeat_mask(mask), tau)?,
             ))
         };
         Ok(ScoreTable::new(
@@ -69,10 +69,10 @@ impl<'a> Scorer<'a> {
         streams: usize,
     ) -> Result<ScoreTable> {
         let row = |rate| {
-            let keys = masks::at_rate(self.labels.len(), rate, streams);
+            let masks = masks::at_rate(self.labels.len(), rate, streams);
             Ok((
                 scores::rate_name(rate),
-                self.regression(predictions, &keys, tau)?,
+                self.regression(predictions, &masks, tau)?,
             ))
         };
         Ok(ScoreTable::new(
@@ -81,21 +81,22 @@ impl<'a> Scorer<'a> {
         ))
     }
 
-    /// An epoch's validation, as in `history.json`. Its `average.corr` is the validation score.
+    /// An epoch's validation metrics, as in `history.json`. `average.corr` is the validation score.
     ///
-    /// `tau` is the training's. Under permanent missingness, `keys` holds each sample's one pattern.
+    /// `tau` is the training's threshold. Under permanent missingness, `masks` has each sample's
+    /// fixed mask.
     pub fn validation(
         &self,
         predictions: &Predictions,
         tau: Option<f64>,
-        keys: Option<&[ModalityMask]>,
+        masks: Option<&[ModalityMask]>,
     ) -> Result<ScoreTable> {
-        match keys {
-            Some(keys) => {
+        match masks {
+            Some(masks) => {
                 predictions.check_lengths(self.labels.len())?;
                 Ok(ScoreTable::of_one(self.regression(
                     predictions,
-                    keys,
+                    masks,
                     tau,
                 )?))
             }
@@ -103,7 +104,7 @@ impl<'a> Scorer<'a> {
         }
     }
 
-    /// MR-Bench-A's figures, if there are annotations.
+    /// MR-Bench-A's scores, if the split has annotations.
     pub fn mrbench_a(
         &self,
         predictions: &Predictions,
@@ -112,19 +113,19 @@ impl<'a> Scorer<'a> {
         let Some(cases) = self.cases else {
             return Ok(None);
         };
-        let under = |key| self.on_label_scale(predictions, &self.all(key), tau);
+        let under = |mask| self.on_label_scale(predictions, &self.repeat_mask(mask), tau);
         let scores = CaseScores::compute(cases, &under(ModalityMask::TAV)?);
-        // A steered table has no unsteered view of the face.
+        // A steered table has no unsteered visual view, which the two extra scores need.
         if scores.n_conflict == 0 || predictions.text_gate.is_some() {
             return Ok(Some(scores));
         }
-        let face: Vec<_> = predictions
+        let visual: Vec<_> = predictions
             .single(Modality::Visual)
             .iter()
             .map(|&unit| self.range.to_label(unit))
             .collect();
         Ok(Some(CaseScores {
-            conf_by_v: Some(CaseScores::compute(cases, &face).conf),
+            conf_by_v: Some(CaseScores::compute(cases, &visual).conf),
             conf_wo_t: Some(CaseScores::compute(cases, &under(ModalityMask::AV)?).conf),
             ..scores
         }))
@@ -176,18 +177,18 @@ impl<'a> Scorer<'a> {
         Ok(results)
     }
 
-    fn all(&self, key: ModalityMask) -> Vec<ModalityMask> {
-        vec![key; self.labels.len()]
+    fn repeat_mask(&self, mask: ModalityMask) -> Vec<ModalityMask> {
+        vec![mask; self.labels.len()]
     }
 
     fn on_label_scale(
         &self,
         predictions: &Predictions,
-        keys: &[ModalityMask],
+        masks: &[ModalityMask],
         tau: Option<f64>,
     ) -> Result<Vec<f32>> {
         Ok(predictions
-            .look_up(keys, tau)?
+            .look_up(masks, tau)?
             .into_iter()
             .map(|unit| self.range.to_label(unit))
             .collect())
@@ -196,23 +197,23 @@ impl<'a> Scorer<'a> {
     fn regression(
         &self,
         predictions: &Predictions,
-        keys: &[ModalityMask],
+        masks: &[ModalityMask],
         tau: Option<f64>,
     ) -> Result<RegressionMetrics> {
         Ok(RegressionMetrics::compute(
-            &self.on_label_scale(predictions, keys, tau)?,
+            &self.on_label_scale(predictions, masks, tau)?,
             self.labels,
         ))
     }
 }
 
-/// How often steering's text reference fired, over the patterns that have text.
+/// How often the text's reference view triggered steering, over the patterns that have text.
 fn text_gate_rate(predictions: &Predictions) -> Option<f64> {
     let rows = ModalityMask::PATTERNS
         .iter()
         .zip(predictions.text_gate.as_ref()?);
     Some(fraction(
-        rows.filter(|(key, _)| key.has(Modality::Text))
+        rows.filter(|(mask, _)| mask.has(Modality::Text))
             .flat_map(|(_, fired)| fired)
             .copied(),
     ))

@@ -13,20 +13,20 @@ use crate::modality::ModalityMask;
 use crate::prediction_table::Predictions;
 use formats::files;
 
-/// The file in the output of the job that predicts the clips.
+/// The name of the file that the job which predicts the clips writes.
 const FILE: &str = "clips.json";
-/// The authors' names for what a model is shown.
+/// The authors' names of the views that a model is scored on, and their masks.
 pub(super) const VIEWS: [(&str, ModalityMask); 3] = [
     ("full", ModalityMask::TAV),
     ("transcript", ModalityMask::T),
     ("nonverbal", ModalityMask::AV),
 ];
 
-/// One run's share of the benchmark, which [`pool`] adds up.
+/// The counts over one corpus's items, which [`pool`] adds up over runs.
 const COUNTS: [&str; 4] = ["LS.n_right", "LS.n_misled", "NS.n_right", "n_answered"];
-/// What is true of the benchmark whichever model answers.
+/// The metrics of the benchmark itself, which are the same for every model.
 const CONSTANTS: [&str; 4] = ["LS.n", "NS.n", "LS.always_negative", "NS.always_negative"];
-/// What [`pool`] gives.
+/// The metrics that [`pool`] computes.
 const POOLED: [&str; 4] = ["LS.acc", "NS.acc", "LS.ShortErr", "n_unanswered"];
 
 /// Every metric of a run with `mrbench_h`.
@@ -37,41 +37,43 @@ pub fn metric_names() -> impl Iterator<Item = String> {
         .map(String::from)
 }
 
-/// Whether a metric is of the whole benchmark, and not of one corpus's items.
+/// Whether a metric describes the whole benchmark, and not one corpus's items.
 pub fn is_pooled(metric: &str) -> bool {
     POOLED.contains(&metric) || CONSTANTS.contains(&metric)
 }
 
-fn of_corpus<'a>(items: &'a [Item], name: &'a str) -> impl Iterator<Item = &'a Item> {
+fn items_from<'a>(items: &'a [Item], name: &'a str) -> impl Iterator<Item = &'a Item> {
     items.iter().filter(move |item| item.source == name)
 }
 
-/// The samples behind the items of this corpus, in the items' order; `None` if it has none.
+/// Collects the samples of the items that come from `corpus`, in the items' order. `None` if there
+/// are no such items.
 pub fn gather(items: &[Item], corpus: &Corpus) -> Result<Option<Split>> {
-    let mut places = HashMap::new();
+    let mut by_id = HashMap::new();
     for split in SplitName::ALL
         .into_iter()
         .filter_map(|name| corpus.split(name))
     {
         let ids = split.ids().iter().enumerate();
-        places.extend(ids.map(|(index, id)| ((split.name(), id), (split, index))));
+        by_id.extend(ids.map(|(index, id)| ((split.name(), id), (split, index))));
     }
     let find = |item: &Item| {
         let name = item.split()?;
-        places.get(&(name, &item.source_id)).copied().with_context(|| {
+        by_id.get(&(name, &item.source_id)).copied().with_context(|| {
             let Item { uid, source, source_id, .. } = item;
             format!("the item {uid:?} is the sample {source_id:?}, which the split `{name}` of `{source}` lacks")
         })
     };
-    let samples: Vec<_> = of_corpus(items, corpus.name())
+    let samples: Vec<_> = items_from(items, corpus.name())
         .map(find)
         .collect::<Result<_>>()?;
-    (!samples.is_empty())
-        .then(|| Split::gather(&samples))
-        .transpose()
+    if samples.is_empty() {
+        return Ok(None);
+    }
+    Split::gather(&samples).map(Some)
 }
 
-/// The whole benchmark, and the predictions for one corpus's items.
+/// A run's result on MR-Bench-H: all items, and the predictions for those from the run's corpus.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Clips {
     items: Vec<Item>,
@@ -83,7 +85,7 @@ pub struct Clips {
 impl Clips {
     /// `predictions` are for the samples of [`gather`].
     pub fn new(items: Vec<Item>, corpus: &Corpus, predictions: Predictions) -> Result<Self> {
-        predictions.check(of_corpus(&items, corpus.name()).count())?;
+        predictions.check(items_from(&items, corpus.name()).count())?;
         Ok(Self {
             items,
             corpus: corpus.name().into(),
@@ -103,19 +105,19 @@ impl Clips {
     }
 
     /// Each item of the corpus with its prediction on the label scale.
-    fn scores(&self, key: ModalityMask, tau: Option<f64>) -> Result<Vec<(&Item, f32)>> {
+    fn scores(&self, mask: ModalityMask, tau: Option<f64>) -> Result<Vec<(&Item, f32)>> {
         if self.predictions.is_empty() {
             return Ok(Vec::new());
         }
         let units = self
             .predictions
-            .look_up(&vec![key; self.predictions.len()], tau)?;
+            .look_up(&vec![mask; self.predictions.len()], tau)?;
         let scores = units.into_iter().map(|unit| self.range.to_label(unit));
-        Ok(of_corpus(&self.items, &self.corpus).zip(scores).collect())
+        Ok(items_from(&self.items, &self.corpus).zip(scores).collect())
     }
 
-    /// The rows of the authors' file, in robust mode if there is a `tau`. `-robust` or `-steering`
-    /// is added to the model's name.
+    /// The rows of the authors' prediction file, in robust mode if there is a `tau`. The model's
+    /// name gets the suffix `-robust` or `-steering` where that applies.
     pub fn answers(&self, model: &str, seed: u64, tau: Option<f64>) -> Result<Vec<Answer>> {
         let (suffix, views) = match (tau, &self.predictions.text_gate) {
             (_, Some(_)) => ("-steering", &VIEWS[..1]),
@@ -123,8 +125,8 @@ impl Clips {
             (None, None) => ("", &VIEWS[..]),
         };
         let mut rows = Vec::new();
-        for &(view, key) in views {
-            for (item, score) in self.scores(key, tau)? {
+        for &(view, mask) in views {
+            for (item, score) in self.scores(mask, tau)? {
                 let answer = Answer {
                     uid: item.uid.clone(),
                     model: format!("{model}{suffix}"),
@@ -140,30 +142,31 @@ impl Clips {
         Ok(rows.into_iter().map(|(_, answer)| answer).collect())
     }
 
-    /// What the run adds to the benchmark's figures, which [`pool`] gives.
+    /// The run's counts, which [`pool`] combines with those of the runs on other corpora, and the
+    /// benchmark's constants.
     pub fn metrics(&self, tau: Option<f64>) -> Result<Vec<(String, f64)>> {
         let scores = self.scores(ModalityMask::TAV, tau)?;
-        let giving = |category, answer: fn(&Item) -> Option<i8>| {
+        let count_answers = |category, answer: fn(&Item) -> Option<i8>| {
             let gives = |&&(item, score): &&(&Item, f32)| {
                 item.category == category && score != 0.0 && Some(polarity(score)) == answer(item)
             };
             scores.iter().filter(gives).count()
         };
         let counts = [
-            giving(Category::Language, |item| Some(item.label_polarity)),
-            giving(Category::Language, |item| item.distractor_polarity),
-            giving(Category::NonVerbal, |item| Some(item.label_polarity)),
+            count_answers(Category::Language, |item| Some(item.label_polarity)),
+            count_answers(Category::Language, |item| item.distractor_polarity),
+            count_answers(Category::NonVerbal, |item| Some(item.label_polarity)),
             scores.len(),
         ];
-        let sizes = Category::ALL.map(|category| category.of(&self.items).count());
-        let floors = Category::ALL.map(|category| category.always_negative(&self.items));
+        let sizes = Category::ALL.map(|category| category.items_in(&self.items).count());
+        let always_negative = Category::ALL.map(|category| category.always_negative(&self.items));
         let values = counts.into_iter().chain(sizes).map(|count| count as f64);
         let names = COUNTS.into_iter().chain(CONSTANTS).map(String::from);
-        Ok(names.zip(values.chain(floors)).collect())
+        Ok(names.zip(values.chain(always_negative)).collect())
     }
 }
 
-/// The benchmark's figures from one seed's runs on different corpora. `metric` looks up one of a
+/// The benchmark's scores from one seed's runs on different corpora. `metric` looks up one of a
 /// run's [`Clips::metrics`]. An item that no run has answered counts as wrong.
 pub fn pool<R>(
     runs: &[R],
@@ -175,10 +178,8 @@ pub fn pool<R>(
             .sum::<Option<f64>>()
     });
     let [ls_right, ls_misled, ns_right, answered] = sums;
-    let (ls, ns) = (
-        metric(runs.first()?, CONSTANTS[0])?,
-        metric(runs.first()?, CONSTANTS[1])?,
-    );
+    let ls = metric(runs.first()?, "LS.n")?;
+    let ns = metric(runs.first()?, "NS.n")?;
     let values = [
         ls_right? / ls,
         ns_right? / ns,

@@ -1,4 +1,5 @@
-//! MR-Bench-H: clips on which people found that the words mislead (LS), or face and voice do (NS).
+//! MR-Bench-H: clips in which human annotators found a misleading signal. In the category LS the
+//! language misleads, and in NS the audio or the visual signal does.
 
 mod clips;
 mod scores;
@@ -18,19 +19,19 @@ use crate::polarity_json;
 use crate::spelling::same_name;
 use formats::jsonl;
 
-/// Which signal misleads.
+/// Which signal of a clip misleads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Category {
-    /// The words.
+    /// LS: the text.
     #[serde(rename = "L")]
     Language,
-    /// Face or voice.
+    /// NS: the audio or the visual signal.
     #[serde(rename = "V")]
     NonVerbal,
 }
 
 impl Category {
-    /// Both, in the paper's order.
+    /// Both categories, in the paper's order.
     pub const ALL: [Self; 2] = [Self::Language, Self::NonVerbal];
 
     /// `LS` or `NS`.
@@ -38,13 +39,14 @@ impl Category {
         ["LS", "NS"][self as usize]
     }
 
-    fn of(self, items: &[Item]) -> impl Iterator<Item = &Item> + Clone {
+    /// The items of this category.
+    fn items_in(self, items: &[Item]) -> impl Iterator<Item = &Item> + Clone {
         items.iter().filter(move |item| item.category == self)
     }
 
     /// The accuracy of a model that calls every clip negative.
     pub fn always_negative(self, items: &[Item]) -> f64 {
-        fraction(self.of(items).map(|item| item.label_polarity < 0))
+        fraction(self.items_in(items).map(|item| item.label_polarity < 0))
     }
 }
 
@@ -80,7 +82,7 @@ impl Item {
         })
     }
 
-    /// The split of its corpus that holds its features.
+    /// The split of the source corpus that holds the item's features.
     pub fn split(&self) -> Result<SplitName> {
         let written = self.source_split.as_deref().unwrap_or("null");
         let named = written.to_lowercase().replace(' ', "");
@@ -104,15 +106,15 @@ pub struct Answer {
     #[serde(deserialize_with = "jsonl::id")]
     uid: String,
     model: String,
-    /// What it was shown, such as `full`.
+    /// The modalities that the model was shown, such as `full`.
     #[serde(deserialize_with = "view_name")]
     view: String,
     #[serde(default, deserialize_with = "jsonl::optional_integer")]
     seed: Option<i64>,
-    /// On the label scale. Scoring does not read it.
+    /// The prediction on the label scale. Scoring does not read it.
     #[serde(skip_deserializing)]
     score: f64,
-    /// Anything but the label's is wrong.
+    /// The predicted polarity. A missing one counts as wrong.
     #[serde(default, deserialize_with = "polarity_json::optional")]
     polarity: Option<i8>,
 }
@@ -122,7 +124,8 @@ impl Answer {
     pub fn read_all(path: &Path) -> Result<Vec<Self>> {
         jsonl::read(path, |rows: Vec<(usize, Self)>| {
             ensure!(!rows.is_empty(), "it has no rows");
-            // One unanswered item is wrong, but a whole file of them is a misnamed key.
+            // A single row without a polarity is a wrong answer, but a whole file of them means a
+            // misspelt key.
             ensure!(
                 rows.iter().any(|(_, answer)| answer.polarity.is_some()),
                 "no row has a `polarity`"
@@ -131,12 +134,12 @@ impl Answer {
         })
     }
 
-    /// The name that it is scored under.
+    /// The name of the model that gave the answer.
     pub fn model(&self) -> &str {
         &self.model
     }
 
-    /// The text of a file of predictions.
+    /// Formats answers as the content of a prediction file.
     pub fn to_jsonl(answers: &[Self]) -> Result<String> {
         let line = |answer| Ok(serde_json::to_string(answer)? + "\n");
         answers.iter().map(line).collect()
@@ -149,7 +152,7 @@ fn corpus_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::
     Ok(known::find_by_spelling(&written).map_or(written, |known| known.name.into()))
 }
 
-/// Reads a view's name. `Full` on some rows must not make a view of its own.
+/// Reads a view's name in any spelling, so that `Full` and `full` are one view.
 fn view_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let written = String::deserialize(deserializer)?;
     let usual = clips::VIEWS

@@ -11,15 +11,16 @@ use crate::settings::DEMO;
 use formats::backbone::{self, CONFIG, DecoderConfig, TOKENIZER, TOKENIZER_CONFIG};
 use formats::hub::{Hub, ModelName};
 
-/// What planning knows of a backbone.
+/// A backbone whose files have been added to the plan's inputs.
 #[derive(Clone, Debug)]
 pub(super) struct PinnedBackbone {
-    /// Its name in a job's parameters, where no path and no branch may appear.
+    /// The backbone's name in job parameters. It has no path and no branch, which would change job
+    /// ids.
     pub name: String,
     pub files: Option<InputId>,
-    /// `None` until its `config.json` is at hand.
+    /// The number of layers; `None` until `config.json` has been downloaded.
     pub layers: Option<usize>,
-    /// The weights of one layer, roughly, to estimate costs.
+    /// The approximate number of weights in a layer, for cost estimates.
     pub weights_per_layer: f64,
     /// See [`backbone::overrides_rope_parameters`].
     pub overrides_rope_parameters: bool,
@@ -60,7 +61,7 @@ impl PinnedBackbone {
         }
         let download = graph.download(&wanted.to_string())?;
         let files = match stored_commit {
-            // The commit alone names the jobs, so a dry run counts those that are done.
+            // Job ids depend only on the commit, so a dry run can still tell which jobs are done.
             Some(commit) => graph.revision(name, &hub.snapshot(&model, commit), commit)?,
             None => download,
         };
@@ -95,7 +96,7 @@ impl PinnedBackbone {
         })
     }
 
-    /// A backbone whose `config.json` is not at hand.
+    /// A backbone whose `config.json` is not available yet.
     fn without_config(name: &str, files: InputId) -> Self {
         Self {
             name: name.into(),

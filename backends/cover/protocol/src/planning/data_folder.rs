@@ -14,25 +14,25 @@ use crate::prepare::CorpusSummary;
 use crate::settings::{CUSTOM, CorpusSource, DEMO};
 use crate::{demo, prepare};
 
-/// The names of inputs start with these, and end with the dataset.
+/// The names of a plan's inputs start with one of these prefixes, followed by the corpus's name.
 const CORPUS_PREFIX: &str = "corpus ";
 const ANNOTATIONS_PREFIX: &str = "annotations of ";
 /// MR-Bench-H's file in the data folder, and the name of that input.
 const ITEMS: &str = "mrbench_h/test.jsonl";
 
-/// Where the user keeps the corpora. Nothing is ever written there.
+/// Where the user keeps the corpora. orch never writes there.
 #[derive(Clone, Debug, Default)]
 pub struct DataFolder {
-    /// In the authors' layout, or MMSA's download as it comes.
+    /// A folder in the authors' layout, or MMSA's download unchanged.
     pub root: PathBuf,
-    /// `[data]`: the files that are elsewhere, by corpus.
+    /// The files outside `root`, by corpus, from the `[data]` table of the settings.
     pub files: BTreeMap<String, PathBuf>,
 }
 
-/// What planning knows of one dataset at one number of frames.
+/// A corpus whose files have been added to the plan's inputs, for one number of frames.
 #[derive(Clone, Debug)]
 pub(super) struct PinnedDataset {
-    /// Its name in a job's parameters, where no path may appear.
+    /// The corpus's name in job parameters. It is never a path, which would change job ids.
     pub name: &'static str,
     pub source: CorpusSource,
     /// `None` for a user's own pickle, whose range is a parameter.
@@ -42,7 +42,7 @@ pub(super) struct PinnedDataset {
     /// See [`CorpusSummary::transposed_text_bert`].
     pub transposed_text_bert: bool,
     pub file: Option<InputId>,
-    /// The annotations that take the experts' place.
+    /// Annotations that the user supplied, which are used in place of training experts.
     pub supplied: Option<InputId>,
 }
 
@@ -89,7 +89,7 @@ impl DataFolder {
         })
     }
 
-    /// Checks and pins MR-Bench-H's file: the one at `path`, or if that is empty the data folder's.
+    /// Checks MR-Bench-H's file and adds it to the plan's inputs, or to its missing files.
     pub(super) fn pin_items(
         &self,
         file: &BenchmarkFile,
@@ -109,7 +109,7 @@ impl DataFolder {
         graph.file(name, &path)
     }
 
-    /// The places where the input of this name could be.
+    /// The paths at which the plan's input of this name could be on this host.
     pub(super) fn locate(&self, input: &str) -> Vec<PathBuf> {
         if input == ITEMS {
             return vec![self.root.join(ITEMS)];
@@ -131,7 +131,8 @@ impl DataFolder {
             .collect()
     }
 
-    /// A corpus's possible files, the preferred first. `[data]` rules out all others.
+    /// The paths at which a corpus could be, the preferred one first. A path in `[data]` is the
+    /// only one.
     pub fn places(&self, known: &KnownCorpus) -> Result<Vec<PathBuf>, Diagnostic> {
         let mut configured = None;
         for (name, path) in &self.files {
@@ -155,6 +156,7 @@ impl DataFolder {
         Ok([processed].into_iter().chain(pickles).collect())
     }
 
+    /// Pins the first usable file of a corpus. The summary is `None` if the file is missing.
     fn pin_corpus(
         &self,
         known: &KnownCorpus,
@@ -196,12 +198,13 @@ impl DataFolder {
         ))
     }
 
-    /// Where supplied MR-Bench-A annotations are.
+    /// The folder of supplied MR-Bench-A annotations.
     pub fn annotations(&self) -> PathBuf {
         self.root.join("mrbench_a")
     }
 
-    /// Supplied annotations count if any split has them, and then every split must.
+    /// Pins the supplied annotations, if any split has them. The other splits' files are then
+    /// required.
     fn pin_annotations(
         &self,
         known: &KnownCorpus,
@@ -241,6 +244,7 @@ impl DataFolder {
     }
 }
 
+/// Pins a `dataset` that is a path.
 fn pin_own_pickle(dataset: &str, graph: &mut GraphBuilder) -> Result<PinnedDataset, Diagnostic> {
     let path = Path::new(dataset);
     let (file, summary) = if path.exists() {

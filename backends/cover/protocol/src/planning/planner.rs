@@ -1,4 +1,4 @@
-//! What `sweeps` asks of the paper.
+//! The paper's implementation of [`sweeps::Workload`].
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -20,16 +20,16 @@ use crate::parameters::{self, BenchmarkFile, ReadBy, RunParams};
 use crate::settings::{DEMO, Method, Mode, Precision};
 use formats::hub::{Hub, ModelName};
 
-/// Gives the commit at which earlier sweeps took a hub model's branch or tag, if any did.
+/// Looks up the commit that earlier sweeps resolved a hub model's branch or tag to.
 type CommitLookup = Box<dyn Fn(&ModelName) -> Option<String> + Send + Sync>;
 
-/// The paper's workload.
+/// Plans the runs of the paper's methods. Each input is pinned once for a plan, and then cached.
 pub struct CoverPlanner {
     data: DataFolder,
     cpu: bool,
     hub: Hub,
     find_stored_commit: CommitLookup,
-    /// What `find_stored_commit` has answered, by backbone.
+    /// The cached results of `find_stored_commit`, by backbone.
     stored_commits: HashMap<String, Option<String>>,
     datasets: HashMap<(String, usize), PinnedDataset>,
     backbones: HashMap<String, PinnedBackbone>,
@@ -37,13 +37,13 @@ pub struct CoverPlanner {
 }
 
 impl CoverPlanner {
-    /// `cpu` says whether the devices were *given* as `cpu`, never whether a GPU was found: an id
-    /// must not depend on the machine that plans.
+    /// `cpu` is true if the user *chose* the devices `cpu`. It must not reflect whether a GPU was
+    /// found, because job ids must not depend on the machine that plans.
     pub fn new(data: DataFolder, cpu: bool) -> Self {
         Self::with_hub(data, cpu, Hub::from_env())
     }
 
-    /// As [`Self::new`], with another hub than the environment's.
+    /// Like [`Self::new`], with `hub` in place of the one that the environment configures.
     pub fn with_hub(data: DataFolder, cpu: bool, hub: Hub) -> Self {
         Self {
             data,
@@ -57,8 +57,8 @@ impl CoverPlanner {
         }
     }
 
-    /// Keeps each hub model at the commit that `find` gives. The cache cannot do that: any Python
-    /// program moves its branches, which would give every finished training another id.
+    /// Pins each hub model at the commit that `find` returns. The hub's cache cannot be relied on
+    /// for that: any Python program may move its branches, which would change every training's id.
     pub fn with_stored_commits(
         mut self,
         find: impl Fn(&ModelName) -> Option<String> + Send + Sync + 'static,
@@ -242,6 +242,7 @@ fn pin_dataset<'a>(
     })
 }
 
+/// The model and the commit of an input that comes from the hub.
 fn hub_model(input: &Input) -> Option<(ModelName, &str)> {
     match &input.content {
         Fingerprint::Revision(commit) => Some((ModelName::parse(&input.name)?, commit)),

@@ -1,4 +1,5 @@
-//! The figures printed in "Words Speak Louder?" (Li et al., 2026), and the runs that they are of.
+//! The results printed in "Words Speak Louder?" (Li et al., 2026), and the runs that they belong
+//! to.
 //!
 //! `published.csv` holds the authors' figures as fractions. Which settings each row stands for is
 //! our reading of their batch script.
@@ -13,11 +14,13 @@ use crate::parameters::{self, RunParams};
 
 const FIGURES: &str = include_str!("published.csv");
 
-/// Stands for the corpus of a figure that is pooled over all of them, and is a run's parameter.
+/// The parameter `mrbench_h`. In the CSV's corpus column, it marks a figure that is pooled over all
+/// corpora.
 const BENCHMARK: &str = "mrbench_h";
 
-/// The parameters that change no figure of the tables, or only which draw it is.
-const FREE: [&str; 6] = [
+/// The parameters in which a run may differ from a published one, because they change no published
+/// metric, or only its random draw.
+const IGNORED_PARAMETERS: [&str; 6] = [
     "seed",
     "preset",
     "eval_batch",
@@ -37,22 +40,23 @@ pub struct Figure {
 }
 
 /// One of the paper's corpora, as the authors had it.
-struct Shape {
+struct PublishedCorpus {
     name: &'static str,
-    /// `None` where the paper does not state them.
+    /// The sizes of the training, validation and test splits; `None` where the paper does not state
+    /// them.
     splits: Option<[usize; 3]>,
     widths: [usize; 3],
-    /// The consensus and the conflict cases of its test split.
+    /// The numbers of consensus and conflict cases in the test split.
     cases: Option<[usize; 2]>,
 }
 
-const fn shape(
+const fn corpus(
     name: &'static str,
     splits: [usize; 3],
     widths: [usize; 3],
     cases: Option<[usize; 2]>,
-) -> Shape {
-    Shape {
+) -> PublishedCorpus {
+    PublishedCorpus {
         name,
         splits: Some(splits),
         widths,
@@ -60,9 +64,9 @@ const fn shape(
     }
 }
 
-/// A corpus that is only in MR-Bench-H. Its features are extracted as IEMOCAP's are.
-const fn unstated(name: &'static str) -> Shape {
-    Shape {
+/// A corpus that the paper uses only for MR-Bench-H. Its features are extracted like IEMOCAP's.
+const fn benchmark_only(name: &'static str) -> PublishedCorpus {
+    PublishedCorpus {
         name,
         splits: None,
         widths: [768, 65, 775],
@@ -70,29 +74,29 @@ const fn unstated(name: &'static str) -> Shape {
     }
 }
 
-const SHAPES: [Shape; 7] = [
-    shape("mosi", [1284, 229, 686], [768, 5, 20], Some([187, 36])),
-    shape(
+const PUBLISHED_CORPORA: [PublishedCorpus; 7] = [
+    corpus("mosi", [1284, 229, 686], [768, 5, 20], Some([187, 36])),
+    corpus(
         "mosei",
         [16326, 1871, 4659],
         [768, 74, 35],
         Some([1669, 20]),
     ),
-    shape("sims", [1368, 456, 457], [768, 33, 709], Some([221, 31])),
-    shape("simsv2", [2722, 647, 1034], [768, 25, 177], Some([457, 73])),
-    shape("iemocap", [6740, 617, 2170], [768, 65, 775], None),
-    unstated("meld"),
-    unstated("mustardpp"),
+    corpus("sims", [1368, 456, 457], [768, 33, 709], Some([221, 31])),
+    corpus("simsv2", [2722, 647, 1034], [768, 25, 177], Some([457, 73])),
+    corpus("iemocap", [6740, 617, 2170], [768, 65, 775], None),
+    benchmark_only("meld"),
+    benchmark_only("mustardpp"),
 ];
 
-fn shape_of(dataset: &str) -> Result<&'static Shape> {
-    let shape = SHAPES.iter().find(|shape| shape.name == dataset);
-    shape.with_context(|| format!("the paper has no table on the dataset `{dataset}`"))
+fn find_corpus(dataset: &str) -> Result<&'static PublishedCorpus> {
+    let known = PUBLISHED_CORPORA.iter().find(|known| known.name == dataset);
+    known.with_context(|| format!("the paper has no table on the dataset `{dataset}`"))
 }
 
-/// The consensus and the conflict cases that the published figures on a corpus rest on.
+/// The numbers of consensus and conflict cases behind the published figures on a corpus.
 pub fn cases(dataset: &str) -> Option<[usize; 2]> {
-    shape_of(dataset).ok()?.cases
+    find_corpus(dataset).ok()?.cases
 }
 
 /// Fails unless a prepared corpus has the split sizes and the feature widths of the paper's.
@@ -102,40 +106,45 @@ pub fn check_corpus(dataset: &str, corpus: &Corpus) -> Result<()> {
 }
 
 fn check_shape(dataset: &str, splits: [usize; 3], widths: [usize; 3]) -> Result<()> {
-    let shape = shape_of(dataset)?;
-    for (what, ours, theirs) in [
-        ("split sizes", splits, shape.splits.unwrap_or(splits)),
-        ("feature widths", widths, shape.widths),
+    let known = find_corpus(dataset)?;
+    for (what, ours, published) in [
+        ("split sizes", splits, known.splits.unwrap_or(splits)),
+        ("feature widths", widths, known.widths),
     ] {
         ensure!(
-            ours == theirs,
-            "the {what} of `{dataset}` are {ours:?}, and the paper's {theirs:?}"
+            ours == published,
+            "the {what} of `{dataset}` are {ours:?}, and the paper's {published:?}"
         );
     }
     Ok(())
 }
 
-/// Fails unless MR-Bench-H's figures are pooled as the paper's are. `corpora` are those whose runs
-/// are the paper's, and `mean` looks up a metric.
+/// Fails unless MR-Bench-H's figures are pooled as in the paper. `corpora` lists the corpora whose
+/// runs match the paper's, and `mean` looks up a metric's mean over seeds.
 pub fn check_benchmark(corpora: &[&str], mean: impl Fn(&str) -> Option<f64>) -> Result<()> {
-    let mut lacking = Vec::from_iter(SHAPES.iter().map(|shape| shape.name));
-    lacking.retain(|name| !corpora.contains(name));
+    let mut missing = Vec::from_iter(PUBLISHED_CORPORA.iter().map(|known| known.name));
+    missing.retain(|name| !corpora.contains(name));
     ensure!(
-        lacking.is_empty(),
+        missing.is_empty(),
         "MR-Bench-H's figure also needs the paper's runs on {}",
-        lacking.join(", ")
+        missing.join(", ")
     );
-    for (metric, theirs) in [("LS.n", 620.0), ("NS.n", 280.0), ("n_unanswered", 0.0)] {
+    for (metric, published) in [("LS.n", 620.0), ("NS.n", 280.0), ("n_unanswered", 0.0)] {
         let ours = mean(metric).context("no seed has ended on every corpus yet")?;
-        ensure!(ours == theirs, "`{metric}` is {ours} (the paper: {theirs})");
+        ensure!(
+            ours == published,
+            "`{metric}` is {ours} (the paper: {published})"
+        );
     }
     Ok(())
 }
 
-/// The published figures of a run with these parameters, or else how it differs from the nearest.
+/// The published figures of a run with these parameters. If there are none, the error says how the
+/// run differs from the nearest published row.
 pub fn figures(params: &Params) -> Result<Vec<Figure>> {
-    let dataset = shape_of(RunParams(params).dataset().unwrap_or_default())?.name;
-    let (mut figures, mut nearest) = (Vec::new(), None::<Vec<String>>);
+    let dataset = find_corpus(RunParams(params).dataset().unwrap_or_default())?.name;
+    let mut figures = Vec::new();
+    let mut nearest: Option<Vec<String>> = None;
     for line in FIGURES.lines().skip(1) {
         let [table, corpus, row, seeds, metric, value] = Vec::from_iter(line.split(','))[..] else {
             bail!("a published figure is damaged: {line}");
@@ -143,8 +152,8 @@ pub fn figures(params: &Params) -> Result<Vec<Figure>> {
         if corpus != dataset && !(corpus == BENCHMARK && params.contains_key(BENCHMARK)) {
             continue;
         }
-        let theirs = settings(table, dataset, row);
-        let differences = differences(params, &theirs);
+        let published = row_params(table, dataset, row);
+        let differences = differences(params, &published);
         if differences.is_empty() {
             figures.push(Figure {
                 table,
@@ -152,7 +161,7 @@ pub fn figures(params: &Params) -> Result<Vec<Figure>> {
                 metric,
                 value: value.parse()?,
             });
-        } else if theirs.get("method") == params.get("method")
+        } else if published.get("method") == params.get("method")
             && nearest
                 .as_ref()
                 .is_none_or(|known| differences.len() < known.len())
@@ -167,10 +176,10 @@ pub fn figures(params: &Params) -> Result<Vec<Figure>> {
     }
 }
 
-/// Every parameter of a published row. Table S3 repeats the main comparison's figures for
-/// CH-SIMS, so it is taken to be of those runs.
-fn settings(table: &str, dataset: &str, row: &str) -> Params {
-    let (method, own): (_, &[(&str, Value)]) = match row {
+/// Every parameter of a published row. Table S3 repeats the main comparison's figures for CH-SIMS,
+/// so it is assumed to report the same runs.
+fn row_params(table: &str, dataset: &str, row: &str) -> Params {
+    let (method, extra): (_, &[(&str, Value)]) = match row {
         "steering" => ("llm_fusion", &[("mode", "steering".into())]),
         "override" => (
             "llm_fusion",
@@ -187,7 +196,7 @@ fn settings(table: &str, dataset: &str, row: &str) -> Params {
     };
     let named = [("dataset", dataset), ("method", method), ("preset", preset)];
     let named = named.map(|(key, name)| (key, Value::from(name)));
-    let mut params: Params = (named.iter().chain(own))
+    let mut params: Params = (named.iter().chain(extra))
         .map(|(key, value)| ((*key).into(), value.clone()))
         .collect();
     parameters::fill_defaults(&mut params, false);
@@ -195,21 +204,28 @@ fn settings(table: &str, dataset: &str, row: &str) -> Params {
     params
 }
 
-fn differences(ours: &Params, theirs: &Params) -> Vec<String> {
+/// Describes each parameter in which a run differs from a published row.
+fn differences(ours: &Params, published: &Params) -> Vec<String> {
     let shown = |params: &Params, key: &str| match params.get(key).map(ToString::to_string) {
         // The paper names no revision of its backbone.
         Some(name) if key == "backbone" => name.split('@').next().unwrap_or_default().to_owned(),
         None if key == "valid_mode" => "robust".to_owned(),
         value => value.unwrap_or_else(|| "not set".to_owned()),
     };
-    let keys: BTreeSet<&str> = ours.keys().chain(theirs.keys()).map(|key| &**key).collect();
+    let keys: BTreeSet<&str> = ours
+        .keys()
+        .chain(published.keys())
+        .map(|key| &**key)
+        .collect();
     let difference = |key| {
-        let (ours, theirs) = (shown(ours, key), shown(theirs, key));
-        (ours != theirs).then(|| format!("`{key}` is {ours} (the paper: {theirs})"))
+        let (ours, published) = (shown(ours, key), shown(published, key));
+        (ours != published).then(|| format!("`{key}` is {ours} (the paper: {published})"))
     };
-    (keys.into_iter().filter(|key| !FREE.contains(key)))
-        .filter_map(difference)
-        .collect()
+    (keys
+        .into_iter()
+        .filter(|key| !IGNORED_PARAMETERS.contains(key)))
+    .filter_map(difference)
+    .collect()
 }
 
 #[cfg(test)]
@@ -226,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_preset_decides_between_the_tables() {
-        let [default, selected] = ["1", "2"].map(|table| settings(table, "mosi", "llm_fusion"));
+        let [default, selected] = ["1", "2"].map(|table| row_params(table, "mosi", "llm_fusion"));
         assert_eq!(value(&default, "Avg.Corr"), Some(("1", 0.507)));
         assert_eq!(value(&default, "Avg.MAE"), None);
         assert_eq!(value(&selected, "Avg.Corr"), Some(("2", 0.504)));
@@ -235,12 +251,12 @@ mod tests {
 
     #[test]
     fn the_benchmark_has_one_figure_for_all_corpora() {
-        for shape in SHAPES {
-            let mut params = settings("S5", shape.name, "cover_robust");
+        for known in PUBLISHED_CORPORA {
+            let mut params = row_params("S5", known.name, "cover_robust");
             params.insert(BENCHMARK.into(), Value::Bool(true));
             assert_eq!(value(&params, "LS.acc"), Some(("S5", 0.63)));
         }
-        assert_eq!(value(&settings("2", "mosi", "mult"), "LS.acc"), None);
+        assert_eq!(value(&row_params("2", "mosi", "mult"), "LS.acc"), None);
     }
 
     #[test]
@@ -263,7 +279,7 @@ mod tests {
                 "the paper has no table on the dataset `demo`",
             ),
         ] {
-            let mut params = settings("1", "mosi", "cover");
+            let mut params = row_params("1", "mosi", "cover");
             params.insert(key.into(), value);
             assert_eq!(figures(&params).unwrap_err().to_string(), expected);
         }
@@ -271,9 +287,9 @@ mod tests {
 
     #[test]
     fn another_corpus_under_the_same_name_is_refused() {
-        let refusal = |splits, widths| check_shape("mosi", splits, widths).unwrap_err().to_string();
+        let error = |splits, widths| check_shape("mosi", splits, widths).unwrap_err().to_string();
         assert!(check_shape("mosi", [1284, 229, 686], [768, 5, 20]).is_ok());
-        assert!(refusal([1284, 229, 685], [768, 5, 20]).contains("split sizes"));
-        assert!(refusal([1284, 229, 686], [768, 74, 47]).contains("feature widths"));
+        assert!(error([1284, 229, 685], [768, 5, 20]).contains("split sizes"));
+        assert!(error([1284, 229, 686], [768, 74, 47]).contains("feature widths"));
     }
 }

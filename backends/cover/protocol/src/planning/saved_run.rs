@@ -1,4 +1,4 @@
-//! The `config.json` of a run folder in the authors' layout.
+//! Run folders in the authors' layout, which `orch eval` reads and `orch export` writes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use formats::hub::{Hub, ModelName, Subfolder};
 /// The names of a run folder's weights file: the authors' and orch's.
 pub const RUN_WEIGHTS: [&str; 2] = ["best.pt", "best.safetensors"];
 
-/// Keys of the file that no recipe has. They are kept as text.
+/// The keys of `config.json` that are kept as text and not validated as parameters.
 const NON_PARAMETER_KEYS: [&str; 9] = [
     SavedRunConfig::JOB,
     "corpus_digest",
@@ -41,13 +41,14 @@ const EVALUATION_ONLY: [&str; 7] = [
 const DATA_DIR: &str = "data/processed";
 const MRBENCH_DIR: &str = "data/mrbench_a";
 
-/// How a finished run was trained, and how to evaluate it.
+/// A run folder's `config.json` with the user's overrides: how the run was trained, and how to
+/// evaluate it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SavedRunConfig {
-    /// Those that the run reads. Its `backbone` is `demo`, a hub name or an absolute path: see
+    /// The parameters that the run reads. `backbone` is `demo`, a hub name or an absolute path: see
     /// [`super::backbone_folder`].
     pub params: Params,
-    /// Its `tau_test` is the one that was set, or else the run's own τ, whatever the mode.
+    /// `tau_test` is the overridden value or else the run's own τ, whatever the mode.
     pub evaluation: EvalSettings,
     pub steering: SteeringChoice,
     pub method: String,
@@ -55,30 +56,31 @@ pub struct SavedRunConfig {
     pub dataset: String,
     /// The folder of `<dataset>.pt`. The file gives it relative to the working directory.
     pub data_dir: PathBuf,
-    /// The folder of the annotations, likewise.
+    /// The folder of the annotations, also relative to the working directory in the file.
     pub mrbench_dir: PathBuf,
-    /// The corpus's file: the one that was set, or else where an exported run's was.
+    /// The corpus's file, from an override or from an exported run.
     pub corpus_file: Option<PathBuf>,
-    /// The digest of the file that an exported run was trained on, unless another corpus was set.
+    /// The digest of the file that an exported run was trained on, unless `dataset` is overridden.
     pub corpus_digest: Option<Digest>,
-    /// An exported run's training in the store that it came from.
+    /// The id of an exported run's `train` job in the store that it came from.
     pub job: Option<JobId>,
-    /// The keys that were set, in our names.
+    /// The keys that were overridden, in orch's names.
     pub overridden: Vec<String>,
-    /// The keys of the file that mean nothing to orch.
+    /// The file's keys that orch does not know.
     pub unknown_keys: Vec<String>,
-    /// Only if it was set: the authors keep T in the processed file.
+    /// Present only if it was given, because the authors keep it in the processed file and not
+    /// here.
     pub frames: Option<usize>,
 }
 
 impl SavedRunConfig {
-    /// The folder in an exported run's that has the annotations which it was scored with.
+    /// The subfolder of an exported run with the annotations that it was scored with.
     pub const ANNOTATIONS: &str = "mrbench_a";
     /// The key of an exported `config.json` that names the training in the store.
     pub const JOB: &str = "orch_job";
 
-    /// Reads a run's `config.json`, which may have unknown keys, and applies each
-    /// `KEY=VALUE` of `set`, in the authors' names or in ours. `cpu` means f32.
+    /// Reads a run's `config.json`, which may have unknown keys, and applies each `KEY=VALUE` of
+    /// `set`, in the authors' names or in orch's. `cpu` forces f32.
     pub fn read(run_dir: &Path, set: &[String], cpu: bool) -> Result<Self> {
         let path = run_dir.join("config.json");
         let (mut params, mut extras) = read_overrides(set, cpu)?;
@@ -101,7 +103,7 @@ impl SavedRunConfig {
             path.display()
         );
 
-        // What the file says of its own corpus and backbone does not hold for others.
+        // The file's facts about its corpus and backbone do not apply once those are overridden.
         for (key, replaced_by) in [
             ("corpus_file", "dataset"),
             ("corpus_digest", "dataset"),
@@ -146,12 +148,12 @@ impl SavedRunConfig {
         })
     }
 
-    /// Whether this key, in our name for it, was set and does not come from the file.
+    /// Whether the user overrode `key`, which is orch's name for the parameter.
     pub fn is_overridden(&self, key: &str) -> bool {
         self.overridden.iter().any(|set| set == key)
     }
 
-    /// The preset of a run that is given by `set` alone.
+    /// The configuration of a run that has no folder: the defaults, with the overrides in `set`.
     pub fn preset(set: &[String], cpu: bool) -> Result<Self> {
         let (params, extras) = read_overrides(set, cpu)?;
         Self::with_defaults(params, &extras, cpu)
@@ -191,6 +193,7 @@ impl SavedRunConfig {
         Ok(config)
     }
 
+    /// Fills in the defaults. `extras` holds the values of [`NON_PARAMETER_KEYS`].
     fn with_defaults(mut params: Params, extras: &Params, cpu: bool) -> Result<Self> {
         let name = |key: &str| extras.get(key).map(Value::to_string);
         let dataset = name("dataset").context("there is no `dataset`")?;
@@ -250,11 +253,12 @@ fn absolute_path(path: &str) -> PathBuf {
     sweeps::written_path(path, Path::new("."))
 }
 
+/// orch's name for a key that may be in the authors' vocabulary.
 fn parameter_name(key: &str) -> &str {
     parameters::find_by_authors_name(key).map_or(key, |parameter| &parameter.name)
 }
 
-/// The parameters that are set, and the names and folders.
+/// Parses `KEY=VALUE` overrides into parameters, and the values of [`NON_PARAMETER_KEYS`].
 fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
     let planner = CoverPlanner::new(DataFolder::default(), cpu);
     let (mut params, mut extras) = (Params::new(), Params::new());
@@ -275,7 +279,7 @@ fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
     Ok((params, extras))
 }
 
-/// Adds what the file says and no override does, and returns its unknown keys.
+/// Adds the file's values for the keys that are not overridden. Returns the file's unknown keys.
 fn read_file(path: &Path, params: &mut Params, extras: &mut Params) -> Result<Vec<String>> {
     let json = fs::read_to_string(path)?;
     let file: serde_json::Map<_, _> = serde_json::from_str(json.trim_start_matches('\u{feff}'))?;

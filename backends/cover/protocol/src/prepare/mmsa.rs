@@ -1,4 +1,4 @@
-//! The pickles of the MMSA toolkit.
+//! Reads the pickles of the MMSA toolkit.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::text_bert::{self, AxisOrder};
 use super::{
-    CorpusSummary, Sequences, Source, convert_mapped, is_empty, per_sample, read_samples,
+    CorpusSummary, RawCorpus, Sequences, convert_mapped, is_empty, per_sample, read_samples,
     write_preprocessed,
 };
 use crate::corpus::{LabelRange, Samples, SplitName};
@@ -34,16 +34,16 @@ pub fn from_pickle(
 ) -> Result<()> {
     convert_mapped(input, |bytes| {
         let pickle = Pickle::parse(bytes)?;
-        let source = Source::read(pickle.root(), read_split)?;
+        let source = RawCorpus::read(pickle.root(), read_split)?;
         write_preprocessed(&source, name, label_range, frames, out)
     })
 }
 
-/// Looks at a pickle's structure without reading its features.
+/// Summarises a pickle without reading its features.
 pub fn inspect_pickle(input: &Path) -> Result<CorpusSummary> {
     files::read_mapped(input, |map| {
         let pickle = Pickle::parse(&map)?;
-        let mut summary = CorpusSummary::of(pickle.root(), UNIMODAL_KEYS)?;
+        let mut summary = CorpusSummary::read(pickle.root(), UNIMODAL_KEYS)?;
         for name in SplitName::ALL {
             let order = pickle.root().optional(name.as_str(), text_bert_order)?;
             summary.transposed_text_bert |= order.flatten() == Some(AxisOrder::StepsFirst);
@@ -56,7 +56,9 @@ fn text_bert_order(split: Object) -> Result<Option<AxisOrder>> {
     if is_empty(split)? {
         return Ok(None);
     }
-    split.optional(TEXT_BERT, |field| AxisOrder::of(&pickle::numbers(field)?))
+    split.optional(TEXT_BERT, |field| {
+        AxisOrder::detect(&pickle::numbers(field)?)
+    })
 }
 
 fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
@@ -71,7 +73,7 @@ fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
                 Modality::Text => text_bert::lengths(&array, sequences.steps())?,
                 Modality::Audio | Modality::Visual => per_sample(&array)?,
             };
-            sequences.shorten(&lengths)
+            sequences.set_lengths(&lengths)
         })?;
         Ok(sequences)
     })?;

@@ -40,22 +40,22 @@ pub fn run(settings: &PrepareSettings, input: Option<&Path>, out: &Path) -> Resu
     )
 }
 
-/// What planning needs to know of a corpus's file.
+/// The facts about a corpus's file that planning needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CorpusSummary {
     /// The size of the training split.
     pub train_samples: usize,
     /// Whether the training, validation and test splits all have human unimodal labels.
     pub has_unimodal_labels: bool,
-    /// Whether only some of them have, so that those labels are not used.
+    /// Whether only some splits have human unimodal labels, which are then not used.
     pub has_partial_unimodal_labels: bool,
     /// Whether a split's `text_bert` is samples × steps × 3.
     pub transposed_text_bert: bool,
 }
 
 impl CorpusSummary {
-    /// Looks at a file's top-level dict, without reading a feature.
-    fn of(root: Object, unimodal_keys: [&str; 3]) -> Result<Self> {
+    /// Summarises a file's top-level dict, without reading its features.
+    fn read(root: Object, unimodal_keys: [&str; 3]) -> Result<Self> {
         let mut labelled_splits = 0;
         for name in SplitName::REQUIRED {
             ensure!(
@@ -76,16 +76,16 @@ impl CorpusSummary {
     }
 }
 
-/// One modality of one split, as its source has it.
+/// One modality's features of one split, before preprocessing.
 pub(crate) struct Sequences<'a> {
     /// Samples × steps × width.
     array: Array<'a>,
-    /// How many of each sample's steps are not padding: at least 1, and at most all.
+    /// Each sample's number of steps without padding, which is at least 1.
     lengths: Vec<usize>,
 }
 
 impl<'a> Sequences<'a> {
-    /// Sequences without padding, from an array that must have `samples` of them.
+    /// Wraps an array of `samples` sequences that are all of full length.
     pub fn new(array: Array<'a>, samples: usize) -> Result<Self> {
         let shape = array.shape();
         ensure!(
@@ -103,7 +103,8 @@ impl<'a> Sequences<'a> {
         })
     }
 
-    fn shorten(&mut self, lengths: &[f32]) -> Result<()> {
+    /// Sets each sample's length, clamped between 1 and the array's steps.
+    fn set_lengths(&mut self, lengths: &[f32]) -> Result<()> {
         ensure!(
             lengths.len() == self.lengths.len(),
             "it has {} lengths for {} samples",
@@ -126,15 +127,15 @@ impl<'a> Sequences<'a> {
     }
 }
 
-/// A corpus as its source has it.
+/// A corpus before preprocessing, whose features are borrowed from its file.
 #[derive(Default)]
-pub(crate) struct Source<'a> {
+pub(crate) struct RawCorpus<'a> {
     pub samples: BTreeMap<SplitName, Samples>,
     pub features: BTreeMap<SplitName, [Sequences<'a>; 3]>,
 }
 
-impl<'a> Source<'a> {
-    /// Reads each split of a file's top-level dict. An empty pool is no pool.
+impl<'a> RawCorpus<'a> {
+    /// Reads each split of a file's top-level dict with `read`. An empty pool is left out.
     fn read(
         root: Object<'a>,
         mut read: impl FnMut(Object<'a>) -> Result<(Samples, [Sequences<'a>; 3])>,
@@ -153,7 +154,7 @@ impl<'a> Source<'a> {
         Ok(source)
     }
 
-    /// Refuses splits whose feature widths differ.
+    /// The metadata of the prepared corpus. Fails if the splits' feature widths differ.
     fn describe(
         &self,
         name: &str,
@@ -165,8 +166,8 @@ impl<'a> Source<'a> {
             .map(Sequences::width);
         for (split, features) in &self.features {
             for modality in Modality::ALL {
-                let (width, expected) =
-                    (features[modality.index()].width(), dims[modality.index()]);
+                let width = features[modality.index()].width();
+                let expected = dims[modality.index()];
                 ensure!(
                     width == expected,
                     "the {} features are {expected} wide in `train`, but {width} in `{split}`",
@@ -194,7 +195,8 @@ fn count_samples(split: Object) -> Result<usize> {
     split.required("id", pickle::len)
 }
 
-/// One number for each sample. A column, as some tools save labels, is the same thing.
+/// Reads one number for each sample. A column, which is how some tools save labels, is accepted
+/// too.
 fn per_sample(array: &Array) -> Result<Vec<f32>> {
     let shape = array.shape();
     ensure!(
@@ -223,8 +225,12 @@ fn read_samples<'a>(
 }
 
 fn has_any(split: Object, keys: [&str; 3]) -> Result<bool> {
-    keys.iter()
-        .try_fold(false, |found, key| Ok(found || split.get(key)?.is_some()))
+    for key in keys {
+        if split.get(key)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Maps `input` for `convert`, naming it in any error.

@@ -1,11 +1,11 @@
-//! The authors' processed `.pt` files, whose features are final.
+//! Reads the authors' processed `.pt` files, whose features need no more preprocessing.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use super::features::write_features;
-use super::{CorpusSummary, Sequences, Source, convert_mapped, read_samples};
+use super::{CorpusSummary, RawCorpus, Sequences, convert_mapped, read_samples};
 use crate::corpus::{self, LabelRange, Samples};
 use crate::modality::Modality;
 use formats::files;
@@ -14,10 +14,10 @@ use formats::torch::TorchFile;
 
 const UNIMODAL_KEYS: [&str; 3] = ["y_t", "y_a", "y_v"];
 
-/// Looks at a processed file's structure without reading a tensor.
+/// Summarises a processed file without reading a tensor.
 pub fn inspect_processed(input: &Path) -> Result<CorpusSummary> {
     files::read_mapped(input, |map| {
-        CorpusSummary::of(TorchFile::parse(&map)?.root(), UNIMODAL_KEYS)
+        CorpusSummary::read(TorchFile::parse(&map)?.root(), UNIMODAL_KEYS)
     })
 }
 
@@ -40,8 +40,8 @@ pub fn from_processed(
     out: &Path,
 ) -> Result<()> {
     convert_mapped(input, |bytes| {
-        let contents = TorchFile::parse(bytes)?;
-        let stated = contents
+        let file = TorchFile::parse(bytes)?;
+        let stated = file
             .root()
             .required("meta", |meta| meta.required("label_range", pickle::numbers))?
             .to_vec();
@@ -49,12 +49,10 @@ pub fn from_processed(
             stated == [label_range.lo as f32, label_range.hi as f32],
             "it was made for the label range {stated:?}, not {label_range}"
         );
-        let source = Source::read(contents.root(), |split| {
-            read_split(&contents, split, frames)
-        })?;
+        let source = RawCorpus::read(file.root(), |split| read_split(&file, split, frames))?;
         let description = source.describe(name, label_range, frames)?;
         corpus::write(out, &description, &source.samples, |writer| {
-            Modality::ALL.into_iter().try_for_each(|modality| {
+            for modality in Modality::ALL {
                 write_features(
                     &source,
                     modality,
@@ -69,27 +67,29 @@ pub fn from_processed(
                         );
                         Ok(())
                     },
-                )
-            })
+                )?;
+            }
+            Ok(())
         })
     })
 }
 
-/// Without an early exit, the loop is vectorised.
+/// Whether every value is finite as a float16. The loop has no early exit, so that it is
+/// vectorised.
 fn fit_float16(values: &[f32]) -> bool {
     let largest = half::f16::MAX.to_f32();
     (values.iter()).fold(true, |so_far, value| so_far & (value.abs() <= largest))
 }
 
 fn read_split<'a>(
-    contents: &TorchFile<'a>,
+    file: &TorchFile<'a>,
     split: Object<'a>,
     frames: usize,
 ) -> Result<(Samples, [Sequences<'a>; 3])> {
-    let samples = read_samples(split, "y", UNIMODAL_KEYS, |tensor| contents.array(tensor))?;
+    let samples = read_samples(split, "y", UNIMODAL_KEYS, |tensor| file.array(tensor))?;
     let features = Modality::try_map(|modality| {
         split.required(modality.letter(), |tensor| {
-            let sequences = Sequences::new(contents.array(tensor)?, samples.ids.len())?;
+            let sequences = Sequences::new(file.array(tensor)?, samples.ids.len())?;
             ensure!(
                 sequences.steps() == frames,
                 "it has {} frames, not {frames}",

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use formats::array::Array;
 
-/// Token ids, attention mask and segment ids.
+/// The number of BERT's inputs: token ids, attention mask and segment ids.
 const INPUTS: usize = 3;
-/// The position of the attention mask among them.
+/// The index of the attention mask among the inputs.
 const MASK: usize = 1;
 
 /// The order of the axes of `text_bert`.
@@ -19,8 +19,8 @@ pub(super) enum AxisOrder {
 }
 
 impl AxisOrder {
-    /// Refuses an array that has neither shape.
-    pub fn of(array: &Array) -> Result<Self> {
+    /// Detects the order from the array's shape. Fails if the shape fits neither order.
+    pub fn detect(array: &Array) -> Result<Self> {
         match array.shape() {
             // With three steps, only the values can tell the two apart.
             [_, INPUTS, INPUTS] if Self::StepsLast.lengths(array).is_err() => Ok(Self::StepsFirst),
@@ -66,9 +66,9 @@ fn mask_length(mask: impl Iterator<Item = f32> + Clone) -> Option<usize> {
 
 /// The number of tokens of each sample, for text features that have `text_steps` steps.
 pub(super) fn lengths(array: &Array, text_steps: usize) -> Result<Vec<f32>> {
-    let order = AxisOrder::of(array)?;
+    let order = AxisOrder::detect(array)?;
     let steps = order.steps(array);
-    // One pooled vector for each sample has no padding to cut.
+    // Text features of one pooled step have no padding, so their steps need not match.
     ensure!(
         steps == text_steps || text_steps == 1,
         "it has {steps} steps, but `text` has {text_steps}: `text` must be samples × steps × features, with a step for each token"

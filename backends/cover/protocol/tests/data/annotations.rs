@@ -7,7 +7,7 @@ use cover_protocol::annotations;
 use cover_protocol::corpus::SplitName;
 use serde_json::{Value, json};
 
-use crate::{Prepared, assert_refused, golden, read_json};
+use crate::{TestCorpus, assert_rejected, golden, read_json};
 
 fn authors() -> PathBuf {
     golden("e2e/data/mrbench_a")
@@ -34,7 +34,7 @@ fn assert_authors_rows(folder: &Path, name: &str) {
 
 #[test]
 fn human_labels_give_the_authors_files() {
-    let Prepared { folder, corpus, .. } = Prepared::reference("sims");
+    let TestCorpus { folder, corpus, .. } = TestCorpus::reference("sims");
     annotations::from_human_labels(&corpus, folder.path()).unwrap();
     assert_authors_rows(folder.path(), "sims");
     assert_eq!(
@@ -45,7 +45,7 @@ fn human_labels_give_the_authors_files() {
 
 #[test]
 fn experts_judgments_give_the_authors_files() {
-    let Prepared { folder, corpus, .. } = Prepared::reference("mosi");
+    let TestCorpus { folder, corpus, .. } = TestCorpus::reference("mosi");
     let judgments = [corpus.train(), corpus.valid(), corpus.test()]
         .map(|split| annotations::judgments(&authors(), &corpus, split).unwrap());
     annotations::from_experts(&corpus, &judgments, folder.path()).unwrap();
@@ -54,7 +54,7 @@ fn experts_judgments_give_the_authors_files() {
         read_json(&folder.path().join("mosi_stats.json")),
         read_json(&authors().join("mosi_stats.json"))
     );
-    assert_refused(
+    assert_rejected(
         annotations::from_human_labels(&corpus, folder.path()),
         &["no human unimodal labels"],
     );
@@ -62,8 +62,8 @@ fn experts_judgments_give_the_authors_files() {
 
 #[test]
 fn supplied_annotations_are_copied() {
-    let Prepared { folder, corpus, .. } = Prepared::reference("mosi");
-    assert_refused(
+    let TestCorpus { folder, corpus, .. } = TestCorpus::reference("mosi");
+    assert_rejected(
         annotations::from_supplied(&corpus, folder.path(), folder.path()),
         &["mosi_train.jsonl"],
     );
@@ -77,7 +77,7 @@ fn supplied_annotations_are_copied() {
 
 #[test]
 fn training_judgments_are_rounded_and_have_no_types() {
-    let Prepared { folder, corpus, .. } = Prepared::reference("mosi");
+    let TestCorpus { folder, corpus, .. } = TestCorpus::reference("mosi");
     let write = |values: [f32; 3]| {
         annotations::training_judgments(
             &corpus,
@@ -91,7 +91,7 @@ fn training_judgments_are_rounded_and_have_no_types() {
         *row,
         json!({ "id": row["id"], "unimodal": { "t": 0.1235, "a": -0.0312, "v": 0.0 } })
     );
-    assert_refused(write([0.0, f32::NAN, 0.0]), &["not finite"]);
+    assert_rejected(write([0.0, f32::NAN, 0.0]), &["not finite"]);
     assert_eq!(
         annotations::judgments(folder.path(), &corpus, corpus.train()).unwrap()[0],
         [0.1235; 70]
@@ -100,7 +100,7 @@ fn training_judgments_are_rounded_and_have_no_types() {
 
 #[test]
 fn rows_are_matched_by_id_however_the_file_is_saved() {
-    let Prepared { folder, corpus, .. } = Prepared::reference("sims");
+    let TestCorpus { folder, corpus, .. } = TestCorpus::reference("sims");
     let clean =
         fs::read_to_string(annotations::file(&authors(), "sims", SplitName::Valid)).unwrap();
     let lines: Vec<_> = clean.lines().rev().collect();
@@ -117,19 +117,19 @@ fn rows_are_matched_by_id_however_the_file_is_saved() {
         read(untidy).unwrap(),
         annotations::cases(&authors(), &corpus, corpus.valid()).unwrap()
     );
-    assert_refused(
+    assert_rejected(
         read(lines[1..].join("\n")),
         &["sims_valid.jsonl", "no row for", &corpus.valid().ids()[19]],
     );
-    assert_refused(
+    assert_rejected(
         read(format!("{clean}{}", lines[0])),
         &["line 21 repeats the id"],
     );
-    assert_refused(
+    assert_rejected(
         read(clean.replacen("other", "odd", 1)),
         &["on line 1", "odd"],
     );
-    assert_refused(
+    assert_rejected(
         annotations::judgments(&authors(), &corpus, corpus.train()),
         &["unimodal"],
     );

@@ -10,14 +10,14 @@ use cover_protocol::metrics::mean;
 use cover_protocol::modality::{Modality, ModalityMask};
 use cover_protocol::prediction_table::Predictions;
 
-use crate::{Prepared, assert_refused};
+use crate::{TestCorpus, assert_rejected};
 
-fn generate(frames: usize) -> anyhow::Result<Prepared> {
-    Prepared::by(|out| demo::write(frames, out))
+fn generate(frames: usize) -> anyhow::Result<TestCorpus> {
+    TestCorpus::write_with(|out| demo::write(frames, out))
 }
 
 #[test]
-fn it_is_the_same_each_time_and_at_any_frames() {
+fn the_corpus_is_deterministic_and_its_labels_do_not_depend_on_frames() {
     let [first, again, longer] = [10, 10, 50].map(|frames| generate(frames).unwrap());
     assert!(fs::read(&first.path).unwrap() == fs::read(&again.path).unwrap());
     assert_eq!(first.corpus.test().labels(), longer.corpus.test().labels());
@@ -29,14 +29,14 @@ fn it_is_the_same_each_time_and_at_any_frames() {
             .len(),
         50 * demo::DIMS[0]
     );
-    assert_refused(generate(0), &["`frames` must be"]);
+    assert_rejected(generate(0), &["`frames` must be"]);
 }
 
-/// The columns of the modalities in `key`, of a corpus with one frame.
-fn columns(split: &Split, key: ModalityMask) -> Vec<Vec<f64>> {
+/// The feature columns of the modalities in `mask`, for a corpus with one frame.
+fn columns(split: &Split, mask: ModalityMask) -> Vec<Vec<f64>> {
     let present = Modality::ALL
         .into_iter()
-        .filter(|&modality| key.has(modality));
+        .filter(|&modality| mask.has(modality));
     let of_modality = |modality: Modality| {
         let width = demo::DIMS[modality.index()];
         (0..width).map(move |feature| {
@@ -51,24 +51,22 @@ fn columns(split: &Split, key: ModalityMask) -> Vec<Vec<f64>> {
 }
 
 /// A linear model's test predictions, fitted by a few sweeps of coordinate descent.
-fn linear_fit(train: &Split, test: &Split, key: ModalityMask) -> Vec<f32> {
+fn linear_fit(train: &Split, test: &Split, mask: ModalityMask) -> Vec<f32> {
     let mut residuals: Vec<f64> = train.labels().iter().map(|&label| label.into()).collect();
     let mut predictions = vec![0.0; test.len()];
-    let pairs: Vec<_> = columns(train, key)
+    let pairs: Vec<_> = columns(train, mask)
         .into_iter()
-        .zip(columns(test, key))
+        .zip(columns(test, mask))
         .collect();
-    for (seen, unseen) in pairs.iter().cycle().take(10 * pairs.len()) {
-        let step = mean(seen.iter().zip(&residuals).map(|(x, r)| x * r))
-            / mean(seen.iter().map(|x| x * x));
-        residuals
-            .iter_mut()
-            .zip(seen)
-            .for_each(|(residual, x)| *residual -= step * x);
-        predictions
-            .iter_mut()
-            .zip(unseen)
-            .for_each(|(prediction, x)| *prediction += step * x);
+    for (train_column, test_column) in pairs.iter().cycle().take(10 * pairs.len()) {
+        let step = mean(train_column.iter().zip(&residuals).map(|(x, r)| x * r))
+            / mean(train_column.iter().map(|x| x * x));
+        for (residual, x) in residuals.iter_mut().zip(train_column) {
+            *residual -= step * x;
+        }
+        for (prediction, x) in predictions.iter_mut().zip(test_column) {
+            *prediction += step * x;
+        }
     }
     predictions
         .into_iter()
@@ -77,8 +75,8 @@ fn linear_fit(train: &Split, test: &Split, key: ModalityMask) -> Vec<f32> {
 }
 
 #[test]
-fn plain_fusion_follows_the_words_and_the_override_mends_many_conflicts() {
-    let Prepared { folder, corpus, .. } = generate(1).unwrap();
+fn plain_fusion_follows_the_text_and_the_gate_fixes_many_conflicts() {
+    let TestCorpus { folder, corpus, .. } = generate(1).unwrap();
     annotations::from_human_labels(&corpus, folder.path()).unwrap();
     let cases = annotations::cases(folder.path(), &corpus, corpus.test()).unwrap();
     let scorer = Scorer {
@@ -88,7 +86,7 @@ fn plain_fusion_follows_the_words_and_the_override_mends_many_conflicts() {
     };
     let predictions = Predictions {
         empty: Some(0.5),
-        ..Predictions::from_fn(|key| linear_fit(corpus.train(), corpus.test(), key))
+        ..Predictions::from_fn(|mask| linear_fit(corpus.train(), corpus.test(), mask))
     };
     let [plain, robust] =
         [None, Some(0.3)].map(|tau| scorer.mrbench_a(&predictions, tau).unwrap().unwrap());

@@ -36,8 +36,8 @@ fn numbers(case: &Value, key: &str) -> Vec<f64> {
     field(case, key)
 }
 
-fn digits(keys: Vec<ModalityMask>) -> String {
-    keys.iter().map(|key| key.index().to_string()).collect()
+fn digits(masks: Vec<ModalityMask>) -> String {
+    masks.iter().map(|key| key.index().to_string()).collect()
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn case_typing() {
     let cases = |grid: &Value| -> Vec<Case> {
         let [y, t, a, v] = ["y", "u_t", "u_a", "u_v"].map(|key| numbers(grid, key));
         (0..y.len())
-            .map(|i| Case::of(y[i], [t[i], a[i], v[i]], field(grid, "kappa")))
+            .map(|i| Case::from_judgments(y[i], [t[i], a[i], v[i]], field(grid, "kappa")))
             .collect()
     };
     let grids = &all["grids"];
@@ -197,7 +197,7 @@ fn case_typing() {
             .map(|case| case.case_type)
             .collect::<Vec<_>>()
     });
-    check(grids, "counts", 0.0, |grid| CaseCounts::of(&cases(grid)));
+    check(grids, "counts", 0.0, |grid| CaseCounts::count(&cases(grid)));
     check(grids, "metrics", 1e-9, |grid| {
         CaseScores::compute(&cases(grid), &numbers(grid, "pred"))
     });
@@ -242,5 +242,5 @@ fn patterns_are_parsed_by_name() {
         "tv".parse::<ModalityMask>().unwrap().to_array(),
         [true, false, true]
     );
-    crate::assert_refused("empty".parse::<ModalityMask>(), &["TAV, TA"]);
+    crate::assert_rejected("empty".parse::<ModalityMask>(), &["TAV, TA"]);
 }

@@ -9,7 +9,7 @@ use cover_protocol::{annotations, user_predictions};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Prepared, assert_refused};
+use crate::{TestCorpus, assert_rejected};
 
 const CASES: &str = r#"{"id": 1, "case_type": "conflict", "label_polarity": 1, "shortcut_polarity": -1}
 {"id": 2, "case_type": "conflict", "label_polarity": -1, "shortcut_polarity": 1}"#;
@@ -19,7 +19,7 @@ const ITEMS: &str = r#"{"uid": 1, "source": "mosi", "source_id": "a", "source_sp
 const ANSWERS: &str = r#"{"uid": 1, "model": "m", "view": "full", "seed": 1, "polarity": 1}
 {"uid": 2, "model": "m", "view": "full", "seed": 1, "polarity": 1}"#;
 
-/// What a text is respelled by. Each is applied to the first place that has it.
+/// Edits that must not change any score. Each replaces the first match in a file.
 const RESPELLINGS: &[(&str, &str)] = &[
     ("", ""),
     ("{", "\u{feff}{"),
@@ -36,7 +36,7 @@ const RESPELLINGS: &[(&str, &str)] = &[
     ("}", ", \"loss\": NaN}"),
 ];
 
-/// Two files, each with one edit if it has a place for it.
+/// Writes two files, and replaces the first `from` in each with `to`.
 fn edited(texts: [&str; 2], (from, to): (&str, &str)) -> (TempDir, [PathBuf; 2]) {
     let folder = TempDir::new().unwrap();
     let paths = ["first.jsonl", "second.jsonl"].map(|name| folder.path().join(name));
@@ -83,7 +83,7 @@ fn a_prediction_that_is_no_number_is_refused_with_its_line() {
         ("\"0,25\"", "\"0,25\" is not a finite number"),
         ("[0.25]", "[0.25] is not a finite number"),
     ] {
-        assert_refused(
+        assert_rejected(
             mrbench_a(("0.25", written)),
             &["second.jsonl", "line 2", cause],
         );
@@ -96,10 +96,10 @@ fn a_polarity_that_is_no_sign_is_refused_with_its_line() {
         let cause = format!("{written} is not a polarity");
         let label = format!("\"label_polarity\": {written}");
         let edit = ("\"label_polarity\": -1", &*label);
-        assert_refused(mrbench_a(edit), &["first.jsonl", "line 2", &cause]);
-        assert_refused(mrbench_h(edit), &["first.jsonl", "line 2", &cause]);
+        assert_rejected(mrbench_a(edit), &["first.jsonl", "line 2", &cause]);
+        assert_rejected(mrbench_h(edit), &["first.jsonl", "line 2", &cause]);
         let answer = format!("\"polarity\": {written}");
-        assert_refused(
+        assert_rejected(
             mrbench_h(("\"polarity\": 1", &answer)),
             &["second.jsonl", "line 1", &cause],
         );
@@ -137,17 +137,17 @@ fn an_item_without_a_split_is_in_the_pool_of_a_corpus_that_has_one() {
     for source in ["iemocap", "meld", "mustardpp"] {
         assert_eq!(split(source).unwrap(), SplitName::Pool);
     }
-    assert_refused(split("mosi"), &["`source_split`", "null", "mosi"]);
+    assert_rejected(split("mosi"), &["`source_split`", "null", "mosi"]);
 }
 
 #[test]
 fn a_json_list_is_named() {
-    assert_refused(mrbench_a(("{", "[{")), &["line 1", "no list around them"]);
+    assert_rejected(mrbench_a(("{", "[{")), &["line 1", "no list around them"]);
 }
 
 #[test]
 fn a_programs_predictions_may_be_quoted_but_must_be_finite() {
-    let Prepared { folder, corpus, .. } = Prepared::reference("sims");
+    let TestCorpus { folder, corpus, .. } = TestCorpus::reference("sims");
     let read = |pred: &str| {
         let mut text = String::new();
         for split in [corpus.valid(), corpus.test()] {
@@ -166,6 +166,6 @@ fn a_programs_predictions_may_be_quoted_but_must_be_finite() {
     };
     let table = read("\"0.5\"").unwrap();
     assert_eq!(table.test.patterns[6], vec![0.75; corpus.test().len()]);
-    assert_refused(read("NaN"), &["line 1", "NaN"]);
-    assert_refused(read("1e39"), &["line 1", "is not a finite number"]);
+    assert_rejected(read("NaN"), &["line 1", "NaN"]);
+    assert_rejected(read("1e39"), &["line 1", "is not a finite number"]);
 }

@@ -1,4 +1,5 @@
-//! The data and the evaluation, against the reference vectors and against files that Python wrote.
+//! Corpora and evaluation, tested against the reference vectors and against files that Python
+//! wrote.
 
 mod annotations;
 mod demo;
@@ -36,7 +37,7 @@ fn field<T: DeserializeOwned>(object: &Value, key: &str) -> T {
     T::deserialize(&object[key]).unwrap_or_else(|error| panic!("`{key}`: {error}"))
 }
 
-/// Demands the same keys and strings, and numbers within `tolerance`.
+/// Asserts the same keys and strings, and numbers within `tolerance`.
 #[track_caller]
 fn assert_close(actual: &Value, expected: &Value, tolerance: f64, place: &str) {
     match (actual, expected) {
@@ -60,9 +61,9 @@ fn assert_close(actual: &Value, expected: &Value, tolerance: f64, place: &str) {
     }
 }
 
-/// Demands an error whose chain of causes has all these `words`.
+/// Asserts an error whose message and causes contain all of `words`.
 #[track_caller]
-fn assert_refused<T>(result: anyhow::Result<T>, words: &[&str]) {
+fn assert_rejected<T>(result: anyhow::Result<T>, words: &[&str]) {
     let Err(error) = result else {
         panic!("accepted, though {words:?} was expected")
     };
@@ -74,14 +75,14 @@ fn assert_refused<T>(result: anyhow::Result<T>, words: &[&str]) {
 }
 
 /// A prepared corpus in a folder of its own.
-struct Prepared {
+struct TestCorpus {
     folder: TempDir,
     path: PathBuf,
     corpus: Corpus,
 }
 
-impl Prepared {
-    fn by(write: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow::Result<Self> {
+impl TestCorpus {
+    fn write_with(write: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow::Result<Self> {
         let folder = TempDir::new()?;
         let path = folder.path().join("corpus.safetensors");
         write(&path)?;
@@ -97,7 +98,9 @@ impl Prepared {
         let input = golden(&format!("e2e/data/processed/{name}.pt"));
         let range = known::find(name).unwrap().label_range;
         let frames = cover_protocol::prepare::processed_frames(&input).unwrap();
-        Self::by(|out| cover_protocol::prepare::from_processed(&input, name, range, frames, out))
-            .unwrap()
+        Self::write_with(|out| {
+            cover_protocol::prepare::from_processed(&input, name, range, frames, out)
+        })
+        .unwrap()
     }
 }

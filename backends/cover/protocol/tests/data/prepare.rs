@@ -9,12 +9,12 @@ use cover_protocol::prepare::{self, CorpusSummary};
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
-use crate::{Prepared, assert_refused, fixture, golden};
+use crate::{TestCorpus, assert_rejected, fixture, golden};
 
 const UNIT: LabelRange = LabelRange::symmetric(1.0);
 
-fn from_pickle(input: &Path) -> anyhow::Result<Prepared> {
-    Prepared::by(|out| prepare::from_pickle(input, "custom", UNIT, 3, out))
+fn from_pickle(input: &Path) -> anyhow::Result<TestCorpus> {
+    TestCorpus::write_with(|out| prepare::from_pickle(input, "custom", UNIT, 3, out))
 }
 
 #[test]
@@ -22,11 +22,12 @@ fn pickles_are_preprocessed_as_the_authors_do() {
     for (name, frames) in [("sims", 6), ("mosi", 8), ("meld", 50)] {
         let known = known::find(name).unwrap();
         let input = golden("e2e/data/raw").join(known.raw_file);
-        let ours =
-            Prepared::by(|out| prepare::from_pickle(&input, name, known.label_range, frames, out))
-                .unwrap()
-                .corpus;
-        let theirs = Prepared::reference(name).corpus;
+        let ours = TestCorpus::write_with(|out| {
+            prepare::from_pickle(&input, name, known.label_range, frames, out)
+        })
+        .unwrap()
+        .corpus;
+        let theirs = TestCorpus::reference(name).corpus;
         assert_eq!(ours.description(), theirs.description());
         assert_eq!(ours.split(SplitName::Pool).is_some(), name == "meld");
         assert_eq!(ours.has_unimodal_labels(), name == "sims");
@@ -66,7 +67,7 @@ fn pickles_are_preprocessed_as_the_authors_do() {
 #[test]
 fn processed_files_are_copied_bit_for_bit() {
     for name in ["sims", "mosi"] {
-        let ours = fs::read(&Prepared::reference(name).path).unwrap();
+        let ours = fs::read(&TestCorpus::reference(name).path).unwrap();
         let theirs = fs::read(golden(&format!("e2e/data/processed/{name}.safetensors"))).unwrap();
         let [ours, theirs] = [&ours, &theirs].map(|bytes| SafeTensors::deserialize(bytes).unwrap());
         for (tensor, expected) in theirs
@@ -82,10 +83,10 @@ fn processed_files_are_copied_bit_for_bit() {
 fn a_processed_file_for_other_settings_is_refused() {
     let input = golden("e2e/data/processed/sims.pt");
     let convert = |range, frames| {
-        Prepared::by(|out| prepare::from_processed(&input, "sims", range, frames, out))
+        TestCorpus::write_with(|out| prepare::from_processed(&input, "sims", range, frames, out))
     };
-    assert_refused(convert(UNIT, 50), &["6 frames, not 50"]);
-    assert_refused(
+    assert_rejected(convert(UNIT, 50), &["6 frames, not 50"]);
+    assert_rejected(
         convert(LabelRange::symmetric(3.0), 6),
         &["label range", "[-3, 3]"],
     );
@@ -132,7 +133,7 @@ fn a_pickle_with_a_mistake_is_refused_by_its_cause() {
         ("no_split", &["no `valid`"]),
     ];
     for (name, words) in cases {
-        assert_refused(
+        assert_rejected(
             from_pickle(&fixture(&format!("refused/{name}.pkl"))),
             &[words, &[name]].concat(),
         );
@@ -158,18 +159,18 @@ fn a_failed_download_is_named_and_leaves_nothing() {
         let (input, out) = (folder.path().join("download"), folder.path().join("out"));
         fs::write(&input, bytes).unwrap();
         if !bytes.starts_with(b"PK") {
-            assert_refused(
+            assert_rejected(
                 prepare::from_pickle(&input, "sims", UNIT, 6, &out),
                 &[cause],
             );
         }
         if !bytes.starts_with(&pickle[..2]) {
-            assert_refused(
+            assert_rejected(
                 prepare::from_processed(&input, "sims", UNIT, 6, &out),
                 &[cause],
             );
         }
-        assert_refused(Corpus::open(&input), &["not a whole prepared corpus"]);
+        assert_rejected(Corpus::open(&input), &["not a whole prepared corpus"]);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 }
@@ -189,5 +190,5 @@ fn a_name_of_over_a_kilobyte_is_refused() {
         [&plain[..start], &long, &plain[start + dtype.len()..]].concat(),
     )
     .unwrap();
-    assert_refused(from_pickle(file.path()), &["over 1024 bytes"]);
+    assert_rejected(from_pickle(file.path()), &["over 1024 bytes"]);
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sweeps::{Overrides, PlanContext, Recipe};
 use tempfile::NamedTempFile;
 
-use crate::{Prepared, assert_refused};
+use crate::{TestCorpus, assert_rejected};
 
 const SAMPLES: usize = 8;
 
@@ -26,7 +26,9 @@ fn dump(value: &Value, out: &mut Vec<u8>) {
         }
         Value::Array(items) => {
             out.extend(b"](");
-            items.iter().for_each(|item| dump(item, out));
+            for item in items {
+                dump(item, out);
+            }
             out.push(b'e');
         }
         Value::String(text) => {
@@ -70,9 +72,9 @@ fn each(value: impl serde::Serialize) -> Value {
     json!(vec![json!(value); SAMPLES])
 }
 
-fn prepared(file: &NamedTempFile, name: &str) -> anyhow::Result<Prepared> {
+fn prepared(file: &NamedTempFile, name: &str) -> anyhow::Result<TestCorpus> {
     let range = known::find(name).map_or(LabelRange::symmetric(2.0), |known| known.label_range);
-    Prepared::by(|out| prepare::from_pickle(file.path(), name, range, 2, out))
+    TestCorpus::write_with(|out| prepare::from_pickle(file.path(), name, range, 2, out))
 }
 
 #[test]
@@ -81,7 +83,7 @@ fn a_few_labels_just_outside_a_known_range_are_kept_unclipped() {
     let file = pickle(4, json!({ "regression_labels": labels }));
     let corpus = prepared(&file, "iemocap").unwrap().corpus;
     assert_eq!(corpus.train().labels(), labels);
-    assert_refused(prepared(&file, "custom"), &["is 2.5", "[-2, 2]"]);
+    assert_rejected(prepared(&file, "custom"), &["is 2.5", "[-2, 2]"]);
 }
 
 #[test]
@@ -91,7 +93,7 @@ fn labels_on_another_scale_are_refused() {
         ([2.5, 2.5, 2.5, -2.5, -2.5, 0.0, 0.0, 0.0], "5 of its 8"),
     ] {
         let file = pickle(4, json!({ "regression_labels": labels }));
-        assert_refused(prepared(&file, "iemocap"), &[cause, "[-2, 2]"]);
+        assert_rejected(prepared(&file, "iemocap"), &[cause, "[-2, 2]"]);
     }
 }
 
@@ -118,8 +120,8 @@ fn text_bert_gives_the_same_corpus_in_either_axis_order() {
 }
 
 #[test]
-fn only_a_file_with_transposed_text_bert_has_a_mark_in_its_job_id() {
-    let marks = both_axis_orders(5).map(|file| {
+fn only_a_file_with_transposed_text_bert_gets_the_extra_job_parameter() {
+    let has_parameter = both_axis_orders(5).map(|file| {
         let folder = tempfile::tempdir().unwrap();
         let recipe = folder.path().join("r.toml");
         let params = format!(
@@ -127,20 +129,20 @@ fn only_a_file_with_transposed_text_bert_has_a_mark_in_its_job_id() {
             file.path()
         );
         fs::write(&recipe, format!("params = {{ {params} }}")).unwrap();
-        let host = PlanContext {
+        let context = PlanContext {
             store: folder.path().join("store"),
             digests: folder.path().join("digests"),
             dry_run: true,
         };
-        let mut paper =
+        let mut planner =
             CoverPlanner::with_hub(DataFolder::default(), true, Hub::from_variables(|_| None));
         let recipe = Recipe::load(&recipe).unwrap();
-        let plan = sweeps::plan(&recipe, &Overrides::default(), &mut paper, &host).unwrap();
+        let plan = sweeps::plan(&recipe, &Overrides::default(), &mut planner, &context).unwrap();
         plan.graph.jobs[0]
             .params
             .contains_key("transposed_text_bert")
     });
-    assert_eq!(marks, [false, true]);
+    assert_eq!(has_parameter, [false, true]);
 }
 
 #[test]
@@ -163,6 +165,6 @@ fn an_array_of_an_unexpected_shape_is_refused_by_its_key() {
         ("id", each(["video", "clip"]), "a list"),
     ] {
         let file = pickle(4, json!({ key: value }));
-        assert_refused(prepared(&file, "custom"), &[&format!("`{key}`"), cause]);
+        assert_rejected(prepared(&file, "custom"), &[&format!("`{key}`"), cause]);
     }
 }

@@ -1,4 +1,4 @@
-//! The authors' result files, from their prediction tables.
+//! The authors' result files must be reproduced from their prediction tables.
 
 use cover_protocol::annotations::{self, Case};
 use cover_protocol::evaluate::{self, Scorer};
@@ -8,14 +8,15 @@ use cover_protocol::prediction_table::{PredictionTable, Predictions};
 use cover_protocol::settings::{EvalSettings, Mode, Steering};
 use serde_json::{Value, json};
 
-use crate::{Prepared, assert_close, assert_refused, field, golden, read_json};
+use crate::{TestCorpus, assert_close, assert_rejected, field, golden, read_json};
 
 const TOLERANCE: f64 = 1e-5;
 
-struct Run {
+/// One of the authors' runs among the reference vectors, with its test predictions.
+struct ReferenceRun {
     name: &'static str,
     config: Value,
-    prepared: Prepared,
+    prepared: TestCorpus,
     cases: Option<Vec<Case>>,
     test: Predictions,
 }
@@ -24,10 +25,10 @@ fn run_file(run: &str, name: &str) -> Value {
     read_json(&golden(&format!("e2e/results/runs/{run}_s42/{name}.json")))
 }
 
-impl Run {
+impl ReferenceRun {
     fn open(name: &'static str) -> Self {
         let (config, views) = (run_file(name, "config"), run_file(name, "test_views"));
-        let prepared = Prepared::reference(config["dataset"].as_str().unwrap());
+        let prepared = TestCorpus::reference(config["dataset"].as_str().unwrap());
         let corpus = &prepared.corpus;
         let cases = (corpus.name() != "meld").then(|| {
             annotations::cases(&golden("e2e/data/mrbench_a"), corpus, corpus.test()).unwrap()
@@ -104,14 +105,14 @@ impl Run {
 }
 
 #[test]
-fn results_and_the_override() {
+fn result_files_match_the_authors() {
     for run in [
         "sims/cover",
         "mosi/cover",
         "mosi/llm_fusion_default",
         "meld/llm_fusion",
     ]
-    .map(Run::open)
+    .map(ReferenceRun::open)
     {
         assert_close(
             &run.results(field(&run.config, "tau")),
@@ -120,7 +121,7 @@ fn results_and_the_override() {
             run.name,
         );
     }
-    let run = Run::open("mosi/llm_fusion_default");
+    let run = ReferenceRun::open("mosi/llm_fusion_default");
     assert_close(
         &run.results(Some(0.3)),
         &run_file(run.name, "results_override"),
@@ -130,9 +131,10 @@ fn results_and_the_override() {
 }
 
 #[test]
-fn the_learned_gate_is_scored_by_its_ungated_face() {
-    let mut run = Run::open("sims/learned_gate");
-    // The vectors lack the ungated views. With these, the face is wrong on every conflict.
+fn the_learned_gate_is_scored_by_its_ungated_visual_view() {
+    let mut run = ReferenceRun::open("sims/learned_gate");
+    // The vectors lack the ungated views. With these stand-ins, the visual view is wrong on every
+    // conflict.
     let opposite: Vec<_> = run
         .scorer()
         .labels
@@ -143,7 +145,7 @@ fn the_learned_gate_is_scored_by_its_ungated_face() {
     let mut expected = run_file(run.name, "results");
     expected["accuracy"]["mrbench_a"]["Conf_by_v"] = json!(0.0);
     assert_close(&run.results(None), &expected, TOLERANCE, run.name);
-    assert_refused(
+    assert_rejected(
         run.scorer().results(&run.test, Some(0.3), None),
         &["empty view"],
     );
@@ -151,7 +153,7 @@ fn the_learned_gate_is_scored_by_its_ungated_face() {
 
 #[test]
 fn steering_reports_its_text_gate_over_the_patterns_with_text() {
-    let mut run = Run::open("mosi/llm_fusion_default");
+    let mut run = ReferenceRun::open("mosi/llm_fusion_default");
     let mut table = run.table();
     run.test.text_gate = Some(
         ModalityMask::PATTERNS
@@ -177,8 +179,9 @@ fn steering_reports_its_text_gate_over_the_patterns_with_text() {
         "steering",
     );
 
-    assert_refused(run.metrics(&table, Mode::Steering, None), &["steered"]);
-    (table.test, table.steering) = (run.test.clone(), Some(steering));
+    assert_rejected(run.metrics(&table, Mode::Steering, None), &["steered"]);
+    table.test = run.test.clone();
+    table.steering = Some(steering);
     assert_eq!(
         run.metrics(&table, Mode::Steering, None).unwrap()["text_gate_rate"],
         0.25
@@ -187,17 +190,17 @@ fn steering_reports_its_text_gate_over_the_patterns_with_text() {
 
 #[test]
 fn flat_metrics_are_those_of_the_result_file() {
-    let run = Run::open("sims/cover");
-    let beyond =
+    let run = ReferenceRun::open("sims/cover");
+    let from_other_jobs =
         cover_protocol::diagnosis::metric_names().chain(cover_protocol::mrbench_h::metric_names());
-    let beyond: Vec<_> = beyond.collect();
+    let from_other_jobs: Vec<_> = from_other_jobs.collect();
     for (mode, section) in [(Mode::Accuracy, "accuracy"), (Mode::Robust, "robust")] {
         let metrics = run.metrics(&run.table(), mode, None).unwrap();
         let file = &run_file(run.name, "results")[section];
         for name in evaluate::metric_names() {
             assert!(evaluate::style(&name, &[&name]).is_some(), "{name}");
             let expected = match name.rsplit_once('.') {
-                _ if beyond.contains(&name) => continue,
+                _ if from_other_jobs.contains(&name) => continue,
                 Some(("valid", _)) => continue,
                 Some((group, metric)) => {
                     &file["patterns"].get(group).unwrap_or(&file["rates"][group])[metric]
@@ -211,7 +214,7 @@ fn flat_metrics_are_those_of_the_result_file() {
 
 #[test]
 fn the_validation_score_is_robust_whenever_training_had_a_tau() {
-    let run = Run::open("sims/cover");
+    let run = ReferenceRun::open("sims/cover");
     let corpus = &run.prepared.corpus;
     let scorer = Scorer::new(corpus.label_range(), corpus.valid().labels());
     let mut table = run.table();
@@ -223,8 +226,9 @@ fn the_validation_score_is_robust_whenever_training_had_a_tau() {
     assert_eq!(reported(&table, Mode::Accuracy, None), score(table.tau));
     assert_eq!(reported(&table, Mode::Robust, Some(0.4)), score(Some(0.4)));
 
-    (table.tau, table.valid_keys) = (None, Some(vec![ModalityMask::A; corpus.valid().len()]));
-    let voice: Vec<_> = table
+    table.tau = None;
+    table.valid_keys = Some(vec![ModalityMask::A; corpus.valid().len()]);
+    let audio: Vec<_> = table
         .valid
         .single(Modality::Audio)
         .iter()
@@ -232,30 +236,30 @@ fn the_validation_score_is_robust_whenever_training_had_a_tau() {
         .collect();
     assert_eq!(
         reported(&table, Mode::Accuracy, None),
-        RegressionMetrics::compute(&voice, scorer.labels).corr
+        RegressionMetrics::compute(&audio, scorer.labels).corr
     );
 }
 
 #[test]
 fn a_table_that_cannot_be_scored_is_refused() {
-    let run = Run::open("mosi/llm_fusion_default");
+    let run = ReferenceRun::open("mosi/llm_fusion_default");
     let mut table = run.table();
-    assert_refused(
+    assert_rejected(
         run.metrics(&table, Mode::Robust, None),
         &["needs `tau_test`"],
     );
     table.test = table.valid.clone();
-    assert_refused(
+    assert_rejected(
         run.metrics(&table, Mode::Accuracy, None),
         &["20 predictions for 75 samples"],
     );
     table.test.patterns[3][0] = f32::NAN;
-    assert_refused(run.metrics(&table, Mode::Accuracy, None), &["diverged"]);
+    assert_rejected(run.metrics(&table, Mode::Accuracy, None), &["diverged"]);
 }
 
 #[test]
 fn a_group_without_cases_is_null() {
-    let mut run = Run::open("sims/cover");
+    let mut run = ReferenceRun::open("sims/cover");
     for case in run.cases.iter_mut().flatten() {
         case.case_type = annotations::CaseType::Other;
     }

@@ -1,6 +1,6 @@
-//! What must hold whatever bytes a parser is given. The fuzzer in `fuzz/` runs these too.
+//! Invariants that must hold for any input to a parser. The fuzzer in `fuzz/` runs these too.
 //!
-//! Each says whether the input was accepted.
+//! Each function returns whether the input was accepted.
 
 use std::fs;
 use std::path::Path;
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 const UNIT: LabelRange = LabelRange::symmetric(1.0);
 
-/// A pickle becomes a corpus that opens and that planning has foreseen, or leaves nothing.
+/// A pickle either becomes a corpus that opens and matches its summary, or leaves no file behind.
 pub fn pickle(bytes: &[u8]) -> bool {
     with_file(bytes, |input| {
         let survey = prepare::inspect_pickle(input);
@@ -28,8 +28,8 @@ pub fn pickle(bytes: &[u8]) -> bool {
     })
 }
 
-/// A `.pt` file that opens as a checkpoint has whole tensors. As a processed corpus, it is held to
-/// the same as a pickle.
+/// A `.pt` file that opens as a state dict has complete tensors. As a processed corpus, it must
+/// meet the same invariants as a pickle.
 pub fn torch(bytes: &[u8]) -> bool {
     with_file(bytes, |input| {
         let archive = StateDictFile::open(input);
@@ -49,12 +49,12 @@ pub fn torch(bytes: &[u8]) -> bool {
     })
 }
 
-/// A recipe gives a sound plan, or an error that can be shown. Lines of `---` part the recipe from a
-/// `table1.toml` beside it, and that from each `--set`.
+/// A recipe gives a valid plan, or an error that can be rendered. Lines of `---` separate the
+/// recipe, a `table1.toml` in the same folder, and each `--set`.
 pub fn recipe(text: &str) -> bool {
-    // A recipe may name any file of the machine, and this one is to read only its own folder.
-    let ways_out = ["\"/", "'/", "\n/", "=/", " /", "~", "..", "\\"];
-    if ways_out.iter().any(|way| text.contains(way)) {
+    // A recipe can name any file, so skip inputs that might read outside the temporary folder.
+    let outside_paths = ["\"/", "'/", "\n/", "=/", " /", "~", "..", "\\"];
+    if outside_paths.iter().any(|path| text.contains(path)) {
         return false;
     }
     let mut parts = text.split("\n---\n");
@@ -71,21 +71,21 @@ pub fn recipe(text: &str) -> bool {
         };
         let cache = beside("hub").display().to_string();
         let hub = Hub::from_variables(|name| (name == "HF_HOME").then(|| cache.clone()));
-        let host = PlanContext {
+        let context = PlanContext {
             store: beside("store"),
             digests: beside("digests"),
             dry_run: true,
         };
-        let mut paper = CoverPlanner::with_hub(data, false, hub);
+        let mut planner = CoverPlanner::with_hub(data, false, hub);
         Recipe::load(input)
-            .and_then(|recipe| sweeps::plan(&recipe, &overrides, &mut paper, &host))
-            .map(|plan| assert_sound(&plan))
-            .map_err(|error| assert_shown(&error))
+            .and_then(|recipe| sweeps::plan(&recipe, &overrides, &mut planner, &context))
+            .map(|plan| assert_valid_plan(&plan))
+            .map_err(|error| assert_renders(&error))
             .is_ok()
     })
 }
 
-fn assert_sound(plan: &Plan) {
+fn assert_valid_plan(plan: &Plan) {
     let mut earlier = std::collections::HashSet::new();
     for job in &plan.graph.jobs {
         assert!(job.needs.values().all(|id| earlier.contains(id)));
@@ -101,7 +101,7 @@ fn assert_sound(plan: &Plan) {
     );
 }
 
-fn assert_shown(error: &sweeps::RecipeError) {
+fn assert_renders(error: &sweeps::RecipeError) {
     let mut shown = String::new();
     let handler = miette::GraphicalReportHandler::new();
     handler.render_report(&mut shown, error).unwrap();

@@ -1,37 +1,38 @@
-//! A pickle's lists give their numbers, however its writer has cut them up.
+//! A pickled list must give its numbers however the writer split it into frames and batches.
 
 use cover_protocol::corpus::{Corpus, LabelRange};
 use cover_protocol::modality::Modality;
 use half::f16;
 use proptest::prelude::*;
 
-/// Whether a number is written as an integer, and what the writer does after it.
-type Spelling = (bool, Pause);
+/// Whether a number is written as an integer, and the boundary that follows it.
+type Encoding = (bool, Boundary);
 
 #[derive(Clone, Copy, Debug)]
-enum Pause {
+enum Boundary {
     None,
     NewFrame,
     NewBatch,
 }
 
-fn spelling() -> impl Strategy<Value = Spelling> {
-    let pause =
-        prop_oneof![8 => Just(Pause::None), 1 => Just(Pause::NewFrame), 1 => Just(Pause::NewBatch)];
-    (prop::bool::weighted(0.1), pause)
+fn encoding() -> impl Strategy<Value = Encoding> {
+    let boundary = prop_oneof![8 => Just(Boundary::None), 1 => Just(Boundary::NewFrame), 1 => Just(Boundary::NewBatch)];
+    (prop::bool::weighted(0.1), boundary)
 }
 
-fn list(numbers: &[(u8, Spelling)]) -> Vec<u8> {
+fn list(numbers: &[(u8, Encoding)]) -> Vec<u8> {
     let mut bytes = b"](".to_vec();
-    for &(number, (whole, pause)) in numbers {
-        match whole {
-            true => bytes.extend([b'K', number]),
-            false => bytes.extend([&b"G"[..], &f64::from(number).to_be_bytes()].concat()),
+    for &(number, (as_integer, boundary)) in numbers {
+        if as_integer {
+            bytes.extend([b'K', number]);
+        } else {
+            bytes.push(b'G');
+            bytes.extend(f64::from(number).to_be_bytes());
         }
-        bytes.extend(match pause {
-            Pause::None => &b""[..],
-            Pause::NewFrame => b"\x95\x01\0\0\0\0\0\0\0",
-            Pause::NewBatch => b"e(",
+        bytes.extend(match boundary {
+            Boundary::None => &b""[..],
+            Boundary::NewFrame => b"\x95\x01\0\0\0\0\0\0\0",
+            Boundary::NewBatch => b"e(",
         });
     }
     bytes.push(b'e');
@@ -67,7 +68,7 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn a_row_is_read_in_order(row in prop::collection::vec((0..40_u8, spelling()), 1..30)) {
+    fn a_row_is_read_in_order(row in prop::collection::vec((0..40_u8, encoding()), 1..30)) {
         let folder = tempfile::tempdir().unwrap();
         let (input, out) = (folder.path().join("input"), folder.path().join("out"));
         std::fs::write(&input, corpus_of(&list(&row))).unwrap();

@@ -1,4 +1,4 @@
-//! Our own parsers, on damaged and on generated input.
+//! The pickle, `.pt` and recipe parsers, on damaged and on generated input.
 
 mod checks;
 mod lists;
@@ -44,7 +44,7 @@ fn text(bytes: Vec<u8>) -> String {
     String::from_utf8_lossy(&bytes).into()
 }
 
-/// A place, how many bytes to remove there, and what to put in.
+/// A position, the number of bytes to remove there, and the bytes to insert.
 type Edit = (Index, usize, Vec<u8>);
 
 fn edits() -> impl Strategy<Value = Vec<Edit>> {
@@ -66,7 +66,8 @@ fn mutated(mut bytes: Vec<u8>, edits: Vec<Edit>) -> Vec<u8> {
     bytes
 }
 
-/// A recipe stays TOML more often if it loses a line, or one line takes another's value.
+/// Mutates a recipe by dropping lines or copying one line's value to another. Unlike byte edits,
+/// this usually leaves valid TOML.
 fn with_values_moved(recipe: &str, moves: Vec<(Index, Index)>) -> String {
     let mut lines: Vec<_> = recipe.lines().map(String::from).collect();
     for (to, from) in moves {
@@ -80,7 +81,7 @@ fn with_values_moved(recipe: &str, moves: Vec<(Index, Index)>) -> String {
 }
 
 #[test]
-fn the_files_that_are_mutated_are_sound() {
+fn the_files_are_valid_before_they_are_mutated() {
     assert!(PICKLES.iter().all(|name| checks::pickle(&fixture(name))));
     assert!(TENSORS.iter().all(|name| checks::torch(&fixture(name))));
     assert!(

@@ -6,7 +6,7 @@ use sweeps::{Params, Value};
 
 /// The one training of a recipe on the demo corpus.
 fn training(params: &str) -> Job {
-    let plan = User::new().plan(&format!("dataset = 'demo';{params}"));
+    let plan = Project::new().plan(&format!("dataset = 'demo';{params}"));
     stage(&plan.unwrap(), "train")[0].clone()
 }
 
@@ -18,14 +18,14 @@ fn number(params: &Params, key: &str) -> Option<f64> {
 fn table2_has_132_runs_and_iemocap_33() {
     for (recipe, runs) in [("table2", 132), ("iemocap", 33)] {
         let recipe = repository(&format!("recipes/{recipe}.toml"));
-        let plan = User::new().plan_file(&recipe, "").unwrap();
+        let plan = Project::new().plan_file(&recipe, "").unwrap();
         assert_eq!(
             (plan.table.runs.len(), stage(&plan, "train").len()),
             (runs, runs)
         );
         let set = "dataset=demo backbone=demo seed=42 epochs=1";
         assert_eq!(
-            User::new()
+            Project::new()
                 .plan_file(&recipe, set)
                 .unwrap()
                 .table
@@ -37,9 +37,9 @@ fn table2_has_132_runs_and_iemocap_33() {
 }
 
 #[test]
-fn a_baseline_needs_no_backbone_and_shares_a_card() {
+fn a_baseline_needs_no_backbone_and_shares_a_gpu() {
     for baseline in BASELINES {
-        let plan = User::new()
+        let plan = Project::new()
             .plan(&format!("dataset = 'demo';method = '{}'", baseline.title))
             .unwrap();
         assert!(
@@ -156,7 +156,7 @@ fn what_a_baseline_cannot_do_is_refused() {
         ),
         ("method = 'mult';text_dropout = 1", "from 0 to under 1"),
     ] {
-        User::new().refuses(&format!("dataset = 'demo';{params}"), expected);
+        Project::new().assert_rejects(&format!("dataset = 'demo';{params}"), expected);
     }
 }
 

@@ -1,3 +1,5 @@
+//! Planning with a backbone from a mock hub, and downloading it.
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -7,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use sweeps::{Diagnostic, Overrides, Plan, Recipe, Workload};
 
-use crate::{User, assert_mentions, golden, ids};
+use crate::{Project, assert_mentions, golden, ids};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const RECIPE: &str = "dataset = 'demo';backbone = 'org/tiny'";
@@ -16,18 +18,18 @@ const INDEX: &str = "model.safetensors.index.json";
 
 /// A hub on loopback with the one model `org/tiny`, which it serves only with its token.
 #[derive(Default)]
-struct Mock {
+struct MockHub {
     files: BTreeMap<String, Vec<u8>>,
-    /// The places in the weights at which the next transfers break off, the last first.
-    cuts: Vec<usize>,
+    /// The byte offsets at which the next downloads of the weights break off, in reverse order.
+    disconnect_at: Vec<usize>,
     ignores_ranges: bool,
     /// The byte from which each transfer of the weights has started.
     starts: Vec<usize>,
     requests: Vec<String>,
 }
 
-impl Mock {
-    fn answer(&mut self, mut stream: TcpStream) {
+impl MockHub {
+    fn respond(&mut self, mut stream: TcpStream) {
         let lines = BufReader::new(&stream).lines().map(Result::unwrap);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         let [method, path, _] = head[0].split(' ').collect::<Vec<_>>()[..] else {
@@ -66,7 +68,8 @@ impl Mock {
             ),
             _ => ("404 Not Found".into(), &[][..]),
         };
-        // In one piece: a client may hang up as soon as it has seen where a redirect leads.
+        // Write the head in one call, because a client may hang up as soon as it has read a
+        // redirect.
         let head = format!(
             "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
             body.len()
@@ -76,14 +79,14 @@ impl Mock {
             let (start, mut sent) = (from.unwrap_or(0), body.len());
             if stored && name == WEIGHTS {
                 self.starts.push(start);
-                sent = self.cuts.pop().map_or(sent, |cut| cut - start);
+                sent = self.disconnect_at.pop().map_or(sent, |cut| cut - start);
             }
             stream.write_all(&body[..sent]).unwrap();
         }
     }
 }
 
-fn online() -> (User, Arc<Mutex<Mock>>) {
+fn project_with_hub() -> (Project, Arc<Mutex<MockHub>>) {
     let names = ["config.json", "tokenizer.json", "model.safetensors"];
     let files = names.map(|name| {
         (
@@ -91,36 +94,38 @@ fn online() -> (User, Arc<Mutex<Mock>>) {
             fs::read(golden("backbones/qwen3").join(name)).unwrap(),
         )
     });
-    let mock = Arc::new(Mutex::new(Mock {
+    let mock = Arc::new(Mutex::new(MockHub {
         files: files.into(),
-        ..Mock::default()
+        ..MockHub::default()
     }));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut user = User {
+    let mut project = Project {
         dry_run: false,
-        ..User::new()
+        ..Project::new()
     };
     let endpoint = format!("http://{}/", listener.local_addr().unwrap());
-    user.variables.extend([
+    project.variables.extend([
         ("HF_ENDPOINT", endpoint),
         ("HF_HUB_OFFLINE", "0".into()),
         ("HF_TOKEN", "open".into()),
     ]);
     let served = mock.clone();
     std::thread::spawn(move || {
-        listener
-            .incoming()
-            .for_each(|stream| served.lock().unwrap().answer(stream.unwrap()))
+        for stream in listener.incoming() {
+            served.lock().unwrap().respond(stream.unwrap());
+        }
     });
-    (user, mock)
+    (project, mock)
 }
 
-fn fetch(user: &User, plan: &Plan) -> Result<PathBuf, Diagnostic> {
-    user.paper().fetch(&plan.graph.inputs[0], &mut |_| {})?;
-    Ok(plan.graph.inputs[0].resolve(&user.paper(), &user.host())?)
+fn fetch(project: &Project, plan: &Plan) -> Result<PathBuf, Diagnostic> {
+    project
+        .planner()
+        .fetch(&plan.graph.inputs[0], &mut |_| {})?;
+    Ok(plan.graph.inputs[0].resolve(&project.planner(), &project.context())?)
 }
 
-fn asked_for_weights(mock: &Mutex<Mock>) -> bool {
+fn asked_for_weights(mock: &Mutex<MockHub>) -> bool {
     mock.lock()
         .unwrap()
         .requests
@@ -130,11 +135,11 @@ fn asked_for_weights(mock: &Mutex<Mock>) -> bool {
 
 #[test]
 fn a_model_is_pinned_then_fetched_and_then_needs_no_hub() {
-    let (mut user, mock) = online();
-    let plan = user.plan(RECIPE).unwrap();
+    let (mut project, mock) = project_with_hub();
+    let plan = project.plan(RECIPE).unwrap();
     assert!(plan.preview.downloads.is_empty() && !asked_for_weights(&mock));
-    let folder = fetch(&user, &plan).unwrap();
-    let cached = user.path("hf/hub/models--org--tiny");
+    let folder = fetch(&project, &plan).unwrap();
+    let cached = project.path("hf/hub/models--org--tiny");
     assert_eq!(folder, cached.join("snapshots").join(COMMIT));
     assert_eq!(
         fs::read_to_string(cached.join("refs/main")).unwrap(),
@@ -146,24 +151,24 @@ fn a_model_is_pinned_then_fetched_and_then_needs_no_hub() {
     );
 
     mock.lock().unwrap().requests.clear();
-    assert_eq!(user.plan(RECIPE).unwrap(), plan);
+    assert_eq!(project.plan(RECIPE).unwrap(), plan);
     assert_eq!(
-        ids(&user
+        ids(&project
             .plan(&RECIPE.replace("tiny", &format!("tiny@{COMMIT}")))
             .unwrap()),
         ids(&plan)
     );
-    assert_eq!(fetch(&user, &plan).unwrap(), folder);
+    assert_eq!(fetch(&project, &plan).unwrap(), folder);
     assert!(mock.lock().unwrap().requests.is_empty());
 
-    user.variables.insert(
+    project.variables.insert(
         "HF_HUB_CACHE",
-        user.path("other host").display().to_string(),
+        project.path("other host").display().to_string(),
     );
     assert!(
-        fetch(&user, &plan)
+        fetch(&project, &plan)
             .unwrap()
-            .starts_with(user.path("other host"))
+            .starts_with(project.path("other host"))
     );
     assert!(
         !mock
@@ -176,28 +181,32 @@ fn a_model_is_pinned_then_fetched_and_then_needs_no_hub() {
 }
 
 #[test]
-fn nothing_is_asked_in_a_dry_run_offline_or_while_a_corpus_is_missing() {
-    let (mut user, mock) = online();
+fn no_request_is_sent_in_a_dry_run_offline_or_while_a_corpus_is_missing() {
+    let (mut project, mock) = project_with_hub();
     assert_eq!(
-        user.plan(&RECIPE.replace("demo", "mosi"))
+        project
+            .plan(&RECIPE.replace("demo", "mosi"))
             .unwrap()
             .preview
             .missing
             .len(),
         1
     );
-    user.dry_run = true;
-    assert_eq!(user.plan(RECIPE).unwrap().preview.downloads, ["org/tiny"]);
-    user.dry_run = false;
-    user.variables.insert("HF_HUB_OFFLINE", "TRUE".into());
-    user.refuses(RECIPE, "HF_HUB_OFFLINE is set");
-    assert!(mock.lock().unwrap().requests.is_empty() && !user.path("hf").exists());
+    project.dry_run = true;
+    assert_eq!(
+        project.plan(RECIPE).unwrap().preview.downloads,
+        ["org/tiny"]
+    );
+    project.dry_run = false;
+    project.variables.insert("HF_HUB_OFFLINE", "TRUE".into());
+    project.assert_rejects(RECIPE, "HF_HUB_OFFLINE is set");
+    assert!(mock.lock().unwrap().requests.is_empty() && !project.path("hf").exists());
 }
 
 #[test]
 fn an_unusable_model_is_refused_before_its_weights() {
-    let (user, mock) = online();
-    user.refuses(
+    let (project, mock) = project_with_hub();
+    project.assert_rejects(
         &format!("{RECIPE};mode = 'steering'"),
         "4 layers or more, not 3",
     );
@@ -205,34 +214,34 @@ fn an_unusable_model_is_refused_before_its_weights() {
         .unwrap()
         .files
         .insert("config.json".into(), br#"{"model_type": "gpt2"}"#.into());
-    fs::remove_dir_all(user.path("hf")).unwrap();
-    user.refuses(RECIPE, "model_type `gpt2` is not supported");
+    fs::remove_dir_all(project.path("hf")).unwrap();
+    project.assert_rejects(RECIPE, "model_type `gpt2` is not supported");
     assert!(!asked_for_weights(&mock));
 }
 
 #[test]
 fn a_wrong_name_or_token_is_explained() {
-    let (mut user, _mock) = online();
-    user.refuses(
+    let (mut project, _mock) = project_with_hub();
+    project.assert_rejects(
         &RECIPE.replace("tiny", "huge"),
         "`org/huge`: the hub has no such model",
     );
-    user.variables.remove("HF_TOKEN");
-    user.refuses(RECIPE, "set HF_TOKEN");
+    project.variables.remove("HF_TOKEN");
+    project.assert_rejects(RECIPE, "set HF_TOKEN");
 }
 
 #[test]
 fn a_broken_transfer_is_continued_at_once_or_by_the_next_sweep() {
     for (ignores_ranges, starts) in [(false, [0, 1000, 3000, 3000]), (true, [0; 4])] {
-        let (user, mock) = online();
-        let plan = user.plan(RECIPE).unwrap();
+        let (project, mock) = project_with_hub();
+        let plan = project.plan(RECIPE).unwrap();
         let weights = plan.graph.inputs[0].path.join(WEIGHTS);
         mock.lock().unwrap().ignores_ranges = ignores_ranges;
-        // It gives up when a transfer gets no further than the one before.
-        mock.lock().unwrap().cuts = vec![3000, 3000, 1000];
-        assert_mentions(fetch(&user, &plan), "cannot download model.safetensors");
+        // The client gives up when a transfer gets no further than the one before.
+        mock.lock().unwrap().disconnect_at = vec![3000, 3000, 1000];
+        assert_mentions(fetch(&project, &plan), "cannot download model.safetensors");
         assert!(!weights.exists());
-        fetch(&user, &plan).unwrap();
+        fetch(&project, &plan).unwrap();
         let mock = mock.lock().unwrap();
         assert_eq!(mock.starts, starts);
         assert!(fs::read(weights).unwrap() == mock.files[WEIGHTS]);
@@ -240,22 +249,22 @@ fn a_broken_transfer_is_continued_at_once_or_by_the_next_sweep() {
 }
 
 #[test]
-fn a_wrong_or_overlong_partial_file_does_not_stay_in_the_way() {
-    let (user, mock) = online();
-    let plan = user.plan(RECIPE).unwrap();
+fn a_wrong_or_overlong_partial_file_is_discarded() {
+    let (project, mock) = project_with_hub();
+    let plan = project.plan(RECIPE).unwrap();
     let partial = format!("hf/hub/models--org--tiny/blobs/{COMMIT}--{WEIGHTS}.incomplete");
-    user.write(&partial, "<html>Try again later");
-    assert_mentions(fetch(&user, &plan), "HTML page");
-    assert!(!user.path(&partial).exists());
+    project.write(&partial, "<html>Try again later");
+    assert_mentions(fetch(&project, &plan), "HTML page");
+    assert!(!project.path(&partial).exists());
     let weights = mock.lock().unwrap().files[WEIGHTS].clone();
-    user.write(&partial, [&weights[..], b"more"].concat());
-    assert!(fs::read(fetch(&user, &plan).unwrap().join(WEIGHTS)).unwrap() == weights);
+    project.write(&partial, [&weights[..], b"more"].concat());
+    assert!(fs::read(fetch(&project, &plan).unwrap().join(WEIGHTS)).unwrap() == weights);
 }
 
 #[test]
 fn shards_are_fetched_but_only_into_their_folder() {
     let fetch_shards = |second: &str| {
-        let (user, mock) = online();
+        let (project, mock) = project_with_hub();
         let mut served = mock.lock().unwrap();
         let weights = served.files.remove("model.safetensors").unwrap();
         let index = serde_json::json!({ "weight_map": { "x": "a.safetensors", "y": second, "z": "a.safetensors" } });
@@ -265,7 +274,7 @@ fn shards_are_fetched_but_only_into_their_folder() {
             (INDEX.into(), index.to_string().into()),
         ]);
         drop(served);
-        let folder = fetch(&user, &user.plan(RECIPE).unwrap());
+        let folder = fetch(&project, &project.plan(RECIPE).unwrap());
         folder.map(|folder| {
             formats::backbone::weight_files(&folder)
                 .unwrap()
@@ -282,16 +291,24 @@ fn shards_are_fetched_but_only_into_their_folder() {
 }
 
 #[test]
-fn a_stored_commit_names_the_jobs_even_when_the_cache_has_lost_it() {
-    let (mut user, mock) = online();
-    let first = user.plan(RECIPE).unwrap();
-    fs::remove_dir_all(user.path("hf")).unwrap();
+fn a_stored_commit_keeps_job_ids_even_when_the_cache_has_lost_it() {
+    let (mut project, mock) = project_with_hub();
+    let first = project.plan(RECIPE).unwrap();
+    fs::remove_dir_all(project.path("hf")).unwrap();
     mock.lock().unwrap().requests.clear();
     for dry_run in [true, false] {
-        user.dry_run = dry_run;
-        let mut paper = user.paper().with_stored_commits(|_| Some(COMMIT.into()));
-        let recipe = Recipe::load(&user.path("r.toml")).unwrap();
-        let plan = sweeps::plan(&recipe, &Overrides::default(), &mut paper, &user.host()).unwrap();
+        project.dry_run = dry_run;
+        let mut planner = project
+            .planner()
+            .with_stored_commits(|_| Some(COMMIT.into()));
+        let recipe = Recipe::load(&project.path("r.toml")).unwrap();
+        let plan = sweeps::plan(
+            &recipe,
+            &Overrides::default(),
+            &mut planner,
+            &project.context(),
+        )
+        .unwrap();
         assert_eq!(ids(&plan), ids(&first));
         assert_eq!(plan.preview.downloads.len(), usize::from(dry_run));
     }

@@ -1,4 +1,4 @@
-//! The paper's workload, from a recipe to a plan.
+//! Planning the paper's runs, from a recipe to a plan.
 
 mod backbones;
 mod baselines;
@@ -26,8 +26,8 @@ fn golden(path: &str) -> PathBuf {
     repository("tests/golden/cover").join(path)
 }
 
-/// A user's folder, with a data folder and a hub cache of its own. The hub is off.
-struct User {
+/// A temporary project folder with its own data folder and hub cache. The hub is offline.
+struct Project {
     folder: tempfile::TempDir,
     files: BTreeMap<String, PathBuf>,
     variables: BTreeMap<&'static str, String>,
@@ -35,7 +35,7 @@ struct User {
     dry_run: bool,
 }
 
-impl User {
+impl Project {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let home = folder.path().join("hf").display().to_string();
@@ -58,11 +58,12 @@ impl User {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Copies one of the reference vectors into the project.
     fn copy(&self, vector: &str, name: &str) {
         self.write(name, fs::read(golden(vector)).unwrap());
     }
 
-    fn paper(&self) -> CoverPlanner {
+    fn planner(&self) -> CoverPlanner {
         let data = DataFolder {
             root: self.path("data"),
             files: self.files.clone(),
@@ -74,7 +75,7 @@ impl User {
         )
     }
 
-    fn host(&self) -> PlanContext {
+    fn context(&self) -> PlanContext {
         PlanContext {
             store: self.path("store"),
             digests: self.path("store/digests"),
@@ -82,14 +83,15 @@ impl User {
         }
     }
 
-    /// Plans a recipe file, with the `--set`s that `set` has between its spaces.
+    /// Plans a recipe file. `set` holds `KEY=VALUE` overrides, separated by spaces.
     fn plan_file(&self, recipe: &Path, set: &str) -> Result<Plan, String> {
         let overrides = Overrides {
             set: set.split_whitespace().map(String::from).collect(),
             only: Vec::new(),
         };
-        let plan = Recipe::load(recipe)
-            .and_then(|recipe| sweeps::plan(&recipe, &overrides, &mut self.paper(), &self.host()));
+        let plan = Recipe::load(recipe).and_then(|recipe| {
+            sweeps::plan(&recipe, &overrides, &mut self.planner(), &self.context())
+        });
         plan.map_err(|error| format!("{error:#}"))
     }
 
@@ -105,7 +107,7 @@ impl User {
     }
 
     #[track_caller]
-    fn refuses(&self, params: &str, expected: &str) {
+    fn assert_rejects(&self, params: &str, expected: &str) {
         assert_mentions(self.plan(params).map(|plan| plan.table.runs), expected);
     }
 }
@@ -119,6 +121,7 @@ fn assert_mentions<T: std::fmt::Debug>(result: Result<T, impl std::fmt::Display>
     );
 }
 
+/// The plan's jobs of one stage.
 fn stage<'a>(plan: &'a Plan, stage: &str) -> Vec<&'a Job> {
     plan.graph
         .jobs

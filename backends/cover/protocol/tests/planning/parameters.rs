@@ -1,10 +1,12 @@
+//! Defaults, validation, and how parameters determine jobs and their ids.
+
 use cover_protocol::settings::{
     AnnotateSettings, EvalSettings, Method, Mode, Precision, PrepareSettings, Steering,
     TrainSettings, UnimodalLabels,
 };
 use sweeps::{Plan, Value, from_params};
 
-use crate::{User, assert_mentions, golden, ids, repository, stage};
+use crate::{Project, assert_mentions, golden, ids, repository, stage};
 
 fn counts(plan: &Plan) -> [usize; 4] {
     ["prepare", "annotate", "train", "predict"].map(|name| stage(plan, name).len())
@@ -24,7 +26,7 @@ fn presets_are_the_authors() {
             "method = {};dataset = {};preset = {}",
             case["method"], case["dataset"], case["recipe"]
         );
-        let plan = User::new().plan(&params).unwrap();
+        let plan = Project::new().plan(&params).unwrap();
         let training = serde_json::to_value(training(&plan)).unwrap();
         let of_run = |key: &str| plan.table.runs[0].params.get(key).cloned();
         for (key, expected) in case["expected"].as_object().unwrap() {
@@ -49,8 +51,8 @@ fn presets_are_the_authors() {
 
 #[test]
 fn table1_is_80_runs_from_50_trainings() {
-    let user = User::new();
-    let plan = user.table1("");
+    let project = Project::new();
+    let plan = project.table1("");
     assert_eq!((plan.table.runs.len(), counts(&plan)), (80, [2, 2, 50, 10]));
     let missing: Vec<_> = plan
         .preview
@@ -64,16 +66,16 @@ fn table1_is_80_runs_from_50_trainings() {
             "data/raw/MOSI/aligned_50.pkl",
             "data/raw/SIMSv2/sims_unaligned.pkl"
         ]
-        .map(|name| user.path(name))
+        .map(|name| project.path(name))
     );
     assert!(plan.preview.missing[0].source.contains("MMSA"));
     assert_eq!(plan.preview.downloads, ["Qwen/Qwen3-0.6B"]);
-    assert_eq!(std::fs::read_dir(user.path("")).unwrap().count(), 0);
+    assert_eq!(std::fs::read_dir(project.path("")).unwrap().count(), 0);
 }
 
 #[test]
 fn every_job_and_run_of_table1_has_typed_settings() {
-    let plan = User::new().table1("seed=42 dataset=simsv2");
+    let plan = Project::new().table1("seed=42 dataset=simsv2");
     assert_eq!(
         from_params::<PrepareSettings>(&plan.graph.jobs[0].params)
             .unwrap()
@@ -144,7 +146,7 @@ fn every_job_and_run_of_table1_has_typed_settings() {
 #[test]
 fn a_training_waits_for_annotations_only_if_it_reads_them() {
     let waiting = |set| {
-        let plan = User::new().table1(set);
+        let plan = Project::new().table1(set);
         Vec::from_iter(
             stage(&plan, "train")
                 .iter()
@@ -162,9 +164,9 @@ fn a_training_waits_for_annotations_only_if_it_reads_them() {
 }
 
 #[test]
-fn a_change_renames_only_the_jobs_that_read_it() {
-    let user = User::new();
-    let before = ids(&user.table1(""));
+fn a_change_gives_new_ids_only_to_the_jobs_that_read_it() {
+    let project = Project::new();
+    let before = ids(&project.table1(""));
     for (set, new_jobs) in [
         ("seed+=[47]", 12),
         ("tau=[0.3,0.4]", 10),
@@ -175,7 +177,7 @@ fn a_change_renames_only_the_jobs_that_read_it() {
         ("frames=10", 64),
     ] {
         assert_eq!(
-            ids(&user.table1(set)).difference(&before).count(),
+            ids(&project.table1(set)).difference(&before).count(),
             new_jobs,
             "{set}"
         );
@@ -184,11 +186,11 @@ fn a_change_renames_only_the_jobs_that_read_it() {
 
 #[test]
 fn the_demo_needs_no_file_and_says_what_it_is() {
-    let user = User {
+    let project = Project {
         dry_run: false,
-        ..User::new()
+        ..Project::new()
     };
-    let plan = user
+    let plan = project
         .plan_file(&repository("recipes/demo.toml"), "")
         .unwrap();
     assert_eq!((plan.table.runs.len(), counts(&plan)), (40, [1, 1, 25, 5]));
@@ -198,11 +200,11 @@ fn the_demo_needs_no_file_and_says_what_it_is() {
 
 #[test]
 fn a_short_run_on_the_cpu_plans() {
-    let user = User {
+    let project = Project {
         cpu: true,
-        ..User::new()
+        ..Project::new()
     };
-    let plan = user.table1(
+    let plan = project.table1(
         "dataset=mosi backbone=HuggingFaceTB/SmolLM2-135M-Instruct backbone_layers=4 frames=10 \
          epochs=3 seed=42 expert_epochs=3 expert_seeds=1",
     );
@@ -218,8 +220,11 @@ fn a_short_run_on_the_cpu_plans() {
         (training(&plan).precision, training(&plan).backbone_layers),
         (Precision::F32, Some(4))
     );
-    assert_eq!(training(&User::new().table1("")).precision, Precision::Bf16);
-    user.refuses(
+    assert_eq!(
+        training(&Project::new().table1("")).precision,
+        Precision::Bf16
+    );
+    project.assert_rejects(
         "dataset = 'mosi';precision = 'bf16'",
         "r.toml:3: the CPU runs f32 only, and `precision` is bf16\n(hint: leave `precision` out, add `--set precision=f32`",
     );
@@ -227,34 +232,34 @@ fn a_short_run_on_the_cpu_plans() {
 
 #[test]
 fn other_spellings_give_the_same_jobs() {
-    let user = User::new();
+    let project = Project::new();
     let clean = "dataset = 'mosi';method = 'llm_fusion';lr = 0.0001;batch = 1000;epochs = 30";
     for respelled in [
         "dataset = 'MOSI';method = 'LLM-Fusion';lr = '1e-4';batch = 1e3;epochs = 30.0",
         "batch = '1000';lr = 1e-4;method = 'llm_fusion';dataset = 'CMU-MOSI';share_views = 'True';backbone = 'Qwen/Qwen3-0.6B@main'",
     ] {
         assert_eq!(
-            ids(&user.plan(respelled).unwrap()),
-            ids(&user.plan(clean).unwrap())
+            ids(&project.plan(respelled).unwrap()),
+            ids(&project.plan(clean).unwrap())
         );
     }
 }
 
 #[test]
 fn a_recipe_as_an_editor_on_windows_saves_it_gives_the_same_jobs() {
-    let user = User::new();
+    let project = Project::new();
     let pickle = "e2e/data/raw/SIMS/unaligned_39.pkl";
-    user.copy(pickle, "plain.pkl");
-    user.copy(pickle, "mes données/语料 1.pkl");
+    project.copy(pickle, "plain.pkl");
+    project.copy(pickle, "mes données/语料 1.pkl");
     let clean =
         "dataset = 'plain.pkl';label_range = [-1, 1];method = 'tfr_net';[matrix];seed = [7]";
     let saved = "\u{feff}# Été\n[params]\ndataset = '语料 1.pkl'\nlabel_range = ['-1', 1.0]\n\
                  [matrix]\nseed = 7.0\n[[variant]]\nlabel = '模型 é'\nmethod = 'TFR-Net'\n";
-    user.write("mes données/表 1.toml", saved.replace('\n', "\r\n"));
-    let plan = user
-        .plan_file(&user.path("mes données/表 1.toml"), "")
+    project.write("mes données/表 1.toml", saved.replace('\n', "\r\n"));
+    let plan = project
+        .plan_file(&project.path("mes données/表 1.toml"), "")
         .unwrap();
-    assert_eq!(ids(&plan), ids(&user.plan(clean).unwrap()));
+    assert_eq!(ids(&plan), ids(&project.plan(clean).unwrap()));
     assert_eq!(
         (&*plan.name, &*plan.table.runs[0].label),
         ("表 1", "模型 é")
@@ -263,7 +268,7 @@ fn a_recipe_as_an_editor_on_windows_saves_it_gives_the_same_jobs() {
 
 #[test]
 fn bad_parameters_are_refused() {
-    let user = User::new();
+    let project = Project::new();
     for (params, expected) in [
         (
             "lamda_uni = 1",
@@ -336,13 +341,13 @@ fn bad_parameters_are_refused() {
             "did you mean `Avg.Corr`?",
         ),
     ] {
-        user.refuses(&format!("dataset = 'mosi';{params}"), expected);
+        project.assert_rejects(&format!("dataset = 'mosi';{params}"), expected);
     }
-    user.refuses("", "no `dataset` is given");
-    user.refuses("dataset = 'mosii'", "did you mean `mosi`?");
-    user.refuses("dataset = 'mine.pkl'", "needs a `label_range`");
+    project.assert_rejects("", "no `dataset` is given");
+    project.assert_rejects("dataset = 'mosii'", "did you mean `mosi`?");
+    project.assert_rejects("dataset = 'mine.pkl'", "needs a `label_range`");
     assert_mentions(
-        user.plan_file(&repository("recipes/table1.toml"), "gate=false"),
+        project.plan_file(&repository("recipes/table1.toml"), "gate=false"),
         "identical",
     );
 }
@@ -389,7 +394,7 @@ fn job_ids_are_stable() {
             "041d38c96c7b08e0",
         ),
     ] {
-        let plan = User::new()
+        let plan = Project::new()
             .plan(&format!("dataset='demo';{params}"))
             .unwrap();
         let id = stage(&plan, name)[0].id.to_string();

@@ -1,10 +1,10 @@
-//! The shipped recipes are the runs that the published figures are of.
+//! The shipped recipes must plan the runs that the published figures belong to.
 
 use std::collections::BTreeSet;
 
 use cover_protocol::published;
 
-use crate::{User, repository};
+use crate::{Project, repository};
 
 #[test]
 fn every_row_of_the_papers_tables_has_its_own_published_figures() {
@@ -14,7 +14,7 @@ fn every_row_of_the_papers_tables_has_its_own_published_figures() {
         ("iemocap", "S11", 11),
     ] {
         let recipe = repository(&format!("recipes/{recipe}.toml"));
-        let plan = User::new().plan_file(&recipe, "seed=42").unwrap();
+        let plan = Project::new().plan_file(&recipe, "seed=42").unwrap();
         let mut rows = BTreeSet::new();
         for run in &plan.table.runs {
             let mut figures = published::figures(&run.params).unwrap();

@@ -1,7 +1,9 @@
+//! Reading a run folder's `config.json`.
+
 use cover_protocol::SavedRunConfig;
 use cover_protocol::settings::{GateTargets, Method, Precision};
 
-use crate::{User, assert_mentions, golden};
+use crate::{Project, assert_mentions, golden};
 
 fn read(run: &str, set: &[&str]) -> anyhow::Result<SavedRunConfig> {
     let set: Vec<_> = set.iter().map(|setting| setting.to_string()).collect();
@@ -77,9 +79,9 @@ fn set_overrides_in_either_vocabulary() {
 
 #[test]
 fn unknown_keys_are_tolerated_and_a_null_tau_is_no_gate() {
-    let user = User::new();
-    user.write("config.json", r#"{"method": "cover", "dataset": "mine", "tau": null, "missing": "permanent", "new": {"a": 1}}"#);
-    let config = SavedRunConfig::read(&user.path(""), &[], false).unwrap();
+    let project = Project::new();
+    project.write("config.json", r#"{"method": "cover", "dataset": "mine", "tau": null, "missing": "permanent", "new": {"a": 1}}"#);
+    let config = SavedRunConfig::read(&project.path(""), &[], false).unwrap();
     assert_eq!(
         (
             &*config.dataset,
