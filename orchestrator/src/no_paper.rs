@@ -1,13 +1,10 @@
 //! The counterpart of `paper/mod.rs` for a build that runs only users' own programs.
 
-use std::path::Path;
-
-use command::Commands;
-use diagnostic::Diagnostic;
+use command::{CommandPlanner, Commands};
 use engine::settings::{Folders, Settings};
 use engine::workload::Workloads;
 use results::{CommandReporter, Reporter};
-use sweeps::{BuiltInRecipes, GraphBuilder, Params, RunOutputs, Value, WorkloadSchema};
+use sweeps::{BuiltInRecipes, WorkloadSchema};
 
 /// The workloads that execute jobs.
 pub const WORKLOADS: Workloads = Workloads(&[&Commands]);
@@ -20,31 +17,7 @@ pub const RECIPES: BuiltInRecipes = BuiltInRecipes(&[]);
 
 /// Plans recipes, and finds their inputs on this host.
 pub fn planner(_settings: &Settings, _folders: &Folders) -> impl sweeps::Workload + use<> {
-    NoPlanner
-}
-
-struct NoPlanner;
-
-impl sweeps::Workload for NoPlanner {
-    fn check_key(&self, _key: &str) -> Result<(), Diagnostic> {
-        Err(Diagnostic::new(
-            "this build of orch runs only recipes with a `[command]`",
-        ))
-    }
-
-    fn canonical(&self, _key: &str, value: &Value, _folder: &Path) -> Result<Value, Diagnostic> {
-        Ok(value.clone())
-    }
-
-    fn add_run(
-        &mut self,
-        _params: &Params,
-        _graph: &mut GraphBuilder,
-    ) -> Result<RunOutputs, Diagnostic> {
-        Err(Diagnostic::new(
-            "this build of orch runs only recipes with a `[command]`",
-        ))
-    }
+    CommandPlanner::without_built_in()
 }
 
 /// The parameters and metrics of recipes without a `[command]`: there are none.

@@ -12,7 +12,7 @@ use crate::{Params, Value};
 #[serde(into = "String", try_from = "String")]
 pub struct Digest(u128);
 
-/// A job's name: the digest of what it computes.
+/// A job's id: the digest of its stage, parameters, dependencies, inputs and command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct JobId(pub Digest);
@@ -76,11 +76,13 @@ impl FromStr for JobId {
     }
 }
 
-/// The bytes behind an id. Stores outlive releases, so this encoding is our own and never changes.
-/// Every part is tagged or counted, so that two different sequences cannot give the same bytes.
+/// Serializes values into the bytes that are hashed for an id. Stores outlive releases, so this
+/// encoding must never change. Every part is tagged, terminated or counted, so that two different
+/// sequences cannot give the same bytes.
 pub(crate) struct Encoder(Vec<u8>);
 
 impl Encoder {
+    /// Starts an id. `kind` keeps the ids of different kinds of things apart.
     pub fn new(kind: &str) -> Self {
         let mut encoder = Self(Vec::with_capacity(1024));
         encoder.text(kind);
@@ -94,7 +96,7 @@ impl Encoder {
 
     pub fn text(&mut self, text: &str) -> &mut Self {
         self.0.extend(text.as_bytes());
-        // UTF-8 never holds this byte.
+        // The terminator is a byte that UTF-8 never contains.
         self.tag(0xff)
     }
 
@@ -104,24 +106,29 @@ impl Encoder {
     }
 
     pub fn params(&mut self, params: &Params) -> &mut Self {
-        self.named(params.iter(), |encoder, value| encoder.value(value))
+        self.map(params.iter(), |encoder, value| encoder.value(value))
     }
 
+    /// Encodes digests by name.
     pub fn digests<K: AsRef<str>>(
         &mut self,
         digests: impl ExactSizeIterator<Item = (K, Digest)>,
     ) -> &mut Self {
-        self.named(digests, Self::digest)
+        self.map(digests, Self::digest)
     }
 
     pub fn value(&mut self, value: &Value) -> &mut Self {
         match value {
             Value::Bool(flag) => self.tag(u8::from(*flag)),
-            Value::Int(whole) => self.tag(b'i').number(whole.cast_unsigned()),
+            Value::Int(integer) => self.tag(b'i').number(integer.cast_unsigned()),
             Value::Float(number) => self.tag(b'f').number(number.to_bits()),
             Value::Text(text) => self.tag(b't').text(text),
             Value::List(items) => {
-                (items.iter()).fold(self.tag(b'l').number(items.len() as u64), Self::value)
+                self.tag(b'l').number(items.len() as u64);
+                for item in items.iter() {
+                    self.value(item);
+                }
+                self
             }
         }
     }
@@ -130,15 +137,17 @@ impl Encoder {
         blake3::hash(&self.0).into()
     }
 
-    fn named<K: AsRef<str>, V>(
+    /// Encodes the number of entries, then each name and value.
+    fn map<K: AsRef<str>, V>(
         &mut self,
         entries: impl ExactSizeIterator<Item = (K, V)>,
-        put: impl Fn(&mut Self, V) -> &mut Self,
+        encode_value: impl Fn(&mut Self, V) -> &mut Self,
     ) -> &mut Self {
         self.number(entries.len() as u64);
-        entries.fold(self, |encoder, (name, value)| {
-            put(encoder.text(name.as_ref()), value)
-        })
+        for (name, value) in entries {
+            encode_value(self.text(name.as_ref()), value);
+        }
+        self
     }
 
     fn tag(&mut self, tag: u8) -> &mut Self {

@@ -1,8 +1,8 @@
-//! Paths as recipes write them.
+//! Path helpers that also work on paths that do not exist yet.
 
 use std::path::{Component, Path, PathBuf};
 
-/// The path that `text` names when it is written in `folder`, with `~` for the home folder.
+/// Resolves a path that a user wrote: `~` is the home folder, and a relative path starts at `folder`.
 pub fn written_path(text: &str, folder: &Path) -> PathBuf {
     absolute(&folder.join(expand_home(text)))
 }
@@ -15,21 +15,22 @@ pub(crate) fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
-/// The path without links or `..`, the same before and after its last parts are created.
-pub(crate) fn real(path: &Path) -> PathBuf {
-    let mut real = PathBuf::new();
-    for part in absolute(path).components() {
-        if part == Component::ParentDir {
-            real.pop();
+/// Resolves symbolic links and `..`, like [`Path::canonicalize`], but the last components need not
+/// exist.
+pub(crate) fn canonical(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in absolute(path).components() {
+        if component == Component::ParentDir {
+            resolved.pop();
         } else {
-            real.push(part);
-            real = real.canonicalize().unwrap_or(real);
+            resolved.push(component);
+            resolved = resolved.canonicalize().unwrap_or(resolved);
         }
     }
-    real
+    resolved
 }
 
-/// The way from the folder `from` to `to`. Both must be real.
+/// The relative path from the folder `from` to `to`. Both must be canonical.
 pub(crate) fn relative(to: &Path, from: &Path) -> PathBuf {
     let shared = to.iter().zip(from).take_while(|(a, b)| a == b).count();
     let up = from.iter().skip(shared).map(|_| "..".as_ref());

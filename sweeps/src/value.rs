@@ -1,4 +1,4 @@
-//! Parameter values, in the one form in which they are compared and hashed.
+//! Parameter values, and how they are compared, hashed and printed.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +14,7 @@ pub const SEED: &str = "seed";
 /// The name of a parameter, variant, stage or role. Shared, since a plan repeats it in every run.
 pub type Name = Arc<str>;
 
-/// Parameters by name, sorted so that the order in a file changes nothing.
+/// Parameters by name, sorted so that their order in a recipe has no effect.
 pub type Params = BTreeMap<Name, Value>;
 
 /// A parameter's value. `1` and `1.0` are different values, since a user's program can tell them
@@ -31,17 +31,17 @@ pub enum Value {
 }
 
 impl Value {
-    /// The number, whole or not.
+    /// The value of an integer or a float.
     pub fn as_f64(&self) -> Option<f64> {
         match *self {
-            Self::Int(whole) => Some(whole as f64),
+            Self::Int(integer) => Some(integer as f64),
             Self::Float(number) => Some(number),
             _ => None,
         }
     }
 
-    /// The value with each whole float as an integer. This is the form of a workload's own
-    /// parameters, whose types are declared.
+    /// The value with each whole float, such as `30.0`, as an integer. Parameters with a declared
+    /// type are kept in this form.
     pub fn normalized(&self) -> Self {
         match self {
             Self::Float(number) => Self::from(*number),
@@ -50,7 +50,14 @@ impl Value {
         }
     }
 
-    /// The text, if it is text.
+    /// Replaces the value by its [normalized](Self::normalized) form.
+    pub(crate) fn normalize(&mut self) {
+        if matches!(self, Self::Float(_) | Self::List(_)) {
+            *self = self.normalized();
+        }
+    }
+
+    /// The string, if the value is one.
     pub fn as_str(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),
@@ -58,7 +65,7 @@ impl Value {
         }
     }
 
-    /// A list's items, or the value itself: people write a single value for a list of one.
+    /// A list's items. Any other value counts as a list of one.
     pub fn items(&self) -> &[Value] {
         match self {
             Self::List(items) => items,
@@ -87,7 +94,7 @@ impl Hash for Value {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Self::Bool(flag) => flag.hash(state),
-            Self::Int(whole) => whole.hash(state),
+            Self::Int(integer) => integer.hash(state),
             Self::Float(number) => number.to_bits().hash(state),
             Self::Text(text) => text.hash(state),
             Self::List(items) => items.hash(state),
@@ -119,7 +126,9 @@ impl TryFrom<serde_json::Value> for Value {
         use serde_json::Value as Json;
         match json {
             Json::Bool(flag) => Ok(Self::Bool(flag)),
-            Json::Number(number) => (number.as_i64().map(Self::Int))
+            Json::Number(number) => number
+                .as_i64()
+                .map(Self::Int)
                 .or_else(|| number.as_f64().map(Self::Float))
                 .ok_or_else(|| format!("{number} is out of range")),
             Json::String(text) => Ok(Self::Text(text.into())),
@@ -137,20 +146,11 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bool(flag) => flag.fmt(f),
-            Self::Int(whole) => whole.fmt(f),
+            Self::Int(integer) => integer.fmt(f),
             Self::Float(number) if number.fract() == 0.0 => write!(f, "{number}.0"),
             Self::Float(number) => number.fmt(f),
             Self::Text(text) => text.fmt(f),
             Self::List(_) => serde_json::to_string(self).map_err(|_| fmt::Error)?.fmt(f),
-        }
-    }
-}
-
-/// Replaces each value by its [normalized](Value::normalized) form.
-pub(crate) fn normalize(params: &mut Params) {
-    for value in params.values_mut() {
-        if matches!(value, Value::Float(_) | Value::List(_)) {
-            *value = value.normalized();
         }
     }
 }

@@ -35,11 +35,12 @@ pub const REPORTER: &dyn Reporter = &PaperReporter;
 /// Plans recipes, and finds their inputs on this host.
 pub fn planner(settings: &Settings, folders: &Folders) -> impl sweeps::Workload + use<> {
     let store = folders.store.clone();
-    CoverPlanner::new(
+    let paper = CoverPlanner::new(
         data_folder(settings, folders),
         settings.devices == Devices::Cpu,
     )
-    .with_stored_commits(move |model| stored_inputs::pinned_commit(&store, model))
+    .with_stored_commits(move |model| stored_inputs::pinned_commit(&store, model));
+    command::CommandPlanner::new(paper)
 }
 
 // The paper's subcommands. A doc comment here would replace the description in `orch --help`.

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::time::SystemTime;
 
+use command::CommandPlanner;
 use sweeps::{Fingerprint, Overrides, Plan, PlanContext, Recipe};
 
 use crate::{Project, Toy, ids, plan};
@@ -189,7 +190,13 @@ fn a_large_files_digest_is_remembered_but_not_by_a_dry_run() {
         dry_run: true,
         ..project.host()
     };
-    let first = ids(&sweeps::plan(&recipe, &Overrides::default(), &mut Toy, &dry).unwrap());
+    let first = ids(&sweeps::plan(
+        &recipe,
+        &Overrides::default(),
+        &mut CommandPlanner::new(Toy),
+        &dry,
+    )
+    .unwrap());
     assert!(!project.path("store").exists());
 
     let now = || ids(&project.plan(RECIPE, &[]).unwrap());

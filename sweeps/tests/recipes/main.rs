@@ -11,6 +11,7 @@ mod values;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use command::CommandPlanner;
 use sweeps::{
     Diagnostic, GraphBuilder, JobId, JobSpec, Overrides, Params, Plan, PlanContext, Recipe,
     RecipeError, RunOutputs, Value, Workload,
@@ -41,14 +42,14 @@ impl Workload for Toy {
         key == "range"
     }
 
-    fn fill_defaults(&self, params: &mut Params) {
+    fn fill_defaults(&self, _variant: usize, params: &mut Params) {
         let deep = *params.entry("model".into()).or_insert("linear".into()) == "deep".into();
         params
             .entry("epochs".into())
             .or_insert(Value::Int(if deep { 30 } else { 10 }));
     }
 
-    fn keep_read(&self, params: &mut Params) {
+    fn keep_read(&self, _variant: usize, params: &mut Params) {
         if params["model"] != "deep".into() {
             params.remove("depth");
         }
@@ -56,6 +57,7 @@ impl Workload for Toy {
 
     fn add_run(
         &mut self,
+        _variant: usize,
         params: &Params,
         graph: &mut GraphBuilder,
     ) -> Result<RunOutputs, Diagnostic> {
@@ -116,7 +118,7 @@ impl Project {
         sweeps::plan(
             &Recipe::load(&self.path(name))?,
             &overrides,
-            &mut Toy,
+            &mut CommandPlanner::new(Toy),
             &self.host(),
         )
     }

@@ -142,11 +142,11 @@ impl Workload for CoverPlanner {
         .add_scoring(params, graph)
     }
 
-    fn fill_defaults(&self, params: &mut Params) {
+    fn fill_defaults(&self, _variant: usize, params: &mut Params) {
         parameters::fill_defaults(params, self.cpu);
     }
 
-    fn keep_read(&self, params: &mut Params) {
+    fn keep_read(&self, _variant: usize, params: &mut Params) {
         parameters::retain_read(params);
     }
 
@@ -165,6 +165,7 @@ impl Workload for CoverPlanner {
 
     fn add_run(
         &mut self,
+        _variant: usize,
         params: &Params,
         graph: &mut GraphBuilder,
     ) -> Result<RunOutputs, Diagnostic> {

@@ -76,7 +76,7 @@ pub fn recipe(text: &str) -> bool {
             digests: beside("digests"),
             dry_run: true,
         };
-        let mut planner = CoverPlanner::with_hub(data, false, hub);
+        let mut planner = command::CommandPlanner::new(CoverPlanner::with_hub(data, false, hub));
         Recipe::load(input)
             .and_then(|recipe| sweeps::plan(&recipe, &overrides, &mut planner, &context))
             .map(|plan| assert_valid_plan(&plan))

@@ -90,7 +90,8 @@ impl Project {
             only: Vec::new(),
         };
         let plan = Recipe::load(recipe).and_then(|recipe| {
-            sweeps::plan(&recipe, &overrides, &mut self.planner(), &self.context())
+            let mut planner = command::CommandPlanner::new(self.planner());
+            sweeps::plan(&recipe, &overrides, &mut planner, &self.context())
         });
         plan.map_err(|error| format!("{error:#}"))
     }
