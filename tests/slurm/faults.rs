@@ -1,4 +1,5 @@
-//! Refusals, silences and bad ends. What one node cannot do is put into the answers of its commands.
+//! Refused submissions, an unreachable controller and failed tasks. Faults that a one-node cluster
+//! cannot produce are simulated by wrapping Slurm's commands.
 
 use std::fs;
 
@@ -9,7 +10,7 @@ use serde_json::Value;
 use crate::project::{Project, assert_has, eventually};
 use crate::site::Site;
 
-/// Makes the first job's submission so old that nobody expects it to turn up.
+/// Backdates the first job's submission, so that orch stops waiting for it to reach the queue.
 fn age_submission(site: &Site) {
     let file = format!(".orch/jobs/{}/slurm.json", site.job(1));
     let mut filed: Value = serde_json::from_str(&site.read(&file)).unwrap();
@@ -19,10 +20,9 @@ fn age_submission(site: &Site) {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_refusal_comes_with_slurms_reason_and_leaves_nothing_behind() {
-    let Some(site) = Site::new(Project::new(2, ""), "partition = 'nowhere'") else {
-        return;
-    };
+    let site = Site::new(Project::new(2, ""), "partition = 'nowhere'");
     assert_has(
         &site.sweep().ends_with(1).stderr,
         &["Slurm refuses", "invalid partition specified: nowhere"],
@@ -39,10 +39,9 @@ fn a_refusal_comes_with_slurms_reason_and_leaves_nothing_behind() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_silent_controller_causes_no_second_submission() {
-    let Some(site) = Site::new(Project::new(2, "gate go"), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(2, "gate go"), "");
     let silence = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1";
     site.wrap(
         "sbatch",
@@ -65,10 +64,9 @@ fn a_silent_controller_causes_no_second_submission() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_lost_submission_is_repeated_and_does_nothing_if_it_turns_up() {
-    let Some(site) = Site::new(Project::new(1, "gate never"), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, "gate never"), "");
     // Under another name, the first is nowhere to be found.
     let lose = r#"real "$@" --hold --job-name=late > late; echo 'Connection reset' >&2; exit 1"#;
     site.wrap(
@@ -92,10 +90,9 @@ fn a_lost_submission_is_repeated_and_does_nothing_if_it_turns_up() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_limit_on_submissions_is_waited_out_with_smaller_arrays() {
-    let Some(site) = Site::new(Project::new(3, ""), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(3, ""), "");
     let limit = "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1";
     site.wrap(
         "sbatch",
@@ -109,12 +106,11 @@ fn a_limit_on_submissions_is_waited_out_with_smaller_arrays() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn lack_of_memory_and_a_failed_node_are_reported_as_such() {
     // The first is killed as the kernel would kill it, and the second loses its runner.
     let project = Project::new(2, "[ $seed = 1 ] && kill -9 $$; kill -9 $PPID; gate never");
-    let Some(site) = Site::new(project, "") else {
-        return;
-    };
+    let site = Site::new(project, "");
     site.wrap(
         "squeue",
         "real \"$@\" | sed 's/_0|FAILED/_0|OUT_OF_MEMORY/; s/_1|FAILED/_1|NODE_FAIL/'",
@@ -127,15 +123,14 @@ fn lack_of_memory_and_a_failed_node_are_reported_as_such() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_trial_runs_again_after_its_node_failed_and_loses_after_scancel() {
     let script = r#"x=$(tr -cd 0-9 < "$ORCH_PARAMS" | tail -c 1)
         [ $x = 2 ] && mkdir once && { kill -9 $PPID; gate never; }
         [ $x = 3 ] && { note waiting; gate never; }
         metric acc $x"#;
     let select = "[[select]]\nsearch.x = [1, 2, 3]\nmetric = 'acc'";
-    let Some(site) = Site::new(Project::with(1, select, script), "") else {
-        return;
-    };
+    let site = Site::new(Project::with(1, select, script), "");
     site.wrap("squeue", "real \"$@\" | sed 's/_1|FAILED/_1|NODE_FAIL/'");
     let sweep = site.sweep();
     site.await_events("waiting", 1);
@@ -149,12 +144,11 @@ fn a_trial_runs_again_after_its_node_failed_and_loses_after_scancel() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn at_the_time_limit_a_job_continues_only_if_it_has_saved() {
     let script = r#"[ -e "$ORCH_CHECKPOINTS/state" ] && exit
         trap '[ $seed = 2 ] || touch "$ORCH_CHECKPOINTS/state"; exit 0' TERM; note ready; gate never"#;
-    let Some(site) = Site::new(Project::new(2, script), "time = 60") else {
-        return;
-    };
+    let site = Site::new(Project::new(2, script), "time = 60");
     let sweep = site.sweep();
     site.await_events("ready", 2);
     for task in site.alive() {
@@ -173,18 +167,17 @@ fn at_the_time_limit_a_job_continues_only_if_it_has_saved() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_second_host_says_who_has_the_store() {
-    let Some(site) = Site::new(Project::new(1, "gate go"), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, "gate go"), "");
     let sweep = site.sweep();
     site.await_events("start", 1);
     sweep.kill();
     // To another host, a living coordinator is a lease with no lock.
-    let live = fs::read_dir(site.path(".orch/live"))
+    let mut live = fs::read_dir(site.path(".orch/live"))
         .unwrap()
         .map(|entry| entry.unwrap().path());
-    let path = { live }
+    let path = live
         .find(|path| path.extension().is_some_and(|end| end == "lease"))
         .unwrap();
     let mut lease: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
@@ -210,10 +203,9 @@ fn a_second_host_says_who_has_the_store() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_request_that_arrives_twice_runs_once_though_no_lock_holds() {
-    let Some(site) = Site::new(Project::new(1, "gate go"), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, "gate go"), "");
     site.disable_locks_on_the_node();
     site.wrap(
         "sbatch",
@@ -232,10 +224,9 @@ fn a_request_that_arrives_twice_runs_once_though_no_lock_holds() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn an_adopted_retry_that_never_arrived_does_not_report_the_old_failure() {
-    let Some(site) = Site::new(Project::new(1, "[ -e mended ]"), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, "[ -e mended ]"), "");
     site.run("sweep r.toml", 1);
     site.open_gate("mended");
     site.wrap("sbatch", "echo 'Connection reset' >&2; exit 1");
@@ -251,12 +242,11 @@ fn an_adopted_retry_that_never_arrived_does_not_report_the_old_failure() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn an_exit_with_0_just_before_a_signal_is_no_success() {
     let script =
         r#"[ -e go ] && exit; touch "$ORCH_CHECKPOINTS/state"; note ready $PPID $$; gate go"#;
-    let Some(site) = Site::new(Project::new(1, script), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, script), "");
     let sweep = site.sweep();
     site.await_events("ready", 1);
     let noted = site.events("ready").remove(0);
@@ -277,6 +267,7 @@ fn an_exit_with_0_just_before_a_signal_is_no_success() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_program_in_a_shell_has_time_to_save_when_it_is_requeued() {
     // The shell dies of Slurm's signal at once, and its program saves only after that.
     let project = Project::new(
@@ -288,9 +279,7 @@ fn a_program_in_a_shell_has_time_to_save_when_it_is_requeued() {
         "trap '{save}' TERM; echo ready >> events; while [ -e job.sh ]; do sleep 0.1; done"
     );
     project.write("inner.sh", &inner);
-    let Some(site) = Site::new(project, "") else {
-        return;
-    };
+    let site = Site::new(project, "");
     let sweep = site.sweep();
     site.await_events("ready", 1);
     site.slurm(&format!("scontrol requeue {}", site.alive()[0]));
@@ -302,10 +291,9 @@ fn a_program_in_a_shell_has_time_to_save_when_it_is_requeued() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn neither_a_variable_nor_a_flag_can_hide_a_task() {
-    let Some(site) = Site::new(Project::new(1, "gate go"), "flags = ['--job=mine']") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, "gate go"), "flags = ['--job=mine']");
     assert_has(
         &site.sweep().ends_with(2).stderr,
         &["cannot work with `--job`"],
@@ -330,10 +318,9 @@ fn neither_a_variable_nor_a_flag_can_hide_a_task() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn the_doctor_asks_the_cluster_and_submits_nothing() {
-    let Some(site) = Site::new(Project::new(1, ""), "partition = 'nowhere'") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, ""), "partition = 'nowhere'");
     site.write("home/.config/orch/config.toml", "on = 'slurm'");
     let findings = |status| site.orch("doctor r.toml").ends_with(status).stdout;
     assert_has(&findings(1), &["invalid partition specified: nowhere"]);

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use crate::project::{Project, assert_has, eventually};
+use crate::project::{Project, Running, assert_has, eventually};
 use crate::site::Site;
 
 /// A site on which no lock reaches the login host, and whose `squeue` lists nothing while the file
-/// `blind` exists. Its one job has started.
-fn site_with_a_running_job(script: &str) -> Option<(Site, crate::project::Running)> {
-    let site = Site::new(Project::new(1, script), "")?;
+/// `blind` exists. Returns once the sweep's one job has started.
+fn site_with_a_running_job(script: &str) -> (Site, Running) {
+    let site = Site::new(Project::new(1, script), "");
     site.disable_locks_on_the_node();
     site.wrap(
         "squeue",
@@ -16,7 +16,7 @@ fn site_with_a_running_job(script: &str) -> Option<(Site, crate::project::Runnin
     );
     let sweep = site.sweep();
     site.await_events("start", 1);
-    Some((site, sweep))
+    (site, sweep)
 }
 
 fn edit_submission(site: &Site, key: &str, value: Value) {
@@ -26,7 +26,7 @@ fn edit_submission(site: &Site, key: &str, value: Value) {
     site.write(&file, &filed.to_string());
 }
 
-/// Makes it long ago that `squeue` first lacked the job.
+/// Backdates the time at which `squeue` first lacked the job.
 fn age_absence(site: &Site, job: &str) {
     let file = format!(".orch/jobs/{job}/slurm.missing");
     let mut missing: Value = serde_json::from_str(&site.read(&file)).unwrap();
@@ -35,10 +35,9 @@ fn age_absence(site: &Site, job: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_running_job_that_squeue_lacks_is_not_failed_and_runs_once() {
-    let Some((site, sweep)) = site_with_a_running_job("gate go; metric score 1") else {
-        return;
-    };
+    let (site, sweep) = site_with_a_running_job("gate go; metric score 1");
     let job = site.job(1);
     site.open_gate("blind");
     site.await_events("blind", 3);
@@ -58,10 +57,9 @@ fn a_running_job_that_squeue_lacks_is_not_failed_and_runs_once() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_pending_job_that_squeue_lacks_keeps_its_place() {
-    let Some(site) = Site::new(Project::new(1, ""), "flags = ['--hold']") else {
-        return;
-    };
+    let site = Site::new(Project::new(1, ""), "flags = ['--hold']");
     let sweep = site.sweep();
     site.await_status("1 pending in Slurm: JobHeld");
     let task = site.alive().remove(0);
@@ -81,11 +79,10 @@ fn a_pending_job_that_squeue_lacks_keeps_its_place() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_dead_job_that_slurm_has_forgotten_is_tried_again_by_the_next_sweep() {
     let script = "[ -e go ] && exit; gate die; kill -9 $PPID $$";
-    let Some((site, sweep)) = site_with_a_running_job(script) else {
-        return;
-    };
+    let (site, sweep) = site_with_a_running_job(script);
     let job = site.job(1);
     sweep.kill();
     site.open_gate("die");
@@ -104,11 +101,10 @@ fn a_dead_job_that_slurm_has_forgotten_is_tried_again_by_the_next_sweep() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_job_of_another_cluster_or_of_a_hidden_user_is_left_alone_until_it_is_cancelled() {
     let script = "trap 'note saved; exit' TERM; gate never";
-    let Some((site, sweep)) = site_with_a_running_job(script) else {
-        return;
-    };
+    let (site, sweep) = site_with_a_running_job(script);
     sweep.kill();
     site.open_gate("blind");
     site.wrap(
@@ -133,10 +129,9 @@ fn a_job_of_another_cluster_or_of_a_hidden_user_is_left_alone_until_it_is_cancel
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_task_whose_job_was_taken_back_kills_it() {
-    let Some((site, sweep)) = site_with_a_running_job("gate never") else {
-        return;
-    };
+    let (site, sweep) = site_with_a_running_job("gate never");
     sweep.kill();
     edit_submission(&site, "name", "orch-another".into());
     eventually("the task has ended", || site.alive().is_empty());

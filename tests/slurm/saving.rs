@@ -11,6 +11,7 @@ fn warn_of_time_limit(site: &Site) {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_program_under_srun_saves_before_the_time_limit() {
     let step = r#"
         [ -e "$ORCH_CHECKPOINTS/state" ] && exit
@@ -20,9 +21,7 @@ fn a_program_under_srun_saves_before_the_time_limit() {
     let script = "[ $seed = 1 ] && exec srun sh step.sh; srun sh step.sh; exit";
     let project = Project::new(2, script);
     project.write("step.sh", step);
-    let Some(site) = Site::new(project, "time = 60") else {
-        return;
-    };
+    let site = Site::new(project, "time = 60");
     let sweep = site.sweep();
     site.await_events("ready", 2);
     warn_of_time_limit(&site);
@@ -32,6 +31,7 @@ fn a_program_under_srun_saves_before_the_time_limit() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_resumable_program_continues_from_its_output_after_the_time_limit() {
     let script = r#"[ -e "$ORCH_OUT/state" ] && exit
         trap 'touch "$ORCH_OUT/state"; exit 0' TERM; note ready; gate never"#;
@@ -41,9 +41,7 @@ fn a_resumable_program_continues_from_its_output_after_the_time_limit() {
         "r.toml",
         &recipe.replace("[command]", "[command]\nresumable = true"),
     );
-    let Some(site) = Site::new(project, "time = 60") else {
-        return;
-    };
+    let site = Site::new(project, "time = 60");
     let sweep = site.sweep();
     site.await_events("ready", 1);
     warn_of_time_limit(&site);

@@ -1,7 +1,6 @@
 //! A project on the test cluster.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -10,8 +9,9 @@ use std::{env, fs, thread};
 use crate::project::{Project, Running, eventually};
 
 /// Names the `slurm.conf` of the test cluster. `SLURM_CONF` could be a real one's.
-const VARIABLE: &str = "ORCH_TEST_SLURM";
+const CONFIG_VARIABLE: &str = "ORCH_TEST_SLURM";
 
+/// A [`Project`] whose commands reach the test cluster.
 pub struct Site {
     project: Project,
     config: OsString,
@@ -26,24 +26,19 @@ impl Deref for Site {
 }
 
 impl Site {
-    /// `None` if there is no test cluster. `settings` go in `[slurm]`.
-    pub fn new(project: Project, settings: &str) -> Option<Self> {
-        let Some(config) = env::var_os(VARIABLE) else {
-            assert!(
-                env::var_os("ORCH_TEST_ALL").is_none(),
-                "ORCH_TEST_ALL needs {VARIABLE}"
+    /// `settings` go in `[slurm]`. Fails the test if there is no test cluster.
+    pub fn new(project: Project, settings: &str) -> Self {
+        let Some(config) = env::var_os(CONFIG_VARIABLE) else {
+            panic!(
+                "{CONFIG_VARIABLE} is not set: start a cluster with `tests/slurm/cluster start DIR`, and export what it prints"
             );
-            let test = thread::current().name().unwrap_or_default().to_owned();
-            let line = format!("left out: {test}, which needs the test cluster of docs/slurm.md\n");
-            // The test harness would hide what `eprintln!` writes.
-            std::io::stderr().write_all(line.as_bytes()).unwrap();
-            return None;
         };
         let site = Self { project, config };
         site.configure(settings);
-        Some(site)
+        site
     }
 
+    /// Replaces the `[slurm]` table.
     pub fn configure(&self, settings: &str) {
         self.write(
             "orch.toml",
@@ -51,7 +46,7 @@ impl Site {
         );
     }
 
-    /// Plays a file system whose locks stay on one host: on the node, `flock` does nothing.
+    /// Simulates a file system whose locks stay on one host: on the node, `flock` does nothing.
     pub fn disable_locks_on_the_node(&self) {
         self.configure("setup = ['export LD_PRELOAD=./no-locks.so']");
         self.write("no-locks.c", "int flock(int file, int how) { return 0; }");
@@ -76,7 +71,7 @@ impl Site {
         self.spawn(&mut self.on_cluster(self.command(arguments)))
     }
 
-    /// Sweeps `r.toml` on the cluster, with no GPU: it has only two, for all the tests.
+    /// Sweeps `r.toml` on the cluster, without GPUs, since all tests share the cluster's two.
     pub fn sweep(&self) -> Running {
         self.orch("sweep r.toml --on slurm --devices cpu")
     }
@@ -122,7 +117,7 @@ impl Site {
 }
 
 impl Drop for Site {
-    /// What a failed test has left must not fill the cluster.
+    /// Cancels a failed test's jobs, so that they do not fill the cluster.
     fn drop(&mut self) {
         if thread::panicking() {
             self.orch("cancel --now").end();

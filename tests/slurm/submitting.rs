@@ -4,10 +4,9 @@ use crate::project::{Project, assert_has};
 use crate::site::Site;
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_limit_with_nothing_queued_is_a_refusal() {
-    let Some(site) = Site::new(Project::new(3, ""), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(3, ""), "");
     site.wrap(
         "sbatch",
         "echo sbatch >> events; echo 'sbatch: error: AssocMaxSubmitJobLimit' >&2; exit 1",
@@ -26,12 +25,11 @@ fn a_limit_with_nothing_queued_is_a_refusal() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn flags_about_gpus_do_not_reach_a_job_without_one() {
     let script = "note threads $ORCH_THREADS gpus ${CUDA_VISIBLE_DEVICES:+some}";
     let flags = "memory = '100M'\nflags = ['--mem-per-gpu=100M', '--cpus-per-gpu=3']";
-    let Some(site) = Site::new(Project::new(1, script), flags) else {
-        return;
-    };
+    let site = Site::new(Project::new(1, script), flags);
     let mut command = site.on_cluster(site.command("sweep r.toml --on slurm --devices cpu"));
     site.spawn(command.env("SBATCH_GPUS_PER_NODE", "99"))
         .ends_with(0);
@@ -41,10 +39,9 @@ fn flags_about_gpus_do_not_reach_a_job_without_one() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn what_slurmstepd_prints_is_in_each_jobs_log() {
-    let Some(site) = Site::new(Project::new(2, "gate never"), "") else {
-        return;
-    };
+    let site = Site::new(Project::new(2, "gate never"), "");
     // Slurm would expand a `%j` in the path of the output.
     let sweep = site.orch("sweep r.toml --on slurm --devices cpu --store 100%j");
     site.await_events("start", 2);

@@ -8,11 +8,10 @@ use crate::site::Site;
 use crate::wandb_server::{Run, Server};
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_sweep_larger_than_an_array_keeps_to_its_window() {
     let project = Project::new(11, "metric score $seed");
-    let Some(site) = Site::new(project, "max_queued = 6") else {
-        return;
-    };
+    let site = Site::new(project, "max_queued = 6");
     assert_has(
         &site.slurm("scontrol show config").replace(' ', ""),
         &["MaxArraySize=4\n"],
@@ -37,6 +36,7 @@ fn a_sweep_larger_than_an_array_keeps_to_its_window() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_job_gets_its_words_its_setup_and_its_gpu() {
     let project = Project::empty();
     let text = r#"a b 'c' "d" %j %% $(touch x) `id` \n"#;
@@ -47,9 +47,7 @@ fn a_job_gets_its_words_its_setup_and_its_gpu() {
         &format!("[command]\nrun = {run}\ninputs = []\n[params]\ntext = '''{text}'''\n"),
     );
     let settings = "gpu_type = 'fake'\ntime = '1:00:00'\nsetup = ['export SITE=north', 'cd /']";
-    let Some(site) = Site::new(project, settings) else {
-        return;
-    };
+    let site = Site::new(project, settings);
     let orch = |arguments| {
         let mut command = site.on_cluster(site.command(arguments));
         site.spawn(command.arg("--store").arg(text)).ends_with(0)
@@ -66,11 +64,10 @@ fn a_job_gets_its_words_its_setup_and_its_gpu() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn jobs_outlive_their_coordinator_and_none_runs_twice() {
     let project = Project::new(4, "gate go$seed; metric score $seed");
-    let Some(site) = Site::new(project, "max_queued = 3") else {
-        return;
-    };
+    let site = Site::new(project, "max_queued = 3");
     let sweep = site.sweep();
     site.await_events("start", 3);
     sweep.kill();
@@ -94,20 +91,19 @@ fn jobs_outlive_their_coordinator_and_none_runs_twice() {
 
     let sweep = site.sweep();
     sweep.await_text("3 jobs to run");
-    ["go2", "go3", "go4"]
-        .into_iter()
-        .for_each(|gate| site.open_gate(gate));
+    for gate in ["go2", "go3", "go4"] {
+        site.open_gate(gate);
+    }
     sweep.ends_with(0);
     assert_eq!(site.started(), [1, 2, 3, 4]);
     assert_eq!(site.tasks("all").len(), 4);
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_cancelled_job_is_no_success_though_it_exits_with_0() {
     let project = Project::new(4, "trap 'note saved; exit 0' TERM; note ready; gate go");
-    let Some(site) = Site::new(project, "") else {
-        return;
-    };
+    let site = Site::new(project, "");
     let sweep = site.sweep();
     site.await_events("ready", 4);
     site.slurm(&format!("scancel {}", site.alive()[0]));
@@ -135,11 +131,10 @@ fn a_cancelled_job_is_no_success_though_it_exits_with_0() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_copy_of_the_store_continues_elsewhere() {
     let project = Project::new(3, "[ $seed = 1 ] || gate go$seed; metric score $seed");
-    let Some(site) = Site::new(project, "") else {
-        return;
-    };
+    let site = Site::new(project, "");
     let sweep = site.start("sweep r.toml --jobs 1");
     site.await_status("1 done");
     sweep.signal(Signal::SIGINT);
@@ -172,6 +167,7 @@ fn a_copy_of_the_store_continues_elsewhere() {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_search_runs_its_rounds_and_reaches_wandb_while_it_does() {
     let project = Project::new(1, "metric score $2; gate go");
     let recipe = r#"
@@ -179,9 +175,7 @@ fn a_search_runs_its_rounds_and_reaches_wandb_while_it_does() {
         matrix = { seed = [1, 2] }
         select = [{ search = { x = [5, 3] }, seeds = [1], metric = "score" }]"#;
     project.write("r.toml", recipe);
-    let Some(site) = Site::new(project, "") else {
-        return;
-    };
+    let site = Site::new(project, "");
     let server = Server::start();
     let mut command =
         site.on_cluster(site.command("sweep r.toml --on slurm --devices cpu --wandb p"));

@@ -15,10 +15,9 @@ fn demo() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn the_demo_gives_the_results_of_a_local_run() {
-    let Some(site) = Site::new(demo(), "") else {
-        return;
-    };
+    let site = Site::new(demo(), "");
     let sweep = "sweep demo.toml --set seed=42 --set frames=2 --set epochs=1 --format json";
     let there = site.orch(&format!("{sweep} --on slurm")).ends_with(0);
     assert_has(&there.stdout, &["CoVeR, robust", "Avg.Corr"]);
@@ -32,6 +31,7 @@ fn stored(project: &Project, name: &str) -> Option<Vec<u8>> {
 }
 
 #[test]
+#[ignore = "needs tests/slurm/cluster"]
 fn a_preempted_training_ends_as_an_unbroken_one() {
     let project = || {
         let project = Project::empty();
@@ -41,9 +41,7 @@ fn a_preempted_training_ends_as_an_unbroken_one() {
         project
     };
     // Only this test's jobs hold the resource that the urgent job wants.
-    let Some(site) = Site::new(project(), "flags = ['--gres=scarce:1']") else {
-        return;
-    };
+    let site = Site::new(project(), "flags = ['--gres=scarce:1']");
     let sweep = site.sweep();
     eventually("there is a checkpoint", || {
         stored(&site, "checkpoints/training.safetensors").is_some()
