@@ -1,12 +1,14 @@
 //! Sends `tracing` events to stderr, as `-v` and `ORCH_LOG` select them.
 
-use std::{env, io};
+use std::env;
 
 use diagnostic::UsageError;
 use tracing::Level;
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
+
+use crate::live::LogWriter;
 
 /// The variable that holds the filter, such as `debug` or `engine::runner=debug,store=trace`.
 const FILTER_VARIABLE: &str = "ORCH_LOG";
@@ -40,7 +42,7 @@ pub unsafe fn init(verbosity: u8) -> Result<(), UsageError> {
     }
     let filter = env::var(FILTER_VARIABLE).unwrap_or_default();
     let layer = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| LogWriter)
         .with_ansi(false)
         .log_internal_errors(false);
     let layer = if filter.is_empty() {

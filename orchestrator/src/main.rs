@@ -2,6 +2,7 @@
 
 mod commands;
 mod exit;
+mod live;
 mod logging;
 mod names;
 #[cfg(not(feature = "paper"))]
@@ -13,7 +14,7 @@ mod recipes;
 
 use std::process::ExitCode;
 
-use engine::{cluster, coordinator, machine, runner, scheduler, settings};
+use engine::{machine, runner, settings};
 
 use built_in::{REPORTER, WORKLOADS};
 #[cfg(not(feature = "paper"))]

@@ -16,7 +16,7 @@ pub const REPORTER: &dyn Reporter = &CommandReporter;
 pub const RECIPES: BuiltInRecipes = BuiltInRecipes(&[]);
 
 /// Plans recipes, and finds their inputs on this host.
-pub fn planner(_settings: &Settings, _folders: &Folders) -> impl sweeps::Workload + use<> {
+pub fn planner(_settings: &Settings, _folders: &Folders) -> impl sweeps::Workload + Send + use<> {
     CommandPlanner::without_built_in()
 }
 

@@ -2,6 +2,7 @@
 //! shell scripts as jobs.
 
 mod anonymity;
+mod blocking;
 mod continuing;
 mod control;
 mod crashes;

@@ -1,6 +1,7 @@
 //! `--on slurm`, tested through the real binary against the one-node cluster of `tests/slurm/cluster`.
 
 mod faults;
+mod hanging;
 mod missing;
 // Public, so that the parts that only other tests use are not dead code here.
 #[path = "../pool/project/mod.rs"]

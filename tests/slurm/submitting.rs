@@ -52,3 +52,31 @@ fn what_slurmstepd_prints_is_in_each_jobs_log() {
     let counts = logs.map(|log| log.unwrap().matches("CANCELLED AT").count());
     assert_eq!(Vec::from_iter(counts), [1, 1]);
 }
+
+#[test]
+#[ignore = "needs tests/slurm/cluster"]
+fn a_jobs_cpus_and_memory_are_requested_in_place_of_the_defaults() {
+    let resources = "[[when]]\nmatch = { seed = 2 }\nresources = { cpus = 3, memory = '200MiB' }";
+    let script = "note got $seed $ORCH_THREADS $SLURM_CPUS_PER_TASK $SLURM_MEM_PER_NODE";
+    let site = Site::new(Project::with(2, resources, script), "memory = '100M'");
+    site.sweep().ends_with(0);
+    let mut got = site.events("got");
+    got.sort();
+    assert_eq!(got, ["1 1 1 100", "2 3 3 200"]);
+}
+
+#[test]
+#[ignore = "needs tests/slurm/cluster"]
+fn a_job_that_is_killed_on_request_has_not_reached_its_time_limit() {
+    let site = Site::new(Project::new(1, "note ready; gate never"), "");
+    let sweep = site.sweep();
+    site.await_events("ready", 1);
+    // The runner obeys the request in the job's folder, and Slurm never hears of it.
+    site.wrap("scancel", "");
+    site.orch("cancel --now").ends_with(0);
+    sweep.ends_with(130);
+    assert_has(
+        &site.orch("status").ends_with(0).stdout,
+        &["stopped", "1 pending"],
+    );
+}

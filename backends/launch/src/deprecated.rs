@@ -52,24 +52,3 @@ impl GpuReservations {
         self.usage(gpus)
     }
 }
-impl<R: serde::de::DeserializeOwned + Send + 'static> RunnerPool<R> {
-    #[deprecated(note = "use acquire")]
-    pub fn take(&mut self) -> io::Result<RunnerId> {
-        self.acquire()
-    }
-    #[deprecated(note = "use send")]
-    pub async fn tell(
-        &mut self,
-        runner: RunnerId,
-        message: &impl serde::Serialize,
-    ) -> io::Result<()> {
-        self.send(runner, message).await
-    }
-    #[deprecated(note = "use recv")]
-    pub async fn hear(&mut self) -> (RunnerId, Heard<R>) {
-        match self.recv().await {
-            (id, RunnerEvent::Reply(reply)) => (id, Heard::Reply(reply)),
-            (id, RunnerEvent::Exited) => (id, Heard::Gone),
-        }
-    }
-}

@@ -8,6 +8,7 @@
 mod deprecated;
 mod gpus;
 mod hold;
+mod lock_holder;
 mod process;
 mod reservation;
 mod runners;
@@ -18,6 +19,7 @@ mod tag;
 
 pub use gpus::{Gpu, GpuError, cuda_ordinals, find_gpus, visible_gpus};
 pub use hold::GpuHolds;
+pub use lock_holder::lock_holder;
 pub use reservation::{ExclusiveMode, GpuReservations, GpuUsage, MemoryRequest, Reservation};
 pub use runners::{RunnerEvent, RunnerId, RunnerPool, restore_process_name, self_command};
 pub use sampler::{GpuSampler, GpuSamples};

@@ -1,6 +1,4 @@
-//! Prints messages on stderr, and formats text for a terminal.
-
-use std::io::{self, Write};
+//! Formats text for a terminal.
 
 use diagnostic::printable;
 pub use results::units::{counted, date, duration, size};
@@ -8,11 +6,6 @@ pub use results::units::{counted, date, duration, size};
 /// Escapes every control character but line breaks, and ends each line with a line break.
 pub fn clean(text: &str) -> String {
     text.lines().map(|line| printable(line) + "\n").collect()
-}
-
-/// Prints a message on stderr. Errors are ignored, so that a closed terminal does not end a sweep.
-pub fn say(text: &str) {
-    let _ = io::stderr().write_all(clean(text).as_bytes());
 }
 
 /// The last `count` lines of a job's output, indented and without colours. Blank lines are skipped,

@@ -1,17 +1,13 @@
 //! `orch cancel`.
 
-use std::collections::HashMap;
+use anyhow::bail;
+use diagnostic::UsageError;
+use engine::cancel::{Cancellation, cancel_job, cancel_sweep};
+use engine::sessions::sessions_of;
+use store::{Store, Sweep};
 
-use store::{JobFolder, JobState, Store, SweepId};
-use sweeps::JobId;
-
-use super::{included, sessions_of, wait_until};
-use crate::cluster;
-use crate::coordinator::Request;
-use crate::exit::refuse;
-use crate::names::{Found, find_sweep_or_job, short};
+use crate::names::{find_sweep_or_job, short};
 use crate::output::say;
-use crate::runner::clear_abandoned;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,115 +18,43 @@ pub struct Args {
     now: bool,
 }
 
-/// Returns once what was cancelled has stopped.
+/// Returns once the sweep or job has stopped.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
-    store.check_host()?;
+    store.check_no_remote_lease()?;
     let found = find_sweep_or_job(store, args.target.as_deref())?;
-    let (what, was_running) = match found.job.map(|job| found.plan.graph.jobs[job].id) {
-        Some(job) => (
-            format!("job {}", short(job)),
-            cancel_job(job, found.sweep.id, store, args.now)?,
-        ),
-        None => (
-            format!("sweep {} ({})", found.sweep.name, short(found.sweep.id)),
-            cancel_sweep(&found, store, args.now)?,
-        ),
-    };
-    say(&format!(
-        "{what} {}",
-        if was_running {
-            "is cancelled"
-        } else {
-            "is not running"
-        }
-    ));
+    let sweep = &found.sweep;
+    if let Some(position) = found.job {
+        let job = found.plan.graph.jobs[position].id;
+        let cancellation = cancel_job(store, sweep.id, job, args.now)?;
+        print(&format!("job {}", short(job)), &cancellation);
+    } else {
+        let cancellation = cancel_whole_sweep(store, sweep, args.now)?;
+        print(
+            &format!("sweep {} ({})", sweep.name, short(sweep.id)),
+            &cancellation,
+        );
+    }
     Ok(())
 }
 
-fn cancel_job(job: JobId, sweep: SweepId, store: &Store, at_once: bool) -> anyhow::Result<bool> {
-    let folder = store.job(job);
-    if folder.is_done() {
-        return Ok(false);
+/// Refuses a sweep that runs as a part of another.
+fn cancel_whole_sweep(store: &Store, sweep: &Sweep, kill: bool) -> anyhow::Result<Cancellation> {
+    let sessions = sessions_of(store, sweep.id)?;
+    if let Some(whole) = sessions.iter().find(|session| session.sweep != sweep.id) {
+        let message = format!("{} runs as part of a sweep that includes it", sweep.name);
+        let hint = format!("`orch cancel {}` stops all of that", short(whole.sweep));
+        bail!(UsageError::new(message).hint(hint));
     }
-    // Every sweep is told, or one that waits for this job would take it over.
-    let sessions = store.sessions()?;
-    // Recorded first, so that a search that sees the job stop knows that it is not to wait for it.
-    if !sessions.is_empty() || folder.is_claimed()? {
-        folder.record_cancellation()?;
-    }
-    sessions
-        .iter()
-        .try_for_each(|session| session.send(&Request::CancelJob(job)))?;
-    Ok(
-        stop(&[folder], at_once, |_| true)?
-            || sessions.iter().any(|session| session.sweep == sweep),
-    )
+    cancel_sweep(store, sweep.id, &sessions, kill)
 }
 
-fn cancel_sweep(found: &Found, store: &Store, at_once: bool) -> anyhow::Result<bool> {
-    let sessions = sessions_of(store, found.sweep.id)?;
-    if let Some(whole) = sessions
-        .iter()
-        .find(|session| session.sweep != found.sweep.id)
-    {
-        refuse!(
-            "{} runs as part of a sweep that includes it\n(hint: `orch cancel {}` stops all of that)",
-            found.sweep.name,
-            short(whole.sweep)
-        );
+fn print(target: &str, cancellation: &Cancellation) {
+    for warning in &cancellation.warnings {
+        say(warning);
     }
-    sessions
-        .iter()
-        .try_for_each(|session| session.send(&Request::Cancel { at_once }))?;
-    for session in &sessions {
-        wait_until(|| Ok(!session.is_alive()?))?;
+    if cancellation.was_running {
+        say(&format!("{target} is cancelled"));
+    } else {
+        say(&format!("{target} is not running"));
     }
-    // Jobs go on when their coordinator is killed.
-    let folders: Vec<_> = found
-        .plan
-        .graph
-        .jobs
-        .iter()
-        .map(|job| store.job(job.id))
-        .filter(|job| !job.is_done())
-        .collect();
-    let is_ours = |sweep| is_part_of(store, found.sweep.id, sweep);
-    Ok(stop(&folders, at_once, is_ours)? || !sessions.is_empty())
-}
-
-/// Whether `whole` is that sweep, or includes it.
-fn is_part_of(store: &Store, part: SweepId, whole: SweepId) -> bool {
-    part == whole
-        || store
-            .plan(whole)
-            .is_ok_and(|plan| included(&plan).contains(&part))
-}
-
-/// Stops what the chosen sweeps have started or submitted, and waits. Returns whether there was any.
-fn stop(
-    folders: &[JobFolder],
-    at_once: bool,
-    chosen: impl Fn(SweepId) -> bool,
-) -> anyhow::Result<bool> {
-    let (mut stopping, mut submitted, mut known) = (Vec::new(), Vec::new(), HashMap::new());
-    let mut chosen = |sweep| *known.entry(sweep).or_insert_with(|| chosen(sweep));
-    for folder in folders {
-        clear_abandoned(folder)?;
-        if let Some(submission) = folder.submission()? {
-            submitted.extend(chosen(submission.sweep).then(|| (folder.clone(), submission)));
-        } else if let JobState::Running(attempt) = folder.state()?
-            && chosen(attempt.sweep)
-        {
-            folder.attempt(attempt.number).request_stop(at_once)?;
-            stopping.push((folder, attempt.number));
-        }
-    }
-    let any = !stopping.is_empty() || !submitted.is_empty();
-    cluster::cancel(submitted, at_once)?;
-    for (folder, number) in &stopping {
-        wait_until(|| {
-            Ok(!matches!(folder.state()?, JobState::Running(attempt) if attempt.number == *number))
-        })?;
-    }
-    Ok(any)
 }

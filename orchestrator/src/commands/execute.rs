@@ -1,24 +1,26 @@
-//! What `sweep`, `resume` and `retry` have in common: running a plan to its table.
+//! What `sweep`, `resume` and `retry` have in common: running a plan, and printing its table.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
+use diagnostic::Diagnostic;
+use engine::coordinator::{self, SweepConfig, SweepOutcome};
+use engine::scheduler::Halt;
+use engine::search::{awaits_winner, finished_rounds};
 use indexmap::IndexSet;
 use store::{JobState, Store, Sweep};
-use sweeps::{Diagnostic, JobId, Plan, Workload};
+use sweeps::{JobId, Plan, Workload};
 
-use super::overview::{Overview, awaits_choice, choices};
-use super::wandb::BackgroundSync;
-use super::{detach, lost_trials, results, rounds};
-use crate::cluster;
-use crate::coordinator::{Mission, Shift};
+use super::overview::Overview;
+use super::wandb::{BackgroundSync, program_envs};
+use super::{detach, results};
 use crate::exit::Exit;
+use crate::live::BackgroundStderr;
 use crate::names::short;
-use crate::output::{TableFormat, counted, say};
-use crate::runner::clear_abandoned;
-use crate::scheduler::Halt;
+use crate::output::{TableFormat, say};
 use crate::settings::{Flags, Folders, Settings};
+use crate::{REPORTER, WORKLOADS};
 
-/// How a plan is run.
+/// The flags that say how to run a sweep.
 #[derive(Debug, clap::Args)]
 pub struct Options {
     #[command(flatten)]
@@ -52,201 +54,130 @@ impl Options {
     }
 }
 
-/// A plan that is about to run.
-pub struct Execution<'a> {
-    pub store: &'a Store,
-    pub folders: &'a Folders,
+/// The sweep that a command wants to run.
+pub struct Target {
     pub sweep: Sweep,
-    /// With every outcome of its searches, if it has any.
-    pub plan: &'a Plan,
-    pub settings: &'a Settings,
-    pub options: &'a Options,
-    /// Run only this job and those that it held up.
+    /// The plan, with every outcome of its searches.
+    pub plan: Plan,
+    /// Run only this job and the jobs that depend on it.
     pub only_job: Option<JobId>,
+    pub settings: Settings,
+    /// Downloads and locates the plan's inputs.
+    pub planner: Box<dyn Workload + Send>,
 }
 
-impl Execution<'_> {
-    /// Runs one round after another: what has no result yet, then what its results have chosen.
-    pub fn run(mut self, workload: &dyn Workload) -> anyhow::Result<Exit> {
-        let store = self.store;
-        store.check_host()?;
-        // What has failed in Slurm since the last command is tried again, like any earlier failure.
-        cluster::reconcile(cluster::submitted(store, self.plan)?)?;
-        self.sweep.flags.extend(self.options.flags.layer()?);
-        let mut wandb = BackgroundSync::new(self.settings, store, &self.sweep)?;
-        let (mut shift, mut halt) = (None, None);
-        let (mut tried, mut told) = (HashSet::new(), HashSet::new());
-        let mut kills_seen = HashSet::new();
-        loop {
-            let plan = &*rounds::decide(store, self.plan)?;
-            let (states, is_first) = (store.index().states(plan)?, shift.is_none());
-            let undone = || {
-                let jobs = plan.graph.jobs.iter().zip(&states);
-                jobs.filter_map(|(job, state)| state.success().is_none().then_some(job.id))
-            };
-            let ends_early = halt.is_some() || self.only_job.is_some() && !is_first;
-            if !ends_early {
-                for (job, attempt) in lost_trials::killed(store, plan, &states)? {
-                    if kills_seen.insert((job, attempt)) && tried.remove(&job) {
-                        say(&format!(
-                            "job {} of a trial was killed, and runs again",
-                            short(job)
-                        ));
-                    }
-                }
-            }
-            if ends_early || undone().all(|job| tried.contains(&job)) {
-                self.save(plan, is_first)?;
-                wandb.start();
-                drop(shift);
-                if is_first {
-                    say(&format!(
-                        "{}: nothing to run, every job is done",
-                        self.name()
-                    ));
-                }
-                let complete = !undone().any(|job| tried.contains(&job));
-                return self.finish(plan, &states, complete, halt);
-            }
-            let mut mission = self.mission(plan, states, workload)?;
-            self.save(plan, is_first)?;
-            store.check_room()?;
-            if self.options.detach {
-                return detach::start(&self);
-            }
-            mission.tried = tried.clone();
-            tried.extend(mission.wanted().map(|job| plan.graph.jobs[job].id));
-            for &job in tried.difference(&mission.tried) {
-                store.job(job).clear_cancellation()?;
-            }
-            self.announce(&mission, tried.len() - mission.tried.len(), &mut told);
-            mission
-                .wanted()
-                .try_for_each(|job| clear_abandoned(&store.job(plan.graph.jobs[job].id)))?;
-            wandb.start();
-            halt = match &mut shift {
-                Some(shift) => shift,
-                None => shift.insert(Shift::begin(store, self.sweep.id)?),
-            }
-            .run(&mut mission)?;
-            if halt >= Some(Halt::Interrupted) {
-                wandb.interrupt();
-                drop(shift);
-                say(&format!(
-                    "interrupted; the same command continues, and so does `orch resume {}`",
-                    short(self.sweep.id)
-                ));
-                return Ok(Exit::Interrupted);
-            }
-        }
+/// Runs a sweep, in the foreground or detached, and prints how it has ended.
+pub fn run(
+    target: Target,
+    options: &Options,
+    store: &Store,
+    folders: &Folders,
+) -> anyhow::Result<Exit> {
+    let Target {
+        mut sweep,
+        plan,
+        only_job,
+        settings,
+        planner,
+    } = target;
+    sweep.flags.extend(options.flags.layer()?);
+    let id = sweep.id;
+    let settings = Arc::new(settings);
+    let mut wandb = BackgroundSync::new(&settings, store, &sweep)?;
+    let mut stderr = BackgroundStderr::start();
+    let config = SweepConfig {
+        store: store.clone(),
+        sweep,
+        plan,
+        only_job,
+        fail_fast: options.fail_fast,
+        planner,
+        workloads: WORKLOADS,
+        reporter: REPORTER,
+        program_envs: {
+            let settings = settings.clone();
+            Box::new(move |plan| program_envs(plan, &settings))
+        },
+        observer: stderr.observer(),
+    };
+    let prepared = coordinator::prepare(config, &settings)?;
+    if options.detach && prepared.has_jobs() {
+        drop(stderr);
+        return detach::start(store, folders, id, only_job, options);
     }
-
-    fn name(&self) -> String {
-        format!("sweep {} ({})", self.sweep.name, short(self.sweep.id))
-    }
-
-    fn mission<'b>(
-        &'b self,
-        plan: &'b Plan,
-        states: Vec<JobState>,
-        workload: &dyn Workload,
-    ) -> anyhow::Result<Mission<'b>> {
-        let mut mission = Mission::new(
-            self.store,
-            self.sweep.id,
-            plan,
-            states,
-            self.settings,
-            crate::WORKLOADS,
-        )?;
-        mission.wandb = super::wandb::program_envs(plan, self.settings)?;
-        mission.limits.fail_fast = self.options.fail_fast;
-        if let Some(&job) = self.only_job.and_then(|job| mission.positions.get(&job)) {
-            mission.narrow_to(job);
-        }
-        mission.equip(workload)?;
-        Ok(mission)
-    }
-
-    fn save(&self, plan: &Plan, is_first: bool) -> anyhow::Result<()> {
-        if is_first {
-            rounds::save_outcomes(self.store, self.sweep.id, self.plan)?;
-        }
-        if is_first || self.plan.has_searches() {
-            rounds::save(self.store, &self.sweep, plan)?;
-        }
-        Ok(())
-    }
-
-    /// Says what has been chosen, unless that was `told`, and how many jobs come next.
-    fn announce(&self, mission: &Mission<'_>, jobs: usize, told: &mut HashSet<String>) {
-        let chosen = choices(mission.plan).map(ToString::to_string);
-        chosen
-            .filter(|choice| told.insert(choice.clone()))
-            .for_each(|choice| say(&choice));
-        let runs = counted(mission.plan.table_runs().count(), "run");
-        let (jobs, done) = (counted(jobs, "job"), mission.done_before());
+    wandb.start();
+    let SweepOutcome::Finished {
+        plan,
+        states,
+        is_complete,
+        halt,
+    } = prepared.run()?
+    else {
         say(&format!(
-            "{}: {runs}, {jobs} to run, {done} done before",
-            self.name()
+            "interrupted; the same command continues, and so does `orch resume {}`",
+            short(id)
         ));
-    }
+        stderr.interrupt();
+        wandb.interrupt();
+        return Ok(Exit::Interrupted);
+    };
+    // The sweep's messages and its live view must be gone before the table is printed.
+    drop(stderr);
 
-    /// Prints the table. `complete` says that every job that was tried is done.
-    fn finish(
-        &self,
-        plan: &Plan,
-        states: &[JobState],
-        complete: bool,
-        halt: Option<Halt>,
-    ) -> anyhow::Result<Exit> {
-        if !complete {
-            Self::explain(plan, states, halt);
+    let lacks_winner = only_job.is_none() && awaits_winner(&plan);
+    if !is_complete {
+        print_failures(&plan, &states, halt);
+    } else if lacks_winner {
+        say("error: a search has found no winner");
+        if let Some(diagnostic) = unreported_metric(&plan, &states) {
+            say(&format!(
+                "{diagnostic}\nMending the recipe's `metric` runs no trial again."
+            ));
         }
-        let undecided = self.only_job.is_none() && awaits_choice(plan);
-        if undecided && complete {
-            say("error: a search has found no winner");
-            if let Some(fault) = unreported_metric(plan, states) {
-                say(&format!(
-                    "{fault}\nMending the recipe's `metric` runs no trial again."
-                ));
-            }
-        }
-        if let Some(warning) = ::results::unread_params::sweep_warning(self.store, plan) {
-            say(&format!("warning: {warning}"));
-        }
-        results::print(self.store, plan, self.options.format)?;
-        Ok(if complete && !undecided {
-            Exit::Done
-        } else {
-            Exit::Failed
-        })
     }
-
-    fn explain(plan: &Plan, states: &[JobState], halt: Option<Halt>) {
-        let overview = Overview::new(plan, states);
-        say(&overview.failures());
-        match halt {
-            Some(Halt::FailFast) => say("stopped at the first failure, as --fail-fast asks"),
-            Some(Halt::AllFailing) => {
-                say("stopped early: every job that was tried has failed, all over the plan")
-            }
-            _ => {}
-        }
-        say(&format!(
-            "{}; the same command tries the rest again",
-            overview.counts()
-        ));
+    if let Some(warning) = ::results::unread_params::sweep_warning(store, &plan) {
+        say(&format!("warning: {warning}"));
     }
+    results::print(store, &plan, options.format)?;
+    Ok(if is_complete && !lacks_winner {
+        Exit::Done
+    } else {
+        Exit::Failed
+    })
 }
 
-/// A search's metric that no job has reported. What a program reports is known only once it has run.
+/// Lists the failed jobs, and says why the sweep ended early if it did.
+fn print_failures(plan: &Plan, states: &[JobState], halt: Option<Halt>) {
+    let overview = Overview::new(plan, states);
+    say(&overview.failures());
+    match halt {
+        Some(Halt::FailFast) => say("stopped at the first failure, as --fail-fast asks"),
+        Some(Halt::AllFailing) => {
+            say("stopped early: every job that was tried has failed, all over the plan")
+        }
+        Some(Halt::Unschedulable) => {
+            say("stopped early: the remaining jobs cannot start on the GPUs that are left")
+        }
+        _ => {}
+    }
+    say(&format!(
+        "{}; the same command tries the rest again",
+        overview.counts()
+    ));
+}
+
+/// The error for a search whose metric no job has reported. Planning cannot check that, since a
+/// program's metrics are known only once it has run.
 fn unreported_metric(plan: &Plan, states: &[JobState]) -> Option<Diagnostic> {
     let successes = states.iter().filter_map(JobState::success);
-    let known: IndexSet<_> = successes
+    let reported: IndexSet<_> = successes
         .flat_map(|success| success.metrics.keys())
         .collect();
-    let metric = &choices(plan).find(|choice| choice.winner.is_none())?.metric;
-    (!known.is_empty() && !known.contains(metric))
-        .then(|| Diagnostic::new(format!("no trial reports `{metric}`")).suggest(metric, known))
+    let metric = &finished_rounds(plan)
+        .find(|round| round.winner.is_none())?
+        .metric;
+    if reported.is_empty() || reported.contains(metric) {
+        return None;
+    }
+    Some(Diagnostic::new(format!("no trial reports `{metric}`")).suggest(metric, reported))
 }

@@ -38,7 +38,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             }
         }
         forget.push(found.sweep.id);
-        forget.extend(super::included(&found.plan));
+        forget.extend(engine::sessions::included_sweeps(&found.plan));
     }
     let options = GcOptions {
         checkpoints: args.checkpoints,

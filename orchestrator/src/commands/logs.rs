@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::bail;
 use diagnostic::UsageError;
+use engine::sessions::sessions_of;
 use store::{JobFolder, JobState, Store};
 use sweeps::Job;
 
-use super::sessions_of;
 use crate::names::{Found, Titles, find_sweep_or_job};
 use crate::output::{emit, ignore_broken_pipe, say};
 

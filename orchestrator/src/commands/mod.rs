@@ -9,14 +9,11 @@ mod gc;
 mod help;
 mod init;
 mod logs;
-mod lost_trials;
 mod overview;
 mod preview;
 mod report;
 mod results;
 mod resume;
-mod rounds;
-mod sessions;
 mod show;
 mod status;
 mod sweep;
@@ -26,14 +23,14 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
+use engine::executor::slurm;
+use engine::worker;
 use store::Store;
 
 use crate::exit::Exit;
 use crate::output::emit;
 use crate::settings::Folders;
 use crate::{WORKLOADS, built_in, runner};
-use engine::worker;
-use sessions::{included, sessions_of, wait_until};
 
 /// Runs sweeps of experiments on a pool of GPUs, and never loses or repeats one
 #[derive(Debug, Parser)]
@@ -87,7 +84,7 @@ enum Command {
     Completions { shell: Shell },
     #[command(name = runner::SUBCOMMAND, hide = true)]
     Runner,
-    #[command(name = runner::task::SUBCOMMAND, hide = true)]
+    #[command(name = slurm::task::SUBCOMMAND, hide = true)]
     Task { name: String, folder: PathBuf },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { context_file: PathBuf },
@@ -127,7 +124,7 @@ impl Cli {
             Command::Schema => Ok(emit(init::schema()?).map(done)?),
             Command::Completions { shell } => Ok(emit(help::completions(shell)).map(done)?),
             Command::Runner => runner::main(WORKLOADS).map(done),
-            Command::Task { name, folder } => runner::task::main(&name, &folder, WORKLOADS),
+            Command::Task { name, folder } => slurm::task::main(&name, &folder, WORKLOADS),
             Command::Worker { context_file } => worker::main(&context_file, WORKLOADS),
         }
     }

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use diagnostic::UsageError;
+use engine::sessions::sessions_of;
+use engine::status::JobStatus;
 use results::report::{Provenance, Report, TableSection};
 use results::{Anonymizer, Query, RunResult, trials};
 use store::{IoContext, Store};
 use sweeps::{Plan, Run};
 
-use super::overview::{Overview, Phase};
+use super::overview::Overview;
 use super::results::{QueryArgs, map_tables, read_results};
-use super::sessions_of;
 use crate::REPORTER;
 use crate::names::{Found, find_sweep};
 use crate::output::{Anonymity, date, last_lines, say};
@@ -58,7 +59,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             "{}, as of {} ({})",
             overview.counts(),
             date(store::now()),
-            overview.state(live)
+            overview.state(live, false)
         ),
         tables: tables.into_iter().flatten().collect(),
         failures: failures(&overview),
@@ -123,7 +124,7 @@ fn failures(overview: &Overview<'_>) -> Vec<(String, String)> {
             last_lines(&failure.tail, TAIL_LINES),
         ))
     };
-    let mut failed = overview.in_phase(Phase::Failed);
+    let mut failed = overview.with_status(JobStatus::Failed);
     let mut entries = Vec::from_iter(failed.by_ref().take(MAX_FAILURES).filter_map(describe));
     let omitted = failed.count();
     if omitted > 0 {

@@ -1,15 +1,17 @@
 //! `orch resume` and `orch retry`.
 
+use anyhow::bail;
+use diagnostic::UsageError;
+use engine::executor::slurm::submitted_jobs;
+use engine::sessions::{Request, sessions_of};
 use store::Store;
 
-use super::execute::{Execution, Options};
-use super::sessions_of;
-use crate::coordinator::Request;
-use crate::exit::{Exit, refuse};
+use super::execute::{self, Options, Target};
+use crate::built_in;
+use crate::exit::Exit;
 use crate::names::{Found, find_sweep, find_sweep_or_job, short};
 use crate::output::say;
 use crate::settings::{Folders, Settings};
-use crate::{built_in, cluster, machine};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,6 +29,7 @@ pub struct RetryArgs {
     options: Options,
 }
 
+/// `orch resume`.
 pub fn run(args: &Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit> {
     resume(
         find_sweep(store, args.sweep.as_deref())?,
@@ -36,14 +39,15 @@ pub fn run(args: &Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit
     )
 }
 
+/// `orch retry`: asks the running sweep to try again or, if none runs, resumes the sweep.
 pub fn retry(args: &RetryArgs, store: &Store, folders: &Folders) -> anyhow::Result<Exit> {
     let found = find_sweep_or_job(store, args.target.as_deref())?;
     let job = found.job.map(|job| found.plan.graph.jobs[job].id);
     if let Some(job) = job.filter(|&job| store.job(job).is_done()) {
-        refuse!(
+        bail!(UsageError::new(format!(
             "job {} has succeeded, and a result is never replaced",
             short(job)
-        );
+        )));
     }
     let sessions = sessions_of(store, found.sweep.id)?;
     if sessions.is_empty() {
@@ -58,15 +62,17 @@ pub fn retry(args: &RetryArgs, store: &Store, folders: &Folders) -> anyhow::Resu
         if job.is_some() || session.sweep == found.sweep.id {
             session.send(&Request::Retry(job))?;
         } else {
-            // That sweep includes this one, and its other recipes were not asked for.
-            let mut own = found.plan.graph.jobs.iter();
-            own.try_for_each(|job| session.send(&Request::Retry(Some(job.id))))?;
+            // The session runs a sweep that includes this one, whose other recipes were not asked for.
+            for job in &found.plan.graph.jobs {
+                session.send(&Request::Retry(Some(job.id)))?;
+            }
         }
     }
     say("the running sweep has been asked to try again");
     Ok(Exit::Done)
 }
 
+/// Runs a stored sweep as it was planned.
 fn resume(
     found: Found,
     options: &Options,
@@ -78,28 +84,24 @@ fn resume(
         plan,
         job,
     } = found;
-    // Forgetting `--devices` would take a colleague's card. On another host it means other cards.
-    if std::mem::replace(&mut sweep.host, machine::host()) != sweep.host {
-        // One login node is as good as another, though.
-        let in_slurm = !cluster::submitted(store, &plan)?.is_empty();
+    // The stored flags still apply, since forgetting `--devices` would take a colleague's GPU. On
+    // another host they would mean other GPUs, but any login node can go on with jobs in Slurm.
+    if sweep.host != store::hostname() {
+        sweep.host = store::hostname();
+        let is_in_slurm = !submitted_jobs(store, &plan)?.is_empty();
         sweep
             .flags
-            .retain(|flag, _| flag == "wandb" || flag == "on" && in_slurm);
+            .retain(|flag, _| flag == "wandb" || flag == "on" && is_in_slurm);
     }
     sweep.started = store::now();
     sweep.sequence = store.next_sequence()?;
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
-    let workload = built_in::planner(&settings, folders);
-    let only_job = job.map(|job| plan.graph.jobs[job].id);
-    let plan = store.outcomes(sweep.id)?.unwrap_or(plan);
-    Execution {
-        store,
-        folders,
+    let target = Target {
+        only_job: job.map(|job| plan.graph.jobs[job].id),
+        plan: store.outcomes(sweep.id)?.unwrap_or(plan),
+        planner: Box::new(built_in::planner(&settings, folders)),
         sweep,
-        plan: &plan,
-        settings: &settings,
-        options,
-        only_job,
-    }
-    .run(&workload)
+        settings,
+    };
+    execute::run(target, options, store, folders)
 }

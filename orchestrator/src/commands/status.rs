@@ -3,17 +3,19 @@
 use std::thread;
 use std::time::Duration;
 
+use engine::coordinator::SweepReport;
+use engine::executor::slurm::{self, PendingReasons, SlurmJobStatus};
+use engine::search::finished_rounds;
+use engine::sessions::sessions_of;
+use engine::status::{JobStatus, SweepState};
 use results::columns::grid;
 use serde::Serialize;
 use serde_json::json;
 use store::{Attempt, Store, Sweep, SweepId};
 use sweeps::{JobId, Plan};
 
-use super::overview::{Overview, Phase, choices};
-use super::sessions_of;
-use crate::cluster::{self, Fate, Reasons};
-use crate::coordinator::board::{Board, summary};
-use crate::coordinator::{Report, describe_wait};
+use super::overview::Overview;
+use crate::live::{LiveView, summary};
 use crate::names::{Found, find_sweep, short};
 use crate::output::{Format, clean, date, duration, emit, emit_json, say};
 
@@ -44,7 +46,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     }
     // Asked first: a sweep that is said to have ended has then committed all its jobs.
     let session = sessions_of(store, sweep.id)?.into_iter().next();
-    let report: Option<Report> = session.as_ref().and_then(|session| session.report().ok()?);
+    let report: Option<SweepReport> = session.as_ref().and_then(|session| session.report().ok()?);
     let holder = store.holder_elsewhere()?;
     let is_live = session.is_some() || holder.is_some() && sweep.host != store::host();
     let in_slurm = if session.is_some() {
@@ -53,15 +55,12 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         ask_slurm(store, &plan)?
     };
     let reasons = report.as_ref().map_or_else(
-        || cluster::reasons(&in_slurm),
+        || slurm::pending_reasons(&in_slurm),
         |report| report.slurm.clone(),
     );
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
-    let state = match overview.state(is_live) {
-        "stopped" | "failed" if !in_slurm.is_empty() => "finishing",
-        state => state,
-    };
+    let state = overview.state(is_live, !in_slurm.is_empty());
     let sweeps = store.sweeps()?;
     if args.format == Format::Json {
         return print_json(&sweep, state, &overview, report.as_ref(), &reasons, &sweeps);
@@ -73,13 +72,13 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         overview.counts()
     );
     text += &report.as_ref().map(describe_report).unwrap_or_default();
-    text += &cluster::describe(&reasons);
+    text += &slurm::describe_pending(&reasons);
     text += &overview.running(store);
     text += &overview.failures();
-    text.extend(choices(&plan).map(|choice| format!("{choice}\n")));
+    text.extend(finished_rounds(&plan).map(|choice| format!("{choice}\n")));
     if let Some(holder) = holder {
         text += &format!("The store is in use by {holder}.\n");
-    } else if session.is_none() && state != "done" {
+    } else if session.is_none() && state != SweepState::Done {
         text += &format!(
             "No coordinator runs this sweep; `orch resume {}` continues it.\n",
             short(sweep.id)
@@ -102,29 +101,29 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
 }
 
 /// The jobs that Slurm still has, for a sweep with no coordinator here to tell.
-fn ask_slurm(store: &Store, plan: &Plan) -> anyhow::Result<Vec<Fate>> {
-    let jobs = cluster::submitted(store, plan)?;
+fn ask_slurm(store: &Store, plan: &Plan) -> anyhow::Result<Vec<SlurmJobStatus>> {
+    let jobs = slurm::submitted_jobs(store, plan)?;
     // A coordinator must see for itself how a job ends, or it would take a cancelled one for lost.
     if store.holder_elsewhere()?.is_none() && store.sessions()?.is_empty() {
-        match cluster::review(&jobs, |_| false) {
-            Ok(fates) => return Ok(fates.into_iter().filter(|fate| !fate.is_over()).collect()),
+        match slurm::live_jobs(&jobs) {
+            Ok(statuses) => return Ok(statuses),
             Err(error) => say(&format!("warning: {error:#}")),
         }
     }
-    Ok(vec![Fate::Running; jobs.len()])
+    Ok(vec![SlurmJobStatus::Running; jobs.len()])
 }
 
 /// Returns when no coordinator is left. Without a terminal, it writes a line at each change.
 fn watch(store: &Store, sweep: SweepId) -> anyhow::Result<()> {
-    let (board, mut last) = (Board::open(), None);
+    let (view, mut last) = (LiveView::open(), None);
     while let Some(session) = sessions_of(store, sweep)?.first() {
         while session.is_alive()? {
-            match (session.report::<Report>()?, &board) {
-                (Some(report), Some(board)) => board.draw(&report),
-                (Some(Report { outlook, .. }), None) => {
-                    let counts = (outlook.done, outlook.running, outlook.failed);
+            match (session.report::<SweepReport>()?, &view) {
+                (Some(report), Some(view)) => view.draw(&report),
+                (Some(SweepReport { progress, .. }), None) => {
+                    let counts = (progress.done, progress.running, progress.failed);
                     if last.replace(counts) != Some(counts) {
-                        say(&summary(&outlook));
+                        say(&summary(&progress));
                     }
                 }
                 (None, _) => {}
@@ -135,24 +134,20 @@ fn watch(store: &Store, sweep: SweepId) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe_report(report: &Report) -> String {
+fn describe_report(report: &SweepReport) -> String {
     let left = report
         .seconds_left()
         .map(|left| format!("about {} left\n", duration(left)));
-    let cards = report.cards.iter().map(|entry| {
-        format!(
-            "{} ({}): {}\n",
-            entry.card,
-            entry.card.name,
-            entry.describe()
-        )
-    });
+    let gpus = report
+        .gpus
+        .iter()
+        .map(|entry| format!("{} ({}): {}\n", entry.gpu, entry.gpu.name, entry.describe()));
     let waits = report
-        .outlook
+        .progress
         .waiting
         .iter()
-        .map(|(wait, count)| format!("{count} waiting {}\n", describe_wait(*wait)));
-    left.into_iter().chain(cards).chain(waits).collect()
+        .map(|(wait, count)| format!("{count} waiting {}\n", wait.description()));
+    left.into_iter().chain(gpus).chain(waits).collect()
 }
 
 fn list(sweeps: &[Sweep]) -> String {
@@ -188,10 +183,10 @@ struct JobJson<'a> {
 
 fn print_json(
     sweep: &Sweep,
-    state: &str,
+    state: SweepState,
     overview: &Overview<'_>,
-    report: Option<&Report>,
-    reasons: &Reasons,
+    report: Option<&SweepReport>,
+    reasons: &PendingReasons,
     sweeps: &[Sweep],
 ) -> anyhow::Result<()> {
     #[derive(Serialize)]
@@ -200,24 +195,24 @@ fn print_json(
         head: serde_json::Value,
         jobs: Vec<JobJson<'a>>,
     }
-    let counts = Phase::ALL.map(|phase| {
+    let counts = JobStatus::ALL.map(|status| {
         (
-            phase.word().to_owned(),
-            overview.in_phase(phase).count().into(),
+            status.as_str().to_owned(),
+            overview.with_status(status).count().into(),
         )
     });
-    let waiting = report.iter().flat_map(|report| &report.outlook.waiting);
+    let waiting = report.iter().flat_map(|report| &report.progress.waiting);
     let listed = |sweep: &Sweep| json!({"id": sweep.id, "name": sweep.name, "runs": sweep.runs, "own": sweep.own, "started": sweep.started});
     let head = json!({
         "sweep": sweep.id,
         "name": sweep.name,
         "state": state,
         "counts": serde_json::Map::from_iter(counts),
-        "choices": choices(overview.plan).collect::<Vec<_>>(),
-        "seconds_left": report.and_then(Report::seconds_left),
+        "choices": finished_rounds(overview.plan).collect::<Vec<_>>(),
+        "seconds_left": report.and_then(SweepReport::seconds_left),
         "waiting": waiting.map(|(wait, count)| json!({"for": wait, "jobs": count})).collect::<Vec<_>>(),
         "slurm": reasons,
-        "devices": report.map_or(&[][..], |report| &report.cards),
+        "devices": report.map_or(&[][..], |report| &report.gpus),
         "sweeps": sweeps.iter().map(listed).collect::<Vec<_>>(),
     });
     let jobs = overview

@@ -7,8 +7,8 @@ use diagnostic::UsageError;
 use store::{Store, Sweep};
 use sweeps::{Overrides, Recipe};
 
-use super::execute::{Execution, Options};
-use super::{preview, rounds};
+use super::execute::{self, Options, Target};
+use super::preview;
 use crate::built_in::{self, RECIPES};
 use crate::exit::Exit;
 use crate::output::{TableFormat, say};
@@ -54,7 +54,8 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
     }
     if dry_run {
         let format = options.format.into();
-        preview::print(&*rounds::decide(store, &plan)?, store, format)?;
+        let decided = engine::search::decide(store, &plan, crate::REPORTER)?;
+        preview::print(&decided, store, format)?;
         // Freeing a large plan piece by piece would add noticeably to the time of a dry run.
         std::mem::forget(plan);
         return Ok(Exit::Done);
@@ -77,14 +78,12 @@ pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit>
         settings: recipe.settings().clone(),
         flags: SettingsLayer::new(),
     };
-    Execution {
-        store,
-        folders,
+    let target = Target {
         sweep,
-        plan: &plan,
-        settings: &settings,
-        options: &options,
+        plan,
         only_job: None,
-    }
-    .run(&workload)
+        settings,
+        planner: Box::new(workload),
+    };
+    execute::run(target, &options, store, folders)
 }

@@ -9,7 +9,9 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 pub use anonymity::Anonymity;
-pub use engine::output::{clean, counted, date, duration, last_lines, say, size};
+pub use engine::output::{clean, counted, date, duration, last_lines, size};
+
+pub use crate::live::say;
 
 /// The values of `--format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

@@ -33,7 +33,7 @@ pub const WORKLOADS: Workloads = Workloads(&[&Commands, &ScoredCommands, &Stages
 pub const REPORTER: &dyn Reporter = &PaperReporter;
 
 /// Plans recipes, and finds their inputs on this host.
-pub fn planner(settings: &Settings, folders: &Folders) -> impl sweeps::Workload + use<> {
+pub fn planner(settings: &Settings, folders: &Folders) -> impl sweeps::Workload + Send + use<> {
     let store = folders.store.clone();
     let paper = CoverPlanner::new(
         data_folder(settings, folders),

@@ -1,4 +1,4 @@
-//! What `sbatch` is told.
+//! The arguments and the batch script of one `sbatch` call.
 
 use std::ffi::OsStr;
 use std::io;
@@ -7,49 +7,63 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::Settings;
-use super::flags::is_gpu_resource;
+use super::flags::{Flag, is_gpu_resource};
 
 /// A job is told to save this many seconds before its time limit.
 const WARNING_SECONDS: u64 = 120;
 /// Under a shorter limit the warning, which may come a minute early, would take most of the time.
-const SHORTEST_WARNED_MINUTES: u64 = 15;
+const MIN_MINUTES_FOR_WARNING: u64 = 15;
 
-/// Jobs that need the same, and so are submitted as one.
+/// What one task requests. Only jobs with equal resources can share an [`Array`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resources {
+    /// The number of GPUs.
+    pub gpus: u32,
+    /// The job's own number of cores, which overrides the settings.
+    pub cpus: Option<u32>,
+    /// The job's own host memory in bytes, which overrides the settings.
+    pub memory: Option<u64>,
+}
+
+/// A job array: jobs with equal resources that are submitted together.
 #[derive(Debug)]
 pub struct Array<'a> {
-    /// The user's wishes.
+    /// The user's `[slurm]` table.
     pub settings: &'a Settings,
     /// A name that no other array has had.
     pub name: &'a str,
-    /// The GPUs of each task.
-    pub gpus: u32,
+    /// What each task requests.
+    pub resources: Resources,
     /// What each task runs, with its folder as one more argument.
     pub command: &'a [&'a OsStr],
     /// The folder of each task.
     pub folders: Vec<PathBuf>,
-    /// The file in that folder which takes the script's output.
-    pub log: &'a str,
+    /// The name of the file in a task's folder that takes the script's output.
+    pub log_name: &'a str,
     /// The folder for [`Self::link_logs`]. Without one, what `slurmstepd` prints is dropped.
-    pub links: Option<&'a Path>,
+    pub link_folder: Option<&'a Path>,
 }
 
 impl Array<'_> {
     /// Makes a numbered link to each task's log, since one `--output` pattern must name them all.
     pub fn link_logs(&self) -> io::Result<()> {
-        let Some(links) = self.links else {
+        let Some(links) = self.link_folder else {
             return Ok(());
         };
         for (index, folder) in self.folders.iter().enumerate() {
             let link = links.join(format!("{}.{index}.log", self.name));
-            symlink(folder.join(self.log), link)?;
+            symlink(folder.join(self.log_name), link)?;
         }
         Ok(())
     }
 
-    /// The `--output` pattern for those links. No pattern can name a path with a backslash, which
+    /// The `--output` pattern for the links of [`Self::link_logs`]. No pattern can name a path with a backslash, which
     /// turns off the expansion of `%a`.
-    fn output(&self) -> Option<String> {
-        let links = self.links?.to_str().filter(|path| !path.contains('\\'))?;
+    fn output_pattern(&self) -> Option<String> {
+        let links = self
+            .link_folder?
+            .to_str()
+            .filter(|path| !path.contains('\\'))?;
         let index = if self.folders.len() > 1 { "%a" } else { "0" };
         let links = links.replace('%', "%%");
         Some(format!("{links}/{}.{index}.log", self.name))
@@ -58,47 +72,61 @@ impl Array<'_> {
     /// The value of `--gres`: the user's resources and the job's GPUs. `sbatch` would take only
     /// the last of two such flags.
     fn gres(&self) -> Option<String> {
-        let flags = self.settings.flags(self.gpus);
+        let flags = self.settings.flags(self.resources.gpus);
         let given = flags.clone().filter(|flag| flag.name() == "gres");
         let mut items: Vec<String> = given
             .flat_map(|flag| flag.value().split(','))
-            .filter(|item| self.gpus > 0 || !is_gpu_resource(item))
+            .filter(|item| self.resources.gpus > 0 || !is_gpu_resource(item))
             .map(str::to_owned)
             .collect();
         let has_gpus = items.iter().any(|item| is_gpu_resource(item))
             || flags.clone().any(|flag| flag.name().starts_with("gpus"));
-        if self.gpus > 0 && !has_gpus {
+        if self.resources.gpus > 0 && !has_gpus {
             items.push(match &self.settings.gpu_type {
-                Some(kind) => format!("gpu:{kind}:{}", self.gpus),
-                None => format!("gpu:{}", self.gpus),
+                Some(kind) => format!("gpu:{kind}:{}", self.resources.gpus),
+                None => format!("gpu:{}", self.resources.gpus),
             });
         }
         (!items.is_empty()).then(|| items.join(","))
     }
 
+    /// The user's flags that apply to these tasks, without `--gres` and without the flags that the
+    /// job's own resources override.
+    fn user_flags(&self) -> impl Iterator<Item = &Flag> {
+        let Resources { gpus, cpus, memory } = self.resources;
+        self.settings.flags(gpus).filter(move |flag| {
+            let is_overridden =
+                cpus.is_some() && flag.sets_cpus() || memory.is_some() && flag.sets_memory();
+            flag.name() != "gres" && (gpus > 0 || !flag.is_for_gpus()) && !is_overridden
+        })
+    }
+
     /// The arguments of `sbatch`.
-    pub(super) fn flags(&self) -> Vec<String> {
+    pub(super) fn arguments(&self) -> Vec<String> {
         let settings = self.settings;
-        let extra = settings
-            .flags(self.gpus)
-            .filter(|flag| flag.name() != "gres" && (self.gpus > 0 || !flag.is_for_gpus()));
-        // `sbatch` refuses an amount for the whole job beside one for each GPU.
-        let lacks = |name| extra.clone().all(|flag| flag.name() != name);
-        let memory = settings.memory.clone().filter(|_| lacks("mem-per-gpu"));
-        let cpus = lacks("cpus-per-gpu").then(|| settings.cpus(self.gpus).to_string());
-        let output = self.output().unwrap_or_else(|| "/dev/null".to_owned());
-        let for_cpu = settings.cpu_partition.as_ref().filter(|_| self.gpus == 0);
+        // `sbatch` refuses an amount for the whole job beside an amount for each GPU.
+        let lacks = |name| self.user_flags().all(|flag| flag.name() != name);
+        let memory = match self.resources.memory {
+            // `--mem=0` would request all of a node's memory.
+            Some(bytes) => Some(format!("{}M", bytes.div_ceil(1 << 20).max(1))),
+            None => settings.memory.clone().filter(|_| lacks("mem-per-gpu")),
+        };
+        let cpus = lacks("cpus-per-gpu").then(|| settings.cpus(self.resources).to_string());
+        let output = self
+            .output_pattern()
+            .unwrap_or_else(|| "/dev/null".to_owned());
+        let partition = match &settings.cpu_partition {
+            Some(partition) if self.resources.gpus == 0 => Some(partition.clone()),
+            _ => settings.partition.clone(),
+        };
         let minutes = settings.time.map(|time| time.0);
-        let warned = minutes.is_none_or(|minutes| minutes >= SHORTEST_WARNED_MINUTES);
-        let last = self.folders.len().saturating_sub(1);
-        let values = [
+        let is_warned = minutes.is_none_or(|minutes| minutes >= MIN_MINUTES_FOR_WARNING);
+        let last_index = self.folders.len().saturating_sub(1);
+        let options = [
             ("output", Some(output)),
             ("job-name", Some(self.name.to_owned())),
-            ("array", (last > 0).then(|| format!("0-{last}"))),
-            (
-                "partition",
-                for_cpu.or(settings.partition.as_ref()).cloned(),
-            ),
+            ("array", (last_index > 0).then(|| format!("0-{last_index}"))),
+            ("partition", partition),
             ("account", settings.account.clone()),
             ("time", minutes.map(|minutes| minutes.to_string())),
             ("mem", memory),
@@ -106,7 +134,7 @@ impl Array<'_> {
             ("gres", self.gres()),
             (
                 "signal",
-                warned.then(|| format!("B:TERM@{WARNING_SECONDS}")),
+                is_warned.then(|| format!("B:TERM@{WARNING_SECONDS}")),
             ),
         ];
         let fixed = [
@@ -116,21 +144,21 @@ impl Array<'_> {
             "--ntasks=1",
             "--open-mode=append",
         ];
-        let values = values
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
-        fixed
-            .map(String::from)
-            .into_iter()
-            .chain(values)
-            .chain(extra.map(|flag| flag.0.clone()))
-            .collect()
+        let mut arguments = Vec::from(fixed.map(String::from));
+        for (name, value) in options {
+            if let Some(value) = value {
+                arguments.push(format!("--{name}={value}"));
+            }
+        }
+        arguments.extend(self.user_flags().map(|flag| flag.0.clone()));
+        arguments
     }
 
-    /// The batch script. It ends in `exec`, so that Slurm's signals reach the command.
+    /// The batch script. The script ends in `exec`, so that Slurm's signals reach the command.
     pub(super) fn script(&self) -> Vec<u8> {
-        let folders = words(self.folders.iter().map(|folder| folder.as_os_str()));
-        let (log, setup) = (self.log, self.settings.setup.join("\n"));
+        let folders = shell_quote(self.folders.iter().map(|folder| folder.as_os_str()));
+        let log = self.log_name;
+        let setup = self.settings.setup.join("\n");
         // A lone task may have inherited an index, from a job in which the sweep itself runs.
         let index = if self.folders.len() > 1 {
             "$SLURM_ARRAY_TASK_ID"
@@ -141,7 +169,7 @@ impl Array<'_> {
             ")\norch_folder=${{orch_folders[{index}]}}\nexec >>\"$orch_folder/{log}\" 2>&1 || exit\n\
              set -e\n{setup}\ncd \"$SLURM_SUBMIT_DIR\"\nexec "
         );
-        let command = words(self.command.iter().copied());
+        let command = shell_quote(self.command.iter().copied());
         let start = b"#!/bin/bash\norch_folders=(";
         [
             start,
@@ -154,8 +182,8 @@ impl Array<'_> {
     }
 }
 
-/// The words, quoted so that a shell changes nothing.
-fn words<'a>(words: impl Iterator<Item = &'a OsStr>) -> Vec<u8> {
+/// Joins words with spaces, quoted so that a shell expands nothing.
+fn shell_quote<'a>(words: impl Iterator<Item = &'a OsStr>) -> Vec<u8> {
     shlex::bytes::try_join(words.map(OsStr::as_bytes)).expect("no path holds a NUL")
 }
 
@@ -166,16 +194,24 @@ mod tests {
     use super::*;
 
     fn flags(settings: serde_json::Value, gpus: u32, tasks: usize) -> String {
+        let resources = Resources {
+            gpus,
+            ..Resources::default()
+        };
+        arguments(settings, resources, tasks)
+    }
+
+    fn arguments(settings: serde_json::Value, resources: Resources, tasks: usize) -> String {
         let array = Array {
             settings: &serde_json::from_value(settings).unwrap(),
             name: "orch-1",
-            gpus,
+            resources,
             command: &[],
             folders: vec![PathBuf::new(); tasks],
-            log: "log",
-            links: None,
+            log_name: "log",
+            link_folder: None,
         };
-        array.flags()[6..].join(" ")
+        array.arguments()[6..].join(" ")
     }
 
     #[test]
@@ -194,6 +230,26 @@ mod tests {
             flags(json!({"time": 2}), 0, 1),
             "--job-name=orch-1 --time=2 --cpus-per-task=4"
         );
+    }
+
+    #[test]
+    fn a_jobs_own_cpus_and_memory_override_the_settings() {
+        let resources = Resources {
+            gpus: 1,
+            cpus: Some(6),
+            memory: Some((3 << 30) + 1),
+        };
+        for settings in [
+            json!({"cpus": 2, "memory": "8G"}),
+            json!({"flags": ["--cpus-per-task=2", "--mem=8G"]}),
+            json!({"gpu_flags": ["--cpus-per-gpu=2", "--mem-per-gpu=8G"]}),
+            json!({"flags": "--mem-per-cpu=1G"}),
+        ] {
+            assert_eq!(
+                arguments(settings, resources, 1),
+                "--job-name=orch-1 --mem=3073M --cpus-per-task=6 --gres=gpu:1 --signal=B:TERM@120"
+            );
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The arguments of `sbatch` that a user adds.
 
-/// One more argument of `sbatch`.
+/// An extra argument of `sbatch`, such as `--qos=high`.
 #[derive(Clone, Debug)]
 pub(super) struct Flag(pub String);
 
@@ -8,8 +8,8 @@ impl TryFrom<String> for Flag {
     type Error = String;
 
     fn try_from(flag: String) -> Result<Self, String> {
-        // With any of these, tasks could not be found again, or would not be ours.
-        const OURS: [&str; 14] = [
+        // With any of these, orch could not find its tasks or their output again.
+        const RESERVED: [&str; 14] = [
             "array",
             "chdir",
             "clusters",
@@ -34,8 +34,8 @@ impl TryFrom<String> for Flag {
             )),
             // orch passes this value itself.
             Some(_) if flag == "--open-mode=append" => Ok(Self(flag)),
-            // sbatch takes any unambiguous beginning of a flag.
-            Some(name) if OURS.iter().any(|ours| ours.starts_with(name)) => {
+            // sbatch takes any unambiguous prefix of a flag.
+            Some(name) if RESERVED.iter().any(|reserved| reserved.starts_with(name)) => {
                 Err(format!("orch cannot work with `--{name}`"))
             }
             Some(_) => Ok(Self(flag)),
@@ -57,7 +57,17 @@ impl Flag {
         self.split().1
     }
 
-    /// Whether it asks for GPUs, or is valid only for a job that has some.
+    /// Whether the flag sets the number of cores.
+    pub fn sets_cpus(&self) -> bool {
+        matches!(self.name(), "cpus-per-task" | "cpus-per-gpu")
+    }
+
+    /// Whether the flag sets the amount of host memory.
+    pub fn sets_memory(&self) -> bool {
+        matches!(self.name(), "mem" | "mem-per-cpu" | "mem-per-gpu")
+    }
+
+    /// Whether the flag requests GPUs, or is valid only for a job that has some.
     pub fn is_for_gpus(&self) -> bool {
         is_for_gpus(self.name(), self.value())
     }
@@ -85,9 +95,9 @@ mod tests {
 
     #[test]
     fn a_flag_is_one_argument_that_leaves_the_array_alone() {
-        let is_taken = |flag: &str| Flag::try_from(flag.to_owned()).is_ok();
-        assert!(["--qos=high", "--exclusive", "--comment=a b"].map(is_taken) == [true; 3]);
-        assert!(["--qos high", "-q", "--", "--job-name=x"].map(is_taken) == [false; 4]);
-        assert!(is_taken("--open-mode=append") && !is_taken("--open-mode=truncate"));
+        let is_accepted = |flag: &str| Flag::try_from(flag.to_owned()).is_ok();
+        assert!(["--qos=high", "--exclusive", "--comment=a b"].map(is_accepted) == [true; 3]);
+        assert!(["--qos high", "-q", "--", "--job-name=x"].map(is_accepted) == [false; 4]);
+        assert!(is_accepted("--open-mode=append") && !is_accepted("--open-mode=truncate"));
     }
 }

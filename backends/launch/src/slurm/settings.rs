@@ -7,9 +7,10 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::Resources;
 use super::flags::Flag;
 
-/// How jobs are submitted. None of it is part of a job's id.
+/// How jobs are submitted. None of these settings is part of a job's id.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -20,19 +21,19 @@ pub struct Settings {
     pub(super) time: Option<Minutes>,
     pub(super) gpu_type: Option<String>,
     pub(super) memory: Option<String>,
-    #[serde(deserialize_with = "list")]
-    #[schemars(with = "Texts")]
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     pub(super) setup: Vec<String>,
-    #[serde(deserialize_with = "list")]
-    #[schemars(with = "Texts")]
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     flags: Vec<Flag>,
     /// More flags for the jobs that take GPUs.
-    #[serde(deserialize_with = "list")]
-    #[schemars(with = "Texts")]
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     gpu_flags: Vec<Flag>,
     /// More flags for the jobs that take no GPU.
-    #[serde(deserialize_with = "list")]
-    #[schemars(with = "Texts")]
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     cpu_flags: Vec<Flag>,
     cpus: Option<Count>,
     max_queued: Option<Count>,
@@ -40,18 +41,22 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The user's flags for a job with this many GPUs. Of two with one name, the later one counts.
+    /// The user's flags for a job with this many GPUs. Of two flags with one name, the later wins.
     pub(super) fn flags(&self, gpus: u32) -> impl Iterator<Item = &Flag> + Clone {
-        let own = if gpus > 0 {
+        let specific = if gpus > 0 {
             &self.gpu_flags
         } else {
             &self.cpu_flags
         };
-        self.flags.iter().chain(own)
+        self.flags.iter().chain(specific)
     }
 
-    /// The cores of a job with this many GPUs.
-    pub fn cpus(&self, gpus: u32) -> usize {
+    /// The cores that a job gets: its own `cpus`, or else what the flags or the `cpus` setting say.
+    pub fn cpus(&self, resources: Resources) -> usize {
+        if let Some(cpus) = resources.cpus {
+            return cpus as usize;
+        }
+        let gpus = resources.gpus;
         let count = |name| {
             let flag = self.flags(gpus).filter(|flag| flag.name() == name).last()?;
             flag.value().parse::<usize>().ok()
@@ -67,34 +72,34 @@ impl Settings {
         self.max_queued.map_or(100, |count| count.0 as usize)
     }
 
-    /// The time between two looks at the queue.
-    pub fn poll(&self) -> Duration {
+    /// The time between two `squeue` calls.
+    pub fn poll_interval(&self) -> Duration {
         Duration::from_secs(self.poll_seconds.map_or(30, |count| count.0).into())
     }
 }
 
-/// A list of texts, for which a single one can stand.
+/// A list of strings, or a single string in place of a list of one.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a text in quotes, or a list of them")]
-enum Texts {
+enum OneOrMany {
     One(String),
     Many(Vec<String>),
 }
 
-fn list<'de, D: Deserializer<'de>, T>(from: D) -> Result<Vec<T>, D::Error>
+fn one_or_many<'de, D: Deserializer<'de>, T>(deserializer: D) -> Result<Vec<T>, D::Error>
 where
     T: TryFrom<String, Error: std::fmt::Display>,
 {
-    let texts = match Texts::deserialize(from)? {
-        Texts::One(text) => vec![text],
-        Texts::Many(texts) => texts,
+    let texts = match OneOrMany::deserialize(deserializer)? {
+        OneOrMany::One(text) => vec![text],
+        OneOrMany::Many(texts) => texts,
     };
     let read = |text| T::try_from(text).map_err(D::Error::custom);
     texts.into_iter().map(read).collect()
 }
 
-/// As elsewhere in a recipe, `30.0` and `1e3` are whole numbers.
-fn whole(number: f64) -> Option<u32> {
+/// Converts a float without a fraction. As elsewhere in a recipe, `30.0` and `1e3` are whole numbers.
+fn whole_number(number: f64) -> Option<u32> {
     Some(number as u32).filter(|&whole| f64::from(whole) == number)
 }
 
@@ -108,7 +113,7 @@ impl TryFrom<f64> for Count {
     type Error = &'static str;
 
     fn try_from(number: f64) -> Result<Self, Self::Error> {
-        let count = whole(number).filter(|&count| count > 0);
+        let count = whole_number(number).filter(|&count| count > 0);
         count.map(Self).ok_or("expected a whole number from 1 on")
     }
 }
@@ -119,6 +124,7 @@ impl TryFrom<f64> for Count {
 pub(super) struct Minutes(pub u64);
 
 impl Minutes {
+    /// Parses the time formats of `sbatch --time`, rounding seconds up.
     fn parse(text: &str) -> Option<Self> {
         let (days, clock) = text
             .split_once('-')
@@ -145,7 +151,7 @@ impl TryFrom<Value> for Minutes {
     type Error = &'static str;
 
     fn try_from(json: Value) -> Result<Self, Self::Error> {
-        let minutes = (json.as_f64().and_then(whole))
+        let minutes = (json.as_f64().and_then(whole_number))
             .map(|minutes| Self(minutes.into()))
             .or_else(|| Self::parse(json.as_str()?));
         minutes.ok_or(r#"expected minutes, or a time in quotes such as "12:00:00" or "2-00:00:00""#)

@@ -1,29 +1,34 @@
 //! Signals the tasks of a job step. Sending SIGTERM to their `srun` would kill them at once.
 
 use std::env;
+use std::time::Duration;
 
 use nix::unistd::{Pid, gethostname};
 
-use super::run;
+use super::Client;
 
-/// Sends SIGTERM to the tasks that these `srun` processes have started. Returns the processes whose
-/// tasks have got it: a step that still waits for its resources has none.
+/// The runner cannot kill its job while it waits for Slurm, so that wait is kept short.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Sends SIGTERM to the tasks that these `srun` processes have started. Returns the `srun`
+/// processes whose tasks were signalled. A step that still waits for its resources has no tasks.
 pub(crate) fn terminate_steps(sruns: &[Pid]) -> Vec<Pid> {
+    let client = Client::new(TIMEOUT);
     let job = env::var("SLURM_JOB_ID").ok();
     let mut arguments = vec!["--oneliner", "show", "step"];
     arguments.extend(job.as_deref());
-    let listing = run("scontrol", &arguments).unwrap_or_default();
+    let listing = client.run("scontrol", &arguments).unwrap_or_default();
     let host = gethostname().unwrap_or_default();
     let host = host.to_string_lossy();
     let steps = listing.lines().filter_map(|line| parse_step(line, &host));
     steps
         .filter(|(_, srun)| sruns.contains(srun))
-        .filter(|(id, _)| run("scancel", &["--signal=TERM", id]).is_ok())
+        .filter(|(id, _)| client.run("scancel", &["--signal=TERM", id]).is_ok())
         .map(|(_, srun)| srun)
         .collect()
 }
 
-/// The id of the step in a line of `scontrol show step`, and its `srun`, if that is on `host`.
+/// The id of the step in a line of `scontrol show step`, and the pid of its `srun`, if that runs on `host`.
 fn parse_step<'a>(line: &'a str, host: &str) -> Option<(&'a str, Pid)> {
     let id = line.strip_prefix("StepId=")?.split(' ').next()?;
     let (_, srun) = line.rsplit_once(" SrunHost:Pid=")?;

@@ -1,116 +1,95 @@
-//! What a running sweep knows beyond its jobs' files, and the words for it.
+//! The report that a coordinator publishes for the live view and for other terminals.
 
-use launch::{Card, Exclusive, Load};
+use launch::{ExclusiveMode, Gpu, GpuUsage};
 use serde::{Deserialize, Serialize};
-use store::JobFolder;
 
-use crate::output::{duration, size};
-use crate::scheduler::{GpuState, SweepProgress, WaitReason};
-use crate::worker::Progress;
+use super::JobProgress;
+use crate::executor::slurm::PendingReasons;
+use crate::output::size;
+use crate::scheduler::{GpuState, SweepProgress};
 
-/// What a coordinator publishes for other terminals.
+/// What a running sweep knows beyond its jobs' files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
-    /// See [`store::now`].
+pub struct SweepReport {
+    /// When the report was made; see [`store::now`].
     pub at: f64,
-    pub outlook: SweepProgress,
-    pub cards: Vec<CardReport>,
+    #[serde(rename = "outlook")]
+    pub progress: SweepProgress,
+    #[serde(rename = "cards")]
+    pub gpus: Vec<GpuReport>,
+    /// The running jobs.
     #[serde(default)]
-    pub jobs: Vec<super::Activity>,
+    pub jobs: Vec<JobProgress>,
+    /// Why the jobs that wait in Slurm have not started.
     #[serde(default)]
-    pub slurm: crate::cluster::Reasons,
+    pub slurm: PendingReasons,
 }
 
-/// One card of the pool.
+/// One GPU that the sweep uses or could use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CardReport {
+pub struct GpuReport {
     #[serde(flatten)]
-    pub card: Card,
-    pub standing: GpuState,
-    pub load: Option<Load>,
+    pub gpu: Gpu,
+    #[serde(rename = "standing")]
+    pub state: GpuState,
+    /// `None` if the GPU cannot be read.
+    #[serde(rename = "load")]
+    pub usage: Option<GpuUsage>,
 }
 
-impl Report {
-    /// Whether more has changed than the time.
+impl SweepReport {
+    /// Whether anything but the sweep's remaining time differs.
     pub(super) fn differs_from(&self, other: &Self) -> bool {
-        let timeless = |report: &Self| SweepProgress {
-            seconds_left: report.outlook.seconds_left.map(|_| 0.0),
-            ..report.outlook.clone()
+        let without_time = |report: &Self| SweepProgress {
+            seconds_left: report.progress.seconds_left.map(|_| 0.0),
+            ..report.progress.clone()
         };
-        self.cards != other.cards
+        self.gpus != other.gpus
             || self.slurm != other.slurm
             || self.jobs != other.jobs
-            || timeless(self) != timeless(other)
+            || without_time(self) != without_time(other)
     }
 
-    /// The time left as of now.
+    /// The sweep's remaining time as of now.
     pub fn seconds_left(&self) -> Option<f64> {
-        Some((self.outlook.seconds_left? - (store::now() - self.at)).max(0.0))
+        Some((self.progress.seconds_left? - (store::now() - self.at)).max(0.0))
     }
 }
 
-impl CardReport {
+impl GpuReport {
+    /// The GPU's state in words.
     pub fn describe(&self) -> String {
-        match (self.standing, self.load) {
+        match (self.state, self.usage) {
             (GpuState::Removed, _) => "not in the pool".to_owned(),
             (GpuState::Quarantined, _) => "set aside: jobs keep dying on it".to_owned(),
             (GpuState::Active, None) => "cannot be read".to_owned(),
-            (GpuState::Active, Some(load)) => describe_load(load),
+            (GpuState::Active, Some(usage)) => describe_usage(usage),
         }
     }
 }
 
-/// Who has how much of a card.
-pub fn describe_load(load: Load) -> String {
-    let ours = match load {
-        Load { whole: true, .. } => "reserved whole".to_owned(),
-        Load { jobs: 0, .. } => "no job".to_owned(),
-        Load { reserved, .. } => format!("{} reserved", size(reserved)),
+/// How much of a GPU is reserved by jobs and used by other processes, in words.
+pub fn describe_usage(usage: GpuUsage) -> String {
+    let reserved = if usage.whole {
+        "reserved whole".to_owned()
+    } else if usage.jobs == 0 {
+        "no job".to_owned()
+    } else {
+        format!("{} reserved", size(usage.reserved))
     };
-    let of = load
+    let of_total = usage
         .memory
         .map(|memory| format!(" of {}", size(memory)))
         .unwrap_or_default();
-    let mode = match load.exclusive {
+    let mode = match usage.exclusive {
         None => "",
-        Some(Exclusive::Taken) if load.jobs == 0 => {
+        Some(ExclusiveMode::Taken) if usage.jobs == 0 => {
             "; another process has it in exclusive-process mode"
         }
         Some(_) => "; exclusive-process mode",
     };
     format!(
-        "{ours}; other processes use {}{of}{mode}",
-        size(load.foreign)
+        "{reserved}; other processes use {}{of_total}{mode}",
+        size(usage.foreign)
     )
-}
-
-/// Completes "3 waiting …".
-pub fn describe_wait(wait: WaitReason) -> &'static str {
-    wait.description()
-}
-
-/// What the job's latest worker has reported.
-pub fn progress(folder: &JobFolder) -> Option<Progress> {
-    store::read_json(&folder.attempt(folder.latest_number().ok()?).progress()).ok()?
-}
-
-/// Such as "40%, 2m 5s left, epoch 3, loss 0.4321". A narrow terminal cuts off the end.
-pub fn describe_progress(progress: &Progress) -> String {
-    let mut parts = vec![format!(
-        "{}%",
-        progress.done.saturating_mul(100) / progress.total.max(1)
-    )];
-    parts.extend(
-        progress
-            .seconds_left
-            .map(|left| format!("{} left", duration(left))),
-    );
-    for (name, value) in &progress.values {
-        let value = value.unwrap_or(f64::NAN);
-        parts.push(format!(
-            "{name} {value:.*}",
-            if value.fract() == 0.0 { 0 } else { 4 }
-        ));
-    }
-    parts.join(", ")
 }

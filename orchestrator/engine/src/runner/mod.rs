@@ -10,7 +10,6 @@ mod inputs;
 mod log;
 mod monitor;
 mod out_of_memory;
-pub mod task;
 mod writers;
 
 use std::collections::BTreeMap;
@@ -21,10 +20,12 @@ use serde::{Deserialize, Serialize};
 use store::{Attempt, JobFolder, Store, SweepId};
 use sweeps::{Input, Job, Name, Params};
 
+use crate::executor::slurm::task::NodeSpec;
 use crate::exit::explain;
 use crate::workload::Workloads;
 pub use attempt::written_since;
 use channel::ControlChannel;
+pub(crate) use monitor::GRACE_PERIOD;
 
 /// The hidden subcommand that starts a runner.
 pub const SUBCOMMAND: &str = "runner";
@@ -71,7 +72,7 @@ pub struct AttemptSpec {
     #[serde(rename = "mark")]
     pub tag: ProcessTag,
     /// Set if the attempt runs on a Slurm node.
-    pub node: Option<task::OnNode>,
+    pub node: Option<NodeSpec>,
 }
 
 impl AttemptSpec {

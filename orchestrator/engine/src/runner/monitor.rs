@@ -17,7 +17,7 @@ use super::{AttemptSpec, RunnerRequest};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The time between SIGTERM and SIGKILL. A training finishes its step before it saves, and a step
 /// can be slow on a CPU.
-const GRACE_PERIOD: Duration = Duration::from_secs(120);
+pub const GRACE_PERIOD: Duration = Duration::from_secs(120);
 /// The time between SIGTERM and SIGKILL for a job that has timed out, and so has probably hung.
 const TIMEOUT_GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// Slurm may signal a job's processes this long before it signals their runner. A program that

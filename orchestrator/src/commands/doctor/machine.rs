@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use diagnostic::Diagnostic;
+use engine::coordinator::describe_usage;
 use launch::{MemoryRequest, slurm};
 use nix::unistd::{AccessFlags, access};
 use store::Store;
 
 use super::Findings;
-use crate::coordinator::describe_load;
 use crate::machine::{self, Gpus};
 use crate::output::{counted, size};
 use crate::settings::{ExecutorKind, Settings};
@@ -30,7 +30,7 @@ pub fn check_gpus(findings: &mut Findings, settings: &Settings) -> Option<Gpus> 
             findings.problem("GPU", problem.hint("see what `nvidia-smi` says"));
             continue;
         };
-        let state = Diagnostic::new(format!("{title}: {}", describe_load(usage)));
+        let state = Diagnostic::new(format!("{title}: {}", describe_usage(usage)));
         if usage.admits(MemoryRequest::Whole) {
             findings.ok("GPU", state);
         } else {
@@ -45,7 +45,7 @@ pub fn check_slurm(findings: &mut Findings, settings: &Settings) -> Option<Gpus>
     if !settings.knows_slurm() {
         return None;
     }
-    let state = match slurm::check(&settings.slurm) {
+    let state = match slurm::Client::default().check(&settings.slurm) {
         // A project with a `[slurm]` table may also be run on a workstation.
         Err(error) if settings.on == ExecutorKind::Local => {
             findings.note("Slurm", error);
@@ -54,7 +54,7 @@ pub fn check_slurm(findings: &mut Findings, settings: &Settings) -> Option<Gpus>
         checked => findings.value_or_problem("Slurm", checked)?,
     };
     findings.ok("Slurm", state);
-    let limits = findings.value_or_problem("Slurm", slurm::limits())?;
+    let limits = findings.value_or_problem("Slurm", slurm::Client::default().config())?;
     Some(Gpus::of_cluster(
         &settings.devices,
         limits.has_gpus,

@@ -7,7 +7,6 @@ use store::Store;
 use sweeps::{MissingInput, Overrides, Plan, Recipe};
 
 use super::Findings;
-use crate::commands::rounds;
 use crate::output::counted;
 use crate::{built_in, recipes};
 
@@ -23,7 +22,10 @@ pub fn check(
     let context = machine::planning_host(store, true);
     let plan = recipes::plan(recipe, &Overrides::default(), &mut planner, &context);
     let plan = findings.value_or_problem("recipe", plan)?;
-    let decided = findings.value_or_problem("recipe", rounds::decide(store, &plan))?;
+    let decided = findings.value_or_problem(
+        "recipe",
+        engine::search::decide(store, &plan, crate::REPORTER),
+    )?;
     let runs = counted(decided.table_runs().count(), "run");
     let jobs = counted(decided.graph.jobs.len(), "job");
     findings.ok("recipe", format!("{runs} from {jobs}"));

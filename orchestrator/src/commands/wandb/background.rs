@@ -8,7 +8,7 @@ use wandb::{BackgroundThread, Event, Mode, ModeSetting, Project, SweepRuns};
 
 use super::{configured_project, export_message, not_online_message, sent_message};
 use crate::REPORTER;
-use crate::coordinator::board::tell;
+
 use crate::names::short;
 use crate::output::say;
 use crate::settings::Settings;
@@ -59,7 +59,7 @@ impl BackgroundSync {
         let project_name = project.name.clone();
         let advice = self.catch_up_advice.clone();
         let on_event = move |event| {
-            tell(&format!(
+            say(&format!(
                 "W&B: {}",
                 event_message(event, &project_name, &advice)
             ))
@@ -71,7 +71,7 @@ impl BackgroundSync {
         };
         match started {
             Ok(thread) => self.thread = Some(thread),
-            Err(error) => tell(&format!(
+            Err(error) => say(&format!(
                 "W&B: cannot start the upload: {error}; {}",
                 self.catch_up_advice
             )),
@@ -95,7 +95,7 @@ impl Drop for BackgroundSync {
             let _ = unsafe { signal(number, SigHandler::SigDfl) };
         }
         if !thread.finish(self.timeout) {
-            tell(&format!(
+            say(&format!(
                 "W&B: the upload is not complete; {}",
                 self.catch_up_advice
             ));

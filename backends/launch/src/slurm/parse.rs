@@ -1,51 +1,51 @@
-//! What Slurm's commands print.
+//! Parses the output of Slurm's commands.
 
 use super::Error;
 
-/// The reason comes last, since it may hold anything.
+/// The columns that `squeue` is asked for. The reason comes last, since it may contain a `|`.
 pub(super) const QUEUE_FORMAT: &str = "--format=%A|%i|%T|%j|%r";
 
 /// One job, or one task of an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
-    /// Such as `17` or `17_3`.
+    /// The id that `scancel` takes, such as `17` or `17_3`.
     pub id: String,
-    /// What it has as `SLURM_JOB_ID`, once it has started.
-    pub number: String,
-    /// The name of its array.
+    /// The task's `SLURM_JOB_ID`, once it has started.
+    pub job_id: String,
+    /// The job name, which all tasks of an array share.
     pub name: String,
-    /// Its place in the array.
+    /// The index within the array.
     pub index: usize,
-    /// Where it stands.
-    pub state: State,
+    /// The state that `squeue` reports.
+    pub state: TaskState,
 }
 
-/// Where a task stands. Exit codes are left out: `0:0` also comes with a task that was cut off.
+/// A task's state in `squeue`. Exit codes are left out: `0:0` also comes with a task that was cut off.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
-    /// It waits, for this reason.
+pub enum TaskState {
+    /// Waiting to start, with Slurm's reason.
     Pending(String),
-    /// It runs, or is in a state that we do not know to be final.
-    Alive,
-    /// Its script ended with 0.
+    /// Running, or in any other state that is not known to be final.
+    Active,
+    /// The batch script exited with 0.
     Completed,
-    /// Its script failed, or could not be started.
+    /// The batch script failed, or could not be started.
     Failed,
-    /// Someone took it out.
+    /// Cancelled with `scancel`.
     Cancelled,
-    /// It reached its time limit.
+    /// Ended at its time limit.
     Timeout,
-    /// It had to make way, and was not requeued.
+    /// Preempted, and not requeued.
     Preempted,
-    /// It took more memory than it had asked for.
+    /// Killed for using more memory than it had requested.
     OutOfMemory,
-    /// Its node failed, or did not boot.
+    /// The node failed, or did not boot.
     NodeFailure,
-    /// It could not end before its `--deadline`.
+    /// Unable to finish before its `--deadline`.
     Deadline,
 }
 
-impl State {
+impl TaskState {
     fn parse(state: &str, reason: &str) -> Self {
         match state {
             "PENDING" if reason == "None" => Self::Pending("no reason given yet".to_owned()),
@@ -59,20 +59,20 @@ impl State {
             "OUT_OF_MEMORY" => Self::OutOfMemory,
             "NODE_FAIL" | "BOOT_FAIL" => Self::NodeFailure,
             "DEADLINE" => Self::Deadline,
-            _ => Self::Alive,
+            _ => Self::Active,
         }
     }
 
-    /// Whether it runs or may yet run.
+    /// Whether the task is running or may still run.
     pub fn is_alive(&self) -> bool {
-        matches!(self, Self::Pending(_) | Self::Alive)
+        matches!(self, Self::Pending(_) | Self::Active)
     }
 }
 
-/// Reads the listing of [`super::queue`].
+/// Parses the output of the `squeue` call in [`super::Client::queue`].
 pub fn parse_queue(text: &str) -> Vec<Task> {
     let tasks = |line: &str| {
-        let [number, id, state, name, reason] = line
+        let [job_id, id, state, name, reason] = line
             .trim()
             .splitn(5, '|')
             .collect::<Vec<_>>()
@@ -81,18 +81,22 @@ pub fn parse_queue(text: &str) -> Vec<Task> {
         let (array, indices) = id.split_once('_').unzip();
         let task = |index| Task {
             id: array.map_or_else(|| id.to_owned(), |array| format!("{array}_{index}")),
-            number: number.to_owned(),
+            job_id: job_id.to_owned(),
             name: name.to_owned(),
             index,
-            state: State::parse(state, reason),
+            state: TaskState::parse(state, reason),
         };
-        Some(unfold(indices.unwrap_or("0")).map(task).collect::<Vec<_>>())
+        Some(
+            expand_indices(indices.unwrap_or("0"))
+                .map(task)
+                .collect::<Vec<_>>(),
+        )
     };
     text.lines().filter_map(tasks).flatten().collect()
 }
 
-/// The numbers in `3` or `[0-2,5%4]`.
-fn unfold(indices: &str) -> impl Iterator<Item = usize> {
+/// The array indices in `3` or `[0-2,5%4]`.
+fn expand_indices(indices: &str) -> impl Iterator<Item = usize> {
     let list = indices.trim_matches(['[', ']']).split('%').next();
     let ranges = list.unwrap_or_default().split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -101,24 +105,24 @@ fn unfold(indices: &str) -> impl Iterator<Item = usize> {
     ranges.flatten()
 }
 
-/// Reads `17` or `17;cluster`, below whatever a site has `sbatch` print first.
-pub(super) fn parse_id(text: &str) -> Result<u64, Error> {
+/// Parses `sbatch`'s `17` or `17;cluster`, skipping any banner that the site prints first.
+pub(super) fn parse_job_id(text: &str) -> Result<u64, Error> {
     let id = text
         .lines()
         .rev()
         .find_map(|line| line.split(';').next()?.trim().parse().ok());
-    id.ok_or_else(|| Error::Silent(format!("sbatch gave no id: {}", text.trim())))
+    id.ok_or_else(|| Error::Unreachable(format!("sbatch gave no id: {}", text.trim())))
 }
 
-/// Reads the complaint of a command that has failed.
+/// Classifies the standard error of a command that has failed.
 pub(super) fn parse_error(text: &str) -> Error {
     let message = text.trim().lines().collect::<Vec<_>>().join("; ");
-    let has = |phrases: &[&str]| {
+    let mentions = |phrases: &[&str]| {
         phrases
             .iter()
             .any(|phrase| message.to_lowercase().contains(phrase))
     };
-    if has(&[
+    if mentions(&[
         "timed out",
         "unable to contact",
         "zero bytes",
@@ -127,31 +131,31 @@ pub(super) fn parse_error(text: &str) -> Error {
         "standby mode",
         "unexpected message",
     ]) {
-        Error::Silent(message)
-    } else if has(&["maxsubmit", "grpsubmit", "temporarily"]) {
-        Error::Full(message)
+        Error::Unreachable(message)
+    } else if mentions(&["maxsubmit", "grpsubmit", "temporarily"]) {
+        Error::QueueLimit(message)
     } else {
         Error::Refused(message)
     }
 }
 
-/// What a cluster is called and what it allows.
+/// A cluster's name and limits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    /// Its `ClusterName`.
+    /// The `ClusterName`.
     pub name: Option<String>,
     /// Whether `squeue` shows users only their own jobs.
     pub hides_other_users: bool,
     /// The most tasks in one submission.
-    pub array: usize,
-    /// The most jobs of all users.
-    pub jobs: usize,
-    /// Whether GPUs can be asked for.
+    pub max_array_size: usize,
+    /// The most jobs that the controller holds, for all users together.
+    pub max_job_count: usize,
+    /// Whether GPUs can be requested.
     pub has_gpus: bool,
 }
 
 impl Config {
-    /// Reads `scontrol show config`.
+    /// Parses the output of `scontrol show config`.
     pub(super) fn parse(config: &str) -> Self {
         let value = |key: &str| {
             let mut entries = config.lines().filter_map(|line| line.split_once('='));
@@ -167,8 +171,8 @@ impl Config {
         Self {
             name: value("ClusterName").map(str::to_owned),
             hides_other_users: items("PrivateData").any(|kind| kind == "jobs"),
-            array: size.min(number(tasks).unwrap_or(size)).max(1),
-            jobs: number(value("MaxJobCount")).unwrap_or(usize::MAX),
+            max_array_size: size.min(number(tasks).unwrap_or(size)).max(1),
+            max_job_count: number(value("MaxJobCount")).unwrap_or(usize::MAX),
             has_gpus: items("GresTypes").any(|kind| kind == "gpu"),
         }
     }
@@ -200,7 +204,7 @@ mod tests {
         );
         assert_eq!(
             tasks[1].state,
-            State::Pending("ReqNodeNotAvail, UnavailableNodes:n[1-2]".into())
+            TaskState::Pending("ReqNodeNotAvail, UnavailableNodes:n[1-2]".into())
         );
     }
 
@@ -213,11 +217,11 @@ mod tests {
         };
         assert!(matches!(
             error("Socket timed out on send/recv operation"),
-            Error::Silent(_)
+            Error::Unreachable(_)
         ));
         assert!(matches!(
             error("Unable to contact slurm controller (connect failure)"),
-            Error::Silent(_)
+            Error::Unreachable(_)
         ));
         assert!(matches!(
             error("Invalid partition name specified"),
@@ -225,10 +229,10 @@ mod tests {
         ));
         assert!(matches!(
             parse_error("sbatch: error: QOSMaxSubmitJobPerUserLimit"),
-            Error::Full(_)
+            Error::QueueLimit(_)
         ));
-        assert_eq!(parse_id("Welcome\n17;north\n"), Ok(17));
-        assert!(matches!(parse_id(""), Err(Error::Silent(_))));
+        assert_eq!(parse_job_id("Welcome\n17;north\n"), Ok(17));
+        assert!(matches!(parse_job_id(""), Err(Error::Unreachable(_))));
     }
 
     #[test]
@@ -241,12 +245,12 @@ mod tests {
             Config {
                 name: Some("north".to_owned()),
                 hides_other_users: true,
-                array: 50,
-                jobs: 10_000,
+                max_array_size: 50,
+                max_job_count: 10_000,
                 has_gpus: true
             }
         );
         let bare = Config::parse("GresTypes = (null)\nMaxArraySize = 0\n");
-        assert_eq!((bare.array, bare.has_gpus), (1, false));
+        assert_eq!((bare.max_array_size, bare.has_gpus), (1, false));
     }
 }
