@@ -1,17 +1,17 @@
-//! Where the arithmetic runs.
+//! The compute backend: a device together with the kernels that run on it.
 
 use crate::kernels::cpu::Cpu;
 use crate::kernels::{Kernels, Matrix};
 use anyhow::{Result, anyhow};
 use burn::tensor::{DType, Device, Element, Tensor, TensorData};
-
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// A device, its kernels, and the type that the decoder's weights and activations have on it.
+/// A device and its [`Kernels`], to which it dereferences.
 #[derive(Clone)]
 pub struct Backend {
     pub device: Device,
+    /// The type of the decoder's weights and activations. All other tensors are f32.
     pub dtype: DType,
     kernels: Arc<dyn Kernels>,
 }
@@ -25,7 +25,7 @@ impl Deref for Backend {
 }
 
 impl Backend {
-    /// The CPU in f32, on rayon's threads.
+    /// The CPU backend, which computes in f32 on rayon's threads.
     pub fn cpu() -> Self {
         keep_freed_memory();
         Self {
@@ -48,13 +48,13 @@ impl Backend {
         })
     }
 
-    /// The first visible CUDA GPU. `dtype` is `BF16` or `F32`.
+    /// Always fails, because this build has no CUDA support.
     #[cfg(not(feature = "cuda"))]
     pub fn cuda(_dtype: DType) -> Result<Self> {
         Err(anyhow!("this orch was built without the `cuda` feature"))
     }
 
-    /// The card's name, or `cpu`.
+    /// The GPU's name, or `cpu`.
     pub fn name(&self) -> String {
         #[cfg(feature = "cuda")]
         if let Some(identity) = self.device.identity() {
@@ -63,26 +63,27 @@ impl Backend {
         "cpu".into()
     }
 
-    /// Row-major values as an f32 matrix.
+    /// Uploads row-major values as an f32 matrix.
     pub fn matrix<E: Element>(&self, values: Vec<E>, shape: [usize; 2]) -> Matrix {
         let length = values.len();
         self.upload(TensorData::new(values, [length]), shape)
             .cast(DType::F32)
     }
 
-    /// Values as a matrix of one row.
+    /// Uploads values as a matrix of one row.
     pub fn row(&self, values: Vec<f32>) -> Matrix {
         let length = values.len();
         self.matrix(values, [1, length])
     }
 
-    /// Flat data as a matrix of its own type. It travels flat, or a GPU would pad its rows.
+    /// Uploads flat data without changing its type. The data is reshaped only on the device,
+    /// because a GPU would pad the rows of a two-dimensional upload.
     pub(crate) fn upload(&self, data: TensorData, shape: [usize; 2]) -> Matrix {
         let dtype = data.dtype();
         Tensor::<1>::from_data(data, (&self.device, dtype)).reshape(shape)
     }
 
-    /// The sums along an axis, without autodiff.
+    /// Sums along `axis`, which keeps a length of 1. Does not track gradients.
     pub fn sum_axis<const D: usize>(&self, x: Tensor<D>, axis: usize) -> Tensor<D> {
         let mut shape = x.dims();
         let [outer, inner]: [usize; 2] =
@@ -92,15 +93,15 @@ impl Backend {
             .reshape(shape)
     }
 
-    /// Sums along each axis that has a length of 1 in `shape`, without autodiff.
+    /// Sums along each axis that has a length of 1 in `shape`: the backward pass of a broadcast.
     pub fn sum_to<const D: usize>(&self, x: Tensor<D>, shape: [usize; D]) -> Tensor<D> {
         let own = x.dims();
         let repeated = (0..D).filter(|&axis| own[axis] != shape[axis]);
         repeated.fold(x, |sum, axis| self.sum_axis(sum, axis))
     }
 
-    /// A tensor's values in row-major order. This waits for the device, and is where its errors
-    /// appear.
+    /// Downloads a tensor's values in row-major order. This waits for the device, so errors of
+    /// earlier kernels are reported here.
     pub fn read<const D: usize>(&self, tensor: Tensor<D>) -> Result<Vec<f32>> {
         let data = tensor.without_autodiff().cast(DType::F32).try_into_data();
         self.check()?;
@@ -109,7 +110,8 @@ impl Backend {
     }
 }
 
-/// A failed allocation, in the words that the pool looks for.
+/// The context attached to the error of a failed device allocation. Callers match its text in logs,
+/// so the wording must not change.
 #[derive(Debug)]
 pub struct OutOfMemory;
 
@@ -119,9 +121,9 @@ impl std::fmt::Display for OutOfMemory {
     }
 }
 
-/// Tells a failed allocation from a device's other errors.
+/// Turns a device's error text into an error, marked [`OutOfMemory`] if an allocation failed.
 pub(crate) fn device_error(text: &str) -> anyhow::Error {
-    // CubeCL's words, the driver's and cuBLAS's.
+    // The wording of CubeCL, the CUDA driver and cuBLAS.
     let signs = [
         "out of device memory",
         "can't allocate",
@@ -136,7 +138,8 @@ pub(crate) fn device_error(text: &str) -> anyhow::Error {
     }
 }
 
-/// glibc hands large blocks back to the kernel, and every step would fault them in again.
+/// Stops glibc from returning large freed blocks to the operating system. Every training step would
+/// otherwise pay the page faults for them again.
 fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `mallopt` only sets thresholds, under the allocator's lock.

@@ -1,18 +1,18 @@
-//! A small neural-network library on burn: kernels, layers, a frozen decoder with LoRA, an optimiser
-//! and a resumable training loop. `docs/architecture.md` explains the design.
+//! A small neural-network library on burn: kernels, layers, a frozen decoder with LoRA, an
+//! optimiser and a resumable training loop. `docs/architecture.md` explains the design.
 
+pub mod autograd;
 pub mod backbone;
 mod backend;
-pub mod custom;
+pub mod context;
 pub mod decoder;
-pub mod draws;
-pub mod formula;
+pub mod expr;
 pub mod kernels;
 pub mod layers;
 mod module;
 pub mod operations;
 pub mod parameters;
-pub mod pass;
+pub mod rng;
 pub mod self_test;
 pub mod tensor_file;
 pub mod training;

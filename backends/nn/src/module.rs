@@ -1,9 +1,9 @@
 //! What every trainable model has in common.
 
 use crate::Backend;
-use crate::draws::Draws;
+use crate::context::ForwardCtx;
 use crate::parameters::{Layouts, StateDict, Weights};
-use crate::pass::Pass;
+use crate::rng::RngKey;
 use anyhow::Result;
 
 /// A model's structure. Unlike PyTorch's `Module` it holds no values: those are in [`Weights`].
@@ -19,8 +19,8 @@ pub trait Module {
 
     /// The weights before training.
     fn initial_weights(&self) -> Weights {
-        let draws = Draws::new(self.seed()).of("initial");
-        Weights::initial(self.backend(), self.layouts(), draws)
+        let rng = RngKey::new(self.seed()).fold_in("initial");
+        Weights::initial(self.backend(), self.layouts(), rng)
     }
 
     /// Uploads tensors by name. A missing, unknown or misshapen tensor is an error.
@@ -34,9 +34,9 @@ pub trait Module {
     }
 
     /// The context for a forward pass over `weights` in evaluation mode.
-    fn evaluation(&self, weights: &Weights) -> Pass<'_> {
+    fn eval_ctx(&self, weights: &Weights) -> ForwardCtx<'_> {
         let [parameters, buffers] = self.layouts();
-        Pass::evaluation(self.backend(), parameters, &weights.trained)
-            .with_statistics(buffers, &weights.statistics)
+        ForwardCtx::evaluation(self.backend(), parameters, &weights.parameters)
+            .with_buffers(buffers, &weights.buffers)
     }
 }

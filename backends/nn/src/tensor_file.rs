@@ -1,19 +1,19 @@
-//! StateDict f32 tensors in a file: our safetensors, or the authors' PyTorch archives.
+//! Reading and writing state dicts: safetensors files, and PyTorch's `.pt` archives.
 
 use crate::parameters::StateDict;
 use anyhow::{Result, ensure};
 use formats::files;
-use formats::torch::Archive;
+use formats::torch::StateDictFile;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use std::collections::HashMap;
 use std::path::Path;
 
-/// Texts stored beside the tensors.
-pub type Notes = HashMap<String, String>;
+/// The free-form strings in a safetensors header.
+pub type HeaderMetadata = HashMap<String, String>;
 
-/// Writes a safetensors file, whole or not at all.
-pub fn write(path: &Path, named: &StateDict, notes: Option<Notes>) -> Result<()> {
-    let views = named.iter().map(|(name, (shape, values))| {
+/// Writes a safetensors file atomically.
+pub fn write(path: &Path, state_dict: &StateDict, metadata: Option<HeaderMetadata>) -> Result<()> {
+    let views = state_dict.iter().map(|(name, (shape, values))| {
         Ok((
             name,
             TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?,
@@ -21,14 +21,15 @@ pub fn write(path: &Path, named: &StateDict, notes: Option<Notes>) -> Result<()>
     });
     files::write(
         path,
-        &safetensors::serialize(views.collect::<Result<Vec<_>>>()?, notes)?,
+        &safetensors::serialize(views.collect::<Result<Vec<_>>>()?, metadata)?,
     )
 }
 
-/// Reads a safetensors file. Integer tensors, which only count, are left out.
-pub fn read(path: &Path) -> Result<(StateDict, Notes)> {
+/// Reads a safetensors file of f32 tensors. I64 tensors, such as a batch norm's counter, are
+/// skipped.
+pub fn read(path: &Path) -> Result<(StateDict, HeaderMetadata)> {
     files::read_mapped(path, |bytes| {
-        let mut named = StateDict::new();
+        let mut state_dict = StateDict::new();
         for (name, tensor) in SafeTensors::deserialize(&bytes)?
             .iter()
             .filter(|(_, tensor)| tensor.dtype() != Dtype::I64)
@@ -38,7 +39,7 @@ pub fn read(path: &Path) -> Result<(StateDict, Notes)> {
                 "the tensor `{name}` is {:?}, not F32",
                 tensor.dtype()
             );
-            named.insert(
+            state_dict.insert(
                 name.to_owned(),
                 (
                     tensor.shape().to_vec(),
@@ -47,7 +48,7 @@ pub fn read(path: &Path) -> Result<(StateDict, Notes)> {
             );
         }
         Ok((
-            named,
+            state_dict,
             SafeTensors::read_metadata(&bytes)?
                 .1
                 .metadata()
@@ -57,9 +58,9 @@ pub fn read(path: &Path) -> Result<(StateDict, Notes)> {
     })
 }
 
-/// Reads a `best.pt`.
+/// Reads a state dict saved by `torch.save`.
 pub fn read_torch(path: &Path) -> Result<StateDict> {
-    let archive = Archive::open(path)?;
+    let archive = StateDictFile::open(path)?;
     let tensor = |name: &str| {
         archive
             .tensor(name)

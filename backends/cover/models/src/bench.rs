@@ -1,43 +1,47 @@
-//! Times training steps and a validation on random features of MOSI's size, as the PyTorch peer in
-//! `benches/` does.
+//! Times the fusion model's training steps and validation on random features of MOSI's size, as the
+//! PyTorch implementation in `benches/` does.
 
-use crate::fusion::{Batch, EVALUATION_BATCH, Fusion};
+use crate::evaluation;
+use crate::fusion::{Batch, Fusion};
 use anyhow::Result;
 use cover_protocol::metrics::{mean, quantile};
-use cover_protocol::pattern::Key;
+use cover_protocol::modality::ModalityMask;
 use nn::Backend;
 use nn::Module;
-use nn::draws::Draws;
 use nn::kernels::Matrix;
 use nn::parameters::Init;
-use nn::training::Learner;
+use nn::rng::RngKey;
+use nn::training::TrainState;
 use serde::Serialize;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-/// The frames and feature widths of CMU-MOSI.
+/// The number of frames of a CMU-MOSI sample.
 pub const FRAMES: usize = 50;
+/// The widths of CMU-MOSI's text, audio and visual features.
 pub const DIMS: [usize; 3] = [768, 5, 20];
 
-/// How much to time.
+/// What a benchmark runs.
 #[derive(Clone, Copy, Debug)]
 pub struct BenchConfig {
+    /// The number of timed steps.
     pub steps: usize,
-    /// Untimed steps before them.
+    /// The number of untimed steps before them.
     pub warmup: usize,
+    /// The number of samples to validate; 0 for none.
     pub valid_samples: usize,
-    /// CoVeR's worst case for memory: every sample has all three modalities, and a checkpoint is
-    /// being written.
+    /// Whether to measure the worst case for memory: every sample has all three modalities, and a
+    /// checkpoint is being written.
     pub complete: bool,
 }
 
-/// Step times are medians. The names are the peer's.
+/// A benchmark's results, under the JSON keys of `benches/torch_peer.py`. Step times are medians.
 #[derive(Clone, Debug, Serialize)]
 pub struct Timings {
     pub step_s: f64,
     pub step_cpu_s: f64,
     pub tokens_per_step: f64,
-    /// In the decoder's frozen matrices; attention and LoRA come on top.
+    /// The floating-point operations in the decoder's frozen matmuls, without attention and LoRA.
     pub operations_per_step: f64,
     pub last_loss: f32,
     /// The least memory that the device had free after a step or a validation.
@@ -47,6 +51,7 @@ pub struct Timings {
     pub validation: Option<Validation>,
 }
 
+/// The cost of validation, per sample.
 #[derive(Clone, Debug, Serialize)]
 pub struct Validation {
     pub valid_s_per_sample: f64,
@@ -54,7 +59,7 @@ pub struct Validation {
     pub valid_tokens_per_sample: f64,
 }
 
-/// What this process has used so far.
+/// The CPU time and memory that this process has used so far.
 pub fn usage() -> libc::rusage {
     // SAFETY: `rusage` is plain numbers, which `getrusage` fills in.
     unsafe {
@@ -64,7 +69,7 @@ pub fn usage() -> libc::rusage {
     }
 }
 
-/// The seconds on the clock and on the CPU, once the device has done its work.
+/// Waits for the device, and returns the wall-clock seconds and the CPU seconds so far.
 pub(crate) fn clocks(backend: &Backend) -> Result<[f64; 2]> {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     backend.device.sync()?;
@@ -75,105 +80,106 @@ pub(crate) fn clocks(backend: &Backend) -> Result<[f64; 2]> {
     Ok([START.elapsed().as_secs_f64(), cpu[0] + cpu[1]])
 }
 
-/// Runs `work` to its end on the device. Returns its result, seconds, CPU seconds, and the tokens
-/// that went forwards and backwards.
-fn measure<T>(model: &Fusion, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 4])> {
+/// Runs `operation` until the device has finished it. Returns its result and its cost: wall-clock
+/// seconds, CPU seconds, forward tokens and backward tokens.
+fn measure<T>(model: &Fusion, operation: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 4])> {
     let meters = || -> Result<[f64; 4]> {
         let [time, cpu] = clocks(&model.backend)?;
-        let [forwards, backwards] = model.decoder.tokens().map(|count| count as f64);
+        let [forwards, backwards] = model.decoder.token_counts().map(|count| count as f64);
         Ok([time, cpu, forwards, backwards])
     };
-    let (before, result, after) = (meters()?, work()?, meters()?);
+    let before = meters()?;
+    let result = operation()?;
+    let after = meters()?;
     Ok((result, std::array::from_fn(|i| after[i] - before[i])))
 }
 
-fn random(length: usize, init: Init, draws: Draws) -> Vec<f32> {
-    let mut values = vec![0.0; length];
-    init.fill(&mut values, draws);
-    values
-}
-
-fn features(model: &Fusion, samples: usize, draws: Draws) -> [Matrix; 3] {
+fn features(model: &Fusion, samples: usize, rng: RngKey) -> [Matrix; 3] {
     DIMS.map(|width| {
         model.backend.matrix(
-            random(
+            Init::Normal(1.0).sample(
                 samples * FRAMES * width,
-                Init::Normal(1.0),
-                draws.nth("features", width),
+                rng.fold_in_index("features", width),
             ),
             [samples * FRAMES, width],
         )
     })
 }
 
-/// Sample i of step s has the key 1 + (s · B + i) mod 7. Warm-up steps have s < 0.
-fn batch(model: &Fusion, step: i64, complete: bool, draws: Draws) -> Batch {
+/// A random batch. Sample i of step s has the mask 1 + (s · B + i) mod 7, and warm-up steps have s
+/// < 0.
+fn batch(model: &Fusion, step: i64, complete: bool, rng: RngKey) -> Batch {
     let size = model.settings.batch;
-    let key = |i: usize| {
+    let mask = |i: usize| {
         if complete {
-            Key::TAV
+            ModalityMask::TAV
         } else {
-            Key::ALL[1 + (step * size as i64 + i as i64).rem_euclid(7) as usize]
+            ModalityMask::ALL[1 + (step * size as i64 + i as i64).rem_euclid(7) as usize]
         }
     };
     let labels = |count, purpose| {
-        random(count, Init::Uniform(0.5), draws.of(purpose))
+        Init::Uniform(0.5)
+            .sample(count, rng.fold_in(purpose))
             .iter()
             .map(|label| label + 0.5)
             .collect()
     };
     Batch {
-        features: features(model, size, draws),
-        keys: (0..size).map(key).collect(),
+        features: features(model, size, rng),
+        masks: (0..size).map(mask).collect(),
         labels: labels(size, "labels"),
         unimodal: labels(3 * size, "unimodal"),
         weights: vec![1.0; size],
     }
 }
 
-/// A step is forward, loss, backward, clipping, AdamW and averaging, on features that are already
-/// on the device, with dropout, a constant learning rate and gate scale 1.
-pub fn run(model: &Fusion, work: BenchConfig) -> Result<Timings> {
-    let (mut learner, mut costs, mut last_loss) =
-        (Learner::new(model.initial_weights()), Vec::new(), f32::NAN);
+/// Runs the benchmark. A step is the forward pass, the loss, the backward pass, clipping, AdamW and
+/// the EMA. Its features are already on the device, dropout is on, and the learning rate and the
+/// gate scale are constant.
+pub fn run(model: &Fusion, config: BenchConfig) -> Result<Timings> {
+    let mut train_state = TrainState::new(model.initial_weights());
+    let mut costs = Vec::new();
+    let mut last_loss = f32::NAN;
     let mut min_free_memory = u64::MAX;
-    // A training also holds its best weights and, while it writes a checkpoint, the old moments.
-    let copies = if work.complete { 5 } else { 0 };
-    let _held = Vec::from_iter((0..copies).map(|_| learner.moments.weights.zeros_like()));
-    for index in 0..work.warmup + work.steps {
-        let draws = Draws::new(0).nth("step", index);
+    // A real training also holds its best weights and, during a checkpoint, Adam's old buffers.
+    let copies = if config.complete { 5 } else { 0 };
+    let _held = Vec::from_iter((0..copies).map(|_| train_state.adam.weights.zeros_like()));
+    for index in 0..config.warmup + config.steps {
+        let rng = RngKey::new(0).fold_in_index("step", index);
         let batch = batch(
             model,
-            index as i64 - work.warmup as i64,
-            work.complete,
-            draws,
+            index as i64 - config.warmup as i64,
+            config.complete,
+            rng,
         );
-        let ((next, measured), cost) = measure(model, || {
-            let step = model.step(&learner.live(), &batch, 1.0, draws);
-            learner.update(&model.backend, model.optimiser(), step, model.settings.lr)
+        let ((next, metrics), cost) = measure(model, || {
+            let step = model.step(&train_state.weights(), &batch, 1.0, rng);
+            train_state.update(&model.backend, model.optimiser(), step, model.settings.lr)
         })?;
-        (learner, last_loss) = (next, measured.parts.last().expect("the total").1);
+        train_state = next;
+        last_loss = metrics.total_loss();
         min_free_memory = min_free_memory.min(model.backend.free_memory());
-        costs.extend((index >= work.warmup).then_some(cost));
+        if index >= config.warmup {
+            costs.push(cost);
+        }
     }
 
     let validate = |sizes: &[usize]| {
         let batches: Vec<_> = sizes
             .iter()
-            .map(|&size| features(model, size, Draws::new(1)))
+            .map(|&size| features(model, size, RngKey::new(1)))
             .collect();
         measure(model, || {
-            model.predict(&learner.averaged(), batches.into_iter(), None)
+            model.predict(&train_state.ema_weights(), batches.into_iter(), None)
         })
     };
-    let samples = work.valid_samples;
-    let sizes: Vec<_> = (0..samples)
-        .step_by(EVALUATION_BATCH)
-        .map(|start| EVALUATION_BATCH.min(samples - start))
+    let samples = config.valid_samples;
+    let sizes: Vec<_> = evaluation::batches(samples)
+        .map(|batch| batch.len())
         .collect();
     let mut validation = None;
     if let (Some(&first), Some(&last)) = (sizes.first(), sizes.last()) {
-        if work.warmup > 0 {
+        if config.warmup > 0 {
             validate(if first == last {
                 &sizes[..1]
             } else {
@@ -193,7 +199,7 @@ pub fn run(model: &Fusion, work: BenchConfig) -> Result<Timings> {
         step_cpu_s: quantile(&column(1), 0.5),
         tokens_per_step: mean(column(2)),
         operations_per_step: (mean(column(2)) + mean(column(3)))
-            * model.decoder.operations_per_token() as f64,
+            * model.decoder.flops_per_token() as f64,
         last_loss,
         min_free_memory: min_free_memory.min(model.backend.free_memory()),
         validation,

@@ -5,8 +5,10 @@ pub mod baselines;
 pub mod bench;
 pub mod cuda;
 mod epoch;
+mod evaluation;
 pub mod expert;
 pub mod fusion;
+pub mod history;
 mod network;
 mod predictor;
 mod stages;
@@ -14,11 +16,11 @@ pub mod workload;
 
 use anyhow::Result;
 use burn::tensor::DType;
+use cover_protocol::prediction_table::PredictionTable;
 use cover_protocol::settings::Precision;
-use cover_protocol::table::PredictionTable;
+use history::EpochRecord;
 use nn::Backend;
 use nn::parameters::Weights;
-use serde_json::Value;
 
 pub use network::{Network, lacks_bf16, open_backend};
 pub use predictor::Predictor;
@@ -28,7 +30,7 @@ pub struct Trained {
     /// The weights of the epoch with the best validation score.
     pub best: Weights,
     /// An entry for each epoch, as in the authors' `history.json`.
-    pub history: Vec<Value>,
+    pub history: Vec<EpochRecord>,
     /// The predictions of `best` for the validation and test splits.
     pub table: PredictionTable,
 }

@@ -1,9 +1,8 @@
-//! A backbone in a Hugging Face folder.
+//! Opening a backbone from a Hugging Face model's folder.
 
 use super::{Backbone, Source};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use burn::tensor::DType;
-
 use formats::backbone::{DecoderConfig, weight_files};
 use memmap2::Mmap;
 use safetensors::tensor::{Dtype, Metadata, SafeTensors};
@@ -12,20 +11,20 @@ use std::fs::File;
 use std::path::Path;
 use tokenizers::Tokenizer;
 
-/// Mapped safetensors files, each with the start of its data and its table of contents.
+/// Memory-mapped safetensors files, each with the offset of its data and its header.
 struct Shards(Vec<(Mmap, usize, Metadata)>);
 
 impl Source for Shards {
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<(Cow<'_, [u8]>, DType)> {
-        // A model with an output layer keeps its decoder under `model`.
+        // A model that has an output layer stores its decoder under `model`.
         let names = [format!("model.{name}"), name.to_owned()];
         let (data, info) = self
             .0
             .iter()
-            .find_map(|(file, start, contents)| {
+            .find_map(|(file, start, metadata)| {
                 Some((
                     &file[*start..],
-                    names.iter().find_map(|name| contents.info(name))?,
+                    names.iter().find_map(|name| metadata.info(name))?,
                 ))
             })
             .with_context(|| format!("the backbone's weights have no `{name}`"))?;
@@ -49,9 +48,9 @@ impl Source for Shards {
 fn shard(path: &Path) -> Result<(Mmap, usize, Metadata)> {
     // SAFETY: a model's files are not written while a job reads them.
     let file = unsafe { Mmap::map(&File::open(path)?) }?;
-    let (header, contents) =
+    let (header, metadata) =
         SafeTensors::read_metadata(&file).context("it is not a whole safetensors file")?;
-    Ok((file, size_of::<u64>() + header, contents))
+    Ok((file, size_of::<u64>() + header, metadata))
 }
 
 /// The token ids of each text, under the tokenizer in the file `path`.

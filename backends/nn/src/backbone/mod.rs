@@ -1,4 +1,4 @@
-//! Where a decoder's frozen weights and its prompts' tokens come from.
+//! Pretrained language models on the host, from which a [`crate::decoder::Decoder`] is loaded.
 
 mod files;
 
@@ -13,12 +13,13 @@ use std::borrow::Cow;
 
 const EMBEDDINGS: &str = "embed_tokens.weight";
 
+/// Supplies a backbone's tensors by their Hugging Face names.
 trait Source: Send + Sync {
-    /// The bytes and type of a tensor, which must have this shape.
+    /// The bytes and element type of the tensor `name`. Fails unless it has this shape.
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<(Cow<'_, [u8]>, DType)>;
 }
 
-/// A language model that is not yet on a device.
+/// A language model whose weights have not yet been uploaded to a device.
 pub struct Backbone {
     pub config: DecoderConfig,
     /// The token ids of the fixed prompts that the model is used with.
@@ -26,8 +27,8 @@ pub struct Backbone {
     source: Box<dyn Source>,
 }
 
-/// Modules that are stored one after the other: each one's name and outputs.
-type Parts<'a> = &'a [(String, usize)];
+/// Modules whose tensors are concatenated: the name and the number of outputs of each.
+type Modules<'a> = &'a [(String, usize)];
 
 fn flat(bytes: Vec<u8>, dtype: DType) -> TensorData {
     let length = bytes.len() / dtype.size();
@@ -35,16 +36,17 @@ fn flat(bytes: Vec<u8>, dtype: DType) -> TensorData {
 }
 
 impl Backbone {
-    /// Each part's `tensor`, of the shape `[outputs, ..rest]`, joined in the decoder's type.
+    /// Uploads the tensor named `tensor` of each module, concatenated into one row of the decoder's
+    /// type. Each must have the shape `[outputs, ..rest]`.
     fn joined(
         &self,
         backend: &Backend,
-        parts: Parts,
+        modules: Modules,
         tensor: &str,
         rest: &[usize],
     ) -> Result<Matrix> {
         let mut joined = Vec::new();
-        for (name, outputs) in parts {
+        for (name, outputs) in modules {
             let (bytes, dtype) = self
                 .source
                 .tensor(&format!("{name}.{tensor}"), &[&[*outputs], rest].concat())?;
@@ -62,24 +64,37 @@ impl Backbone {
         Ok(backend.upload(flat(joined, backend.dtype), [1, length]))
     }
 
-    pub(crate) fn matrix(&self, backend: &Backend, parts: Parts, inputs: usize) -> Result<Matrix> {
+    /// The modules' weight matrices, stacked: `[total outputs, inputs]`.
+    pub(crate) fn matrix(
+        &self,
+        backend: &Backend,
+        modules: Modules,
+        inputs: usize,
+    ) -> Result<Matrix> {
         Ok(self
-            .joined(backend, parts, "weight", &[inputs])?
+            .joined(backend, modules, "weight", &[inputs])?
             .reshape([-1, inputs as i64]))
     }
 
-    pub(crate) fn vector(&self, backend: &Backend, parts: Parts, tensor: &str) -> Result<Matrix> {
-        self.joined(backend, parts, tensor, &[])
+    /// The modules' vectors named `tensor`, concatenated: `[1, total outputs]`.
+    pub(crate) fn vector(
+        &self,
+        backend: &Backend,
+        modules: Modules,
+        tensor: &str,
+    ) -> Result<Matrix> {
+        self.joined(backend, modules, tensor, &[])
     }
 
-    pub(crate) fn norm(&self, backend: &Backend, parts: Parts) -> Result<RmsNorm> {
+    /// An RMS norm whose scale is the modules' weights, concatenated.
+    pub(crate) fn norm(&self, backend: &Backend, modules: Modules) -> Result<RmsNorm> {
         Ok(RmsNorm {
-            scale: self.vector(backend, parts, "weight")?,
+            scale: self.vector(backend, modules, "weight")?,
             epsilon: self.config.rms_norm_eps as f32,
         })
     }
 
-    /// The rows of the embedding table for the tokens of all prompts, one prompt after the other.
+    /// The embeddings of every token of every prompt, in order: `[tokens, hidden_size]`, row-major.
     pub fn prompt_embeddings(&self) -> Result<Vec<f32>> {
         let DecoderConfig {
             vocab_size,

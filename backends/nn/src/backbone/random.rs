@@ -1,8 +1,8 @@
 //! Backbones with random weights, for demos and benchmarks.
 
 use super::{Backbone, Source};
-use crate::draws::Draws;
 use crate::parameters::Init;
+use crate::rng::RngKey;
 use anyhow::Result;
 use burn::tensor::DType;
 use formats::backbone::DecoderConfig;
@@ -21,13 +21,14 @@ impl Source for Random {
         };
         let mut values = vec![0.0; shape.iter().product()];
         let parts = values.par_chunks_mut(1 << 16).enumerate();
-        parts.for_each(|(index, part)| init.fill(part, Draws::new(0).nth(name, index)));
+        parts.for_each(|(index, part)| init.fill(part, RngKey::new(0).fold_in_index(name, index)));
         Ok((bytemuck::cast_slice(&values).to_vec().into(), DType::F32))
     }
 }
 
 impl Backbone {
-    /// A backbone whose matrices are uniform with the standard deviation `std`, the same in every run.
+    /// A backbone whose matrices are uniform with the standard deviation `std`, the same in every
+    /// run.
     pub fn random(config: DecoderConfig, prompts: Vec<Vec<u32>>, std: f32) -> Self {
         Self {
             config,

@@ -1,44 +1,45 @@
-//! A frozen linear map with LoRA adapters on its parts, and its backward pass.
+//! A frozen linear layer with LoRA adapters, and its backward pass.
 
 use crate::Backend;
-use crate::kernels::{Mask, Matrix, Narrowing, Operand, RowMix, Window, Write};
-use crate::parameters::{Init, Spec};
+use crate::kernels::{CsrMatrix, DropoutMask, LoraDown, Matrix, Operand, StridedView, WriteMode};
+use crate::parameters::{Init, ParamSpec};
 use std::ops::Range;
 
-/// α / r, which the authors fix.
+/// LoRA's scaling factor α / r.
 const SCALE: f32 = 2.0;
 
-/// Projections that read the same input, one below the other in one matrix.
-pub struct Adapted {
+/// One or more projections of the same input, stacked in one matrix. Each has its own adapter.
+pub struct LoraLinear {
     /// `[outputs, inputs]`
     weight: Matrix,
     bias: Option<Matrix>,
-    /// The outputs of each projection.
+    /// The output columns of each projection.
     parts: Vec<Range<usize>>,
     rank: usize,
-    /// Where its adapters start in the decoder's buffer: every A, then every B.
+    /// Where this layer's adapters start in the decoder's adapter buffer: every A, then every B.
     offset: usize,
 }
 
-/// The decoder's adapters, and this map's dropout mask.
+/// The decoder's adapter buffer, and the dropout mask for one [`LoraLinear`].
 #[derive(Clone, Copy)]
-pub struct Adapters<'a> {
+pub struct LoraWeights<'a> {
     pub values: &'a Matrix,
-    pub mask: Mask,
+    pub mask: DropoutMask,
 }
 
-impl Adapted {
-    /// Appends the adapters of `parts`, each a name and its outputs, to the decoder's `specs`.
+impl LoraLinear {
+    /// `parts` gives each projection's name and number of outputs. Appends the adapters to `specs`.
     pub fn new(
         weight: Matrix,
         bias: Option<Matrix>,
         parts: &[(String, usize)],
         rank: usize,
-        specs: &mut Vec<Spec>,
+        specs: &mut Vec<ParamSpec>,
     ) -> Self {
-        let (offset, inputs) = (specs.iter().map(Spec::elements).sum(), weight.dims()[1]);
+        let offset = specs.iter().map(ParamSpec::numel).sum();
+        let inputs = weight.dims()[1];
         let spec = |part: &str, half: &str, shape: [usize; 2], init| {
-            Spec::new(
+            ParamSpec::new(
                 format!("llm.base_model.model.{part}.lora_{half}.default.weight"),
                 &shape,
                 init,
@@ -70,124 +71,125 @@ impl Adapted {
         }
     }
 
-    fn narrowing<'a>(
+    /// The arguments of the down-projection of `input`.
+    fn lora_down_args<'a>(
         &self,
         input: &'a Matrix,
-        Adapters { values, mask }: Adapters<'a>,
-    ) -> Narrowing<'a> {
-        let down = Window::at(
+        LoraWeights { values, mask }: LoraWeights<'a>,
+    ) -> LoraDown<'a> {
+        let down = StridedView::row_major(
             self.offset,
             [self.parts.len() * self.rank, self.weight.dims()[1]],
         );
-        Narrowing {
+        LoraDown {
             input,
             down: Operand::new(values, down.split(self.parts.len())),
             mask,
         }
     }
 
-    /// The B of the part with these outputs.
-    fn up(&self, part: &Range<usize>) -> Window {
+    /// Where in the adapter buffer the B matrix of the projection with these outputs lies.
+    fn up(&self, part: &Range<usize>) -> StridedView {
         let [outputs, inputs] = self.weight.dims();
-        Window::at(
+        StridedView::row_major(
             self.offset + self.parts.len() * self.rank * inputs,
             [outputs, self.rank],
         )
         .rows(part.clone())
     }
 
-    /// The output and, with adapters, the input through each A: all that they keep for the
-    /// backward pass.
+    /// Returns the output and, with LoRA, the down-projections, which the backward pass needs.
     pub fn forward(
         &self,
         backend: &Backend,
         x: &Matrix,
-        adapters: Option<Adapters>,
+        adapters: Option<LoraWeights>,
     ) -> (Matrix, Option<Matrix>) {
         let rows = x.dims()[0];
         let (mut out, mut write) = match &self.bias {
             Some(bias) => (
-                backend.mix_rows(bias, &RowMix::gather(vec![0; rows]), x.dtype()),
-                Write::ADD,
+                backend.sparse_mm(bias, &CsrMatrix::gather(vec![0; rows]), x.dtype()),
+                WriteMode::ADD,
             ),
             None => (
                 backend.empty([rows, self.weight.dims()[0]], x.dtype()),
-                Write::SET,
+                WriteMode::SET,
             ),
         };
-        let whole = Window::of(&out);
-        // The adapters go first, since the large product can then add to them at no cost.
-        let narrow = adapters.map(|adapters @ Adapters { values, .. }| {
-            let narrow = backend.narrow(self.narrowing(x, adapters));
-            let at = Window::of(&narrow).split(self.parts.len());
+        let whole = StridedView::whole(&out);
+        // The adapters go first, because the large matmul can then accumulate onto them at no cost.
+        let down_projected = adapters.map(|adapters @ LoraWeights { values, .. }| {
+            let down_projected = backend.lora_down(self.lora_down_args(x, adapters));
+            let at = StridedView::whole(&down_projected).split(self.parts.len());
             for (index, part) in self.parts.iter().enumerate() {
-                let (left, right) = (
-                    Operand::new(&narrow, at.batch(index)),
-                    Operand::new(values, self.up(part).t()),
-                );
-                backend.product_into(
+                let left = Operand::new(&down_projected, at.batch(index));
+                let right = Operand::new(values, self.up(part).t());
+                backend.matmul_into(
                     left,
                     right,
                     &mut out,
                     whole.columns(part.clone()),
-                    write.times(SCALE),
+                    write.scaled(SCALE),
                 );
             }
-            write = Write::ADD;
-            narrow
+            write = WriteMode::ADD;
+            down_projected
         });
-        backend.product_into(
-            Operand::of(x),
-            Operand::of(&self.weight).t(),
+        backend.matmul_into(
+            Operand::whole(x),
+            Operand::whole(&self.weight).t(),
             &mut out,
             whole,
             write,
         );
-        (out, narrow)
+        (out, down_projected)
     }
 
     /// The gradient of the input through the frozen weight alone.
     pub fn backward(&self, backend: &Backend, gradient: &Matrix) -> Matrix {
-        backend.product(Operand::of(gradient), Operand::of(&self.weight))
+        backend.matmul(Operand::whole(gradient), Operand::whole(&self.weight))
     }
 
-    /// Writes the adapters' gradients to their place in `out`, and returns `below` plus their
-    /// share of the input's gradient. `saved` is the input and what [`Self::forward`] kept.
+    /// Writes the adapters' gradients to their ranges of `out`, and returns `grad_input` plus their
+    /// contribution to it. `saved` is the input and the down-projections from [`Self::forward`].
     pub fn adapters_backward(
         &self,
         backend: &Backend,
-        adapters: Adapters,
+        adapters: LoraWeights,
         saved: [&Matrix; 2],
         gradient: &Matrix,
-        below: Matrix,
+        grad_input: Matrix,
         out: &mut Matrix,
     ) -> Matrix {
-        let ([x, narrow], values) = (saved, adapters.values);
-        let mut narrow_gradient = backend.empty(narrow.dims(), x.dtype());
-        let (blocks, scaled) = (
-            Window::of(narrow).split(self.parts.len()),
-            Write::SET.times(SCALE),
-        );
+        let [x, down_projected] = saved;
+        let values = adapters.values;
+        let mut grad_down = backend.empty(down_projected.dims(), x.dtype());
+        let blocks = StridedView::whole(down_projected).split(self.parts.len());
+        let scaled = WriteMode::SET.scaled(SCALE);
         for (index, part) in self.parts.iter().enumerate() {
-            let (above, block) = (
-                Operand::new(gradient, Window::of(gradient).columns(part.clone())),
-                blocks.batch(index),
-            );
-            backend.product_into(
-                above.t(),
-                Operand::new(narrow, block),
+            let grad_output =
+                Operand::new(gradient, StridedView::whole(gradient).columns(part.clone()));
+            let block = blocks.batch(index);
+            backend.matmul_into(
+                grad_output.t(),
+                Operand::new(down_projected, block),
                 out,
                 self.up(part),
                 scaled,
             );
-            backend.product_into(
-                above,
+            backend.matmul_into(
+                grad_output,
                 Operand::new(values, self.up(part)),
-                &mut narrow_gradient,
+                &mut grad_down,
                 block,
                 scaled,
             );
         }
-        backend.narrow_backward(self.narrowing(x, adapters), &narrow_gradient, below, out)
+        backend.lora_down_backward(
+            self.lora_down_args(x, adapters),
+            &grad_down,
+            grad_input,
+            out,
+        )
     }
 }

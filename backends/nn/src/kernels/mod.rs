@@ -1,42 +1,43 @@
-//! The handful of operations that the decoder is written over, once for the CPU and once in CubeCL.
+//! The low-level kernels, implemented once for the CPU and once in CubeCL.
 //!
-//! They take and return tensors without autodiff. Whatever the stored type, they compute in f32.
+//! Kernels take and return tensors without autodiff. They compute in f32, whatever the stored type.
 
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod gpu;
-mod narrow;
+mod lora_down;
 mod rows;
-mod window;
+mod view;
 
-pub use narrow::Narrowing;
-pub use rows::{Group, RowMix};
-pub use window::{Operand, Window};
+pub use lora_down::LoraDown;
+pub use rows::{CsrMatrix, PrefixGroup};
+pub use view::{Operand, StridedView};
 
 use burn::tensor::{DType, Tensor};
 
 /// A row-major matrix on the backend's device.
 pub type Matrix = Tensor<2>;
 
-/// How a product is written to its place.
+/// How a matmul writes its result: BLAS's α and β.
 #[derive(Clone, Copy, Debug)]
-pub struct Write {
+pub struct WriteMode {
+    /// Multiplies the product.
     pub scale: f32,
-    /// Add to what is there instead of replacing it.
-    pub add: bool,
+    /// Whether to add to the output instead of overwriting it.
+    pub accumulate: bool,
 }
 
-impl Write {
+impl WriteMode {
     pub const SET: Self = Self {
         scale: 1.0,
-        add: false,
+        accumulate: false,
     };
     pub const ADD: Self = Self {
         scale: 1.0,
-        add: true,
+        accumulate: true,
     };
 
-    pub fn times(self, scale: f32) -> Self {
+    pub fn scaled(self, scale: f32) -> Self {
         Self { scale, ..self }
     }
 }
@@ -49,16 +50,16 @@ pub struct RmsNorm {
     pub epsilon: f32,
 }
 
-/// One dropout mask. It is a function of the element's index, so it is never stored.
+/// A dropout mask. Each element's fate is a hash of its index, so the mask is never stored.
 #[derive(Clone, Copy, Debug)]
-pub struct Mask {
+pub struct DropoutMask {
     pub key: [u32; 2],
     /// An element is dropped if its 16 random bits are below this.
     pub threshold: u32,
 }
 
-impl Mask {
-    /// The multipliers of the hash, which both kinds of kernel must share.
+impl DropoutMask {
+    /// The multipliers of the hash, which the CPU and GPU kernels must share.
     pub const MULTIPLIERS: [u32; 2] = [0x7feb_352d, 0x846c_a68b];
 
     pub fn new(key: u64, rate: f64) -> Self {
@@ -68,7 +69,7 @@ impl Mask {
         }
     }
 
-    /// What the kept elements are multiplied by.
+    /// The factor for kept elements, 1 / (1 − rate).
     pub fn scale(&self) -> f32 {
         65536.0 / (65536 - self.threshold) as f32
     }
@@ -77,92 +78,108 @@ impl Mask {
 /// The sizes of grouped-query attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Heads {
+    /// The number of query heads.
     pub queries: usize,
+    /// The number of key heads, which is also the number of value heads.
     pub keys: usize,
+    /// The dimension of one head.
     pub width: usize,
 }
 
 impl Heads {
-    /// The width of q, k and v side by side.
+    /// The width of one token's q, k and v, concatenated.
     pub fn packed_width(&self) -> usize {
         (self.queries + 2 * self.keys) * self.width
     }
 
-    /// Query heads for each key head.
-    pub fn sharing(&self) -> usize {
+    /// The number of query heads that share one key head.
+    pub fn queries_per_key(&self) -> usize {
         self.queries / self.keys
     }
 
+    /// The factor of the attention scores, 1 / √width.
     pub fn score_scale(&self) -> f32 {
         (self.width as f32).powf(-0.5)
     }
 }
 
-/// What the backward pass of attention needs besides its input.
+/// The result of attention's forward pass, which the backward pass also reads.
 #[derive(Clone, Debug)]
-pub struct Attended {
+pub struct AttentionOutput {
     /// `[rows, query heads · width]`
     pub output: Matrix,
     /// The logarithm of each softmax's denominator: `[query heads, rows]`, f32.
-    pub log_sums: Matrix,
+    pub logsumexp: Matrix,
 }
 
-/// Causal attention over one packing of rows, with the head norm and rotation in front of it.
+/// Causal attention over one packed batch, including the per-head norm and RoPE before it.
 ///
-/// `norm`, where the model has one, holds the scale of the queries and then that of the keys.
-pub trait Attention: Send + Sync {
-    fn forward(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> Attended;
+/// `qkv` is `[rows, packed width]`. The scale of `norm`, if the model has one, is that of the
+/// queries followed by that of the keys.
+pub trait PrefixAttention: Send + Sync {
+    fn forward(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> AttentionOutput;
 
-    /// The gradient of `qkv`.
+    /// The gradient of `qkv`, given `gradient` of the output.
     fn backward(
         &self,
         qkv: &Matrix,
         norm: Option<&RmsNorm>,
-        attended: &Attended,
+        attended: &AttentionOutput,
         gradient: &Matrix,
     ) -> Matrix;
 }
 
-/// The flat buffers that one optimiser step rewrites.
+/// The flat buffers that one optimiser step updates.
 #[derive(Clone, Debug)]
-pub struct Moments {
+pub struct AdamState {
     pub weights: Matrix,
-    pub mean: Matrix,
-    pub square: Matrix,
-    /// The running average of the weights.
-    pub average: Matrix,
+    /// Adam's first moment.
+    pub exp_avg: Matrix,
+    /// Adam's second moment.
+    pub exp_avg_sq: Matrix,
+    /// The exponential moving average of `weights`.
+    pub ema: Matrix,
 }
 
-/// The numbers of one AdamW step, with the bias corrections worked in.
+/// The scalars of AdamW's step number n, including the bias corrections.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamStep {
+    /// The factor by which the gradient is clipped.
     pub gradient_scale: f32,
     /// 1 − β₁ and 1 − β₂.
-    pub rates: [f32; 2],
+    pub one_minus_betas: [f32; 2],
     /// 1 − lr · weight decay.
-    pub shrink: f32,
+    pub decay_factor: f32,
     /// lr / (1 − β₁ⁿ).
-    pub step: f32,
+    pub step_size: f32,
     /// 1 / √(1 − β₂ⁿ).
-    pub root_scale: f32,
+    pub denominator_scale: f32,
     pub epsilon: f32,
-    /// The share of the old average that is kept.
-    pub average_keep: f32,
+    /// The weight of the old value in the EMA.
+    pub ema_decay: f32,
 }
 
+/// The operations that a backend must implement.
 pub trait Kernels: Send + Sync {
-    /// A matrix whose every element is about to be written.
+    /// Allocates a matrix. The caller must write every element.
     fn empty(&self, shape: [usize; 2], dtype: DType) -> Matrix;
 
-    /// Writes `a · b` to a window of `out`, which is of the operands' type or f32. It must come
-    /// from [`Self::empty`] or another kernel, and have no clones.
-    fn product_into(&self, a: Operand, b: Operand, out: &mut Matrix, at: Window, write: Write);
+    /// Writes `a · b` to the view `at` of `out`, which has the operands' type or f32. `out` must
+    /// come from [`Self::empty`] or another kernel, and have no clones.
+    fn matmul_into(
+        &self,
+        a: Operand,
+        b: Operand,
+        out: &mut Matrix,
+        at: StridedView,
+        write: WriteMode,
+    );
 
-    /// `x + delta` and its norm.
-    fn add_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix);
+    /// Returns `x + delta` and the RMS norm of that sum.
+    fn add_rms_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix);
 
-    /// `residual` plus the gradient of `x`, given that of its norm.
-    fn norm_backward(
+    /// Returns `residual` plus the gradient of `x`, given `gradient` of its RMS norm.
+    fn rms_norm_backward(
         &self,
         x: &Matrix,
         norm: &RmsNorm,
@@ -170,74 +187,86 @@ pub trait Kernels: Send + Sync {
         residual: &Matrix,
     ) -> Matrix;
 
-    /// `silu(gate) * up`, from the two side by side.
+    /// `silu(gate) * up`, where each row of `gate_up` is the gate followed by the up projection.
     fn swiglu(&self, gate_up: &Matrix) -> Matrix;
 
+    /// The gradient of `gate_up`, given `gradient` of [`Self::swiglu`]'s result.
     fn swiglu_backward(&self, gate_up: &Matrix, gradient: &Matrix) -> Matrix;
 
-    /// `copies` of `x` one below the other, each with its own part of the mask.
-    fn dropout(&self, x: &Matrix, copies: usize, mask: Mask) -> Matrix;
+    /// Stacks `copies` copies of `x`, each with independent dropout: `[copies · rows, width]`.
+    fn dropout(&self, x: &Matrix, copies: usize, mask: DropoutMask) -> Matrix;
 
-    /// `sum` plus each of `copies` after its dropout: the backward pass of [`Self::dropout`].
-    fn add_dropped(&self, copies: &Matrix, mask: Mask, sum: Matrix) -> Matrix;
+    /// The backward pass of [`Self::dropout`]: applies the mask to the stacked `copies`, and adds
+    /// each copy to `sum`.
+    fn dropout_backward(&self, copies: &Matrix, mask: DropoutMask, sum: Matrix) -> Matrix;
 
-    /// The input, after dropout, through each A: a block of rows for each.
-    fn narrow(&self, adapters: Narrowing) -> Matrix;
+    /// LoRA's down-projection `dropout(input) · Aᵀ` for each adapter: `[adapters · rows, rank]`.
+    fn lora_down(&self, adapters: LoraDown) -> Matrix;
 
-    /// Given the gradient of [`Self::narrow`], returns `below` plus that of the input, and writes
-    /// that of the A's to their window of `out`.
-    fn narrow_backward(
+    /// Given `gradient` of [`Self::lora_down`]'s result, returns `grad_input` plus the input's
+    /// gradient, and writes the gradients of the A matrices to their view of `out`.
+    fn lora_down_backward(
         &self,
-        adapters: Narrowing,
+        adapters: LoraDown,
         gradient: &Matrix,
-        below: Matrix,
+        grad_input: Matrix,
         out: &mut Matrix,
     ) -> Matrix;
 
-    /// The sums of an f32 matrix, read as `[outer, length, inner]`, over `length`.
+    /// Reads an f32 matrix as `[outer, length, inner]` and sums over `length`: `[outer, inner]`.
     fn sum(&self, x: &Matrix, shape: [usize; 3]) -> Matrix;
 
-    /// `out` with each f32 piece's elements in place of its own, from that piece's offset.
-    fn place(&self, out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix;
+    /// Copies the elements of each f32 piece into `out`, starting at the piece's flat offset.
+    fn copy_slices(&self, out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix;
 
-    fn mix_rows(&self, source: &Matrix, mix: &RowMix, dtype: DType) -> Matrix;
+    /// The product `sparse · source`, as a matrix of type `dtype`.
+    fn sparse_mm(&self, source: &Matrix, sparse: &CsrMatrix, dtype: DType) -> Matrix;
 
-    /// `rotations` has a row for each position: the cosines, then the sines.
-    fn attention(&self, heads: Heads, groups: &[Group], rotations: &Matrix) -> Box<dyn Attention>;
+    /// Prepares attention over these groups. `rope_table` has a row for each position: the cosines,
+    /// then the sines.
+    fn attention(
+        &self,
+        heads: Heads,
+        groups: &[PrefixGroup],
+        rope_table: &Matrix,
+    ) -> Box<dyn PrefixAttention>;
 
-    fn adamw(&self, moments: Moments, gradient: &Matrix, step: AdamStep) -> Moments;
+    /// One AdamW step, followed by the update of the EMA.
+    fn adamw(&self, adam: AdamState, gradient: &Matrix, step: AdamStep) -> AdamState;
 
-    /// Announces that no buffer will be larger than this.
-    fn expect_buffers(&self, _bytes: usize) {}
+    /// Tells the allocator the size of the largest buffer to come.
+    fn reserve(&self, _bytes: usize) {}
 
-    /// The bytes that this job may still take.
+    /// The bytes of device memory that this process can still allocate.
     fn free_memory(&self) -> u64;
 
-    /// What new matrices can fill if the device has `free` bytes left.
-    fn room(&self, free: u64) -> u64 {
+    /// The bytes that new matrices can take if the device reports `free` bytes.
+    fn usable_memory(&self, free: u64) -> u64 {
         free
     }
 
-    /// Reports a failure that the device did not report itself. Call it after reading a result.
+    /// Returns the error of an asynchronous operation that burn does not know of. Call this after
+    /// reading a result.
     fn check(&self) -> anyhow::Result<()>;
 
-    /// f32 matrices of one width, one below the other.
+    /// Concatenates the rows of f32 matrices of equal width.
     fn stack(&self, parts: Vec<Matrix>) -> Matrix {
-        let (width, mut rows) = (parts[0].dims()[1], 0);
+        let width = parts[0].dims()[1];
+        let mut rows = 0;
         let pieces = Vec::from_iter(parts.into_iter().map(|part| {
             let first = rows;
             assert_eq!(part.dims()[1], width);
             rows += part.dims()[0];
             (first * width, part)
         }));
-        self.place(self.empty([rows, width], DType::F32), &pieces)
+        self.copy_slices(self.empty([rows, width], DType::F32), &pieces)
     }
 
     /// `a · b` as a new matrix of the operands' type.
-    fn product(&self, a: Operand, b: Operand) -> Matrix {
-        let mut out = self.empty([a.window.rows, b.window.columns], a.matrix.dtype());
-        let at = Window::of(&out);
-        self.product_into(a, b, &mut out, at, Write::SET);
+    fn matmul(&self, a: Operand, b: Operand) -> Matrix {
+        let mut out = self.empty([a.view.rows, b.view.columns], a.matrix.dtype());
+        let at = StridedView::whole(&out);
+        self.matmul_into(a, b, &mut out, at, WriteMode::SET);
         out
     }
 }

@@ -1,38 +1,40 @@
-//! Holds an operation's form on slices to its plain one.
+//! A test helper that compares an operation's CPU kernel with its tensor form.
 
 use crate::Backend;
-use crate::draws::Draws;
+use crate::context::ForwardCtx;
 use crate::kernels::Matrix;
-use crate::layers::total;
-use crate::parameters::{Init, Layout};
-use crate::pass::Pass;
+use crate::layers::sum_all;
+use crate::parameters::{Init, ParamLayout};
+use crate::rng::RngKey;
 
-/// Compares the values and gradients of two forms on random inputs of these shapes.
+/// Compares the values and gradients of two implementations, on random inputs of these shapes.
 #[track_caller]
 pub fn assert_agree<const N: usize>(
     shapes: [[usize; 2]; N],
-    fused: impl Fn(&Pass, [Matrix; N]) -> Matrix,
-    plain: impl Fn(&Pass, [Matrix; N]) -> Matrix,
+    fused: impl Fn(&ForwardCtx, [Matrix; N]) -> Matrix,
+    reference: impl Fn(&ForwardCtx, [Matrix; N]) -> Matrix,
 ) {
-    let (backend, draws, mut layout) = (Backend::cpu(), Draws::new(1), Layout::default());
-    let slots: [_; N] =
+    let backend = Backend::cpu();
+    let rng = RngKey::new(1);
+    let mut layout = ParamLayout::default();
+    let params: [_; N] =
         std::array::from_fn(|i| layout.add(i.to_string(), &shapes[i], Init::Normal(0.8)));
-    let flat = backend.row(layout.initial(draws));
-    let results = |form: &dyn Fn(&Pass, [Matrix; N]) -> Matrix| {
-        let pass = Pass::training(&backend, &layout, &flat, draws);
-        let output = form(&pass, slots.map(|slot| pass.get(slot)));
-        let gradient = pass.gradient(total((output.clone() + 0.3).square()));
+    let flat = backend.row(layout.initial(rng));
+    let results = |form: &dyn Fn(&ForwardCtx, [Matrix; N]) -> Matrix| {
+        let ctx = ForwardCtx::training(&backend, &layout, &flat, rng);
+        let output = form(&ctx, params.map(|id| ctx.param(id)));
+        let gradient = ctx.backward(sum_all((output.clone() + 0.3).square()));
         [output, gradient].map(|x| backend.read(x).unwrap())
     };
-    for (fused, plain) in results(&fused).iter().zip(results(&plain)) {
-        assert_eq!(fused.len(), plain.len());
-        let largest = plain
+    for (fused, reference) in results(&fused).iter().zip(results(&reference)) {
+        assert_eq!(fused.len(), reference.len());
+        let largest = reference
             .iter()
             .fold(0.0, |largest, value| value.abs().max(largest));
-        for (fused, plain) in fused.iter().zip(plain) {
+        for (fused, reference) in fused.iter().zip(reference) {
             assert!(
-                (fused - plain).abs() <= 1e-5 * largest,
-                "{shapes:?}: {fused} and {plain}"
+                (fused - reference).abs() <= 1e-5 * largest,
+                "{shapes:?}: {fused} and {reference}"
             );
         }
     }

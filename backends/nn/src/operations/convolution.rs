@@ -1,24 +1,24 @@
-//! Convolution along time, as one product and a sum or copy of rows.
+//! One-dimensional convolution along time, as one matmul and one sparse sum or gather of rows.
 
 use super::{affine, rows};
-use crate::formula::Term;
-use crate::kernels::{Matrix, RowMix};
-use crate::parameters::{Init, Layout, Slot};
-use crate::pass::Pass;
+use crate::context::ForwardCtx;
+use crate::expr::Expr;
+use crate::kernels::{CsrMatrix, Matrix};
+use crate::parameters::{Init, ParamId, ParamLayout};
 
-/// Which steps a convolution joins.
+/// The kernel size, padding and stride of a convolution.
 #[derive(Clone, Copy, Debug)]
-pub struct Geometry {
+pub struct ConvGeometry {
     pub kernel: usize,
     /// Steps of zeros at each end.
     pub padding: usize,
     pub stride: usize,
-    /// A transposed convolution makes `stride` steps of each one.
+    /// Whether this is a transposed convolution, which turns each step into `stride` steps.
     pub transposed: bool,
 }
 
-impl Geometry {
-    /// Without padding.
+impl ConvGeometry {
+    /// A stride of 1 without padding.
     pub fn valid(kernel: usize) -> Self {
         Self {
             kernel,
@@ -36,7 +36,8 @@ impl Geometry {
         }
     }
 
-    /// For each output step of each sample, the input row under each tap, if it is not padding.
+    /// For each output step of each sample, the input row at each kernel position (*tap*), or
+    /// `None` for padding.
     fn sources(
         self,
         samples: usize,
@@ -48,18 +49,20 @@ impl Geometry {
             stride,
             transposed,
         } = self;
-        let outputs = match transposed {
-            true => steps * stride,
-            false => (steps + 2 * padding - kernel) / stride + 1,
+        let outputs = if transposed {
+            steps * stride
+        } else {
+            (steps + 2 * padding - kernel) / stride + 1
         };
         (0..samples * outputs).map(move |row| {
             let (sample, output) = (row / outputs, row % outputs);
             (0..kernel).map(move |tap| {
-                let step = match transposed {
-                    true => ((output + padding).checked_sub(tap))
+                let step = if transposed {
+                    ((output + padding).checked_sub(tap))
                         .filter(|at| at.is_multiple_of(stride))
-                        .map(|at| at / stride),
-                    false => (output * stride + tap).checked_sub(padding),
+                        .map(|at| at / stride)
+                } else {
+                    (output * stride + tap).checked_sub(padding)
                 };
                 step.filter(|&step| step < steps)
                     .map(|step| sample * steps + step)
@@ -71,27 +74,25 @@ impl Geometry {
 /// PyTorch's `Conv1d`, whose weight is `[outputs, inputs, kernel]`, or its `ConvTranspose1d`, whose
 /// weight is `[inputs, outputs, kernel]`.
 #[derive(Clone, Copy, Debug)]
-pub struct Convolution {
-    weight: Slot,
-    bias: Option<Slot>,
+pub struct Conv1d {
+    weight: ParamId,
+    bias: Option<ParamId>,
     channels: [usize; 2],
-    geometry: Geometry,
+    geometry: ConvGeometry,
 }
 
-impl Convolution {
+impl Conv1d {
     /// `channels` are the first two axes of the weight.
     pub fn new(
-        layout: &mut Layout,
+        layout: &mut ParamLayout,
         name: &str,
         channels: [usize; 2],
-        geometry: Geometry,
+        geometry: ConvGeometry,
         bias: bool,
     ) -> Self {
         let shape = [channels[0], channels[1], geometry.kernel];
-        let (init, outputs) = (
-            Init::fan_in(shape[1] * shape[2]),
-            channels[usize::from(geometry.transposed)],
-        );
+        let init = Init::fan_in(shape[1] * shape[2]);
+        let outputs = channels[usize::from(geometry.transposed)];
         Self {
             weight: layout.add(format!("{name}.weight"), &shape, init),
             bias: bias.then(|| layout.add(format!("{name}.bias"), &[outputs], init)),
@@ -100,65 +101,74 @@ impl Convolution {
         }
     }
 
-    /// The weights rearranged for the product. Keep them if the layer runs many times in a pass.
-    pub fn taps(&self, pass: &Pass) -> Taps {
-        let (geometry @ Geometry { kernel, .. }, [first, second]) = (self.geometry, self.channels);
-        let weight = pass.get(self.weight).reshape([first, second, kernel]);
-        let product_first = geometry.transposed || (geometry.stride == 1 && first < second);
-        let weight = match (geometry.transposed, product_first) {
-            (true, _) => weight.permute([2, 1, 0]).reshape([kernel * second, first]),
-            (_, true) => weight.permute([2, 0, 1]).reshape([kernel * first, second]),
-            _ => weight.permute([0, 2, 1]).reshape([first, kernel * second]),
+    /// Rearranges the weights for the matmul. Keep the result if the layer runs many times in a
+    /// pass.
+    pub fn prepare(&self, ctx: &ForwardCtx) -> PreparedConv {
+        let geometry @ ConvGeometry { kernel, .. } = self.geometry;
+        let [first, second] = self.channels;
+        let weight = ctx.param(self.weight).reshape([first, second, kernel]);
+        let matmul_first = geometry.transposed || (geometry.stride == 1 && first < second);
+        let weight = if geometry.transposed {
+            weight.permute([2, 1, 0]).reshape([kernel * second, first])
+        } else if matmul_first {
+            weight.permute([2, 0, 1]).reshape([kernel * first, second])
+        } else {
+            weight.permute([0, 2, 1]).reshape([first, kernel * second])
         };
-        Taps {
+        PreparedConv {
             weight,
-            bias: self.bias.map(|bias| pass.get(bias)),
+            bias: self.bias.map(|bias| ctx.param(bias)),
             geometry,
-            product_first,
+            matmul_first,
         }
     }
 
-    pub fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
-        self.taps(pass).forward(pass, x, samples)
+    pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
+        self.prepare(ctx).forward(ctx, x, samples)
     }
 }
 
-/// A convolution's weights in one pass.
+/// A convolution whose weights have been rearranged for one forward pass.
 #[derive(Clone)]
-pub struct Taps {
+pub struct PreparedConv {
     weight: Matrix,
     bias: Option<Matrix>,
-    geometry: Geometry,
-    /// Whichever side has fewer channels is the one that is laid out tap by tap.
-    product_first: bool,
+    geometry: ConvGeometry,
+    /// Whether to multiply first and then sum over the taps, or to gather the taps first (im2col).
+    /// The side with fewer channels is the one that is expanded.
+    matmul_first: bool,
 }
 
-impl Taps {
-    pub fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
-        let ([rows, inputs], kernel) = (x.dims(), self.geometry.kernel);
+impl PreparedConv {
+    pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
+        let [rows, inputs] = x.dims();
+        let kernel = self.geometry.kernel;
         let sources = self.geometry.sources(samples, rows / samples);
-        let (weight, mut mix) = (self.weight.clone(), RowMix::default());
-        if self.product_first {
+        let weight = self.weight.clone();
+        let mut sparse = CsrMatrix::default();
+        if self.matmul_first {
             for taps in sources {
-                mix.push_mean(
+                sparse.push_mean(
                     taps.enumerate()
                         .filter_map(|(tap, row)| Some(row? * kernel + tap)),
                 );
             }
-            mix.weights.fill(1.0);
+            sparse.weights.fill(1.0);
             let shape = [rows * kernel, weight.dims()[0] / kernel];
-            let sum = rows::mix(pass, pass.linear(x, weight).reshape(shape), mix);
+            let sum = rows::sparse_mm(ctx, ctx.linear(x, weight).reshape(shape), sparse);
             return match self.bias.clone() {
-                Some(bias) => (Term::of(sum) + bias).evaluate(pass),
+                Some(bias) => (Expr::new(sum) + bias).evaluate(ctx),
                 None => sum,
             };
         }
-        sources.flatten().for_each(|row| mix.push_mean(row));
-        let shape = [mix.rows() / kernel, kernel * inputs];
-        let windows = rows::mix(pass, x, mix).reshape(shape);
+        for row in sources.flatten() {
+            sparse.push_mean(row);
+        }
+        let shape = [sparse.rows() / kernel, kernel * inputs];
+        let windows = rows::sparse_mm(ctx, x, sparse).reshape(shape);
         match self.bias.clone() {
-            Some(bias) => affine(pass, windows, weight, bias),
-            None => pass.linear(windows, weight),
+            Some(bias) => affine(ctx, windows, weight, bias),
+            None => ctx.linear(windows, weight),
         }
     }
 }

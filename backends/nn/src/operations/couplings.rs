@@ -1,11 +1,12 @@
-//! A chain of affine couplings that are all known beforehand, as one scale and one shift.
+//! Composes a chain of a normalising flow's affine couplings into one scale and one shift. This
+//! works when no coupling's parameters depend on an earlier coupling's result.
 
-use super::batched_product;
-use crate::custom::with_gradient;
+use super::bmm;
+use crate::autograd::with_backward;
+use crate::context::ForwardCtx;
 use crate::kernels::Matrix;
-use crate::kernels::cpu::host::{Values, matrix};
+use crate::kernels::cpu::host::{HostSlice, matrix};
 use crate::kernels::cpu::math::{sigmoid, vectorised};
-use crate::pass::Pass;
 use burn::tensor::activation::log_sigmoid;
 
 /// Added to each logit, so that an untrained coupling shrinks only a little.
@@ -17,42 +18,53 @@ pub fn halves(x: Matrix) -> [Matrix; 2] {
     [0, half].map(|start| x.clone().narrow(1, start, half))
 }
 
-/// `couplings` has `count` blocks of rows, each row logits and then as many shifts. Block after
-/// block, a value gets the shift added and is scaled by the sigmoid of its logit plus 2. Each row of
-/// the result has the logarithms of the whole chain's scales, and then its shifts.
-pub fn chain(pass: &Pass, couplings: Matrix, count: usize) -> Matrix {
-    if !pass.on_cpu() {
-        return plain(pass, couplings, count);
+/// Composes `count` couplings. `couplings` has a block of rows for each, and each row holds logits
+/// followed by as many shifts. A coupling maps x to `(x + shift) · sigmoid(logit + 2)`. Each row of
+/// the result holds the logarithms of the composed scales, followed by the composed shifts.
+pub fn compose(ctx: &ForwardCtx, couplings: Matrix, count: usize) -> Matrix {
+    if !ctx.on_cpu() {
+        return tensor_form(ctx, couplings, count);
     }
     let all @ [rows, width] = couplings.dims();
-    let mut trace = Values::of(&couplings).to_vec();
+    let mut trace = HostSlice::new(&couplings).to_vec();
     let output = matrix(forward(&mut trace, count, width / 2), [rows / count, width]);
-    with_gradient([couplings], output, move |gradient| {
-        backward(&mut trace, Values::of(&gradient).to_vec(), width / 2);
+    with_backward([couplings], output, move |gradient| {
+        backward(&mut trace, HostSlice::new(&gradient).to_vec(), width / 2);
         [Some(matrix(trace, all))]
     })
 }
 
 vectorised! {
-    /// Leaves in `trace` each coupling's scales, and the chain's shifts up to and with it.
+    /// Overwrites `trace` with each coupling's scales and the composed shifts up to and including
+    /// it.
     fn forward(trace: &mut [f32], count: usize, half: usize) -> Vec<f32> {
         let size = trace.len() / count;
-        // In f64 the product cannot underflow where a sum of f32 logarithms would be of use.
-        let (mut products, mut output) = (vec![1.0f64; size / 2], vec![0.0; size]);
+        // The product is kept in f64, where it does not underflow, to avoid a logarithm per
+        // coupling.
+        let mut products = vec![1.0f64; size / 2];
+        let mut output = vec![0.0; size];
         for block in trace.chunks_exact_mut(size) {
-            let rows = block.chunks_exact_mut(2 * half).zip(output.chunks_exact_mut(2 * half));
-            for ((own, whole), products) in rows.zip(products.chunks_exact_mut(half)) {
-                let (scales, shifts) = own.split_at_mut(half);
+            let rows = block
+                .chunks_exact_mut(2 * half)
+                .zip(output.chunks_exact_mut(2 * half));
+            for ((coupling, whole), products) in rows.zip(products.chunks_exact_mut(half)) {
+                let (scales, shifts) = coupling.split_at_mut(half);
                 let so_far = products.iter_mut().zip(&mut whole[half..]);
-                for ((scale, shift), (product, total)) in scales.iter_mut().zip(shifts).zip(so_far) {
+                for ((scale, shift), (product, total)) in scales.iter_mut().zip(shifts).zip(so_far)
+                {
                     *scale = sigmoid(*scale + OFFSET);
                     *shift = (*total + *shift) * *scale;
                     (*product, *total) = (*product * f64::from(*scale), *shift);
                 }
             }
         }
-        for (row, products) in output.chunks_exact_mut(2 * half).zip(products.chunks_exact(half)) {
-            row.iter_mut().zip(products).for_each(|(log, product)| *log = product.ln() as f32);
+        for (row, products) in output
+            .chunks_exact_mut(2 * half)
+            .zip(products.chunks_exact(half))
+        {
+            for (log, product) in row.iter_mut().zip(products) {
+                *log = product.ln() as f32;
+            }
         }
         output
     }
@@ -60,27 +72,33 @@ vectorised! {
     /// Turns `trace` into the gradient of the couplings, given that of the result.
     fn backward(trace: &mut [f32], mut gradient: Vec<f32>, half: usize) {
         for block in trace.chunks_exact_mut(gradient.len()).rev() {
-            for (own, above) in block.chunks_exact_mut(2 * half).zip(gradient.chunks_exact_mut(2 * half)) {
-                let ((scales, shifts), (of_logs, of_shifts)) = (own.split_at_mut(half), above.split_at_mut(half));
-                let above = of_logs.iter().zip(of_shifts);
-                for ((scale, shift), (of_log, of_shift)) in scales.iter_mut().zip(shifts).zip(above) {
-                    let of_logit = (of_log + *of_shift * *shift) * (1.0 - *scale);
-                    *of_shift *= *scale;
-                    (*scale, *shift) = (of_logit, *of_shift);
+            for (coupling, grad_output) in block
+                .chunks_exact_mut(2 * half)
+                .zip(gradient.chunks_exact_mut(2 * half))
+            {
+                let (scales, shifts) = coupling.split_at_mut(half);
+                let (grad_logs, grad_shifts) = grad_output.split_at_mut(half);
+                let grad_output = grad_logs.iter().zip(grad_shifts);
+                for ((scale, shift), (grad_log, grad_shift)) in
+                    scales.iter_mut().zip(shifts).zip(grad_output)
+                {
+                    let grad_logit = (grad_log + *grad_shift * *shift) * (1.0 - *scale);
+                    *grad_shift *= *scale;
+                    (*scale, *shift) = (grad_logit, *grad_shift);
                 }
             }
         }
     }
 }
 
-fn plain(pass: &Pass, couplings: Matrix, count: usize) -> Matrix {
+fn tensor_form(ctx: &ForwardCtx, couplings: Matrix, count: usize) -> Matrix {
     let [rows, width] = couplings.dims();
     let [logits, shifts] = halves(couplings).map(|x| x.reshape([count as i64, -1]));
     // A coupling's shift is scaled by itself and by every coupling after it.
     let later = (0..count * count).map(|at| f32::from(at % count >= at / count));
-    let later = pass.backend.matrix(later.collect(), [count, count]);
-    let log_scales = batched_product(pass, later, log_sigmoid(logits + OFFSET), 1, false);
-    let shift = pass.sum(shifts * log_scales.clone().exp(), 0);
+    let later = ctx.backend.matrix(later.collect(), [count, count]);
+    let log_scales = bmm(ctx, later, log_sigmoid(logits + OFFSET), 1, false);
+    let shift = ctx.sum(shifts * log_scales.clone().exp(), 0);
     let whole = [log_scales.narrow(0, 0, 1), shift].map(|x| x.reshape([rows / count, width / 2]));
     Matrix::cat(whole.into(), 1)
 }
@@ -93,8 +111,8 @@ mod tests {
     fn the_two_forms_agree() {
         assert_agree(
             [[5 * 7, 38]],
-            |pass, [x]| super::chain(pass, x * 2.0, 5),
-            |pass, [x]| super::plain(pass, x * 2.0, 5),
+            |ctx, [x]| super::compose(ctx, x * 2.0, 5),
+            |ctx, [x]| super::tensor_form(ctx, x * 2.0, 5),
         );
     }
 }

@@ -1,15 +1,14 @@
-//! Activations.
+//! Activation functions.
 
-use crate::custom::with_gradient;
-use crate::formula::Term;
+use crate::autograd::with_backward;
+use crate::context::ForwardCtx;
+use crate::expr::Expr;
 use crate::kernels::Matrix;
-use crate::kernels::cpu::host::{Values, modify};
+use crate::kernels::cpu::host::{HostSlice, modify};
 use crate::kernels::cpu::math::{self, exp, vectorised};
-use crate::pass::Pass;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-/// The standard normal distribution and its density at `x`, within 2e-7 (Abramowitz and Stegun,
-/// 7.1.26).
+/// The standard normal CDF and density at `x`, to within 2e-7 (Abramowitz and Stegun, 7.1.26).
 #[inline(always)]
 fn normal(x: f32) -> [f32; 2] {
     const SERIES: [f32; 5] = [
@@ -19,7 +18,7 @@ fn normal(x: f32) -> [f32; 2] {
         -0.284_496_72,
         0.254_829_6,
     ];
-    // Further out the tail is 0 for every purpose, and subnormal numbers are slow.
+    // Beyond 10 the tail is negligible, and subnormal numbers are slow.
     let distance = x.abs().min(10.0);
     let bell = exp(-0.5 * distance * distance);
     let t = 1.0 / (1.0 + 0.327_591_1 * FRAC_1_SQRT_2 * distance);
@@ -39,13 +38,15 @@ vectorised! {
 
     fn gelu_backward(gradient: &mut [f32], x: &[f32]) {
         for (gradient, &x) in gradient.iter_mut().zip(x) {
-            let [below, density] = normal(x);
-            *gradient *= below + x * density;
+            let [cdf, density] = normal(x);
+            *gradient *= cdf + x * density;
         }
     }
 
     fn tanh_forward(x: &mut [f32]) {
-        x.iter_mut().for_each(|x| *x = math::tanh(*x));
+        for x in x.iter_mut() {
+            *x = math::tanh(*x);
+        }
     }
 
     fn tanh_backward(gradient: &mut [f32], x: &[f32]) {
@@ -55,7 +56,9 @@ vectorised! {
     }
 
     fn relu_forward(x: &mut [f32]) {
-        x.iter_mut().for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x });
+        for x in x.iter_mut() {
+            *x = if *x < 0.0 { 0.0 } else { *x };
+        }
     }
 
     fn relu_backward(gradient: &mut [f32], x: &[f32]) {
@@ -65,45 +68,49 @@ vectorised! {
     }
 }
 
-/// Without a gradient it changes `x` in place.
-fn on_slices(mut x: Matrix, forward: fn(&mut [f32]), backward: fn(&mut [f32], &[f32])) -> Matrix {
+/// Applies an activation's CPU kernels. If `x` has no autodiff, it is changed in place.
+fn cpu_kernel(mut x: Matrix, forward: fn(&mut [f32]), backward: fn(&mut [f32], &[f32])) -> Matrix {
     if !x.is_autodiff() {
         modify(&mut x, forward);
         return x;
     }
-    let (input, mut output) = (Values::of(&x), x.clone().without_autodiff());
+    let input = HostSlice::new(&x);
+    let mut output = x.clone().without_autodiff();
     modify(&mut output, forward);
-    with_gradient([x], output, move |mut gradient| {
+    with_backward([x], output, move |mut gradient| {
         modify(&mut gradient, |gradient| backward(gradient, &input));
         [Some(gradient)]
     })
 }
 
-/// `x` times `leak` where it is not positive, which is also its derivative at 0.
-pub fn leaky_relu(pass: &Pass, x: Matrix, leak: f32) -> Matrix {
-    relu(pass, x.clone()) * (1.0 - leak) + x * leak
+/// Leaky ReLU with the negative slope `leak`, which is also its derivative at 0.
+pub fn leaky_relu(ctx: &ForwardCtx, x: Matrix, leak: f32) -> Matrix {
+    relu(ctx, x.clone()) * (1.0 - leak) + x * leak
 }
 
 /// The exact GELU.
-pub fn gelu(pass: &Pass, x: Matrix) -> Matrix {
-    match pass.on_cpu() {
-        true => on_slices(x, gelu_forward, gelu_backward),
-        false => Term::of(x).gelu().evaluate(pass),
+pub fn gelu(ctx: &ForwardCtx, x: Matrix) -> Matrix {
+    if ctx.on_cpu() {
+        cpu_kernel(x, gelu_forward, gelu_backward)
+    } else {
+        Expr::new(x).gelu().evaluate(ctx)
     }
 }
 
-pub fn tanh(pass: &Pass, x: Matrix) -> Matrix {
-    match pass.on_cpu() {
-        true => on_slices(x, tanh_forward, tanh_backward),
-        false => x.tanh(),
+pub fn tanh(ctx: &ForwardCtx, x: Matrix) -> Matrix {
+    if ctx.on_cpu() {
+        cpu_kernel(x, tanh_forward, tanh_backward)
+    } else {
+        x.tanh()
     }
 }
 
-/// Its derivative at 0 is 0.
-pub fn relu(pass: &Pass, x: Matrix) -> Matrix {
-    match pass.on_cpu() {
-        true => on_slices(x, relu_forward, relu_backward),
-        false => Term::of(x).relu().evaluate(pass),
+/// ReLU, with a derivative of 0 at 0.
+pub fn relu(ctx: &ForwardCtx, x: Matrix) -> Matrix {
+    if ctx.on_cpu() {
+        cpu_kernel(x, relu_forward, relu_backward)
+    } else {
+        Expr::new(x).relu().evaluate(ctx)
     }
 }
 
@@ -116,17 +123,13 @@ mod tests {
     fn the_two_forms_agree() {
         assert_agree(
             [[30, 37]],
-            |pass, [x]| super::gelu(pass, x * 3.0),
-            |pass, [x]| super::Term::of(x * 3.0).gelu().evaluate(pass),
+            |ctx, [x]| super::gelu(ctx, x * 3.0),
+            |ctx, [x]| super::Expr::new(x * 3.0).gelu().evaluate(ctx),
         );
+        assert_agree([[30, 37]], |ctx, [x]| super::relu(ctx, x), |_, [x]| relu(x));
         assert_agree(
             [[30, 37]],
-            |pass, [x]| super::relu(pass, x),
-            |_, [x]| relu(x),
-        );
-        assert_agree(
-            [[30, 37]],
-            |pass, [x]| super::tanh(pass, x),
+            |ctx, [x]| super::tanh(ctx, x),
             |_, [x]| x.tanh(),
         );
     }

@@ -1,18 +1,19 @@
-//! Group norm over time, followed by a swish.
+//! Group norm over time, followed by SiLU.
 
-use crate::custom::tracked;
-use crate::formula::Term;
+use crate::autograd::requires_grad;
+use crate::context::ForwardCtx;
+use crate::expr::Expr;
 use crate::kernels::Matrix;
-use crate::kernels::cpu::host::{Values, modify};
+use crate::kernels::cpu::host::{HostSlice, modify};
 use crate::kernels::cpu::math::{self, vectorised};
 use crate::layers::NORM_EPSILON;
-use crate::pass::Pass;
 
-/// Standardises each sample over all its steps and the neighbouring channels of a group.
+/// The arguments of a group norm, which standardises each sample over all its steps and over each
+/// group of adjacent channels.
 pub struct GroupNorm {
     pub samples: usize,
     pub groups: usize,
-    /// Added to every step beforehand: a row for each sample, or one for all.
+    /// Added to every step before the norm: `[samples, width]`, or `[1, width]` for all samples.
     pub offsets: Matrix,
     pub scale: Matrix,
     pub shift: Matrix,
@@ -21,17 +22,19 @@ pub struct GroupNorm {
 /// Replaces each channel's sum over `steps` by the mean of its group.
 #[inline(always)]
 fn group_means(sums: &mut [f32], steps: usize, groups: usize) {
-    let own = sums.len() / groups;
-    for group in sums.chunks_exact_mut(own) {
-        group.fill(group.iter().sum::<f32>() / (own * steps) as f32);
+    let group_width = sums.len() / groups;
+    for group in sums.chunks_exact_mut(group_width) {
+        group.fill(group.iter().sum::<f32>() / (group_width * steps) as f32);
     }
 }
 
 vectorised! {
-    /// One sample, in place.
+    /// The norm and SiLU of one sample, in place.
     fn normalise(x: &mut [f32], offset: &[f32], scale: &[f32], shift: &[f32], groups: usize) {
         let width = scale.len();
-        let (steps, mut means, mut gains) = (x.len() / width, vec![0.0; width], vec![0.0; width]);
+        let steps = x.len() / width;
+        let mut means = vec![0.0; width];
+        let mut gains = vec![0.0; width];
         for row in x.chunks_exact_mut(width) {
             for ((x, offset), sum) in row.iter_mut().zip(offset).zip(&mut means) {
                 *x += offset;
@@ -46,23 +49,29 @@ vectorised! {
             }
         }
         group_means(&mut gains, steps, groups);
-        gains.iter_mut().zip(scale).for_each(|(gain, scale)| *gain = scale / (*gain + NORM_EPSILON).sqrt());
-        for row in x.chunks_exact_mut(width) {
-            row.iter_mut().zip(&gains).zip(shift).for_each(|((x, gain), shift)| *x = *x * gain + shift);
+        for (gain, scale) in gains.iter_mut().zip(scale) {
+            *gain = scale / (*gain + NORM_EPSILON).sqrt();
         }
-        x.iter_mut().for_each(|x| *x *= math::sigmoid(*x));
+        for row in x.chunks_exact_mut(width) {
+            for ((x, gain), shift) in row.iter_mut().zip(&gains).zip(shift) {
+                *x = *x * gain + shift;
+            }
+        }
+        for x in x.iter_mut() {
+            *x *= math::sigmoid(*x);
+        }
     }
 }
 
 impl GroupNorm {
-    /// The swish of the norm of `x`. A sampler calls this a hundred times for each call that needs
-    /// a gradient, so only the forward pass has a form on slices.
-    pub fn with_swish(&self, pass: &Pass, x: Matrix) -> Matrix {
+    /// SiLU of the norm of `x`. Only the forward pass has a CPU kernel, because a diffusion sampler
+    /// calls this a hundred times for each call that needs a gradient.
+    pub fn with_silu(&self, ctx: &ForwardCtx, x: Matrix) -> Matrix {
         let constants = [&self.offsets, &self.scale, &self.shift];
-        if !pass.on_cpu() || tracked(&x) || constants.into_iter().any(tracked) {
-            return self.plain(pass, x);
+        if !ctx.on_cpu() || requires_grad(&x) || constants.into_iter().any(requires_grad) {
+            return self.tensor_form(ctx, x);
         }
-        let [offsets, scale, shift] = constants.map(|x| Values::of(&x.clone().without_autodiff()));
+        let [offsets, scale, shift] = constants.map(HostSlice::new);
         let mut x = x.without_autodiff();
         modify(&mut x, |x| {
             let samples = x.chunks_mut(x.len() / self.samples);
@@ -73,20 +82,20 @@ impl GroupNorm {
         x
     }
 
-    fn plain(&self, pass: &Pass, x: Matrix) -> Matrix {
+    fn tensor_form(&self, ctx: &ForwardCtx, x: Matrix) -> Matrix {
         let [rows, width] = x.dims();
-        let shape @ [_, _, groups, own] = [
+        let shape @ [_, _, groups, group_width] = [
             self.samples,
             rows / self.samples,
             self.groups,
             width / self.groups,
         ];
-        let table = |x: &Matrix| x.clone().reshape([x.dims()[0], 1, groups, own]);
-        let mean = |x: Term<4>| Term::of(x.mean(1).evaluate(pass)).mean(3).evaluate(pass);
-        let x = Term::of(x.reshape(shape)) + table(&self.offsets);
-        let centred = Term::of((&x - mean(x.clone())).evaluate(pass));
-        let standard = &centred / (Term::of(mean(centred.square())) + NORM_EPSILON).sqrt();
+        let table = |x: &Matrix| x.clone().reshape([x.dims()[0], 1, groups, group_width]);
+        let mean = |x: Expr<4>| Expr::new(x.mean(1).evaluate(ctx)).mean(3).evaluate(ctx);
+        let x = Expr::new(x.reshape(shape)) + table(&self.offsets);
+        let centred = Expr::new((&x - mean(x.clone())).evaluate(ctx));
+        let standard = &centred / (Expr::new(mean(centred.square())) + NORM_EPSILON).sqrt();
         let normed = standard * table(&self.scale) + table(&self.shift);
-        normed.swish().evaluate(pass).reshape([rows, width])
+        normed.silu().evaluate(ctx).reshape([rows, width])
     }
 }

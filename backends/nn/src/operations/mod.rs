@@ -1,8 +1,8 @@
-//! The differentiable operations that the models share. Sequences are matrices with a row for
-//! each step, sample after sample.
+//! Differentiable operations on sequences. A batch of sequences is a matrix of
+//! `[samples · steps, width]`, with one sample's steps after another's.
 //!
-//! Where burn's CPU form is slow, an operation has one of its own on slices. A GPU runs the plain
-//! expression, and a test holds the two together.
+//! Where burn is slow on the CPU, an operation has a hand-written CPU kernel. A GPU runs the same
+//! operation written with tensor operations, and a test checks that the two agree.
 
 #[cfg(test)]
 mod agreement;
@@ -13,18 +13,18 @@ mod elementwise;
 mod group_norm;
 mod gru;
 pub mod lstm;
+mod matmul;
+mod max_pool;
 mod norm;
-mod peak;
-mod product;
 pub mod rows;
 
 #[cfg(test)]
 pub(crate) use agreement::assert_agree;
 pub use attention::Attention;
-pub use convolution::{Convolution, Geometry, Taps};
+pub use convolution::{Conv1d, ConvGeometry, PreparedConv};
 pub use elementwise::{gelu, leaky_relu, relu, tanh};
 pub use group_norm::GroupNorm;
 pub use gru::Gru;
+pub use matmul::{affine, bmm};
+pub use max_pool::conv_max_pool;
 pub use norm::{layer_norm, standardised};
-pub use peak::peak;
-pub use product::{affine, batched_product};

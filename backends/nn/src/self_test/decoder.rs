@@ -2,24 +2,26 @@
 
 use super::{Check, DecoderShape, ROWS, activations, random};
 use crate::Backend;
-use crate::draws::Draws;
-use crate::kernels::{Group, Heads, Matrix, Narrowing, Operand, RmsNorm, RowMix, Window};
+use crate::kernels::{
+    CsrMatrix, Heads, LoraDown, Matrix, Operand, PrefixGroup, RmsNorm, StridedView,
+};
+use crate::rng::RngKey;
 
 const EPSILON: f32 = 1e-6;
 
-/// Sequences with a common prefix, and one alone. No part fills its last tile.
-const GROUPS: [Group; 2] = [
-    Group {
+/// Two sequences with a common prefix, and one sequence alone. No segment fills its last tile.
+const GROUPS: [PrefixGroup; 2] = [
+    PrefixGroup {
         start: 0,
         prefix: 75,
         count: 2,
-        own: 78,
+        suffix: 78,
     },
-    Group {
+    PrefixGroup {
         start: 231,
         prefix: 70,
         count: 0,
-        own: 0,
+        suffix: 0,
     },
 ];
 
@@ -38,32 +40,32 @@ pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
     };
     let gate_up =
         move |backend: &Backend| activations(backend, "gate_up", [ROWS, 2 * intermediate]);
-    let mask = Draws::new(0).mask(0.3);
+    let mask = RngKey::new(0).dropout_mask(0.3);
     let mut checks = vec![
-        Check::new("mix_rows", move |backend| {
-            let mix = RowMix::gather((0..ROWS).rev());
-            let embedded = backend.mix_rows(
+        Check::new("sparse_mm", move |backend| {
+            let sparse = CsrMatrix::gather((0..ROWS).rev());
+            let embedded = backend.sparse_mm(
                 &random(backend, "table", [ROWS, hidden], 1.0),
-                &mix,
+                &sparse,
                 backend.dtype,
             );
             vec![
-                backend.mix_rows(&embedded, &mix, burn::tensor::DType::F32),
+                backend.sparse_mm(&embedded, &sparse, burn::tensor::DType::F32),
                 embedded,
             ]
         }),
-        Check::new("add_norm", move |backend| {
-            let (sum, normed) = backend.add_norm(
+        Check::new("add_rms_norm", move |backend| {
+            let (sum, normed) = backend.add_rms_norm(
                 &stream(backend, "x"),
                 &stream(backend, "delta"),
                 &norm(backend),
             );
             vec![sum, normed]
         }),
-        Check::new("norm_backward", move |backend| {
+        Check::new("rms_norm_backward", move |backend| {
             let [x, gradient, residual] =
                 ["x", "gradient", "residual"].map(|name| stream(backend, name));
-            vec![backend.norm_backward(&x, &norm(backend), &gradient, &residual)]
+            vec![backend.rms_norm_backward(&x, &norm(backend), &gradient, &residual)]
         }),
         Check::new("swiglu", move |backend| {
             vec![backend.swiglu(&gate_up(backend))]
@@ -75,15 +77,15 @@ pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
         Check::new("dropout", move |backend| {
             vec![backend.dropout(&stream(backend, "x"), 3, mask)]
         }),
-        Check::new("add_dropped", move |backend| {
+        Check::new("dropout_backward", move |backend| {
             let copies = activations(backend, "copies", [3 * ROWS, hidden]);
-            vec![backend.add_dropped(&copies, mask, stream(backend, "sum"))]
+            vec![backend.dropout_backward(&copies, mask, stream(backend, "sum"))]
         }),
-        Check::new("attention (rotate or attend)", move |backend| {
+        Check::new("attention (rope or attend)", move |backend| {
             attention(backend, heads, &GROUPS, qk_norm, false)
         }),
         Check::new(
-            "attention's backward pass (query_gradients, key_gradients or rotate_backward)",
+            "attention's backward pass (query_gradients, key_gradients or rope_backward)",
             move |backend| attention(backend, heads, &GROUPS, qk_norm, true),
         ),
     ];
@@ -91,10 +93,10 @@ pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
         // The adapters of q, k and v, and the one of the output.
         for (parts, width) in [(3, hidden), (1, heads.queries * heads.width)] {
             let outputs = move |backend: &Backend| lora(backend, parts, lora_rank, [ROWS, width]);
-            checks.push(Check::new("LoRA (narrow)", move |backend| {
+            checks.push(Check::new("LoRA (lora_down)", move |backend| {
                 outputs(backend)[..1].to_vec()
             }));
-            checks.push(Check::new("LoRA (narrow_backward)", move |backend| {
+            checks.push(Check::new("LoRA (lora_down_backward)", move |backend| {
                 outputs(backend)[1..].to_vec()
             }));
         }
@@ -102,12 +104,12 @@ pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
     checks
 }
 
-/// Attention's output and log-sum-exp and, with `backward`, the gradients of q, k and v. No
-/// sequence may be longer than 240.
+/// Runs attention on random inputs. Returns the output, the logsumexp and, with `backward`, the
+/// gradients of q, k and v. No sequence may be longer than 240.
 pub fn attention(
     backend: &Backend,
     heads: Heads,
-    groups: &[Group],
+    groups: &[PrefixGroup],
     qk_norm: bool,
     backward: bool,
 ) -> Vec<Matrix> {
@@ -116,7 +118,7 @@ pub fn attention(
         keys,
         width,
     } = heads;
-    let rows = groups.last().map_or(0, Group::end);
+    let rows = groups.last().map_or(0, PrefixGroup::end);
     let input = |name, shape| random(backend, name, shape, 2.0).cast(backend.dtype);
     let attention = backend.attention(
         heads,
@@ -129,7 +131,7 @@ pub fn attention(
         epsilon: EPSILON,
     });
     let attended = attention.forward(&qkv, norm.as_ref());
-    let mut outputs = vec![attended.output.clone(), attended.log_sums.clone()];
+    let mut outputs = vec![attended.output.clone(), attended.logsumexp.clone()];
     if backward {
         let gradient = input("gradient", [rows, queries * width]);
         let qkv_gradient = attention.backward(&qkv, norm.as_ref(), &attended, &gradient);
@@ -140,8 +142,8 @@ pub fn attention(
     outputs
 }
 
-/// For `parts` adapters on one input: the input through each A, and the gradients of the input and
-/// of the A's.
+/// Runs `parts` LoRA down-projections of one random input. Returns the result, the input's gradient
+/// and the gradient of the A matrices.
 pub fn lora(
     backend: &Backend,
     parts: usize,
@@ -150,15 +152,19 @@ pub fn lora(
 ) -> [Matrix; 3] {
     let input = activations(backend, "x", [rows, width]);
     let values = activations(backend, "A", [1, 8 + parts * rank * width]);
-    let above = activations(backend, "above", [parts * rows, rank]);
-    let below = activations(backend, "below", [rows, width]);
-    let adapters = Narrowing {
+    let grad_output = activations(backend, "above", [parts * rows, rank]);
+    let grad_input = activations(backend, "below", [rows, width]);
+    let adapters = LoraDown {
         input: &input,
-        down: Operand::new(&values, Window::at(8, [parts * rank, width]).split(parts)),
-        mask: Draws::new(5).mask(0.3),
+        down: Operand::new(
+            &values,
+            StridedView::row_major(8, [parts * rank, width]).split(parts),
+        ),
+        mask: RngKey::new(5).dropout_mask(0.3),
     };
     let mut a_gradients = backend.row(vec![0.0; values.dims()[1]]);
-    let output = backend.narrow(adapters);
-    let input_gradient = backend.narrow_backward(adapters, &above, below, &mut a_gradients);
+    let output = backend.lora_down(adapters);
+    let input_gradient =
+        backend.lora_down_backward(adapters, &grad_output, grad_input, &mut a_gradients);
     [output, input_gradient, a_gradients]
 }

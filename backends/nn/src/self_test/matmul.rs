@@ -2,7 +2,7 @@
 
 use super::{Check, DecoderShape, ROWS, random};
 use crate::Backend;
-use crate::kernels::{Matrix, Operand, Window, Write};
+use crate::kernels::{Matrix, Operand, StridedView, WriteMode};
 
 /// `[m, k] · [k, n]` for each matrix of a batch.
 #[derive(Clone, Copy)]
@@ -11,23 +11,24 @@ struct Gemm {
     k: usize,
     n: usize,
     batches: usize,
-    /// Whether the factors and the result are f32, and not of the decoder's type.
-    f32_factors: bool,
+    /// Whether the inputs are f32 rather than of the decoder's type.
+    f32_inputs: bool,
+    /// Whether the output is f32 rather than of the decoder's type.
     f32_result: bool,
 }
 
-/// A window with a gap before each row, in a buffer of its own.
+/// A random buffer, and a view of it with a gap before each row.
 fn padded(
     backend: &Backend,
     name: &str,
     [rows, columns]: [usize; 2],
     batches: usize,
     is_f32: bool,
-) -> (Matrix, Window) {
+) -> (Matrix, StridedView) {
     // cuBLAS picks its kernel by alignment, and the decoder's rows start at multiples of 16 bytes.
     let stride = (columns + 8).next_multiple_of(8);
-    let whole = Window::at(0, [batches * rows, stride]);
-    // A buffer of one row stays contiguous when it is cast, as the result of a product must be.
+    let whole = StridedView::row_major(0, [batches * rows, stride]);
+    // A buffer of one row stays contiguous when it is cast, as a matmul's output must be.
     let mut buffer = random(backend, name, [1, whole.rows * whole.columns], 1.0);
     if is_f32 {
         // Fills the mantissas, so that TF32 shows where f32 was asked for.
@@ -39,22 +40,22 @@ fn padded(
 }
 
 impl Gemm {
-    /// The result of setting, and that of adding to what is there.
+    /// The results of the matmul when it overwrites its output, and when it accumulates.
     fn outputs(self, backend: &Backend, transposed: [bool; 2]) -> Vec<Matrix> {
-        let factor = |name, [rows, columns]: [usize; 2], transposed| {
+        let operand = |name, [rows, columns]: [usize; 2], transposed| {
             let stored = if transposed {
                 [columns, rows]
             } else {
                 [rows, columns]
             };
-            let (buffer, window) = padded(backend, name, stored, self.batches, self.f32_factors);
-            let window = if transposed { window.t() } else { window };
-            (buffer, window)
+            let (buffer, view) = padded(backend, name, stored, self.batches, self.f32_inputs);
+            let view = if transposed { view.t() } else { view };
+            (buffer, view)
         };
-        let (a, a_window) = factor("a", [self.m, self.k], transposed[0]);
-        let (b, b_window) = factor("b", [self.k, self.n], transposed[1]);
-        let product = |a_window, write: Write| {
-            let (mut c, window) = padded(
+        let (a, a_window) = operand("a", [self.m, self.k], transposed[0]);
+        let (b, b_window) = operand("b", [self.k, self.n], transposed[1]);
+        let matmul = |a_window, write: WriteMode| {
+            let (mut c, view) = padded(
                 backend,
                 "c",
                 [self.m, self.n],
@@ -62,20 +63,20 @@ impl Gemm {
                 self.f32_result,
             );
             // The scale keeps the product as large as what it is added to.
-            let write = write.times((self.k as f32).powf(-0.5));
-            backend.product_into(
+            let write = write.scaled((self.k as f32).powf(-0.5));
+            backend.matmul_into(
                 Operand::new(&a, a_window),
                 Operand::new(&b, b_window),
                 &mut c,
-                window,
+                view,
                 write,
             );
             c
         };
-        // One matrix may serve a whole batch.
+        // The second case also broadcasts one matrix over the batch.
         vec![
-            product(a_window, Write::SET),
-            product(a_window.batch(0), Write::ADD),
+            matmul(a_window, WriteMode::SET),
+            matmul(a_window.batch(0), WriteMode::ADD),
         ]
     }
 }
@@ -86,7 +87,7 @@ pub(super) fn checks(decoder: Option<DecoderShape>) -> Vec<Check> {
         k: 37,
         n: 74,
         batches: 3,
-        f32_factors: true,
+        f32_inputs: true,
         f32_result: true,
     };
     let mut gemms = vec![
@@ -106,7 +107,7 @@ pub(super) fn checks(decoder: Option<DecoderShape>) -> Vec<Check> {
             k: shape.hidden,
             n: shape.heads.queries * shape.heads.width,
             batches: 1,
-            f32_factors: false,
+            f32_inputs: false,
             f32_result: false,
         };
         let lora = Gemm {
@@ -125,7 +126,7 @@ pub(super) fn checks(decoder: Option<DecoderShape>) -> Vec<Check> {
     let mut checks = Vec::new();
     for gemm in gemms {
         for transposed in [[false, false], [false, true], [true, false], [true, true]] {
-            // cuBLAS is column-major, so its first factor is our second.
+            // cuBLAS is column-major, so its first operand is our second.
             let [second, first] = transposed.map(|transposed| if transposed { 't' } else { 'n' });
             let Gemm {
                 m, k, n, batches, ..

@@ -1,28 +1,29 @@
-//! Compares each GPU kernel and each layout of a cuBLAS product with the CPU, one at a time.
+//! The GPU self-test, which compares each kernel and each layout of a cuBLAS matmul with the CPU.
 //!
-//! The emulated GPU of the tests cannot show a fault in a real driver, in cuBLAS or in a card. Whole
-//! models would not show one either: in bf16 a correct gradient is 6% from f32 after 30 layers.
+//! The emulated GPU of the test suite cannot reveal a fault in a real driver, in cuBLAS or in the
+//! hardware. Comparing whole models would not either: in bf16 a correct gradient differs from f32
+//! by 6% after 30 layers.
 
 pub mod decoder;
 mod matmul;
 mod tensor_ops;
 
 use crate::Backend;
-use crate::draws::Draws;
 use crate::kernels::{Heads, Matrix};
 use crate::parameters::Init;
+use crate::rng::RngKey;
 use anyhow::{Context, Result, ensure};
 use burn::tensor::DType;
 use formats::backbone::DecoderConfig;
 
-/// The rows of most inputs. The number fills no tile exactly.
+/// The rows of most inputs, chosen so that the last tile of every kernel is partial.
 const ROWS: usize = 301;
 
 const F32_TOLERANCE: f64 = 1e-4;
-/// In bf16 a kernel makes a few roundings of 2⁻⁹ each, and f32 products use TF32.
+/// In bf16 a kernel makes a few roundings of 2⁻⁹ each, and f32 matmuls use TF32.
 const BF16_TOLERANCE: f64 = 1e-2;
 
-/// A kernel ran, and its result is wrong.
+/// The error when a kernel ran but its result is wrong.
 #[derive(Debug, thiserror::Error)]
 pub enum Mismatch {
     #[error(
@@ -59,9 +60,10 @@ impl DecoderShape {
     }
 }
 
-/// A computation that every backend can do, from inputs that are the same on all.
+/// A computation that runs on any backend, from the same inputs on each.
 struct Check {
-    /// The kernel that it tests, as CubeCL names it. The other kernels that it runs were tested earlier.
+    /// The kernel under test, as CubeCL names it. Any other kernel that the check runs was tested
+    /// earlier.
     kernel: String,
     outputs: Box<Computation>,
 }
@@ -81,13 +83,14 @@ impl Check {
         outputs.map(|output| backend.read(output)).collect()
     }
 
+    /// Fails if the GPU's outputs differ from the CPU's, or between two runs.
     fn run(&self, gpu: &Backend, tolerance: f64) -> Result<()> {
-        let found = self.values(gpu)?;
-        for (found, expected) in found.iter().zip(self.values(&Backend::cpu())?) {
-            let error = relative_error(found, &expected);
+        let actual = self.values(gpu)?;
+        for (actual, expected) in actual.iter().zip(self.values(&Backend::cpu())?) {
+            let error = relative_error(actual, &expected);
             ensure!(error <= tolerance, Mismatch::WithCpu { error, tolerance });
         }
-        ensure!(self.values(gpu)? == found, Mismatch::BetweenRuns);
+        ensure!(self.values(gpu)? == actual, Mismatch::BetweenRuns);
         Ok(())
     }
 }
@@ -117,25 +120,29 @@ pub fn run(gpu: &Backend, decoder: Option<DecoderShape>) -> Result<usize> {
     Ok(f32_checks.len() + mixed_precision_checks.len())
 }
 
-/// The L2 norm of the difference, over that of `expected`.
-pub fn relative_error(found: &[f32], expected: &[f32]) -> f64 {
-    assert_eq!(found.len(), expected.len());
+/// The L2 norm of the difference, divided by the L2 norm of `expected`.
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
+    assert_eq!(actual.len(), expected.len());
     let square = |x: f32| f64::from(x).powi(2);
-    let differences: f64 = found.iter().zip(expected).map(|(a, b)| square(a - b)).sum();
+    let differences: f64 = actual
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| square(a - b))
+        .sum();
     (differences / expected.iter().copied().map(square).sum::<f64>()).sqrt()
 }
 
-/// An f32 matrix of uniform numbers that bf16 can hold, the same for a name on every device.
+/// An f32 matrix of uniform values in ±`limit` that bf16 represents exactly. The values depend only
+/// on `name`.
 pub fn random(backend: &Backend, name: &str, shape: [usize; 2], limit: f32) -> Matrix {
-    let mut values = vec![0.0; shape[0] * shape[1]];
-    Init::Uniform(limit).fill(&mut values, Draws::new(0).of(name));
+    let mut values = Init::Uniform(limit).sample(shape[0] * shape[1], RngKey::new(0).fold_in(name));
     for value in &mut values {
         *value = half::bf16::from_f32(*value).to_f32();
     }
     backend.matrix(values, shape)
 }
 
-/// Numbers from −1 to 1, in the type of the decoder's activations.
+/// Like [`random`] with a limit of 1, in the type of the decoder's activations.
 fn activations(backend: &Backend, name: &str, shape: [usize; 2]) -> Matrix {
     random(backend, name, shape, 1.0).cast(backend.dtype)
 }

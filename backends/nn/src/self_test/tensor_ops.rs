@@ -2,11 +2,11 @@
 
 use super::{Check, ROWS, random};
 use crate::Backend;
-use crate::draws::Draws;
-use crate::formula::Term;
-use crate::kernels::{AdamStep, Matrix, Moments, RowMix};
-use crate::parameters::{Init, Layout};
-use crate::pass::Pass;
+use crate::context::ForwardCtx;
+use crate::expr::Expr;
+use crate::kernels::{AdamState, AdamStep, CsrMatrix, Matrix};
+use crate::parameters::{Init, ParamLayout};
+use crate::rng::RngKey;
 use burn::tensor::{DType, s};
 
 /// Not a multiple of the alignment, so that CUDA pads the rows of burn's results.
@@ -20,7 +20,7 @@ pub(super) fn checks() -> Vec<Check> {
     let mut checks = burn_checks();
     checks.extend([
         Check::new("sum", |backend| {
-            // Each of these shapes shares a line among threads in another way.
+            // Each of these shapes divides the reduction among threads in a different way.
             let shapes = [
                 [ROWS * 19, 4, 1],
                 [7, 43, WIDTH],
@@ -32,21 +32,21 @@ pub(super) fn checks() -> Vec<Check> {
             let x = input(backend, "x").abs().reshape([1, ROWS * WIDTH]);
             shapes.map(|shape| backend.sum(&x, shape)).into()
         }),
-        Check::new("place", |backend| {
+        Check::new("copy_slices", |backend| {
             vec![backend.stack(vec![input(backend, "x"), input(backend, "y")])]
         }),
-        Check::new("mix_rows", |backend| {
-            let mut mix = RowMix::default();
+        Check::new("sparse_mm", |backend| {
+            let mut sparse = CsrMatrix::default();
             for row in 0..ROWS {
-                mix.push_mean(row.saturating_sub(row % 4)..row);
+                sparse.push_mean(row.saturating_sub(row % 4)..row);
             }
-            vec![backend.mix_rows(&input(backend, "x"), &mix, DType::F32)]
+            vec![backend.sparse_mm(&input(backend, "x"), &sparse, DType::F32)]
         }),
         Check::new("dropout", |backend| {
-            vec![backend.dropout(&input(backend, "x"), 1, Draws::new(0).mask(0.3))]
+            vec![backend.dropout(&input(backend, "x"), 1, RngKey::new(0).dropout_mask(0.3))]
         }),
         Check::new("adamw", adamw),
-        Check::new("formula", formula),
+        Check::new("fused_expr", fused_expr),
     ]);
     checks
 }
@@ -92,7 +92,8 @@ fn burn_checks() -> Vec<Check> {
             vec![x.max_dim_with_indices(0).0]
         }),
         ("scatter_add_atomic_kernel", |x, _| {
-            // No two elements of a column are equal, so that the greatest is the same on all devices.
+            // No two elements of a column are equal, so that the greatest is the same on all
+            // devices.
             let ramp = Vec::from_iter((0..ROWS).map(|row| row as f32 * 1e-6));
             let ramp =
                 Matrix::from_data(burn::tensor::TensorData::new(ramp, [ROWS, 1]), &x.device());
@@ -103,7 +104,7 @@ fn burn_checks() -> Vec<Check> {
     ];
     // Results are read as f32, so every later check of a bf16 kernel depends on the cast.
     let mut checks = vec![Check::new("burn's cast_element", |backend| {
-        // A corpus's features reach the device as f16.
+        // Input features are uploaded as f16.
         let features = input(backend, "x").cast(DType::F16);
         vec![input(backend, "x").cast(backend.dtype), features]
     })];
@@ -114,44 +115,45 @@ fn burn_checks() -> Vec<Check> {
     checks
 }
 
-/// A step so large that an error in it would not vanish beside the weights.
+/// An AdamW step so large that an error in it would not vanish beside the weights.
 fn adamw(backend: &Backend) -> Vec<Matrix> {
     let row = |name| random(backend, name, [1, ROWS * WIDTH], 1.0);
-    let moments = Moments {
+    let adam = AdamState {
         weights: row("weights"),
-        mean: row("exp_avg"),
-        square: row("exp_avg_sq").abs(),
-        average: row("ema"),
+        exp_avg: row("exp_avg"),
+        exp_avg_sq: row("exp_avg_sq").abs(),
+        ema: row("ema"),
     };
     let step = AdamStep {
         gradient_scale: 0.7,
-        rates: [0.3, 0.4],
-        shrink: 0.8,
-        step: 0.5,
-        root_scale: 1.5,
+        one_minus_betas: [0.3, 0.4],
+        decay_factor: 0.8,
+        step_size: 0.5,
+        denominator_scale: 1.5,
         epsilon: 0.1,
-        average_keep: 0.6,
+        ema_decay: 0.6,
     };
-    let Moments {
+    let AdamState {
         weights,
-        mean,
-        square,
-        average,
-    } = backend.adamw(moments, &row("gradient"), step);
-    vec![weights, mean, square, average]
+        exp_avg,
+        exp_avg_sq,
+        ema,
+    } = backend.adamw(adam, &row("gradient"), step);
+    vec![weights, exp_avg, exp_avg_sq, ema]
 }
 
-/// A term with every operation, and its gradient. Each term has a kernel of its own, made of these.
-fn formula(backend: &Backend) -> Vec<Matrix> {
-    let mut layout = Layout::default();
-    let slots = [("x", [ROWS, WIDTH]), ("bias", [1, WIDTH])]
+/// An expression that uses every operation, and its gradient. Every other expression's kernel is
+/// built from the same operations.
+fn fused_expr(backend: &Backend) -> Vec<Matrix> {
+    let mut layout = ParamLayout::default();
+    let params = [("x", [ROWS, WIDTH]), ("bias", [1, WIDTH])]
         .map(|(name, shape)| layout.add(name, &shape, Init::Normal(1.0)));
-    let weights = backend.row(layout.initial(Draws::new(0)));
-    let pass = Pass::training(backend, &layout, &weights, Draws::new(0));
-    let [x, bias] = slots.map(|slot| Term::of(pass.get(slot)));
-    let smooth = (&x + &bias).gelu() + x.swish() / (x.square() + 1.0).sqrt();
-    let piecewise = x.relu() * bias.abs() - x.at_least(0.5) * x.above(1.0);
-    let output = (smooth + piecewise + x.softmax(1) * WIDTH as f32).evaluate(&pass);
-    let loss = pass.sum(pass.sum(output.clone() * input(backend, "gradient"), 1), 0);
-    vec![output, pass.gradient(loss)]
+    let weights = backend.row(layout.initial(RngKey::new(0)));
+    let ctx = ForwardCtx::training(backend, &layout, &weights, RngKey::new(0));
+    let [x, bias] = params.map(|id| Expr::new(ctx.param(id)));
+    let smooth = (&x + &bias).gelu() + x.silu() / (x.square() + 1.0).sqrt();
+    let piecewise = x.relu() * bias.abs() - x.clamp_min(0.5) * x.gt(1.0);
+    let output = (smooth + piecewise + x.softmax(1) * WIDTH as f32).evaluate(&ctx);
+    let loss = ctx.sum(ctx.sum(output.clone() * input(backend, "gradient"), 1), 0);
+    vec![output, ctx.backward(loss)]
 }

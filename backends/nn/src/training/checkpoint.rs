@@ -1,22 +1,25 @@
-//! A training's whole state in one file, written while the next steps run.
+//! Checkpoints: a training's whole state in one safetensors file, written in the background.
 
-use super::Learner;
+use super::TrainState;
+use super::progress::Progress;
 use crate::Backend;
-use crate::kernels::Moments;
+use crate::kernels::AdamState;
 use crate::parameters::{StateDict, Weights};
 use crate::tensor_file;
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// The version of the file's layout.
 const FORMAT: u32 = 1;
-const NOTE: &str = "checkpoint";
-/// Present only in the middle of a group of batches.
-const SUM: &str = "sum";
+/// The key of the [`Header`] in the file's metadata.
+const HEADER_KEY: &str = "checkpoint";
+/// The name of the accumulated gradient, which is stored only in the middle of an accumulation.
+const ACCUMULATED: &str = "sum";
+/// The stored names of Adam's four buffers, the model's buffers, and the best weights.
 const TENSORS: [&str; 7] = [
     "weights",
     "mean",
@@ -27,166 +30,153 @@ const TENSORS: [&str; 7] = [
     "best.statistics",
 ];
 
-/// How far a training has got, and what it has seen.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Record {
-    /// The current stage, and the epochs of those before it.
-    pub stage: usize,
-    pub earlier_epochs: usize,
-    pub steps_done: u64,
-    /// The steps made in the current epoch.
-    pub step: usize,
-    /// The current epoch's samples, seconds, and sums of each loss part over its samples.
-    pub samples: usize,
-    pub seconds: f64,
-    pub sums: Vec<(String, f64)>,
-    /// An entry for each finished epoch.
-    pub history: Vec<Value>,
-    pub best_score: Option<f64>,
-}
-
+/// Everything needed to resume a training.
 #[derive(Clone)]
-pub struct State {
-    pub learner: Learner,
+pub struct Checkpoint<V> {
+    pub train_state: TrainState,
+    /// The weights of the current stage's best epoch so far.
     pub best: Weights,
-    pub record: Record,
+    pub progress: Progress<V>,
 }
 
+/// The part of a checkpoint that is stored as JSON.
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct Header<V> {
     format: u32,
-    counts: Vec<u64>,
-    record: Record,
-    /// Of the tensors' values. Older checkpoints have none.
+    #[serde(rename = "counts")]
+    step_counts: Vec<u64>,
+    #[serde(rename = "record")]
+    progress: Progress<V>,
+    /// The CRC-32 of the tensors' values. Older checkpoints have none.
     #[serde(default)]
     checksum: Option<u32>,
 }
 
-fn checksum(named: &StateDict) -> u32 {
-    let values = named
+fn checksum(state_dict: &StateDict) -> u32 {
+    let values = state_dict
         .values()
         .map(|(_, values)| bytemuck::cast_slice(values));
     formats::files::crc32(values)
 }
 
-impl State {
+impl<V: Serialize + DeserializeOwned> Checkpoint<V> {
     pub fn new(initial: Weights) -> Self {
         Self {
-            learner: Learner::new(initial.clone()),
+            train_state: TrainState::new(initial.clone()),
             best: initial,
-            record: Record::default(),
+            progress: Progress::new(),
         }
     }
 
     fn write(self, backend: &Backend, path: &Path) -> Result<()> {
-        let Learner {
-            moments:
-                Moments {
-                    weights,
-                    mean,
-                    square,
-                    average,
-                },
-            statistics,
-            counts,
-            sum,
-        } = self.learner;
-        let mut named = StateDict::new();
+        let TrainState {
+            adam,
+            buffers,
+            step_counts,
+            accumulated,
+        } = self.train_state;
+        let mut state_dict = StateDict::new();
         let tensors = TENSORS.into_iter().zip([
-            weights,
-            mean,
-            square,
-            average,
-            statistics,
-            self.best.trained,
-            self.best.statistics,
+            adam.weights,
+            adam.exp_avg,
+            adam.exp_avg_sq,
+            adam.ema,
+            buffers,
+            self.best.parameters,
+            self.best.buffers,
         ]);
-        for (name, tensor) in tensors.chain(sum.map(|sum| (SUM, sum))) {
-            named.insert(
+        let accumulated = accumulated.map(|gradient| (ACCUMULATED, gradient));
+        for (name, tensor) in tensors.chain(accumulated) {
+            state_dict.insert(
                 name.to_string(),
                 (tensor.dims().to_vec(), backend.read(tensor)?),
             );
         }
-        let note = serde_json::to_string(&Note {
+        let header = serde_json::to_string(&Header {
             format: FORMAT,
-            counts,
-            record: self.record,
-            checksum: Some(checksum(&named)),
+            step_counts,
+            progress: self.progress,
+            checksum: Some(checksum(&state_dict)),
         })?;
-        tensor_file::write(path, &named, Some([(NOTE.to_owned(), note)].into()))
+        tensor_file::write(
+            path,
+            &state_dict,
+            Some([(HEADER_KEY.to_owned(), header)].into()),
+        )
     }
 
-    /// The state in a file, for a model whose weights are shaped like `like`.
+    /// Reads the checkpoint of a model whose weights have the shapes of `like`.
     pub fn read(backend: &Backend, path: &Path, like: &Weights) -> Result<Self> {
-        let (mut named, notes) = tensor_file::read(path)?;
-        let Note {
+        let (mut state_dict, metadata) = tensor_file::read(path)?;
+        let Header {
             format,
-            counts,
-            record,
+            step_counts,
+            progress,
             checksum: recorded,
-        } = serde_json::from_str(notes.get(NOTE).context("it is not a checkpoint")?)?;
+        } = serde_json::from_str(metadata.get(HEADER_KEY).context("it is not a checkpoint")?)?;
         ensure!(
             format == FORMAT,
             "it has format {format}, and this release reads format {FORMAT}"
         );
         ensure!(
-            recorded.is_none_or(|recorded| recorded == checksum(&named)),
+            recorded.is_none_or(|recorded| recorded == checksum(&state_dict)),
             "its tensors are damaged"
         );
-        let has_sum = named.contains_key(SUM);
+        let has_accumulated = state_dict.contains_key(ACCUMULATED);
         let mut tensor = |name: &str| {
-            let (shape, values) = named
+            let (shape, values) = state_dict
                 .remove(name)
                 .with_context(|| format!("it has no `{name}`"))?;
-            let wanted = if name.ends_with("statistics") {
-                &like.statistics
+            let expected = if name.ends_with("statistics") {
+                &like.buffers
             } else {
-                &like.trained
+                &like.parameters
             };
-            ensure!(shape == wanted.dims(), "its `{name}` is of another model");
+            ensure!(shape == expected.dims(), "its `{name}` is of another model");
             Ok(backend.row(values))
         };
         let [
             weights,
-            mean,
-            square,
-            average,
-            statistics,
-            trained,
-            best_statistics,
+            exp_avg,
+            exp_avg_sq,
+            ema,
+            buffers,
+            parameters,
+            best_buffers,
         ] = TENSORS.map(&mut tensor);
-        let moments = Moments {
+        let adam = AdamState {
             weights: weights?,
-            mean: mean?,
-            square: square?,
-            average: average?,
+            exp_avg: exp_avg?,
+            exp_avg_sq: exp_avg_sq?,
+            ema: ema?,
         };
         Ok(Self {
-            learner: Learner {
-                moments,
-                statistics: statistics?,
-                counts,
-                sum: has_sum.then(|| tensor(SUM)).transpose()?,
+            train_state: TrainState {
+                adam,
+                buffers: buffers?,
+                step_counts,
+                accumulated: has_accumulated.then(|| tensor(ACCUMULATED)).transpose()?,
             },
             best: Weights {
-                trained: trained?,
-                statistics: best_statistics?,
+                parameters: parameters?,
+                buffers: best_buffers?,
             },
-            record,
+            progress,
         })
     }
 }
 
-/// Writes checkpoints one at a time on a thread of its own. Tensors are values, so the steps that
-/// run meanwhile do not change what it writes.
-pub struct Saver {
+/// Writes checkpoints one at a time on a background thread. Tensors are immutable values, so the
+/// steps that run meanwhile do not change what is written.
+pub struct CheckpointWriter {
     backend: Backend,
     path: PathBuf,
+    /// When the last checkpoint was started.
     last: Instant,
     writing: Option<JoinHandle<Result<()>>>,
 }
 
-impl Saver {
+impl CheckpointWriter {
     pub fn new(backend: &Backend, path: &Path) -> Self {
         Self {
             backend: backend.clone(),
@@ -196,25 +186,35 @@ impl Saver {
         }
     }
 
-    /// Starts a checkpoint if the last began at least `interval` ago and is on the disk. A disk
-    /// that is slower than an epoch so costs checkpoints, not GPU time.
-    pub fn save_after(&mut self, interval: Duration, state: &State) -> Result<()> {
+    /// Starts a checkpoint if the last one was started at least `interval` ago and is complete. A
+    /// slow disk therefore costs checkpoints, not GPU time.
+    pub fn save_after<V>(&mut self, interval: Duration, state: &Checkpoint<V>) -> Result<()>
+    where
+        V: Clone + Send + Serialize + DeserializeOwned + 'static,
+    {
         if self.last.elapsed() >= interval
             && self.writing.as_ref().is_none_or(JoinHandle::is_finished)
         {
             self.wait()?;
-            let (state, backend, path) = (state.clone(), self.backend.clone(), self.path.clone());
+            let state = state.clone();
+            let backend = self.backend.clone();
+            let path = self.path.clone();
             self.writing = Some(std::thread::spawn(move || state.write(&backend, &path)));
             self.last = Instant::now();
         }
         Ok(())
     }
 
-    pub fn save_now(&mut self, state: State) -> Result<()> {
+    /// Writes a checkpoint, and returns when it is complete.
+    pub fn save_now<V: Serialize + DeserializeOwned>(
+        &mut self,
+        state: Checkpoint<V>,
+    ) -> Result<()> {
         self.wait()?;
         state.write(&self.backend, &self.path)
     }
 
+    /// Waits for the checkpoint that is being written, if any.
     pub fn wait(&mut self) -> Result<()> {
         let Some(thread) = self.writing.take() else {
             return Ok(());
@@ -225,8 +225,9 @@ impl Saver {
     }
 }
 
-impl Drop for Saver {
-    /// A failed training still leaves its last checkpoint whole. Its own error is the one to report.
+impl Drop for CheckpointWriter {
+    /// Completes the last checkpoint even if the training failed. A write error is ignored here,
+    /// because the training's own error is the one to report.
     fn drop(&mut self) {
         let _ = self.wait();
     }

@@ -1,8 +1,8 @@
-//! Clipping, summing gradients over batches, Adam and the running average of the weights.
+//! The optimiser: gradient clipping and accumulation, Adam or AdamW, and an EMA of the weights.
 
-use super::Step;
+use super::StepOutput;
 use crate::Backend;
-use crate::kernels::{AdamStep, Matrix, Moments};
+use crate::kernels::{AdamState, AdamStep, Matrix};
 use crate::parameters::{ALIGNMENT, Weights};
 use anyhow::{Result, ensure};
 use burn::tensor::s;
@@ -11,121 +11,133 @@ use std::ops::Range;
 const BETA2: f64 = 0.999;
 const EPSILON: f32 = 1e-8;
 
-/// How the gradient is limited. A limit of 0 is none.
+/// Gradient clipping. A limit of 0 disables it.
 #[derive(Clone, Copy, Debug)]
-pub enum Clip {
-    /// The norm of each group of tensors.
+pub enum GradClip {
+    /// Limits the norm of each parameter group, like `clip_grad_norm_`.
     Norm(f64),
-    /// Each element of the sum, after every batch.
+    /// Limits each element of the accumulated gradient after every batch, like `clip_grad_value_`.
     Value(f64),
 }
 
-/// How the weights are drawn towards 0.
+/// Weight decay, with its coefficient.
 #[derive(Clone, Copy, Debug)]
-pub enum Decay {
-    /// AdamW: they shrink by this times the learning rate.
+pub enum WeightDecay {
+    /// As in AdamW: the weights shrink by the coefficient times the learning rate.
     Decoupled(f64),
-    /// Adam: this times the weights is added to the clipped gradient.
+    /// As in Adam: the coefficient times the weights is added to the clipped gradient.
     Coupled(f64),
 }
 
-/// A stretch of the weights that starts and ends at a multiple of the alignment.
+/// An aligned range of the parameter buffer, and its parameter group.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct ParamSegment {
     pub range: Range<usize>,
-    /// The group that it is clipped with. Without one it gets no update, no decay and no count.
+    /// The group whose norm it is clipped by. `None` freezes it: no update, no decay and no step
+    /// count.
     pub group: Option<usize>,
 }
 
-/// What is done with one batch's gradient.
+/// The optimiser's settings for one batch.
 #[derive(Clone, Debug)]
 pub struct Optimiser {
     pub beta1: f64,
-    pub decay: Decay,
-    pub clip: Clip,
-    /// The decay of the running average; 0 for none.
+    pub decay: WeightDecay,
+    pub clip: GradClip,
+    /// The decay of the EMA of the weights; 0 disables the EMA.
     pub ema: f64,
-    /// All of the weights, cut alike at every step. Empty if they are one group.
-    pub parts: Vec<Part>,
-    /// The updates that are made with the sum of the gradients so far.
+    /// A partition of the parameter buffer, with the same ranges at every step. Empty means that
+    /// all parameters form one group.
+    pub segments: Vec<ParamSegment>,
+    /// The number of Adam steps to take with the gradient accumulated so far.
     pub updates: usize,
-    /// Whether the next batch adds to that sum. It goes with [`Clip::Value`].
-    pub keep_sum: bool,
+    /// Whether the next batch adds to that gradient. Only for use with [`GradClip::Value`].
+    pub accumulate: bool,
 }
 
 impl Optimiser {
-    /// AdamW on all the weights at every batch, clipped by their one norm.
+    /// One AdamW step on all parameters at every batch, clipped by their global norm.
     pub fn adamw(weight_decay: f64, clip: f64, ema: f64) -> Self {
         Self {
             beta1: 0.9,
-            decay: Decay::Decoupled(weight_decay),
-            clip: Clip::Norm(clip),
+            decay: WeightDecay::Decoupled(weight_decay),
+            clip: GradClip::Norm(clip),
             ema,
-            parts: Vec::new(),
+            segments: Vec::new(),
             updates: 1,
-            keep_sum: false,
+            accumulate: false,
         }
     }
 
-    /// The numbers of a part's update number `count`.
-    fn numbers(&self, count: u64, lr: f64, gradient_scale: f64) -> AdamStep {
+    /// The scalars of Adam's step number `count`, counted from 1.
+    fn adam_step(&self, count: u64, lr: f64, gradient_scale: f64) -> AdamStep {
         let count = count as f64;
         AdamStep {
             gradient_scale: gradient_scale as f32,
-            rates: [self.beta1, BETA2].map(|beta| (1.0 - beta) as f32),
-            shrink: match self.decay {
-                Decay::Decoupled(decay) => (1.0 - lr * decay) as f32,
-                Decay::Coupled(_) => 1.0,
+            one_minus_betas: [self.beta1, BETA2].map(|beta| (1.0 - beta) as f32),
+            decay_factor: match self.decay {
+                WeightDecay::Decoupled(decay) => (1.0 - lr * decay) as f32,
+                WeightDecay::Coupled(_) => 1.0,
             },
-            step: (lr / (1.0 - self.beta1.powf(count))) as f32,
-            root_scale: (1.0 - BETA2.powf(count)).sqrt().recip() as f32,
+            step_size: (lr / (1.0 - self.beta1.powf(count))) as f32,
+            denominator_scale: (1.0 - BETA2.powf(count)).sqrt().recip() as f32,
             epsilon: EPSILON,
-            average_keep: self.ema.min((1.0 + count) / (10.0 + count)) as f32,
+            ema_decay: self.ema.min((1.0 + count) / (10.0 + count)) as f32,
         }
     }
 
+    /// Takes one Adam step, with either kind of weight decay.
     fn update(
         &self,
         backend: &Backend,
-        moments: Moments,
+        adam: AdamState,
         gradient: Matrix,
         step: AdamStep,
-    ) -> Moments {
-        let Decay::Coupled(decay) = self.decay else {
-            return backend.adamw(moments, &gradient, step);
+    ) -> AdamState {
+        let WeightDecay::Coupled(decay) = self.decay else {
+            return backend.adamw(adam, &gradient, step);
         };
-        let gradient = gradient * step.gradient_scale + moments.weights.clone() * decay;
+        let gradient = gradient * step.gradient_scale + adam.weights.clone() * decay;
         let step = AdamStep {
             gradient_scale: 1.0,
             ..step
         };
-        backend.adamw(moments, &gradient, step)
+        backend.adamw(adam, &gradient, step)
     }
 }
 
-/// Everything that one step hands to the next.
+/// The weights and the optimiser's state: all that one training step passes to the next.
 #[derive(Clone)]
-pub struct Learner {
-    pub moments: Moments,
-    pub statistics: Matrix,
-    /// The updates that each of the optimiser's parts has had.
-    pub counts: Vec<u64>,
-    /// The gradients that the next batch adds to.
-    pub sum: Option<Matrix>,
+pub struct TrainState {
+    pub adam: AdamState,
+    pub buffers: Matrix,
+    /// The Adam steps that each of [`Optimiser::segments`] has taken.
+    pub step_counts: Vec<u64>,
+    /// The accumulated gradient, if the next batch adds to it.
+    pub accumulated: Option<Matrix>,
 }
 
-/// What a step measured.
+/// The losses and the gradient norm of one step.
 #[derive(Clone, Debug)]
-pub struct Measured {
-    pub parts: Vec<(&'static str, f32)>,
-    /// Before clipping. Under [`Clip::Value`] it is the sum of the magnitudes.
+pub struct StepMetrics {
+    /// The terms of the loss by name. The last is the total.
+    pub losses: Vec<(&'static str, f32)>,
+    /// The norm before clipping: L2, or L1 under [`GradClip::Value`].
     pub gradient_norm: f32,
 }
 
-/// Neighbouring parts that are updated alike.
-struct Run {
+impl StepMetrics {
+    /// The loss that was minimised.
+    pub fn total_loss(&self) -> f32 {
+        self.losses.last().expect("a step has a loss").1
+    }
+}
+
+/// Adjacent segments with the same group and step count, which one kernel call updates.
+struct UpdateSpan {
     range: Range<usize>,
     group: usize,
+    /// The Adam steps taken before this batch.
     count: u64,
 }
 
@@ -133,138 +145,140 @@ fn columns(row: &Matrix, range: &Range<usize>) -> Matrix {
     row.clone().slice(s![.., range.clone()])
 }
 
-/// The parts of the loss, and the squared norm of each run's gradient. Reading them is the only
-/// time that a step waits for the device.
+/// Reads the losses and each span's gradient size (the sum of squares, or of magnitudes under
+/// [`GradClip::Value`]), and fails if any is not finite. This is the only time that a step waits
+/// for the device.
 fn measure(
     backend: &Backend,
-    step: &Step,
-    runs: &[Run],
-    clip: Clip,
-) -> Result<(Measured, Vec<f32>)> {
-    let sizes = runs.iter().map(|run| {
-        let gradient = columns(&step.gradient, &run.range).reshape([ALIGNMENT as i64, -1]);
+    step: &StepOutput,
+    spans: &[UpdateSpan],
+    clip: GradClip,
+) -> Result<(StepMetrics, Vec<f32>)> {
+    let sizes = spans.iter().map(|span| {
+        let gradient = columns(&step.gradient, &span.range).reshape([ALIGNMENT as i64, -1]);
         let sizes = match clip {
-            Clip::Norm(_) => gradient.square(),
-            // What is about to be clamped may be too large to square.
-            Clip::Value(_) => gradient.abs(),
+            GradClip::Norm(_) => gradient.square(),
+            // Elements that are about to be clamped may be too large to square.
+            GradClip::Value(_) => gradient.abs(),
         };
         backend.sum_axis(backend.sum_axis(sizes, 1), 0)
     });
-    let (names, losses): (Vec<_>, Vec<_>) = step.parts.iter().cloned().unzip();
-    let numbers = losses
+    let (names, losses): (Vec<_>, Vec<_>) = step.losses.iter().cloned().unzip();
+    let scalars = losses
         .into_iter()
         .map(Matrix::without_autodiff)
         .chain(sizes);
-    let mut losses = backend.read(backend.stack(numbers.collect()))?;
+    let mut losses = backend.read(backend.stack(scalars.collect()))?;
     let sizes = losses.split_off(names.len());
-    let parts: Vec<_> = names.into_iter().zip(losses).collect();
-    for (name, value) in &parts {
+    let losses: Vec<_> = names.into_iter().zip(losses).collect();
+    for (name, value) in &losses {
         ensure!(
             value.is_finite(),
             "the loss is not finite: `{name}` is {value}"
         );
     }
     let gradient_norm = match (clip, sizes.iter().sum::<f32>()) {
-        (Clip::Norm(_), squares) => squares.sqrt(),
-        (Clip::Value(_), magnitudes) => magnitudes,
+        (GradClip::Norm(_), squares) => squares.sqrt(),
+        (GradClip::Value(_), magnitudes) => magnitudes,
     };
     ensure!(
         gradient_norm.is_finite(),
         "the gradient is not finite: its norm is {gradient_norm}"
     );
     Ok((
-        Measured {
-            parts,
+        StepMetrics {
+            losses,
             gradient_norm,
         },
         sizes,
     ))
 }
 
-/// Changes a range of the moments.
-fn within(
-    moments: Moments,
+/// Applies `change` to a range of Adam's buffers.
+fn update_range(
+    adam: AdamState,
     range: &Range<usize>,
-    change: impl FnOnce(Moments) -> Moments,
-) -> Moments {
-    if range.len() == moments.weights.dims()[1] {
-        return change(moments);
+    change: impl FnOnce(AdamState) -> AdamState,
+) -> AdamState {
+    if range.len() == adam.weights.dims()[1] {
+        return change(adam);
     }
-    // The product is a buffer of its own, which the kernel can write in place.
+    // Multiplying by 1 copies the range to a buffer of its own, which the kernel can write in
+    // place.
     let cut = |row| columns(row, range) * 1.0;
-    let changed = change(Moments {
-        weights: cut(&moments.weights),
-        mean: cut(&moments.mean),
-        square: cut(&moments.square),
-        average: cut(&moments.average),
+    let changed = change(AdamState {
+        weights: cut(&adam.weights),
+        exp_avg: cut(&adam.exp_avg),
+        exp_avg_sq: cut(&adam.exp_avg_sq),
+        ema: cut(&adam.ema),
     });
-    let put = |row: Matrix, part| row.slice_assign(s![.., range.clone()], part);
-    Moments {
-        weights: put(moments.weights, changed.weights),
-        mean: put(moments.mean, changed.mean),
-        square: put(moments.square, changed.square),
-        average: put(moments.average, changed.average),
+    let put = |row: Matrix, values| row.slice_assign(s![.., range.clone()], values);
+    AdamState {
+        weights: put(adam.weights, changed.weights),
+        exp_avg: put(adam.exp_avg, changed.exp_avg),
+        exp_avg_sq: put(adam.exp_avg_sq, changed.exp_avg_sq),
+        ema: put(adam.ema, changed.ema),
     }
 }
 
-impl Learner {
-    pub fn new(
-        Weights {
-            trained,
-            statistics,
-        }: Weights,
-    ) -> Self {
-        let moments = Moments {
-            mean: trained.zeros_like(),
-            square: trained.zeros_like(),
-            average: trained.clone(),
-            weights: trained,
+impl TrainState {
+    /// The state before the first step.
+    pub fn new(weights: Weights) -> Self {
+        let Weights {
+            parameters,
+            buffers,
+        } = weights;
+        let adam = AdamState {
+            exp_avg: parameters.zeros_like(),
+            exp_avg_sq: parameters.zeros_like(),
+            ema: parameters.clone(),
+            weights: parameters,
         };
         Self {
-            moments,
-            statistics,
-            counts: Vec::new(),
-            sum: None,
+            adam,
+            buffers,
+            step_counts: Vec::new(),
+            accumulated: None,
         }
     }
 
-    /// The weights that training continues from.
-    pub fn live(&self) -> Weights {
+    /// The current weights, which training continues from.
+    pub fn weights(&self) -> Weights {
         Weights {
-            trained: self.moments.weights.clone(),
-            statistics: self.statistics.clone(),
+            parameters: self.adam.weights.clone(),
+            buffers: self.buffers.clone(),
         }
     }
 
-    /// The weights that are evaluated. The statistics are never averaged.
-    pub fn averaged(&self) -> Weights {
+    /// The EMA of the parameters, for evaluation. The buffers are not averaged.
+    pub fn ema_weights(&self) -> Weights {
         Weights {
-            trained: self.moments.average.clone(),
-            statistics: self.statistics.clone(),
+            parameters: self.adam.ema.clone(),
+            buffers: self.buffers.clone(),
         }
     }
 
-    /// Counts the optimiser's updates, and gives the runs that get them with their earlier counts.
-    fn count(&mut self, optimiser: &Optimiser) -> Vec<Run> {
-        let whole = [Part {
-            range: 0..self.moments.weights.dims()[1],
+    /// Advances the step counts, and returns the spans to update.
+    fn advance_step_counts(&mut self, optimiser: &Optimiser) -> Vec<UpdateSpan> {
+        let whole = [ParamSegment {
+            range: 0..self.adam.weights.dims()[1],
             group: Some(0),
         }];
-        let parts = match &optimiser.parts[..] {
+        let segments = match &optimiser.segments[..] {
             [] => &whole,
-            parts => parts,
+            segments => segments,
         };
-        self.counts.resize(parts.len(), 0);
-        let mut runs = Vec::<Run>::new();
-        for (Part { range, group }, count) in parts.iter().zip(&mut self.counts) {
+        self.step_counts.resize(segments.len(), 0);
+        let mut spans = Vec::<UpdateSpan>::new();
+        for (ParamSegment { range, group }, count) in segments.iter().zip(&mut self.step_counts) {
             let Some(group) = *group else { continue };
-            match runs.last_mut() {
-                Some(run)
-                    if (run.range.end, run.group, run.count) == (range.start, group, *count) =>
+            match spans.last_mut() {
+                Some(span)
+                    if (span.range.end, span.group, span.count) == (range.start, group, *count) =>
                 {
-                    run.range.end = range.end;
+                    span.range.end = range.end;
                 }
-                _ => runs.push(Run {
+                _ => spans.push(UpdateSpan {
                     range: range.clone(),
                     group,
                     count: *count,
@@ -272,51 +286,54 @@ impl Learner {
             }
             *count += optimiser.updates as u64;
         }
-        runs
+        spans
     }
 
-    /// Applies a step, unless its loss or gradient is not finite.
+    /// Applies one batch's gradient. Fails if the loss or the gradient is not finite.
     pub fn update(
         mut self,
         backend: &Backend,
         optimiser: Optimiser,
-        step: Step,
+        step: StepOutput,
         lr: f64,
-    ) -> Result<(Self, Measured)> {
-        let runs = self.count(&optimiser);
-        let (measured, squares) = measure(backend, &step, &runs, optimiser.clip)?;
-        let mut sum = self.sum.into_iter().fold(step.gradient, Matrix::add);
-        if let Clip::Value(limit) = optimiser.clip
+    ) -> Result<(Self, StepMetrics)> {
+        let spans = self.advance_step_counts(&optimiser);
+        let (metrics, squares) = measure(backend, &step, &spans, optimiser.clip)?;
+        let mut accumulated = match self.accumulated {
+            Some(earlier) => step.gradient + earlier,
+            None => step.gradient,
+        };
+        if let GradClip::Value(limit) = optimiser.clip
             && limit > 0.0
         {
-            sum = sum.clamp(-limit, limit);
+            accumulated = accumulated.clamp(-limit, limit);
         }
         let scale = |group: usize| match optimiser.clip {
-            Clip::Norm(limit) if limit > 0.0 => {
-                let own = runs
+            GradClip::Norm(limit) if limit > 0.0 => {
+                let in_group = spans
                     .iter()
                     .zip(&squares)
-                    .filter(|(run, _)| run.group == group);
-                let norm = own.map(|(_, squares)| squares).sum::<f32>().sqrt();
+                    .filter(|(span, _)| span.group == group);
+                let norm = in_group.map(|(_, squares)| squares).sum::<f32>().sqrt();
                 (limit / (f64::from(norm) + 1e-6)).min(1.0)
             }
             _ => 1.0,
         };
-        let mut moments = self.moments;
+        let mut adam = self.adam;
         for update in 1..=optimiser.updates as u64 {
-            for run in &runs {
-                let numbers = optimiser.numbers(run.count + update, lr, scale(run.group));
-                moments = within(moments, &run.range, |moments| {
-                    optimiser.update(backend, moments, columns(&sum, &run.range), numbers)
+            for span in &spans {
+                let scalars = optimiser.adam_step(span.count + update, lr, scale(span.group));
+                adam = update_range(adam, &span.range, |adam| {
+                    optimiser.update(backend, adam, columns(&accumulated, &span.range), scalars)
                 });
             }
         }
         let next = Self {
-            moments,
-            statistics: step.statistics,
-            counts: self.counts,
-            sum: optimiser.keep_sum.then_some(sum),
+            adam,
+            buffers: step.buffers,
+            step_counts: self.step_counts,
+            accumulated: optimiser.accumulate.then_some(accumulated),
         };
-        Ok((next, measured))
+        Ok((next, metrics))
     }
 }

@@ -4,15 +4,16 @@ pub mod prompt;
 
 use anyhow::{Result, ensure};
 use cover_protocol::demo::BACKBONE_LAYERS;
-use cover_protocol::pattern::Key;
+use cover_protocol::modality::ModalityMask;
 use formats::backbone::DecoderConfig;
 use nn::backbone::Backbone;
 use serde_json::json;
 use std::path::Path;
 
-/// The lengths of the prompts under Qwen's tokenizer, by key.
+/// The length of each prompt under Qwen's tokenizer, in the order of [`ModalityMask::ALL`].
 const PROMPT_LENGTHS: [u32; 8] = [80, 74, 74, 72, 74, 72, 72, 74];
-/// The ids that those prompts are drawn from. No step reads more of the embedding table.
+/// The vocabulary size of a built-in shape. Only the prompts' rows of the embedding table are ever
+/// read.
 const VOCABULARY: u32 = 1000;
 
 fn config(
@@ -34,14 +35,15 @@ fn config(
     DecoderConfig::parse(&config.to_string()).expect("a built-in shape is valid")
 }
 
-/// Opens a Hugging Face model's folder. The backbone has a prompt for each of [`Key::ALL`].
+/// Opens a Hugging Face model's folder. The backbone has a prompt for each of
+/// [`ModalityMask::ALL`].
 pub fn open(folder: &Path) -> Result<Backbone> {
-    Backbone::open(folder, &Key::ALL.map(prompt::text))
+    Backbone::open(folder, &ModalityMask::ALL.map(prompt::text))
 }
 
 /// A tiny Qwen3 with random weights, whose tokens are the words of the prompts.
 pub fn demo() -> Backbone {
-    let texts = Key::ALL.map(prompt::text);
+    let texts = ModalityMask::ALL.map(prompt::text);
     let mut words: Vec<&str> = texts
         .iter()
         .flat_map(|text| text.split_whitespace())
@@ -66,7 +68,7 @@ pub fn shape(name: &str) -> Option<Backbone> {
         _ => return None,
     };
     let ids =
-        |(key, length): (u32, u32)| (0..length).map(|i| (key * 97 + i) % VOCABULARY).collect();
+        |(mask, length): (u32, u32)| (0..length).map(|i| (mask * 97 + i) % VOCABULARY).collect();
     let config = config(model_type, VOCABULARY as usize, sizes, heads);
     Some(Backbone::random(
         config,

@@ -1,13 +1,14 @@
-//! The instruction in front of every view. It is a model input: one changed byte changes results.
+//! The instruction that precedes every view. It is a model input, so changing one byte changes
+//! results.
 
-use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::modality::{Modality, ModalityMask};
 
-/// The prompt for a sample that has `key`. It ends with a space.
-pub fn text(key: Key) -> String {
+/// The prompt for a sample with the modalities `mask`. It ends with a space.
+pub fn text(mask: ModalityMask) -> String {
     let list = |present: bool, otherwise: &str| {
         let names: Vec<_> = Modality::ALL
             .into_iter()
-            .filter(|&modality| key.has(modality) == present)
+            .filter(|&modality| mask.has(modality) == present)
             .map(Modality::name)
             .collect();
         if names.is_empty() {
@@ -16,7 +17,8 @@ pub fn text(key: Key) -> String {
             names.join(", ")
         }
     };
-    let (available, missing) = (list(true, "no available modality"), list(false, "none"));
+    let available = list(true, "no available modality");
+    let missing = list(false, "none");
     format!(
         "Given the available {available} features from a video clip. The {missing} modality is \
          missing. Based on the available modalities, please infer and reconstruct the useful \

@@ -1,37 +1,45 @@
-//! Some samples, with their features still on the host so that a method takes only what it needs.
+//! A baseline's batch. The features stay on the host, so that each method uploads only what it
+//! needs.
 
 use cover_protocol::corpus::{Split, SplitName};
-use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::modality::{Modality, ModalityMask};
 use half::slice::HalfFloatSliceExt;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::layers::mean;
-use nn::pass::Pass;
 
-/// A method knows a sample by its row: its place in the batch.
+/// A batch of samples. A sample's index in the batch is called its *row*.
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub frames: usize,
-    /// Each row's frames of text, audio and visual. What the method may not read is NaN.
+    /// Each row's text, audio and visual features. Features that the method may not read are NaN.
     pub features: Vec<[Vec<f32>; 3]>,
-    /// Each row's pattern. In evaluation, it contains each of the patterns that are asked for.
-    pub keys: Vec<Key>,
-    /// NaN in evaluation.
+    /// Each row's modality mask. In evaluation, it includes every pattern that is predicted.
+    pub masks: Vec<ModalityMask>,
+    /// Each row's label, or NaN in evaluation.
     pub labels: Vec<f32>,
-    /// Each row's split in the corpus, and its index there.
+    /// The split of the corpus that each row comes from.
     pub splits: Vec<SplitName>,
+    /// Each row's index in that split.
     pub samples: Vec<usize>,
-    /// Within the stage, from 0.
+    /// The epoch within the stage, from 0.
     pub epoch: usize,
 }
 
 impl Batch {
-    /// Samples for evaluation under patterns that lie within `keys`.
-    pub fn of(split: &Split, frames: usize, samples: &[usize], keys: &[Key]) -> Self {
-        let read = |(&sample, key): (&usize, &Key)| {
+    /// Reads these samples without their labels. Only the modalities in each sample's mask are
+    /// read.
+    pub fn from_split(
+        split: &Split,
+        frames: usize,
+        samples: &[usize],
+        masks: &[ModalityMask],
+    ) -> Self {
+        let read = |(&sample, mask): (&usize, &ModalityMask)| {
             Modality::ALL.map(|modality| {
                 let stored = split.sample(modality, sample);
                 let mut values = vec![f32::NAN; stored.len()];
-                if key.has(modality) {
+                if mask.has(modality) {
                     stored.convert_to_f32_slice(&mut values);
                 }
                 values
@@ -40,8 +48,8 @@ impl Batch {
         let (splits, indices) = samples.iter().map(|&sample| split.origin(sample)).unzip();
         Self {
             frames,
-            features: samples.iter().zip(keys).map(read).collect(),
-            keys: keys.to_vec(),
+            features: samples.iter().zip(masks).map(read).collect(),
+            masks: masks.to_vec(),
             labels: vec![f32::NAN; samples.len()],
             splits,
             samples: indices,
@@ -51,25 +59,26 @@ impl Batch {
 
     /// The number of rows.
     pub fn size(&self) -> usize {
-        self.keys.len()
+        self.masks.len()
     }
 
-    /// The rows whose pattern has the modality.
-    pub fn having(&self, modality: Modality) -> Vec<usize> {
-        self.rows(|key| key.has(modality))
+    /// The rows whose mask has the modality.
+    pub fn rows_with(&self, modality: Modality) -> Vec<usize> {
+        self.rows(|mask| mask.has(modality))
     }
 
-    /// The rows whose pattern meets a condition.
-    pub fn rows(&self, wanted: impl Fn(Key) -> bool) -> Vec<usize> {
+    /// The rows whose mask satisfies a predicate.
+    pub fn rows(&self, predicate: impl Fn(ModalityMask) -> bool) -> Vec<usize> {
         (0..self.size())
-            .filter(|&row| wanted(self.keys[row]))
+            .filter(|&row| predicate(self.masks[row]))
             .collect()
     }
 
-    /// The frames of at least one row, hidden or not: `[rows · frames, width]`. `None` gives zeros.
+    /// Uploads one modality of these rows, ignoring their masks: `[rows · frames, width]`. `None`
+    /// gives zeros, and `rows` must not be empty.
     pub fn sequences<I: Into<Option<usize>>>(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         modality: Modality,
         rows: impl IntoIterator<Item = I>,
     ) -> Matrix {
@@ -80,32 +89,38 @@ impl Batch {
         };
         let rows: Vec<_> = rows.into_iter().map(of_row).collect();
         let shape = [rows.len() * self.frames, zeros.len() / self.frames];
-        pass.backend.matrix(rows.concat(), shape)
+        ctx.backend.matrix(rows.concat(), shape)
     }
 
-    /// Every row's frames, with zeros where its pattern lacks the modality.
-    pub fn masked(&self, pass: &Pass, modality: Modality) -> Matrix {
-        let rows = (0..self.size()).map(|row| self.keys[row].has(modality).then_some(row));
-        self.sequences(pass, modality, rows)
+    /// Uploads one modality of every row, with zeros where the row's mask lacks it.
+    pub fn masked(&self, ctx: &ForwardCtx, modality: Modality) -> Matrix {
+        let rows = (0..self.size()).map(|row| self.masks[row].has(modality).then_some(row));
+        self.sequences(ctx, modality, rows)
     }
 
-    /// Each row's place among [`Self::having`].
-    pub fn places(&self, modality: Modality) -> Vec<Option<usize>> {
+    /// Each row's index in [`Self::rows_with`], or `None` if the row lacks the modality.
+    pub fn indices_with(&self, modality: Modality) -> Vec<Option<usize>> {
         let mut next = 0..;
-        let place = |key: &Key| if key.has(modality) { next.next() } else { None };
-        self.keys.iter().map(place).collect()
+        let index = |mask: &ModalityMask| {
+            if mask.has(modality) {
+                next.next()
+            } else {
+                None
+            }
+        };
+        self.masks.iter().map(index).collect()
     }
 
-    /// A column of predictions less the labels.
-    pub fn errors(&self, pass: &Pass, predictions: Matrix) -> Matrix {
-        predictions - pass.backend.matrix(self.labels.clone(), [self.size(), 1])
+    /// `predictions` minus the labels, `[rows, 1]`.
+    pub fn errors(&self, ctx: &ForwardCtx, predictions: Matrix) -> Matrix {
+        predictions - ctx.backend.matrix(self.labels.clone(), [self.size(), 1])
     }
 
-    pub fn mean_absolute_error(&self, pass: &Pass, predictions: Matrix) -> Matrix {
-        mean(self.errors(pass, predictions).abs())
+    pub fn mean_absolute_error(&self, ctx: &ForwardCtx, predictions: Matrix) -> Matrix {
+        mean(self.errors(ctx, predictions).abs())
     }
 
-    pub fn mean_squared_error(&self, pass: &Pass, predictions: Matrix) -> Matrix {
-        mean(self.errors(pass, predictions).square())
+    pub fn mean_squared_error(&self, ctx: &ForwardCtx, predictions: Matrix) -> Matrix {
+        mean(self.errors(ctx, predictions).square())
     }
 }

@@ -1,19 +1,19 @@
 //! Times a baseline's training steps and its validation on random features of MOSI's size.
 
-use super::course::EVALUATION_BATCH;
 use super::{Batch, Model};
 use crate::bench::{BenchConfig, clocks};
+use crate::evaluation;
 use anyhow::Result;
 use cover_protocol::corpus::SplitName;
 use cover_protocol::metrics::quantile;
-use cover_protocol::pattern::Key;
+use cover_protocol::modality::ModalityMask;
 use nn::Module;
-use nn::draws::Draws;
 use nn::parameters::Init;
-use nn::training::{Learner, Optimiser};
+use nn::rng::RngKey;
+use nn::training::{Optimiser, TrainState};
 use serde::Serialize;
 
-/// Step times are medians.
+/// A benchmark's results. Step times are medians.
 #[derive(Clone, Debug, Serialize)]
 pub struct Timings {
     pub batch: usize,
@@ -27,29 +27,24 @@ pub struct Timings {
     pub min_free_memory: u64,
 }
 
-/// The patterns take turns, from one step to the next too.
+/// A random batch. Unless `complete`, the rows cycle through the seven masks, across steps too.
 fn batch(model: &Model, size: usize, step: usize, complete: bool) -> Batch {
-    let (parts, draws) = (&model.parts, Draws::new(0).nth("batch", step));
-    let random = |length, init: Init, draws| {
-        let mut values = vec![0.0; length];
-        init.fill(&mut values, draws);
-        values
-    };
+    let spec = &model.spec;
+    let rng = RngKey::new(0).fold_in_index("batch", step);
     let features = |row| {
-        parts.dims.map(|width| {
-            random(
-                parts.frames * width,
-                Init::Normal(1.0),
-                draws.nth("row", row).nth("width", width),
+        spec.dims.map(|width| {
+            Init::Normal(1.0).sample(
+                spec.frames * width,
+                rng.fold_in_index("row", row).fold_in_index("width", width),
             )
         })
     };
-    let key = |row| Key::PATTERNS[if complete { 0 } else { (step * size + row) % 7 }];
+    let mask = |row| ModalityMask::PATTERNS[if complete { 0 } else { (step * size + row) % 7 }];
     Batch {
-        frames: parts.frames,
+        frames: spec.frames,
         features: (0..size).map(features).collect(),
-        keys: (0..size).map(key).collect(),
-        labels: random(size, Init::Uniform(parts.label_limit), draws),
+        masks: (0..size).map(mask).collect(),
+        labels: Init::Uniform(spec.label_limit).sample(size, rng),
         splits: vec![SplitName::Valid; size],
         samples: (0..size).collect(),
         // TFR-Net's first epoch leaves its generator out.
@@ -57,51 +52,62 @@ fn batch(model: &Model, size: usize, step: usize, complete: bool) -> Batch {
     }
 }
 
-/// A step is one batch of the last stage, from the features on the host to the end of an update.
-/// Even a method that sums gradients makes that update at every step.
-pub fn run(model: &Model, work: BenchConfig) -> Result<Timings> {
-    let (backend, last) = (&model.backend, model.stages.len() - 1);
+/// Runs the benchmark. A step is one batch of the last stage, from the features on the host to the
+/// end of the optimiser step, which here follows every batch even if the method accumulates
+/// gradients.
+pub fn run(model: &Model, config: BenchConfig) -> Result<Timings> {
+    let backend = &model.backend;
+    let last = model.stages.len() - 1;
     let stage = &model.stages[last];
-    let (mut learner, mut costs) = (Learner::new(model.initial_weights()), [vec![], vec![]]);
-    let (mut last_loss, mut min_free_memory) = (f32::NAN, u64::MAX);
-    for index in 0..work.warmup + work.steps {
-        let batch = batch(model, stage.batch, index, work.complete);
+    let mut train_state = TrainState::new(model.initial_weights());
+    let mut wall_seconds = Vec::new();
+    let mut cpu_seconds = Vec::new();
+    let mut last_loss = f32::NAN;
+    let mut min_free_memory = u64::MAX;
+    for index in 0..config.warmup + config.steps {
+        let batch = batch(model, stage.batch, index, config.complete);
         let before = clocks(backend)?;
         let step = model.step(
-            &learner.live(),
+            &train_state.weights(),
             last,
             &batch,
-            Draws::new(0).nth("step", index),
+            RngKey::new(0).fold_in_index("step", index),
         );
         let optimiser = Optimiser {
             updates: 1,
-            ..stage.optimiser(&model.parts.layout, batch.epoch, 0, 1)
+            ..stage.optimiser(&model.spec.layout, batch.epoch, 0, 1)
         };
-        let (next, measured) = learner.update(backend, optimiser, step, (stage.lr)(batch.epoch))?;
+        let (next, metrics) =
+            train_state.update(backend, optimiser, step, (stage.lr)(batch.epoch))?;
         let after = clocks(backend)?;
-        (learner, last_loss) = (next, measured.parts.last().expect("the total").1);
+        train_state = next;
+        last_loss = metrics.total_loss();
         min_free_memory = min_free_memory.min(backend.free_memory());
-        if index >= work.warmup {
-            (0..2).for_each(|i| costs[i].push(after[i] - before[i]));
+        if index >= config.warmup {
+            wall_seconds.push(after[0] - before[0]);
+            cpu_seconds.push(after[1] - before[1]);
         }
     }
 
-    let sizes = (0..work.valid_samples)
-        .step_by(EVALUATION_BATCH)
-        .map(|start| EVALUATION_BATCH.min(work.valid_samples - start));
+    let sizes = evaluation::batches(config.valid_samples).map(|batch| batch.len());
     let batches: Vec<_> = sizes.map(|size| batch(model, size, 0, true)).collect();
     let before = clocks(backend)?;
     for batch in &batches {
-        model.predict(&learner.averaged(), last, batch, &Key::PATTERNS)?;
+        model.predict(
+            &train_state.ema_weights(),
+            last,
+            batch,
+            &ModalityMask::PATTERNS,
+        )?;
     }
     let after = clocks(backend)?;
     let per_sample = |i: usize| {
-        (!batches.is_empty()).then(|| (after[i] - before[i]) / work.valid_samples as f64)
+        (!batches.is_empty()).then(|| (after[i] - before[i]) / config.valid_samples as f64)
     };
     Ok(Timings {
         batch: stage.batch,
-        step_s: quantile(&costs[0], 0.5),
-        step_cpu_s: quantile(&costs[1], 0.5),
+        step_s: quantile(&wall_seconds, 0.5),
+        step_cpu_s: quantile(&cpu_seconds, 0.5),
         last_loss,
         valid_s_per_sample: per_sample(0),
         valid_cpu_s_per_sample: per_sample(1),

@@ -1,39 +1,40 @@
-//! MISA: each modality is split into a private and a shared part, and the six are fused.
+//! MISA: each modality is encoded into a private and a shared representation, and a transformer
+//! layer fuses the six.
 
-use super::views::{Source, Views, once_each};
-use super::{Baseline, Batch, Losses, Parts, Stage, Updates, with_total};
+use super::views::{Source, Views, compute_deduplicated};
+use super::{Accumulation, Baseline, Batch, Losses, ModelSpec, Stage, with_total};
 use burn::tensor::activation::sigmoid;
 use cover_protocol::baselines::misa;
-use cover_protocol::pattern::{Key, Modality};
-use nn::formula::Term;
+use cover_protocol::modality::{Modality, ModalityMask};
+use nn::context::ForwardCtx;
+use nn::expr::Expr;
 use nn::kernels::Matrix;
-use nn::layers::{Affine, Linear, mean, total};
-use nn::operations::lstm::{Lstm, by_frame};
+use nn::layers::{Affine, Linear, mean, sum_all};
+use nn::operations::lstm::{Lstm, time_major};
 use nn::operations::rows::mean_over_steps;
 use nn::operations::{Attention, relu};
-use nn::parameters::{Init, Layout};
-use nn::pass::Pass;
-use nn::training::Clip;
+use nn::parameters::{Init, ParamLayout};
+use nn::training::GradClip;
 
 /// The pairs of modalities that the losses compare.
 const PAIRS: [[usize; 2]; 3] = [[0, 2], [0, 1], [1, 2]];
-/// The highest moment in which the shared parts are to agree.
+/// The highest central moment in which the shared representations should agree.
 const MOMENTS: usize = 5;
 
-/// Two bidirectional LSTMs as wide as their features.
-struct Reader {
+/// Two stacked bidirectional LSTMs, whose hidden size is the feature width.
+struct BiLstmEncoder {
     lstms: [Lstm; 2],
     norm: Affine,
 }
 
-impl Reader {
-    fn new(layout: &mut Layout, letter: &str, width: usize) -> Self {
+impl BiLstmEncoder {
+    fn new(layout: &mut ParamLayout, letter: &str, width: usize) -> Self {
         Self {
             lstms: [1, 2].map(|n| {
                 Lstm::new(
                     layout,
                     &format!("{letter}rnn{n}"),
-                    Lstm::BOTH_WAYS,
+                    Lstm::BIDIRECTIONAL,
                     n * width,
                     width,
                 )
@@ -43,11 +44,10 @@ impl Reader {
     }
 
     /// The final states of the two forward directions, then of the two backward ones.
-    fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+    fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
         let [rows, width] = x.dims();
-        let first = self.lstms[0].forward(pass, by_frame(pass, x, samples), samples);
-        let second =
-            self.lstms[1].forward(pass, self.norm.layer_norm(pass, first.clone()), samples);
+        let first = self.lstms[0].forward(ctx, time_major(ctx, x, samples), samples);
+        let second = self.lstms[1].forward(ctx, self.norm.layer_norm(ctx, first.clone()), samples);
         let finals = [[rows - samples, 0], [0, width]].map(|[row, column]| {
             [&first, &second].map(|x| {
                 x.clone()
@@ -58,9 +58,10 @@ impl Reader {
     }
 }
 
-/// One modality's layers. The text has no reader: its frames are averaged.
+/// One modality's layers.
 struct Branch {
-    reader: Option<Reader>,
+    /// `None` for text, whose frames are averaged instead.
+    encoder: Option<BiLstmEncoder>,
     project: Linear,
     norm: Affine,
     private: Linear,
@@ -68,10 +69,10 @@ struct Branch {
 }
 
 impl Branch {
-    fn new(layout: &mut Layout, modality: Modality, features: usize, width: usize) -> Self {
+    fn new(layout: &mut ParamLayout, modality: Modality, features: usize, width: usize) -> Self {
         let m = modality.letter();
-        let reader = (modality != Modality::Text).then(|| Reader::new(layout, m, features));
-        let inputs = if reader.is_some() {
+        let encoder = (modality != Modality::Text).then(|| BiLstmEncoder::new(layout, m, features));
+        let inputs = if encoder.is_some() {
             4 * features
         } else {
             features
@@ -79,7 +80,7 @@ impl Branch {
         // The published model numbers this one layer differently.
         let number = if modality == Modality::Audio { 3 } else { 1 };
         Self {
-            reader,
+            encoder,
             project: Linear::new(
                 layout,
                 &format!("project_{m}.project_{m}"),
@@ -101,15 +102,15 @@ impl Branch {
 }
 
 /// A post-norm transformer layer.
-struct Transformer {
+struct PostNormLayer {
     inputs: [Linear; 3],
     output: Linear,
     hidden: [Linear; 2],
     norms: [Affine; 2],
 }
 
-impl Transformer {
-    fn new(layout: &mut Layout, width: usize, hidden: usize) -> Self {
+impl PostNormLayer {
+    fn new(layout: &mut ParamLayout, width: usize, hidden: usize) -> Self {
         let name = |part: &str| format!("transformer_encoder.layers.0.{part}");
         Self {
             inputs: Linear::packed(layout, &name("self_attn.in_proj"), width),
@@ -125,47 +126,44 @@ impl Transformer {
         }
     }
 
-    /// Every dropout has the rate of the attention's.
-    fn forward(&self, pass: &Pass, x: Matrix, attention: Attention) -> Matrix {
-        let drop = |x, purpose| pass.dropout(x, attention.dropout, purpose);
-        let projected = self.inputs.map(|input| input.forward(pass, x.clone()));
+    /// All dropouts use the attention's rate.
+    fn forward(&self, ctx: &ForwardCtx, x: Matrix, attention: Attention) -> Matrix {
+        let drop = |x, purpose| ctx.dropout(x, attention.dropout, purpose);
+        let projected = self.inputs.map(|input| input.forward(ctx, x.clone()));
         let attended = self
             .output
-            .forward(pass, attention.forward(pass, projected, "attention"));
-        let x = self.norms[0].layer_norm(pass, drop(attended, "attended") + x);
-        let hidden = drop(
-            relu(pass, self.hidden[0].forward(pass, x.clone())),
-            "hidden",
-        );
-        self.norms[1].layer_norm(
-            pass,
-            drop(self.hidden[1].forward(pass, hidden), "change") + x,
-        )
+            .forward(ctx, attention.forward(ctx, projected, "attention"));
+        let x = self.norms[0].layer_norm(ctx, drop(attended, "attended") + x);
+        let hidden = drop(relu(ctx, self.hidden[0].forward(ctx, x.clone())), "hidden");
+        self.norms[1].layer_norm(ctx, drop(self.hidden[1].forward(ctx, hidden), "change") + x)
     }
 }
 
-/// One modality of each view, `[views, width]`.
+/// The representations of one modality, each `[views, width]`.
 pub struct Subspaces {
+    /// The projected utterance, from which the other two are computed.
     pub whole: Matrix,
     pub private: Matrix,
     pub shared: Matrix,
 }
 
+/// The MISA baseline.
 pub struct Misa {
     branches: [Branch; 3],
     shared: Linear,
-    transformer: Transformer,
+    transformer: PostNormLayer,
     head: [Linear; 2],
     settings: misa::Misa,
 }
 
 impl Misa {
-    pub fn new(parts: &mut Parts, settings: misa::Misa) -> Self {
-        let (layout, width) = (&mut parts.layout, settings.width);
+    pub fn new(spec: &mut ModelSpec, settings: misa::Misa) -> Self {
+        let layout = &mut spec.layout;
+        let width = settings.width;
         Self {
-            branches: Modality::ALL.map(|m| Branch::new(layout, m, parts.dims[m.index()], width)),
+            branches: Modality::ALL.map(|m| Branch::new(layout, m, spec.dims[m.index()], width)),
             shared: Linear::new(layout, "shared.shared_1", &[width, width]),
-            transformer: Transformer::new(layout, width, settings.feed_forward),
+            transformer: PostNormLayer::new(layout, width, settings.feed_forward),
             head: [
                 Linear::new(layout, "fusion.fusion_layer_1", &[3 * width, 6 * width]),
                 Linear::new(layout, "fusion.fusion_layer_3", &[1, 3 * width]),
@@ -174,31 +172,33 @@ impl Misa {
         }
     }
 
-    /// One vector for each source's whole sequence.
+    /// Encodes each source's sequence as one vector.
     pub fn utterances(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         batch: &Batch,
         modality: Modality,
         sources: &[Source],
     ) -> Matrix {
-        let x = batch.sequences(pass, modality, sources.iter().copied());
-        match &self.branches[modality.index()].reader {
-            Some(reader) => reader.forward(pass, x, sources.len()),
-            None => mean_over_steps(pass, x, sources.len()),
+        let x = batch.sequences(ctx, modality, sources.iter().copied());
+        match &self.branches[modality.index()].encoder {
+            Some(encoder) => encoder.forward(ctx, x, sources.len()),
+            None => mean_over_steps(ctx, x, sources.len()),
         }
     }
 
-    pub fn subspaces(&self, pass: &Pass, batch: &Batch, views: &Views) -> [Subspaces; 3] {
+    /// The representations of text, audio and visual for each view.
+    pub fn subspaces(&self, ctx: &ForwardCtx, batch: &Batch, views: &Views) -> [Subspaces; 3] {
         Modality::ALL.map(|modality| {
-            let (branch, width) = (&self.branches[modality.index()], self.settings.width);
-            let all = once_each(pass, &views.sources(modality), |sources| {
+            let branch = &self.branches[modality.index()];
+            let width = self.settings.width;
+            let all = compute_deduplicated(ctx, &views.sources(modality), |sources| {
                 let projected = branch
                     .project
-                    .forward(pass, self.utterances(pass, batch, modality, sources));
-                let whole = branch.norm.layer_norm(pass, relu(pass, projected));
+                    .forward(ctx, self.utterances(ctx, batch, modality, sources));
+                let whole = branch.norm.layer_norm(ctx, relu(ctx, projected));
                 let [private, shared] = [branch.private, self.shared]
-                    .map(|layer| sigmoid(layer.forward(pass, whole.clone())));
+                    .map(|layer| sigmoid(layer.forward(ctx, whole.clone())));
                 Matrix::cat(vec![whole, private, shared], 1)
             });
             let [whole, private, shared] =
@@ -211,8 +211,8 @@ impl Misa {
         })
     }
 
-    /// Each view's six tokens after the transformer layer, side by side.
-    pub fn tokens(&self, pass: &Pass, [text, audio, visual]: &[Subspaces; 3]) -> Matrix {
+    /// Each view's six tokens after the transformer layer, concatenated: `[views, 6 · width]`.
+    pub fn tokens(&self, ctx: &ForwardCtx, [text, audio, visual]: &[Subspaces; 3]) -> Matrix {
         let [samples, width] = text.whole.dims();
         let order = [text, visual, audio];
         let tokens = [
@@ -226,95 +226,100 @@ impl Misa {
             causal: false,
             dropout: self.settings.fusion_dropout,
         };
-        (self.transformer.forward(pass, tokens, attention)).reshape([samples, 6 * width])
+        (self.transformer.forward(ctx, tokens, attention)).reshape([samples, 6 * width])
     }
 
-    fn fuse(&self, pass: &Pass, subspaces: &[Subspaces; 3]) -> Matrix {
-        let hidden = self.head[0].forward(pass, self.tokens(pass, subspaces));
-        let hidden = relu(
-            pass,
-            pass.dropout(hidden, self.settings.head_dropout, "head"),
-        );
-        self.head[1].forward(pass, hidden)
+    /// The predictions, `[views, 1]`.
+    fn fuse(&self, ctx: &ForwardCtx, subspaces: &[Subspaces; 3]) -> Matrix {
+        let hidden = self.head[0].forward(ctx, self.tokens(ctx, subspaces));
+        let hidden = relu(ctx, ctx.dropout(hidden, self.settings.head_dropout, "head"));
+        self.head[1].forward(ctx, hidden)
     }
 }
 
-/// The mean over the batch, and `x` less that.
-fn centre(pass: &Pass, x: &Matrix) -> [Matrix; 2] {
-    let mean = pass.mean(x.clone(), 0);
-    [mean.clone(), x.clone() - pass.spread(mean, x.dims())]
+/// The mean over the batch, and `x` minus that mean.
+fn centre(ctx: &ForwardCtx, x: &Matrix) -> [Matrix; 2] {
+    let mean = ctx.mean(x.clone(), 0);
+    [mean.clone(), x.clone() - ctx.broadcast(mean, x.dims())]
 }
 
-/// How far the private parts are from being orthogonal to the shared ones and to each other.
+/// The difference loss: how far the private representations are from being orthogonal to the shared
+/// ones and to each other.
 ///
-/// The squares of `AᵀC` sum to what `AAᵀ ⊙ CCᵀ` does, so each part needs one small product.
-fn difference(pass: &Pass, subspaces: &[Subspaces; 3]) -> Matrix {
+/// The sum of the squares of `AᵀC` equals the sum of `AAᵀ ⊙ CCᵀ`, so each representation needs only
+/// one small matmul.
+fn difference(ctx: &ForwardCtx, subspaces: &[Subspaces; 3]) -> Matrix {
     let gram = |x: &Matrix| {
-        let [_, centred] = centre(pass, x);
-        let centred = Term::of(centred);
-        let unit = (&centred / (centred.fixed().length(0.0) + 1e-6)).evaluate(pass);
-        pass.linear(unit.clone(), unit)
+        let [_, centred] = centre(ctx, x);
+        let centred = Expr::new(centred);
+        let unit = (&centred / (centred.detach().l2_norm(0.0) + 1e-6)).evaluate(ctx);
+        ctx.linear(unit.clone(), unit)
     };
     let private = subspaces.each_ref().map(|m| gram(&m.private));
     let within = [0, 1, 2].map(|m| private[m].clone() * gram(&subspaces[m].shared));
     let between = PAIRS.map(|[m, n]| private[m].clone() * private[n].clone());
     let width = subspaces[0].private.dims()[1];
-    total(Matrix::cat([within, between].concat(), 0)) / (width * width) as f32
+    sum_all(Matrix::cat([within, between].concat(), 0)) / (width * width) as f32
 }
 
-/// The central moment discrepancy between the shared parts.
-fn similarity(pass: &Pass, subspaces: &[Subspaces; 3]) -> Matrix {
+/// The similarity loss: the central moment discrepancy between the shared representations.
+fn similarity(ctx: &ForwardCtx, subspaces: &[Subspaces; 3]) -> Matrix {
     let moments = subspaces.each_ref().map(|Subspaces { shared, .. }| {
-        let [mean, centred] = centre(pass, shared);
-        let (mut moments, mut power) = (vec![mean], centred.clone());
+        let [mean, centred] = centre(ctx, shared);
+        let mut moments = vec![mean];
+        let mut power = centred.clone();
         for _ in 2..=MOMENTS {
             power = power * centred.clone();
-            moments.push(pass.mean(power.clone(), 0));
+            moments.push(ctx.mean(power.clone(), 0));
         }
         Matrix::cat(moments, 0)
     });
     let gaps = PAIRS.map(|[m, n]| moments[m].clone() - moments[n].clone());
-    // Without a floor, a batch of one sample would have no gradient but NaN.
-    let lengths = Term::of(Matrix::cat(gaps.into(), 0)).length(1e-15);
-    total(lengths.evaluate(pass)) / PAIRS.len() as f32
+    // Without a floor, a batch of one sample would have a NaN gradient.
+    let lengths = Expr::new(Matrix::cat(gaps.into(), 0)).l2_norm(1e-15);
+    sum_all(lengths.evaluate(ctx)) / PAIRS.len() as f32
 }
 
 impl Baseline for Misa {
     fn stages(&self) -> Vec<Stage> {
         let settings = &self.settings;
         vec![Stage {
-            clip: Clip::Value(settings.grad_clip),
-            updates: Updates::After(settings.accumulate),
+            clip: GradClip::Value(settings.grad_clip),
+            updates: Accumulation::Every(settings.accumulate),
             early_stop: Some(settings.early_stop),
             ..Stage::new(settings.epochs, settings.batch, settings.lr)
         }]
     }
 
-    fn losses(&self, pass: &Pass, _: usize, batch: &Batch) -> Losses {
-        let (subspaces, settings) = (
-            self.subspaces(pass, batch, &Views::own(batch)),
-            &self.settings,
-        );
-        let task = batch.mean_squared_error(pass, self.fuse(pass, &subspaces));
+    fn losses(&self, ctx: &ForwardCtx, _: usize, batch: &Batch) -> Losses {
+        let subspaces = self.subspaces(ctx, batch, &Views::from_batch(batch));
+        let settings = &self.settings;
+        let task = batch.mean_squared_error(ctx, self.fuse(ctx, &subspaces));
         let errors = self.branches.iter().zip(&subspaces).map(|(branch, m)| {
             branch
                 .reconstruct
-                .forward(pass, m.private.clone() + m.shared.clone())
+                .forward(ctx, m.private.clone() + m.shared.clone())
                 - m.whole.clone()
         });
         let recon = mean(Matrix::cat(errors.collect(), 0).square());
         with_total([
             ("task", task, 1.0),
-            ("diff", difference(pass, &subspaces), settings.lambda_diff),
-            ("sim", similarity(pass, &subspaces), settings.lambda_sim),
+            ("diff", difference(ctx, &subspaces), settings.lambda_diff),
+            ("sim", similarity(ctx, &subspaces), settings.lambda_sim),
             ("recon", recon, settings.lambda_recon),
         ])
     }
 
-    fn predict(&self, pass: &Pass, _: usize, batch: &Batch, patterns: &[Key]) -> Matrix {
+    fn predict(
+        &self,
+        ctx: &ForwardCtx,
+        _: usize,
+        batch: &Batch,
+        patterns: &[ModalityMask],
+    ) -> Matrix {
         self.fuse(
-            pass,
-            &self.subspaces(pass, batch, &Views::under(batch, patterns)),
+            ctx,
+            &self.subspaces(ctx, batch, &Views::for_patterns(batch, patterns)),
         )
     }
 }

@@ -1,13 +1,15 @@
-//! The nine baselines. A method is a [`Baseline`]: its tensors, stages, losses and prediction.
-//! [`Model`] trains any of them with the loop that the language models use.
+//! The nine baselines. Each implements [`Baseline`], and [`Model`] trains any of them with
+//! [`nn::training`].
+//!
+//! Where a modality is a `usize` (often `m`), it is 0 for text, 1 for audio and 2 for visual.
 
 mod batch;
 pub mod bench;
-mod case;
-mod course;
 pub mod encoder;
 mod model;
+mod row_view;
 mod stage;
+mod train;
 pub mod views;
 
 pub mod dicmor;
@@ -22,21 +24,21 @@ pub mod recovery;
 pub mod tfr_net;
 
 pub use batch::Batch;
-pub use case::Case;
-pub use model::{Model, Parts};
-pub use stage::{Plateau, Stage, Start, Updates};
+pub use model::{Model, ModelSpec};
+pub use row_view::RowView;
+pub use stage::{Accumulation, Plateau, Stage, Start};
 
 use anyhow::{Result, bail};
-use cover_protocol::pattern::Key;
+use cover_protocol::modality::ModalityMask;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::parameters::StateDict;
-use nn::pass::Pass;
 use serde_json::Value;
 
 /// The terms of a loss by name, each `[1, 1]`. The last is `total`, which is minimised.
 pub type Losses = Vec<(&'static str, Matrix)>;
 
-/// StateDict terms as they are, then their total by the weights that come with them.
+/// The unweighted terms, followed by `total`: their sum under the given weights.
 fn with_total<const N: usize>(terms: [(&'static str, Matrix, f64); N]) -> Losses {
     let weighted = terms.iter().map(|(_, term, weight)| term.clone() * *weight);
     let total = weighted.reduce(Matrix::add).expect("a loss has a term");
@@ -44,33 +46,42 @@ fn with_total<const N: usize>(terms: [(&'static str, Matrix, f64); N]) -> Losses
     terms.chain([("total", total)]).collect()
 }
 
-/// One method. Labels and predictions are on the corpus's own scale, and stages count from 0.
+/// A baseline's network and training procedure. Labels and predictions are on the corpus's own
+/// scale, and stages count from 0.
 pub trait Baseline: Send + Sync {
+    /// The training stages, in order.
     fn stages(&self) -> Vec<Stage>;
 
-    /// The losses of a batch in training mode, with the same terms at every step of an epoch.
-    fn losses(&self, pass: &Pass, stage: usize, batch: &Batch) -> Losses;
+    /// The losses of a batch in training mode. Every step of an epoch must give the same terms.
+    fn losses(&self, ctx: &ForwardCtx, stage: usize, batch: &Batch) -> Losses;
 
-    /// Every sample's prediction under each of `patterns`, pattern after pattern, as one column.
-    fn predict(&self, pass: &Pass, stage: usize, batch: &Batch, patterns: &[Key]) -> Matrix;
+    /// Predicts every sample under each of `patterns`: `[patterns · samples, 1]`, ordered by
+    /// pattern.
+    fn predict(
+        &self,
+        ctx: &ForwardCtx,
+        stage: usize,
+        batch: &Batch,
+        patterns: &[ModalityMask],
+    ) -> Matrix;
 
-    /// Changes the best weights of the first stage before the second starts from them. `initial`
-    /// is a fresh draw of every tensor's start values.
-    fn hand_over(&self, _weights: &mut StateDict, _initial: &StateDict) {}
+    /// Edits the best weights of the first stage before the second stage starts from them.
+    /// `initial` holds newly initialised values of every tensor.
+    fn prepare_next_stage(&self, _weights: &mut StateDict, _initial: &StateDict) {}
 }
 
 /// Builds the method of this name.
-fn build(method: &str, parts: &mut Parts, settings: &Value) -> Result<Box<dyn Baseline>> {
+fn build(method: &str, spec: &mut ModelSpec, settings: &Value) -> Result<Box<dyn Baseline>> {
     match method {
-        "mult" => parts.build(settings, mult::Mult::new),
-        "misa" => parts.build(settings, misa::Misa::new),
-        "mmin" => parts.build(settings, mmin::Mmin::new),
-        "tfr_net" => parts.build(settings, tfr_net::TfrNet::new),
-        "imder" => parts.build(settings, imder::Imder::new),
-        "dicmor" => parts.build(settings, dicmor::Dicmor::new),
-        "momke" => parts.build(settings, momke::Momke::new),
-        "lnln" => parts.build(settings, lnln::Lnln::new),
-        "mplmm" => parts.build(settings, mplmm::Mplmm::new),
+        "mult" => spec.build(settings, mult::Mult::new),
+        "misa" => spec.build(settings, misa::Misa::new),
+        "mmin" => spec.build(settings, mmin::Mmin::new),
+        "tfr_net" => spec.build(settings, tfr_net::TfrNet::new),
+        "imder" => spec.build(settings, imder::Imder::new),
+        "dicmor" => spec.build(settings, dicmor::Dicmor::new),
+        "momke" => spec.build(settings, momke::Momke::new),
+        "lnln" => spec.build(settings, lnln::Lnln::new),
+        "mplmm" => spec.build(settings, mplmm::Mplmm::new),
         _ => bail!("`{method}` is not a baseline"),
     }
 }

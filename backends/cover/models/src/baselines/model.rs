@@ -1,34 +1,37 @@
-//! A baseline with its layouts, on a device.
+//! A baseline together with its backend and parameter layouts.
 
 use super::{Baseline, Batch, Stage};
 use anyhow::Result;
-use cover_protocol::baselines::{Common, HiddenFeatures, Settings};
-use cover_protocol::pattern::Key;
+use cover_protocol::baselines::{CommonSettings, HiddenFeatures, Settings};
+use cover_protocol::modality::ModalityMask;
 use nn::Backend;
 use nn::Module;
-use nn::draws::Draws;
-use nn::parameters::{Layout, Layouts, Weights};
-use nn::pass::Pass;
-use nn::training::Step;
+use nn::context::ForwardCtx;
+use nn::parameters::{Layouts, ParamLayout, Weights};
+use nn::rng::RngKey;
+use nn::training::StepOutput;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// What a method is built from, and registers its tensors in.
-pub struct Parts {
-    pub layout: Layout,
-    /// For what is measured rather than trained.
-    pub statistics: Layout,
+/// What a baseline's constructor needs: the data's dimensions, and the layouts to register tensors
+/// in.
+pub struct ModelSpec {
+    /// The layout of the trained parameters.
+    pub layout: ParamLayout,
+    /// The layout of state that is not trained, such as a batch norm's running statistics.
+    pub buffers: ParamLayout,
     pub frames: usize,
     /// The feature widths of text, audio and visual.
     pub dims: [usize; 3],
-    /// The labels lie between minus this and this.
+    /// The labels lie between `-label_limit` and `label_limit`.
     pub label_limit: f32,
     pub seed: u64,
-    /// Whether training may read hidden features.
+    /// Whether training may use the features that a sample's mask hides, as reconstruction targets.
     pub reads_hidden: bool,
 }
 
-impl Parts {
+impl ModelSpec {
+    /// Parses and checks a method's settings, and constructs it with `new`.
     pub(super) fn build<S: Settings, B: Baseline + 'static>(
         &mut self,
         settings: &Value,
@@ -40,10 +43,10 @@ impl Parts {
     }
 }
 
-/// A baseline that can be trained and asked.
+/// A baseline that is ready to train and to predict.
 pub struct Model<B: ?Sized = dyn Baseline> {
     pub backend: Backend,
-    pub parts: Parts,
+    pub spec: ModelSpec,
     pub stages: Vec<Stage>,
     pub method: Box<B>,
 }
@@ -54,16 +57,16 @@ impl<B: ?Sized> Module for Model<B> {
     }
 
     fn layouts(&self) -> Layouts<'_> {
-        [&self.parts.layout, &self.parts.statistics]
+        [&self.spec.layout, &self.spec.buffers]
     }
 
     fn seed(&self) -> u64 {
-        self.parts.seed
+        self.spec.seed
     }
 }
 
 impl Model {
-    /// `settings` are a training job's parameters.
+    /// Builds the baseline that `settings`, a training job's parameters, name.
     pub fn new(
         backend: &Backend,
         settings: &Value,
@@ -71,81 +74,85 @@ impl Model {
         dims: [usize; 3],
         label_limit: f32,
     ) -> Result<Self> {
-        Self::with(backend, settings, frames, dims, label_limit, |parts| {
-            super::build(&Common::deserialize(settings)?.method, parts, settings)
+        Self::with(backend, settings, frames, dims, label_limit, |spec| {
+            super::build(
+                &CommonSettings::deserialize(settings)?.method,
+                spec,
+                settings,
+            )
         })
     }
 }
 
 impl<B: Baseline + ?Sized> Model<B> {
-    /// As [`Model::new`], for a method that the caller builds.
+    /// Like [`Model::new`], for a method that the caller constructs.
     pub fn with(
         backend: &Backend,
         settings: &Value,
         frames: usize,
         dims: [usize; 3],
         label_limit: f32,
-        build: impl FnOnce(&mut Parts) -> Result<Box<B>>,
+        build: impl FnOnce(&mut ModelSpec) -> Result<Box<B>>,
     ) -> Result<Self> {
-        let common = Common::deserialize(settings)?;
-        let mut parts = Parts {
-            layout: Layout::default(),
-            statistics: Layout::default(),
+        let common = CommonSettings::deserialize(settings)?;
+        let mut spec = ModelSpec {
+            layout: ParamLayout::default(),
+            buffers: ParamLayout::default(),
             frames,
             dims,
             label_limit,
             seed: common.seed,
             reads_hidden: common.hidden_features == HiddenFeatures::Targets,
         };
-        let method = build(&mut parts)?;
+        let method = build(&mut spec)?;
         Ok(Self {
             backend: backend.clone(),
-            parts,
+            spec,
             stages: method.stages(),
             method,
         })
     }
 
-    /// A pass in training mode, with gradients for what the stage trains in this epoch.
-    pub fn training(
+    /// A context in training mode, in which the parameters that the stage does not train in this
+    /// epoch are frozen.
+    pub fn train_ctx(
         &self,
         weights: &Weights,
         stage: usize,
         epoch: usize,
-        draws: Draws,
-    ) -> Pass<'_> {
-        let parts = self.stages[stage].parts(&self.parts.layout, epoch);
-        Pass::training(&self.backend, &self.parts.layout, &weights.trained, draws)
-            .with_statistics(&self.parts.statistics, &weights.statistics)
+        rng: RngKey,
+    ) -> ForwardCtx<'_> {
+        let segments = self.stages[stage].segments(&self.spec.layout, epoch);
+        ForwardCtx::training(&self.backend, &self.spec.layout, &weights.parameters, rng)
+            .with_buffers(&self.spec.buffers, &weights.buffers)
             .freeze(|at| {
-                parts[parts.partition_point(|part| part.range.end <= at)]
-                    .group
-                    .is_none()
+                let index = segments.partition_point(|segment| segment.range.end <= at);
+                segments[index].group.is_none()
             })
     }
 
     /// A forward and a backward pass.
-    pub fn step(&self, weights: &Weights, stage: usize, batch: &Batch, draws: Draws) -> Step {
-        let pass = self.training(weights, stage, batch.epoch, draws);
-        let parts = self.method.losses(&pass, stage, batch);
-        let (_, total) = parts.last().expect("the total").clone();
-        Step {
-            statistics: pass.statistics().running(pass.backend),
-            gradient: pass.gradient(total),
-            parts,
+    pub fn step(&self, weights: &Weights, stage: usize, batch: &Batch, rng: RngKey) -> StepOutput {
+        let ctx = self.train_ctx(weights, stage, batch.epoch, rng);
+        let losses = self.method.losses(&ctx, stage, batch);
+        let (_, total) = losses.last().expect("the total").clone();
+        StepOutput {
+            buffers: ctx.buffers().to_flat(ctx.backend),
+            gradient: ctx.backward(total),
+            losses,
         }
     }
 
-    /// Each row's prediction on the label scale, pattern after pattern.
+    /// Predicts each row under each of `patterns`, on the label scale, ordered by pattern.
     pub fn predict(
         &self,
         weights: &Weights,
         stage: usize,
         batch: &Batch,
-        patterns: &[Key],
+        patterns: &[ModalityMask],
     ) -> Result<Vec<f32>> {
-        let pass = self.evaluation(weights);
+        let ctx = self.eval_ctx(weights);
         self.backend
-            .read(self.method.predict(&pass, stage, batch, patterns))
+            .read(self.method.predict(&ctx, stage, batch, patterns))
     }
 }

@@ -1,86 +1,92 @@
-//! What a method says about each stage of its training.
+//! The hyperparameters of one stage of a baseline's training.
 
-use nn::parameters::Layout;
-use nn::training::{Clip, Decay, Optimiser, Pace, Part};
-use serde_json::Value;
+use crate::history::EpochRecord;
+use nn::parameters::ParamLayout;
+use nn::training::{GradClip, Optimiser, ParamSegment, ScheduleState, WeightDecay};
 
-/// A relative gain in validation MAE smaller than this does not end a plateau.
+/// The smallest relative improvement in validation MAE that ends a plateau.
 const PLATEAU_THRESHOLD: f64 = 1e-4;
 
-/// The rate is multiplied by `factor` when validation MAE has not improved for more than
-/// `patience` epochs in a row.
+/// PyTorch's `ReduceLROnPlateau`: the learning rate is multiplied by `factor` when validation MAE
+/// has not improved for more than `patience` epochs in a row.
 #[derive(Clone, Copy, Debug)]
 pub struct Plateau {
     pub patience: usize,
     pub factor: f64,
 }
 
-/// When the weights move. Gradients are summed over groups of batches, which restart each epoch.
+/// Gradient accumulation. Gradients are summed over groups of batches, which restart at each epoch.
 #[derive(Clone, Copy, Debug)]
-pub enum Updates {
-    /// Once after each group of this many. An unfinished group is discarded.
-    After(usize),
-    /// After every batch, by the sum so far, and once more after each group of this many.
-    AlsoAfter(usize),
+pub enum Accumulation {
+    /// One optimiser step after each group of this many batches. An incomplete group is discarded.
+    Every(usize),
+    /// An optimiser step after every batch, with the sum so far, and a second one after each group
+    /// of this many batches.
+    Running(usize),
 }
 
-/// What a stage takes over from the one before it.
+/// Which of the previous stage's weights a stage starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     /// The best weights, with a new optimiser.
     Best,
-    /// The last weights and the optimiser. The stage before is then not validated.
+    /// The last weights, with the optimiser's state. The previous stage is then not validated.
     Last,
 }
 
-/// One stage. Batches are shuffled in each epoch, and the short last one is kept.
+/// One stage of a training. The samples are shuffled in each epoch.
 pub struct Stage {
     pub epochs: usize,
     pub batch: usize,
-    /// A last batch of fewer samples than this is skipped.
-    pub least_batch: usize,
+    /// An epoch's last batch is skipped if it has fewer samples than this.
+    pub min_batch: usize,
     /// The learning rate of each of the stage's epochs, counted from 0.
     pub lr: Box<dyn Fn(usize) -> f64 + Send + Sync>,
     pub plateau: Option<Plateau>,
-    /// The stage ends this many epochs after its best one.
+    /// The patience of early stopping: the stage ends this many epochs after its best one.
     pub early_stop: Option<usize>,
     pub beta1: f64,
-    pub decay: Decay,
-    pub clip: Clip,
-    pub updates: Updates,
-    /// The clipping group of the tensor with this name in this epoch. A tensor without one gets no
-    /// gradient, no decay and no step count.
+    pub decay: WeightDecay,
+    pub clip: GradClip,
+    pub updates: Accumulation,
+    /// Gives the clipping group of the tensor with this name in this epoch, or `None` to freeze it.
     pub group: fn(&str, usize) -> Option<usize>,
-    /// Whether it is trained and validated on complete samples, whatever their patterns.
+    /// Whether the stage trains and validates with all modalities, whatever the samples' masks.
     pub complete: bool,
     pub start: Start,
 }
 
 impl Stage {
-    /// Plain Adam on every tensor after every batch, at a constant rate.
+    /// Plain Adam on every tensor after every batch, at a constant learning rate.
     pub fn new(epochs: usize, batch: usize, lr: f64) -> Self {
         Self {
             epochs,
             batch,
-            least_batch: 1,
+            min_batch: 1,
             lr: Box::new(move |_| lr),
             plateau: None,
             early_stop: None,
             beta1: 0.9,
-            decay: Decay::Decoupled(0.0),
-            clip: Clip::Value(0.0),
-            updates: Updates::After(1),
+            decay: WeightDecay::Decoupled(0.0),
+            clip: GradClip::Value(0.0),
+            updates: Accumulation::Every(1),
             group: |_, _| Some(0),
             complete: false,
             start: Start::Best,
         }
     }
 
-    /// The optimiser of batch `step` of an epoch's `steps`.
-    pub fn optimiser(&self, layout: &Layout, epoch: usize, step: usize, steps: usize) -> Optimiser {
+    /// The optimiser's settings for the batch `step` of an epoch that has `steps` batches.
+    pub fn optimiser(
+        &self,
+        layout: &ParamLayout,
+        epoch: usize,
+        step: usize,
+        steps: usize,
+    ) -> Optimiser {
         let (always, size) = match self.updates {
-            Updates::After(size) => (0, size),
-            Updates::AlsoAfter(size) => (1, size),
+            Accumulation::Every(size) => (0, size),
+            Accumulation::Running(size) => (1, size),
         };
         let ends_group = (step + 1).is_multiple_of(size);
         Optimiser {
@@ -88,42 +94,53 @@ impl Stage {
             decay: self.decay,
             clip: self.clip,
             ema: 0.0,
-            parts: self.parts(layout, epoch),
+            segments: self.segments(layout, epoch),
             updates: always + usize::from(ends_group),
-            keep_sum: !ends_group && step + 1 < steps,
+            accumulate: !ends_group && step + 1 < steps,
         }
     }
 
-    pub(super) fn parts(&self, layout: &Layout, epoch: usize) -> Vec<Part> {
-        let part = |(name, range)| Part {
+    /// The parameter buffer's segments, each with its group in this epoch.
+    pub(super) fn segments(&self, layout: &ParamLayout, epoch: usize) -> Vec<ParamSegment> {
+        let segment = |(name, range)| ParamSegment {
             range,
             group: (self.group)(name, epoch),
         };
-        layout.stretches().map(part).collect()
+        layout.segments().map(segment).collect()
     }
 
-    /// What follows from the stage's entries of the history so far.
-    pub fn pace(&self, history: &[Value]) -> Pace {
-        let (mut best_epoch, mut best_score) = (0, f64::NEG_INFINITY);
-        let (mut least_error, mut bad_epochs, mut factor) = (f64::INFINITY, 0, 1.0);
+    /// Replays early stopping and the plateau schedule over the stage's history so far.
+    pub fn schedule_state(&self, history: &[EpochRecord]) -> ScheduleState {
+        let mut best_epoch = 0;
+        let mut best_score = f64::NEG_INFINITY;
+        let mut best_error = f64::INFINITY;
+        let mut bad_epochs = 0;
+        let mut factor = 1.0;
         for (epoch, entry) in history.iter().enumerate() {
-            let [score, error] = ["Corr", "MAE"]
-                .map(|metric| entry["valid"]["Avg"][metric].as_f64().unwrap_or(f64::NAN));
+            let average = entry
+                .valid
+                .as_ref()
+                .map(|valid| valid.average)
+                .unwrap_or_default();
+            let score = average.corr.unwrap_or(f64::NAN);
+            let error = average.mae.unwrap_or(f64::NAN);
             if score > best_score {
                 (best_epoch, best_score) = (epoch, score);
             }
             bad_epochs += 1;
-            if error < least_error * (1.0 - PLATEAU_THRESHOLD) {
-                (least_error, bad_epochs) = (error, 0);
+            if error < best_error * (1.0 - PLATEAU_THRESHOLD) {
+                best_error = error;
+                bad_epochs = 0;
             }
             if let Some(plateau) = self.plateau.filter(|plateau| bad_epochs > plateau.patience) {
-                (factor, bad_epochs) = (factor * plateau.factor, 0);
+                factor *= plateau.factor;
+                bad_epochs = 0;
             }
         }
         let end = self.early_stop.map(|epochs| best_epoch + 1 + epochs);
-        Pace {
+        ScheduleState {
             epochs: self.epochs.min(end.unwrap_or(usize::MAX)),
-            factor,
+            lr_factor: factor,
         }
     }
 }
@@ -131,15 +148,27 @@ impl Stage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
+    use crate::history::{Scores, ValidationScores};
 
-    /// The pace after each of these validations.
-    fn paces(stage: &Stage, scores: &[(f64, f64)]) -> Vec<Pace> {
-        let entry =
-            |(corr, mae): &(f64, f64)| json!({ "valid": { "Avg": { "Corr": corr, "MAE": mae } } });
+    /// The schedule's state after each of these validations, given as correlation and MAE.
+    fn schedule_states(stage: &Stage, scores: &[(f64, f64)]) -> Vec<ScheduleState> {
+        let entry = |&(corr, mae): &(f64, f64)| EpochRecord {
+            epoch: 0,
+            train: Default::default(),
+            train_time: 0.0,
+            valid: Some(ValidationScores {
+                average: Scores {
+                    corr: Some(corr),
+                    mae: Some(mae),
+                    ..Scores::default()
+                },
+                ..ValidationScores::default()
+            }),
+            stage: None,
+        };
         let history: Vec<_> = scores.iter().map(entry).collect();
         (1..=history.len())
-            .map(|count| stage.pace(&history[..count]))
+            .map(|count| stage.schedule_state(&history[..count]))
             .collect()
     }
 
@@ -150,7 +179,9 @@ mod tests {
             ..Stage::new(6, 1, 1.0)
         };
         let scores = [0.1, 0.3, 0.3, 0.4, 0.5].map(|corr| (corr, 1.0));
-        let ends = paces(&stage, &scores).into_iter().map(|pace| pace.epochs);
+        let ends = schedule_states(&stage, &scores)
+            .into_iter()
+            .map(|schedule_state| schedule_state.epochs);
         assert_eq!(Vec::from_iter(ends), [3, 4, 4, 6, 6]);
     }
 
@@ -165,7 +196,9 @@ mod tests {
             ..Stage::new(9, 1, 1.0)
         };
         let scores = [1.0, 0.99995, 1.1, 1.0, 0.9, 0.95, 0.95].map(|mae| (0.0, mae));
-        let factors = paces(&stage, &scores).into_iter().map(|pace| pace.factor);
+        let factors = schedule_states(&stage, &scores)
+            .into_iter()
+            .map(|schedule_state| schedule_state.lr_factor);
         assert_eq!(
             Vec::from_iter(factors),
             [1.0, 1.0, 0.5, 0.5, 0.5, 0.5, 0.25]

@@ -1,74 +1,74 @@
-//! Computing each distinct input once. Until something random happens, the rows that lack a
-//! modality all give one result, and a row that has it gives the same under every pattern.
+//! Deduplicating inputs. Before the first dropout, all rows that lack a modality give the same
+//! result for it, and a row that has it gives the same result under every pattern.
 
-use super::{Batch, Case};
-use cover_protocol::pattern::{Key, Modality};
+use super::{Batch, RowView};
+use cover_protocol::modality::{Modality, ModalityMask};
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
-use nn::operations::rows::select;
-use nn::pass::Pass;
+use nn::operations::rows::select_sequences;
 
-/// The modalities in most of the baselines' tensor names.
+/// The modalities' names in most of the baselines' tensor names.
 pub const NAMES: [&str; 3] = ["text", "audio", "vision"];
 
 /// The row of a batch whose features are read, or `None` for zeros.
 pub type Source = Option<usize>;
 
-/// Rows of a batch, each seen under a pattern.
-pub struct Views(Vec<Case>);
+/// The inputs of one forward pass: rows of a batch, each under a modality mask.
+pub struct Views(Vec<RowView>);
 
 impl Views {
-    /// Each row under its own pattern.
-    pub fn own(batch: &Batch) -> Self {
-        Self(Case::own(batch))
+    /// Each row under its own mask.
+    pub fn from_batch(batch: &Batch) -> Self {
+        Self(RowView::from_batch(batch))
     }
 
-    /// All rows under each of `patterns` in turn.
-    pub fn under(batch: &Batch, patterns: &[Key]) -> Self {
-        Self(Case::under(batch, patterns))
+    /// Every row under each of `patterns`, ordered by pattern.
+    pub fn for_patterns(batch: &Batch, patterns: &[ModalityMask]) -> Self {
+        Self(RowView::for_patterns(batch, patterns))
     }
 
     pub fn count(&self) -> usize {
         self.0.len()
     }
 
-    /// What each view shows of a modality.
+    /// For each view, where its features of a modality come from.
     pub fn sources(&self, modality: Modality) -> Vec<Source> {
-        let source = |case: &Case| case.key.has(modality).then_some(case.row);
+        let source = |view: &RowView| view.mask.has(modality).then_some(view.row);
         self.0.iter().map(source).collect()
     }
 }
 
-/// Results that were computed once for each distinct case.
-pub struct Distinct<K> {
-    cases: Vec<K>,
+/// Results that were computed once for each distinct input.
+pub struct Deduplicated<K> {
+    inputs: Vec<K>,
     results: Matrix,
 }
 
-impl<K: Ord + Copy> Distinct<K> {
-    /// `compute` gives the same number of rows for each of the cases that it gets.
-    pub fn new(cases: &[K], compute: impl FnOnce(&[K]) -> Matrix) -> Self {
-        let mut cases = cases.to_vec();
-        cases.sort_unstable();
-        cases.dedup();
+impl<K: Ord + Copy> Deduplicated<K> {
+    /// Calls `compute` with the distinct `inputs`. It must return the same number of rows for each.
+    pub fn new(inputs: &[K], compute: impl FnOnce(&[K]) -> Matrix) -> Self {
+        let mut inputs = inputs.to_vec();
+        inputs.sort_unstable();
+        inputs.dedup();
         Self {
-            results: compute(&cases),
-            cases,
+            results: compute(&inputs),
+            inputs,
         }
     }
 
-    /// The results of these cases. The gradients of a repeated one add up.
-    pub fn pick(&self, pass: &Pass, cases: &[K]) -> Matrix {
-        let place = |case| self.cases.binary_search(case).expect("a computed case");
-        let places = cases.iter().map(place);
-        select(pass, self.results.clone(), self.cases.len(), places)
+    /// The results for these inputs, in order. The gradients of a repeated input add up.
+    pub fn pick(&self, ctx: &ForwardCtx, inputs: &[K]) -> Matrix {
+        let index = |input| self.inputs.binary_search(input).expect("a computed input");
+        let indices = inputs.iter().map(index);
+        select_sequences(ctx, self.results.clone(), self.inputs.len(), indices)
     }
 }
 
-/// `compute(cases)`, with each distinct one computed once.
-pub fn once_each<K: Ord + Copy>(
-    pass: &Pass,
-    cases: &[K],
+/// Equivalent to `compute(inputs)`, but computes each distinct input once.
+pub fn compute_deduplicated<K: Ord + Copy>(
+    ctx: &ForwardCtx,
+    inputs: &[K],
     compute: impl FnOnce(&[K]) -> Matrix,
 ) -> Matrix {
-    Distinct::new(cases, compute).pick(pass, cases)
+    Deduplicated::new(inputs, compute).pick(ctx, inputs)
 }

@@ -1,28 +1,26 @@
 //! Times an expert's epoch on random features of MOSI's size.
 
-use super::Fit;
+use super::ExpertTask;
 use crate::bench::{DIMS, FRAMES};
 use anyhow::Result;
-use cover_protocol::corpus::{self, Corpus, Description, LabelRange, Samples, SplitName};
-use cover_protocol::pattern::Modality;
+use cover_protocol::corpus::{self, Corpus, CorpusMetadata, LabelRange, Samples, SplitName};
+use cover_protocol::modality::Modality;
 use half::vec::HalfFloatVecExt;
-use nn::draws::Draws;
 use nn::parameters::Init;
+use nn::rng::RngKey;
 use nn::training::{self, Callbacks};
 use std::path::Path;
 use std::time::Instant;
 
-/// MOSI's training and validation splits. The test split is not read.
+/// The sizes of MOSI's training and validation splits, and a test split that is never read.
 const SAMPLES: [usize; 3] = [1284, 229, 1];
 
 fn random(length: usize) -> Vec<f32> {
-    let mut values = vec![0.0; length];
-    Init::Uniform(1.0).fill(&mut values, Draws::new(length as u64));
-    values
+    Init::Uniform(1.0).sample(length, RngKey::new(length as u64))
 }
 
 fn write_corpus(path: &Path) -> Result<()> {
-    let description = Description {
+    let description = CorpusMetadata {
         name: "random".into(),
         label_range: LabelRange::symmetric(1.0),
         frames: FRAMES,
@@ -58,7 +56,8 @@ fn write_corpus(path: &Path) -> Result<()> {
     )
 }
 
-/// The mean seconds of `epochs` epochs, validation included, after `warmup` more.
+/// The mean seconds of an epoch with its validation, over `epochs` epochs after `warmup` untimed
+/// ones. Files are written to the folder `scratch`.
 pub fn epoch_seconds(
     modality: Modality,
     warmup: usize,
@@ -68,11 +67,9 @@ pub fn epoch_seconds(
     write_corpus(&scratch.join("corpus"))?;
     let corpus = Corpus::open(&scratch.join("corpus"))?;
     let time = |epochs: usize, checkpoint: &str| {
-        let (fit, start) = (
-            Fit::new(&corpus, modality, (0..SAMPLES[0]).collect(), epochs, 0),
-            Instant::now(),
-        );
-        training::train(&fit, &scratch.join(checkpoint), &Callbacks::NONE)
+        let training = ExpertTask::new(&corpus, modality, (0..SAMPLES[0]).collect(), epochs, 0);
+        let start = Instant::now();
+        training::train(&training, &scratch.join(checkpoint), &Callbacks::NONE)
             .map(|_| start.elapsed().as_secs_f64())
     };
     time(warmup, "warmup")?;

@@ -1,4 +1,4 @@
-//! The hidden states and single views that a diagnosis is made from.
+//! Collects the hidden states and single-modality predictions that a diagnosis is computed from.
 
 use super::head::Encoded;
 use super::packing::View;
@@ -7,57 +7,65 @@ use anyhow::{Result, ensure};
 use burn::tensor::DType;
 use cover_protocol::corpus::Split;
 use cover_protocol::diagnosis::Probe;
-use cover_protocol::pattern::Key;
-use nn::decoder::State;
-use nn::kernels::{Matrix, RowMix};
+use cover_protocol::modality::ModalityMask;
+use nn::context::ForwardCtx;
+use nn::decoder::HiddenState;
+use nn::kernels::{CsrMatrix, Matrix};
 use nn::parameters::Weights;
-use nn::pass::Pass;
 use nn::training::Callbacks;
 use std::array::from_fn;
 
 impl Fusion {
-    /// Probes each of a split's samples under one pattern.
+    /// Probes each sample of a split under the mask `pattern`.
     pub fn probe(
         &self,
         weights: &Weights,
         split: &Split,
-        pattern: Key,
+        pattern: ModalityMask,
         callbacks: &Callbacks,
     ) -> Result<Vec<Probe>> {
         ensure!(
             self.gates.is_none(),
             "a learned-gate model cannot be diagnosed"
         );
-        self.for_each_sample(weights, split, callbacks, |pass, projected| {
-            self.probe_batch(pass, projected, pattern)
-        })
+        let mut probes = Vec::new();
+        self.for_each_batch(weights, split, callbacks, |ctx, projected| {
+            probes.extend(self.probe_batch(ctx, projected, pattern)?);
+            Ok(())
+        })?;
+        Ok(probes)
     }
 
-    fn probe_batch(&self, pass: &Pass, projected: &Projected, pattern: Key) -> Result<Vec<Probe>> {
-        let (backend, config, samples) = (pass.backend, &self.decoder.config, projected.samples);
+    fn probe_batch(
+        &self,
+        ctx: &ForwardCtx,
+        projected: &Projected,
+        pattern: ModalityMask,
+    ) -> Result<Vec<Probe>> {
+        let backend = ctx.backend;
+        let config = &self.decoder.config;
+        let samples = projected.samples;
         let full = projected.views(pattern);
         let views = full.iter().copied().chain(reference::views(&full));
         let views: Vec<Option<View>> = views.map(Some).collect();
         let packing = self.sequences.pack(&views, samples, true);
-        let mut means = RowMix::default();
-        for place in 0..views.len() {
-            means.push_mean(packing.last_rows(place, 0..self.sequences.fusion_tokens));
+        let mut means = CsrMatrix::default();
+        for view_index in 0..views.len() {
+            means.push_mean(packing.last_rows(view_index, 0..self.sequences.fusion_tokens));
         }
 
         let mut states = Vec::new();
-        let visit = |depth, state: State| {
-            states.push(backend.mix_rows(self.hidden(depth, &state), &means, DType::F32));
+        let visit = |depth, state: HiddenState| {
+            states.push(backend.sparse_mm(self.hidden(depth, &state), &means, DType::F32));
             state
         };
         let pooled = self
             .decoder
-            .infer(pass, &projected.table, &packing.rows, visit);
-        let encoded = Encoded::new(pass, pooled, &super::contents(&views));
-        let y = self
-            .head
-            .predict(pass, &encoded, self.head.readout(pass, &encoded))
-            .y;
-        let (y, states) = (backend.read(y)?, backend.read(Matrix::cat(states, 0))?);
+            .infer(ctx, &projected.table, &packing.rows, visit);
+        let encoded = Encoded::new(ctx, pooled, &super::contents(&views));
+        let y = self.head.forward(ctx, &encoded).y;
+        let y = backend.read(y)?;
+        let states = backend.read(Matrix::cat(states, 0))?;
         ensure!(
             y.iter().chain(&states).all(|value| value.is_finite()),
             "a hidden state is not finite: the model has diverged"

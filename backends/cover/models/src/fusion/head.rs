@@ -1,17 +1,18 @@
-//! From the decoder's states to a prediction, by a main path and an auxiliary one.
+//! The prediction head. A main path reads the fusion tokens, an auxiliary path reads each
+//! modality's mean state, and the prediction is a learned blend of the two.
 
 use burn::tensor::Tensor;
-use cover_protocol::pattern::{Key, Modality};
-use nn::formula::Term;
+use cover_protocol::modality::{Modality, ModalityMask};
+use nn::context::ForwardCtx;
+use nn::expr::Expr;
 use nn::kernels::Matrix;
 use nn::layers::{Affine, Linear};
 use nn::operations::{rows, standardised};
-use nn::parameters::{Init, Layout, Slot};
-use nn::pass::Pass;
+use nn::parameters::{Init, ParamId, ParamLayout};
 
 const ATTENTION_HEADS: usize = 4;
 
-/// All that the head reads of `V` views.
+/// The decoder's output for `V` views, which is all that the head reads.
 #[derive(Clone)]
 pub struct Encoded {
     /// The mean state of each modality's block: `[3, V, D]`.
@@ -23,23 +24,25 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// From the decoder's result for views with these contents.
-    pub fn new(pass: &Pass, pooled: Matrix, contents: &[Key]) -> Self {
-        let ([rows, width], views) = (pooled.dims(), contents.len());
+    /// Splits the decoder's pooled output, `[(3 + K) · V, D]`. `contents` gives each view's
+    /// modalities.
+    pub fn new(ctx: &ForwardCtx, pooled: Matrix, contents: &[ModalityMask]) -> Self {
+        let [rows, width] = pooled.dims();
+        let views = contents.len();
         let pooled = pooled.reshape([rows / views, views, width]);
         let content = contents
             .iter()
-            .flat_map(|key| key.mask())
+            .flat_map(|mask| mask.to_array())
             .map(f32::from)
             .collect();
         Self {
             blocks: pooled.clone().narrow(0, 0, 3),
             fusion: pooled.narrow(0, 3, rows / views - 3),
-            content: pass.backend.matrix(content, [views, 3]),
+            content: ctx.backend.matrix(content, [views, 3]),
         }
     }
 
-    /// `count` of the views, from `first`.
+    /// The views `first..first + count`.
     pub fn part(&self, first: usize, count: usize) -> Self {
         Self {
             blocks: self.blocks.clone().narrow(1, first, count),
@@ -51,12 +54,14 @@ impl Encoded {
 
 /// Predictions on the [0,1] scale, each `[V, 1]`.
 #[derive(Clone)]
-pub struct Predicted {
+pub struct HeadOutput {
+    /// The blend of `main` and `auxiliary`.
     pub y: Matrix,
     pub main: Matrix,
     pub auxiliary: Matrix,
 }
 
+/// A two-layer MLP with layer norm and GELU, which ends in a sigmoid.
 struct Regressor {
     name: &'static str,
     hidden: Linear,
@@ -65,7 +70,7 @@ struct Regressor {
 }
 
 impl Regressor {
-    fn new(layout: &mut Layout, name: &'static str, width: usize) -> Self {
+    fn new(layout: &mut ParamLayout, name: &'static str, width: usize) -> Self {
         Self {
             name,
             hidden: Linear::new(layout, &format!("{name}.0"), &[width / 2, width]),
@@ -74,17 +79,19 @@ impl Regressor {
         }
     }
 
-    fn forward(&self, pass: &Pass, x: Matrix, dropout: f64) -> Matrix {
-        let normed = standardised(self.hidden.term(pass, x));
-        let hidden = (normed * pass.get(self.norm.scale) + pass.get(self.norm.shift)).gelu();
-        let hidden = pass.dropout(hidden.evaluate(pass), dropout, self.name);
-        self.out.term(pass, hidden).sigmoid().evaluate(pass)
+    fn forward(&self, ctx: &ForwardCtx, x: Matrix, dropout: f64) -> Matrix {
+        let normed = standardised(self.hidden.expr(ctx, x));
+        let hidden = (normed * ctx.param(self.norm.scale) + ctx.param(self.norm.shift)).gelu();
+        let hidden = ctx.dropout(hidden.evaluate(ctx), dropout, self.name);
+        self.out.expr(ctx, hidden).sigmoid().evaluate(ctx)
     }
 }
 
+/// The head's parameters.
 pub struct Head {
     dropout: f64,
-    token_roles: Slot,
+    /// The logits of the fusion tokens' weights in the readout.
+    token_roles: ParamId,
     readout_norm: Affine,
     condition_gate: Linear,
     condition: [Linear; 2],
@@ -93,17 +100,17 @@ pub struct Head {
     attention_in: Linear,
     attention_out: Linear,
     block_gate: [Linear; 2],
-    missing_confidence: Slot,
+    /// The logit of the weight of each modality's block when the modality is missing.
+    missing_confidence: ParamId,
     auxiliary_regressor: Regressor,
-    main_share: Slot,
+    /// The weight of the main path in the prediction.
+    main_share: ParamId,
 }
 
 impl Head {
-    pub fn new(layout: &mut Layout, width: usize, fusion_tokens: usize, dropout: f64) -> Self {
-        let (zero, xavier) = (
-            Init::Constant(0.0),
-            Init::Uniform((1.5 / width as f32).sqrt()),
-        );
+    pub fn new(layout: &mut ParamLayout, width: usize, fusion_tokens: usize, dropout: f64) -> Self {
+        let zero = Init::Constant(0.0);
+        let xavier = Init::Uniform((1.5 / width as f32).sqrt());
         Self {
             dropout,
             token_roles: layout.add("token_role_weight", &[fusion_tokens], Init::Constant(1.0)),
@@ -141,73 +148,80 @@ impl Head {
         }
     }
 
-    /// z: the fusion tokens as one vector, `[V, D]`.
-    pub fn readout(&self, pass: &Pass, encoded: &Encoded) -> Matrix {
+    /// The readout z, `[V, D]`: the layer norm of a weighted mean of the fusion tokens.
+    pub fn readout(&self, ctx: &ForwardCtx, encoded: &Encoded) -> Matrix {
         let [tokens, views, width] = encoded.fusion.dims();
-        let roles = Term::of(pass.get(self.token_roles).reshape([tokens, 1, 1])).softmax(0);
-        let mixed = (roles * encoded.fusion.clone()).sum(0).evaluate(pass);
+        let roles = Expr::new(ctx.param(self.token_roles).reshape([tokens, 1, 1])).softmax(0);
+        let mixed = (roles * encoded.fusion.clone()).sum(0).evaluate(ctx);
         self.readout_norm
-            .layer_norm(pass, mixed.reshape([views, width]))
+            .layer_norm(ctx, mixed.reshape([views, width]))
     }
 
-    pub fn predict(&self, pass: &Pass, encoded: &Encoded, readout: Matrix) -> Predicted {
-        let (main, auxiliary) = (
-            self.main(pass, encoded, readout),
-            self.auxiliary(pass, encoded),
-        );
-        let [first, second] = [&main, &auxiliary].map(|y| Term::of(y.clone()));
-        let y = ((first - &second) * pass.get(self.main_share) + second).evaluate(pass);
-        Predicted { y, main, auxiliary }
+    /// Predicts from `encoded` and its unchanged readout.
+    pub fn forward(&self, ctx: &ForwardCtx, encoded: &Encoded) -> HeadOutput {
+        self.predict(ctx, encoded, self.readout(ctx, encoded))
     }
 
-    fn main(&self, pass: &Pass, encoded: &Encoded, readout: Matrix) -> Matrix {
+    /// Predicts from `encoded` and its `readout`, which the learned gate may have moved.
+    pub fn predict(&self, ctx: &ForwardCtx, encoded: &Encoded, readout: Matrix) -> HeadOutput {
+        let main = self.main(ctx, encoded, readout);
+        let auxiliary = self.auxiliary(ctx, encoded);
+        let [first, second] = [&main, &auxiliary].map(|y| Expr::new(y.clone()));
+        let y = ((first - &second) * ctx.param(self.main_share) + second).evaluate(ctx);
+        HeadOutput { y, main, auxiliary }
+    }
+
+    /// The main path: the readout, adjusted for which modalities are present, through a regressor.
+    fn main(&self, ctx: &ForwardCtx, encoded: &Encoded, readout: Matrix) -> Matrix {
         let joined = Matrix::cat(vec![readout.clone(), encoded.content.clone()], 1);
-        let gate = self.condition_gate.term(pass, joined.clone()).sigmoid();
-        let hidden = self.condition[0].term(pass, joined).gelu().evaluate(pass);
-        let hidden = pass.dropout(hidden, self.dropout, "cond_head");
-        let conditioned = gate * self.condition[1].term(pass, hidden) + readout;
+        let gate = self.condition_gate.expr(ctx, joined.clone()).sigmoid();
+        let hidden = self.condition[0].expr(ctx, joined).gelu().evaluate(ctx);
+        let hidden = ctx.dropout(hidden, self.dropout, "cond_head");
+        let conditioned = gate * self.condition[1].expr(ctx, hidden) + readout;
         self.regressor
-            .forward(pass, conditioned.evaluate(pass), self.dropout)
+            .forward(ctx, conditioned.evaluate(ctx), self.dropout)
     }
 
-    fn auxiliary(&self, pass: &Pass, encoded: &Encoded) -> Matrix {
+    /// The auxiliary path: attention among the three blocks, a gated sum of them, and a regressor.
+    fn auxiliary(&self, ctx: &ForwardCtx, encoded: &Encoded) -> Matrix {
         let [_, views, width] = encoded.blocks.dims();
-        let of_blocks = |slots: [Slot; 3]| {
-            rows::stack(pass, slots.map(|slot| pass.get(slot))).reshape([1, 3, width])
+        let stacked = |params: [ParamId; 3]| {
+            rows::stack(ctx, params.map(|id| ctx.param(id))).reshape([1, 3, width])
         };
-        let blocks = standardised(Term::of(encoded.blocks.clone().swap_dims(0, 1)))
-            * of_blocks(self.block_norms.map(|norm| norm.scale))
-            + of_blocks(self.block_norms.map(|norm| norm.shift));
-        let blocks = blocks.evaluate(pass);
-        let attended = self.attend(pass, blocks.clone().reshape([views * 3, width]));
+        let blocks = standardised(Expr::new(encoded.blocks.clone().swap_dims(0, 1)))
+            * stacked(self.block_norms.map(|norm| norm.scale))
+            + stacked(self.block_norms.map(|norm| norm.shift));
+        let blocks = blocks.evaluate(ctx);
+        let attended = self.attend(ctx, blocks.clone().reshape([views * 3, width]));
 
-        let hidden = self.block_gate[0].term(pass, blocks.reshape([views, 3 * width]));
-        let scores = self.block_gate[1].term(pass, hidden.gelu().evaluate(pass));
-        let present = Term::of(encoded.content.clone());
+        let hidden = self.block_gate[0].expr(ctx, blocks.reshape([views, 3 * width]));
+        let scores = self.block_gate[1].expr(ctx, hidden.gelu().evaluate(ctx));
+        let present = Expr::new(encoded.content.clone());
         let confidence =
-            (1.0 - &present) * Term::of(pass.get(self.missing_confidence)).sigmoid() + present;
-        let shares = (scores.softmax(1) * confidence).evaluate(pass);
-        let mixed = Term::of(attended.reshape([views, 3, width])) * shares.reshape([views, 3, 1]);
-        let mixed = mixed.sum(1).evaluate(pass).reshape([views, width]);
-        self.auxiliary_regressor.forward(pass, mixed, self.dropout)
+            (1.0 - &present) * Expr::new(ctx.param(self.missing_confidence)).sigmoid() + present;
+        let weights = (scores.softmax(1) * confidence).evaluate(ctx);
+        let mixed = Expr::new(attended.reshape([views, 3, width])) * weights.reshape([views, 3, 1]);
+        let mixed = mixed.sum(1).evaluate(ctx).reshape([views, width]);
+        self.auxiliary_regressor.forward(ctx, mixed, self.dropout)
     }
 
     /// Self-attention among each view's three blocks, which are consecutive rows.
-    fn attend(&self, pass: &Pass, blocks: Matrix) -> Matrix {
+    fn attend(&self, ctx: &ForwardCtx, blocks: Matrix) -> Matrix {
         let [rows, width] = blocks.dims();
-        let (views, size) = (rows / 3, width / ATTENTION_HEADS);
-        let qkv = self.attention_in.forward(pass, blocks);
+        let views = rows / 3;
+        let size = width / ATTENTION_HEADS;
+        let qkv = self.attention_in.forward(ctx, blocks);
         // The axes are view, query, key, head and coordinate.
         let part = |i: usize, [queries, keys]: [usize; 2]| {
             let part = qkv.clone().narrow(1, i * width, width);
-            Term::of(part.reshape([views, queries, keys, ATTENTION_HEADS, size]))
+            Expr::new(part.reshape([views, queries, keys, ATTENTION_HEADS, size]))
         };
         let scores = (part(0, [3, 1]) * part(1, [1, 3])).sum(4) / (size as f32).sqrt();
-        let shares = Term::of(scores.evaluate(pass)).softmax(2).evaluate(pass);
-        let shares = shares.reshape([rows, 3 * ATTENTION_HEADS]);
-        let shares = pass.dropout(shares, self.dropout, "cross_modal_attn");
-        let mixed = part(2, [1, 3]) * shares.reshape([views, 3, 3, ATTENTION_HEADS, 1]);
+        let weights = Expr::new(scores.evaluate(ctx)).softmax(2).evaluate(ctx);
+        let weights = weights.reshape([rows, 3 * ATTENTION_HEADS]);
+        let weights = ctx.dropout(weights, self.dropout, "cross_modal_attn");
+        let mixed = part(2, [1, 3]) * weights.reshape([views, 3, 3, ATTENTION_HEADS, 1]);
         self.attention_out
-            .forward(pass, mixed.sum(2).evaluate(pass).reshape([rows, width]))
+            .forward(ctx, mixed.sum(2).evaluate(ctx).reshape([rows, width]))
     }
 }

@@ -1,47 +1,52 @@
-//! The learned gate: four small networks decide how far to push the readout from each reference.
+//! The learned gate: four small networks decide how far to push the readout away from each
+//! reference view.
 
-use super::head::{Encoded, Predicted};
+use super::head::{Encoded, HeadOutput};
 use super::packing::View;
 use super::reference::{self, REFERENCES};
 use super::{Fusion, Projected};
 use burn::tensor::Tensor;
-use cover_protocol::pattern::Key;
+use cover_protocol::modality::ModalityMask;
 use cover_protocol::settings::LearnedGate;
-use nn::formula::Term;
+use nn::context::ForwardCtx;
+use nn::expr::Expr;
 use nn::kernels::Matrix;
 use nn::layers::{Affine, Linear, cosine_distance};
-use nn::parameters::{Init, Layout};
-use nn::pass::Pass;
+use nn::parameters::{Init, ParamLayout};
 
-/// The widths of the projected difference, of all that a network reads, and of its hidden layer.
+/// The width that the difference between a readout and its reference is projected to.
 const PROJECTED: usize = 32;
+/// A gate network's inputs: that projection, three measures of the difference, and seven cues from
+/// the references' predictions.
 const INPUTS: usize = PROJECTED + 3 + 7;
 const HIDDEN: usize = 64;
 
-struct Network {
+/// The network that gives one reference's gate logit.
+struct GateNetwork {
     norm: Affine,
     projection: Linear,
     mlp: [Linear; 2],
 }
 
+/// The learned gate's settings and parameters.
 pub struct Gates {
     pub settings: LearnedGate,
-    networks: [Network; REFERENCES],
+    networks: [GateNetwork; REFERENCES],
 }
 
-/// What the gated model says of `V` full views.
-pub struct Gated {
+/// The gated model's output for `V` full views.
+pub struct GatedOutput {
     pub encoded: Encoded,
-    pub predicted: Predicted,
+    pub predicted: HeadOutput,
     /// The ungated predictions of the references, `[4, V]`.
     pub references: Matrix,
-    /// `[4, V]`
+    /// The gates' logits, `[4, V]`.
     pub logits: Matrix,
 }
 
 impl Gates {
-    pub fn new(layout: &mut Layout, width: usize, settings: LearnedGate) -> Self {
-        let network = |name: &str| Network {
+    pub fn new(layout: &mut ParamLayout, width: usize, settings: LearnedGate) -> Self {
+        let network = |name: &str| GateNetwork {
             norm: Affine::new(layout, &format!("gates.{name}.norm"), width),
             projection: Linear::new(layout, &format!("gates.{name}.proj"), &[PROJECTED, width]),
             mlp: [
@@ -60,10 +65,11 @@ impl Gates {
         }
     }
 
-    /// Nothing that the networks read has a gradient. `predictions` is `[4, V]`.
+    /// The gates' logits, `[4, V]`. No input has a gradient. `readout` is `[1, V, D]`, `references`
+    /// `[4, V, D]`, `predictions` `[4, V]` and `valid` `[4, V, 1]`.
     fn logits(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         readout: Tensor<3>,
         references: Tensor<3>,
         predictions: Matrix,
@@ -77,86 +83,89 @@ impl Gates {
         )
         .transpose();
         let difference = readout.clone() - references.clone();
-        let length = |x: &Tensor<3>| Term::of(x.clone()).length(0.0) + 1e-6;
-        let ratio = (length(&difference) / length(&readout)).evaluate(pass);
+        let length = |x: &Tensor<3>| Expr::new(x.clone()).l2_norm(0.0) + 1e-6;
+        let ratio = (length(&difference) / length(&readout)).evaluate(ctx);
         let measures = Tensor::cat(
             vec![
-                cosine_distance(pass, readout, references),
+                cosine_distance(ctx, readout, references),
                 ratio.log(),
                 valid,
             ],
             2,
         );
-        let logit = |(q, network): (usize, &Network)| {
+        let logit = |(q, network): (usize, &GateNetwork)| {
             let [difference, measures] =
                 [&difference, &measures].map(|all| all.clone().narrow(0, q, 1).squeeze_dim(0));
             let projected = network
                 .projection
-                .forward(pass, network.norm.layer_norm(pass, difference));
+                .forward(ctx, network.norm.layer_norm(ctx, difference));
             let inputs = Matrix::cat(vec![projected, measures, cues.clone()], 1);
-            let hidden = network.mlp[0].term(pass, inputs).gelu().evaluate(pass);
-            network.mlp[1].forward(pass, hidden).transpose()
+            let hidden = network.mlp[0].expr(ctx, inputs).gelu().evaluate(ctx);
+            network.mlp[1].forward(ctx, hidden).transpose()
         };
         Matrix::cat(self.networks.iter().enumerate().map(logit).collect(), 0)
     }
 
-    /// `scale` is the ramp γ.
+    /// Predicts `full` with gating. `scale` is the warm-up factor γ.
     pub fn forward(
         &self,
         model: &Fusion,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         projected: &Projected,
         full: &[View],
         scale: f64,
-    ) -> Gated {
-        let (count, aside) = (full.len(), pass.aside("references"));
+    ) -> GatedOutput {
+        let count = full.len();
+        let no_grad = ctx.no_grad("references");
         let references: Vec<_> = reference::views(full).map(Some).collect();
         let views: Vec<_> = full.iter().copied().map(Some).collect();
-        let (others, encoded) = if pass.draws.is_some() {
-            // One pass would make a single-modality sample's two readouts equal under dropout too,
-            // and the push has a derivative of 10⁶ there.
+        let (others, encoded) = if ctx.is_training() {
+            // Two decoder passes, with independent dropout. In one pass a single-modality sample
+            // would share its tokens with its reference, and the push has a derivative of 10⁶ where
+            // they are equal.
             (
-                model.encode(&aside, &projected.without_gradient(), &references),
-                model.encode(pass, projected, &views),
+                model.encode(&no_grad, &projected.without_gradient(), &references),
+                model.encode(ctx, projected, &views),
             )
         } else {
-            let all = model.encode(pass, projected, &[references, views].concat());
+            let all = model.encode(ctx, projected, &[references, views].concat());
             (
                 all.part(0, REFERENCES * count),
                 all.part(REFERENCES * count, count),
             )
         };
-        let readouts = model.head.readout(&aside, &others);
+        let readouts = model.head.readout(&no_grad, &others);
         let predictions = model
             .head
-            .predict(&aside, &others, readouts.clone())
+            .predict(&no_grad, &others, readouts.clone())
             .y
             .reshape([REFERENCES, count]);
 
-        let readout = model.head.readout(pass, &encoded).unsqueeze::<3>();
-        let fixed = readout.clone().without_autodiff();
-        let mut readouts = readouts.reshape([REFERENCES, count, fixed.dims()[2]]);
+        let readout = model.head.readout(ctx, &encoded).unsqueeze::<3>();
+        let detached = readout.clone().without_autodiff();
+        let mut readouts = readouts.reshape([REFERENCES, count, detached.dims()[2]]);
         let lora = model.decoder.lora;
-        if pass.draws.is_none() || lora.rank == 0 || lora.dropout == 0.0 {
-            // Here such a sample's view *is* its reference, and the push would magnify rounding.
-            let same = reference::flags(pass.backend, full, |key, modality| {
-                modality.is_some_and(|modality| key == Key::only(modality))
+        if !ctx.is_training() || lora.rank == 0 || lora.dropout == 0.0 {
+            // Without LoRA dropout, a single-modality sample's view equals its reference. Make them
+            // exactly equal, because the push would magnify any rounding difference.
+            let same = reference::flags(ctx.backend, full, |mask, modality| {
+                modality.is_some_and(|modality| mask == ModalityMask::only(modality))
             });
-            readouts = readouts * (1.0f32 - same.clone()) + fixed.clone() * same;
+            readouts = readouts * (1.0f32 - same.clone()) + detached.clone() * same;
         }
-        let valid = reference::valid(pass.backend, full);
+        let valid = reference::valid(ctx.backend, full);
         let logits = self.logits(
-            pass,
-            fixed,
+            ctx,
+            detached,
             readouts.clone(),
             predictions.clone(),
             valid.clone(),
         );
-        let gates = Term::of(logits.clone().unsqueeze_dim(2)).sigmoid() * valid;
+        let gates = Expr::new(logits.clone().unsqueeze_dim(2)).sigmoid() * valid;
         let strength = self.settings.gate_alpha * scale;
-        let pushed = readout.clone() + reference::push(pass, readout, readouts, gates, strength);
-        Gated {
-            predicted: model.head.predict(pass, &encoded, pushed.squeeze_dim(0)),
+        let pushed = readout.clone() + reference::push(ctx, readout, readouts, gates, strength);
+        GatedOutput {
+            predicted: model.head.predict(ctx, &encoded, pushed.squeeze_dim(0)),
             encoded,
             references: predictions,
             logits,

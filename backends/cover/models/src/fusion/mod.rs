@@ -1,7 +1,10 @@
-//! LLM-Fusion and what is built on it: projections, the decoder and the head, with CoVeR's
-//! objective, the learned gate and steering. `docs/method.md` describes them.
+//! The fusion model of LLM-Fusion, CoVeR and the learned gate: each modality's features are
+//! projected to tokens, a frozen decoder with LoRA reads them, and a head predicts the label.
+//! `docs/method.md` describes the methods.
+//!
+//! A *view* is one sample shown with some of its modalities. In shapes, `V` is the number of views,
+//! `B` the batch size, `K` the number of fusion tokens and `D` the decoder's width.
 
-mod course;
 mod diagnosis;
 mod head;
 mod learned_gate;
@@ -11,63 +14,68 @@ mod predict;
 mod projection;
 mod reference;
 mod steering;
+mod train;
 mod weights;
 
-pub use course::Data;
-pub use head::{Encoded, Predicted};
+pub use head::{Encoded, HeadOutput};
 pub use objective::{Batch, Losses};
 pub use packing::View;
-pub use predict::EVALUATION_BATCH;
+pub use train::Data;
 
 use anyhow::Result;
-use cover_protocol::pattern::{Key, Modality};
-use cover_protocol::settings::Training;
+use cover_protocol::modality::{Modality, ModalityMask};
+use cover_protocol::settings::TrainSettings;
 use head::Head;
 use learned_gate::Gates;
 use nn::Backend;
 use nn::backbone::Backbone;
-use nn::decoder::{Decoder, Lora, State};
+use nn::context::ForwardCtx;
+use nn::decoder::{Decoder, HiddenState, LoraConfig};
 use nn::kernels::Matrix;
 use nn::operations::rows;
-use nn::parameters::{Init, Layout, Slot};
-use nn::pass::Pass;
+use nn::parameters::{Init, ParamId, ParamLayout};
 use packing::{SPECIAL, Sequences};
 use projection::Projection;
 use std::sync::Arc;
 
-/// The model's structure and its frozen part. What is trained is in [`nn::parameters::Weights`].
+/// The model's structure and its frozen decoder. The trained values are in
+/// [`nn::parameters::Weights`].
 pub struct Fusion {
     pub backend: Backend,
-    pub settings: Training,
-    /// The trained tensors.
-    pub layout: Layout,
-    /// The batch norms' running statistics.
-    pub statistics: Layout,
+    pub settings: TrainSettings,
+    /// The layout of the trained parameters.
+    pub layout: ParamLayout,
+    /// The layout of the batch norms' running statistics.
+    pub buffers: ParamLayout,
     pub sequences: Sequences,
     pub decoder: Arc<Decoder>,
     pub head: Head,
+    /// Present only for the learned-gate method.
     pub gates: Option<Gates>,
-    /// The layers that run twice in a training step, to save memory.
+    /// The number of decoder layers whose activations are recomputed in the backward pass, to save
+    /// memory.
     pub recomputed_layers: usize,
-    /// The tokens of all prompts, and their embeddings.
+    /// The token ids of all prompts, concatenated.
     prompt_ids: Vec<u32>,
+    /// The embeddings of `prompt_ids`.
     prompts: Matrix,
-    special: Slot,
+    /// The learned embeddings of the boundary, placeholder and fusion tokens.
+    special: ParamId,
     projections: [Projection; 3],
 }
 
-/// The tokens that a batch's views are made of.
+/// The embeddings of every token that the views of one batch can contain.
 pub struct Projected {
-    /// Laid out as [`Sequences`] says.
+    /// `[tokens, D]`, with the rows in the order that [`Sequences`] describes.
     pub table: Matrix,
     pub samples: usize,
 }
 
 impl Projected {
-    /// Every sample under one pattern.
-    fn views(&self, key: Key) -> Vec<View> {
+    /// A view of every sample under one mask.
+    fn views(&self, mask: ModalityMask) -> Vec<View> {
         (0..self.samples)
-            .map(|sample| View::of(key, sample))
+            .map(|sample| View::new(mask, sample))
             .collect()
     }
 
@@ -79,33 +87,37 @@ impl Projected {
     }
 }
 
-fn contents(views: &[Option<View>]) -> Vec<Key> {
+/// The modalities whose features each view contains.
+fn contents(views: &[Option<View>]) -> Vec<ModalityMask> {
     views
         .iter()
-        .map(|view| view.map_or(Key::EMPTY, |view| view.content))
+        .map(|view| view.map_or(ModalityMask::EMPTY, |view| view.content))
         .collect()
 }
 
 impl Fusion {
-    /// Uploads the backbone, for features of `frames` time steps and these widths.
+    /// Builds the model and uploads the backbone, for features of `frames` time steps and the
+    /// widths `dims`.
     pub fn new(
         backend: &Backend,
         mut backbone: Backbone,
-        settings: &Training,
+        settings: &TrainSettings,
         frames: usize,
         dims: [usize; 3],
     ) -> Result<Self> {
         if let Some(layers) = settings.backbone_layers {
             crate::backbone::truncate(&mut backbone, layers)?;
         }
-        let (width, fusion_tokens) = (backbone.config.hidden_size, settings.num_fusion_tokens);
+        let width = backbone.config.hidden_size;
+        let fusion_tokens = settings.num_fusion_tokens;
         let sequences = Sequences {
             prompts: backbone.prompts.iter().map(Vec::len).collect(),
             frames,
             fusion_tokens,
         };
-        let (mut layout, mut statistics) = (Layout::default(), Layout::default());
-        let lora = Lora {
+        let mut layout = ParamLayout::default();
+        let mut buffers = ParamLayout::default();
+        let lora = LoraConfig {
             rank: settings.lora_r,
             dropout: settings.lora_dropout,
         };
@@ -132,7 +144,7 @@ impl Fusion {
             projections: Modality::ALL.map(|modality| {
                 Projection::new(
                     &mut layout,
-                    &mut statistics,
+                    &mut buffers,
                     modality,
                     dims[modality.index()],
                     width,
@@ -144,95 +156,113 @@ impl Fusion {
                 .map(|gate| Gates::new(&mut layout, width, gate)),
             recomputed_layers: 0,
             layout,
-            statistics,
+            buffers,
             sequences,
         })
     }
 
-    /// Recomputes as few layers as let the largest possible batch fit in `free` bytes. The batch
-    /// is never split: batch norm and the triplet loss would make that another experiment.
+    /// Sets `recomputed_layers` to the fewest with which the largest possible batch fits in `free`
+    /// bytes. The batch is never split, because that would change batch norm and the triplet loss.
     pub fn fit_to_memory(&mut self, free: u64) {
-        let Training {
+        let TrainSettings {
             batch, share_views, ..
         } = self.settings;
-        let rows = |keys: &[Key]| {
-            let views = self.training_views(keys);
+        let rows = |masks: &[ModalityMask]| {
+            let views = self.training_views(masks);
             self.sequences
                 .pack(&views, batch, share_views)
                 .rows
                 .input
                 .rows()
         };
-        // Complete samples have the most tokens of their own, but each other pattern brings a prefix.
-        let mixed = Key::PATTERNS.into_iter().chain(std::iter::repeat(Key::TAV));
-        let rows = rows(&vec![Key::TAV; batch]).max(rows(&Vec::from_iter(mixed.take(batch))))
+        // Complete samples have the longest suffixes, but each other mask adds a prefix.
+        let mixed = ModalityMask::PATTERNS
+            .into_iter()
+            .chain(std::iter::repeat(ModalityMask::TAV));
+        let rows = rows(&vec![ModalityMask::TAV; batch])
+            .max(rows(&Vec::from_iter(mixed.take(batch))))
             + self.sequences.longest();
-        // The weights and three moments, twice while a checkpoint is written, the best weights and
-        // a gradient; the projections' graph; and the triplet loss's.
-        let floats = 10 * self.layout.length()
+        // The three terms: ten copies of the parameters (Adam's four buffers, twice during a
+        // checkpoint, the best weights and a gradient), the projections' activations, and the
+        // triplet loss's.
+        let floats = 10 * self.layout.numel()
             + 24 * batch * self.sequences.frames * self.decoder.config.hidden_size
             + 4 * (batch * self.sequences.fusion_tokens).pow(2);
-        let room = self.backend.room(free).saturating_sub(4 * floats as u64);
-        self.recomputed_layers = self.decoder.recomputation(&self.backend, rows, room);
+        let room = self
+            .backend
+            .usable_memory(free)
+            .saturating_sub(4 * floats as u64);
+        self.recomputed_layers = self.decoder.layers_to_recompute(&self.backend, rows, room);
     }
 
-    /// Projects a batch's features, each `[samples · frames, width]`. Also returns the running
-    /// statistics, which a training pass moves.
+    /// Projects a batch's features, each `[samples · frames, width]`. Also returns the batch norms'
+    /// statistics, which start as `running` and are updated in training mode.
     pub fn project(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         running: &Matrix,
         features: &[Matrix; 3],
     ) -> (Projected, Matrix) {
-        self.project_over(pass, running, features, None)
+        self.project_over(ctx, running, features, None)
     }
 
-    /// With `keys`, only the samples that have a modality enter its batch statistics.
+    /// Like [`Self::project`]. Given `masks`, only the samples that have a modality enter its batch
+    /// statistics.
     fn project_over(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         running: &Matrix,
         features: &[Matrix; 3],
-        keys: Option<&[Key]>,
+        masks: Option<&[ModalityMask]>,
     ) -> (Projected, Matrix) {
-        let pass = &pass.clone().with_statistics(&self.statistics, running);
+        let ctx = &ctx.clone().with_buffers(&self.buffers, running);
         let [text, audio, visual] = Modality::ALL.map(|modality| {
-            let frames = |key: &Key| std::iter::repeat_n(key.has(modality), self.sequences.frames);
-            let counted = keys.map(|keys| Vec::from_iter(keys.iter().flat_map(frames)));
+            let frames = |mask: &ModalityMask| {
+                std::iter::repeat_n(mask.has(modality), self.sequences.frames)
+            };
+            let counted = masks.map(|masks| Vec::from_iter(masks.iter().flat_map(frames)));
             self.projections[modality.index()].forward(
-                pass,
+                ctx,
                 features[modality.index()].clone(),
                 counted.as_deref(),
                 self.settings.dropout,
             )
         });
-        let (prompts, special) = (self.prompts.clone(), pass.get(self.special));
+        let prompts = self.prompts.clone();
+        let special = ctx.param(self.special);
         (
             Projected {
-                table: rows::stack(pass, [prompts, special, text, audio, visual]),
+                table: rows::stack(ctx, [prompts, special, text, audio, visual]),
                 samples: features[0].dims()[0] / self.sequences.frames,
             },
-            pass.statistics().running(pass.backend),
+            ctx.buffers().to_flat(ctx.backend),
         )
     }
 
-    /// An entry of Hugging Face's list of hidden states, whose last is after the final norm.
-    fn hidden<'a>(&self, depth: usize, state: &'a State) -> &'a Matrix {
-        match depth == self.decoder.config.layers {
-            true => &state.normed,
-            false => &state.residual,
+    /// The entry `depth` of Hugging Face's `hidden_states`, whose last entry is after the final
+    /// norm.
+    fn hidden<'a>(&self, depth: usize, state: &'a HiddenState) -> &'a Matrix {
+        if depth == self.decoder.config.layers {
+            &state.normed
+        } else {
+            &state.residual
         }
     }
 
-    /// Runs views through the decoder. A `None` only keeps a place.
-    pub fn encode(&self, pass: &Pass, projected: &Projected, views: &[Option<View>]) -> Encoded {
-        // Without dropout, sharing changes nothing.
-        let share = self.settings.share_views || pass.draws.is_none();
+    /// Runs views through the decoder. A `None` is skipped, and gives zeros in the result.
+    pub fn encode(
+        &self,
+        ctx: &ForwardCtx,
+        projected: &Projected,
+        views: &[Option<View>],
+    ) -> Encoded {
+        // Without dropout, sharing tokens between views does not change the result.
+        let share = self.settings.share_views || !ctx.is_training();
         let rows = self.sequences.pack(views, projected.samples, share).rows;
         Encoded::new(
-            pass,
+            ctx,
             self.decoder
-                .forward(pass, projected.table.clone(), rows, self.recomputed_layers),
+                .forward(ctx, projected.table.clone(), rows, self.recomputed_layers),
             &contents(views),
         )
     }

@@ -1,12 +1,13 @@
-//! From one modality's features to tokens.
+//! Projects one modality's features to the decoder's width.
 
-use cover_protocol::pattern::Modality;
-use nn::formula::Term;
+use cover_protocol::modality::Modality;
+use nn::context::ForwardCtx;
+use nn::expr::Expr;
 use nn::kernels::Matrix;
 use nn::layers::{BatchNorm, Linear};
-use nn::parameters::Layout;
-use nn::pass::Pass;
+use nn::parameters::ParamLayout;
 
+/// Two linear layers, each followed by batch norm, with ReLU and dropout between them.
 pub struct Projection {
     name: String,
     linear: [Linear; 2],
@@ -15,8 +16,8 @@ pub struct Projection {
 
 impl Projection {
     pub fn new(
-        layout: &mut Layout,
-        statistics: &mut Layout,
+        layout: &mut ParamLayout,
+        buffers: &mut ParamLayout,
         modality: Modality,
         inputs: usize,
         width: usize,
@@ -24,8 +25,7 @@ impl Projection {
         let name = format!("proj.{}", modality.letter());
         let linear = [(0, inputs), (4, width)]
             .map(|(i, inputs)| Linear::new(layout, &format!("{name}.{i}"), &[width, inputs, 1]));
-        let norms =
-            [1, 5].map(|i| BatchNorm::new(layout, statistics, &format!("{name}.{i}"), width));
+        let norms = [1, 5].map(|i| BatchNorm::new(layout, buffers, &format!("{name}.{i}"), width));
         Self {
             name,
             linear,
@@ -34,19 +34,19 @@ impl Projection {
     }
 
     /// `x` has a row for each frame of each sample, whether or not the sample has this modality.
-    /// The batch statistics are those of the rows that are `counted`, or else of all.
+    /// `counted` selects the rows that enter the batch statistics; `None` selects all.
     pub fn forward(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         x: Matrix,
         counted: Option<&[bool]>,
         dropout: f64,
     ) -> Matrix {
         let normed = |layer: usize, x, activation| {
-            let x = self.linear[layer].term(pass, x);
-            self.norms[layer].forward(pass, x, counted, activation)
+            let x = self.linear[layer].expr(ctx, x);
+            self.norms[layer].forward(ctx, x, counted, activation)
         };
-        let hidden = pass.dropout(normed(0, x, Term::relu), dropout, &self.name);
-        normed(1, hidden, Term::clone)
+        let hidden = ctx.dropout(normed(0, x, Expr::relu), dropout, &self.name);
+        normed(1, hidden, Expr::clone)
     }
 }

@@ -1,62 +1,64 @@
-//! What steering and the learned gate have in common: four reference views of a sample, and a push
-//! away from them.
+//! What steering and the learned gate share: the four reference views of a sample, and the push of
+//! its state away from them. A *full* view shows all the modalities that its sample has.
 
 use super::packing::View;
 use burn::tensor::Tensor;
-use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::modality::{Modality, ModalityMask};
 use nn::Backend;
-use nn::formula::Term;
-use nn::pass::Pass;
+use nn::context::ForwardCtx;
+use nn::expr::Expr;
 
-/// Text, audio and visual alone, and the content-free view.
+/// The number of references: text alone, audio alone, visual alone, and the content-free view.
 pub const REFERENCES: usize = 4;
 
-/// Each reference for all of the full views `full`.
+/// The reference views of `full`, ordered by reference and then by full view.
 pub fn views(full: &[View]) -> impl Iterator<Item = View> {
     let singles = Modality::ALL.into_iter().flat_map(move |modality| {
         full.iter()
-            .map(move |view| View::of(view.content.single(modality), view.sample))
+            .map(move |view| View::new(view.content.single(modality), view.sample))
     });
     singles.chain(full.iter().map(|view| View::content_free(view.prompt)))
 }
 
-/// 1 where `test` holds for a reference of a full view: `[4, V, 1]`. The content-free one is `None`.
+/// `[4, V, 1]`: 1 where `test` holds for a full view's mask and a reference's modality. The
+/// content-free reference has the modality `None`.
 pub fn flags(
     backend: &Backend,
     full: &[View],
-    test: impl Fn(Key, Option<Modality>) -> bool,
+    test: impl Fn(ModalityMask, Option<Modality>) -> bool,
 ) -> Tensor<3> {
     let references = Modality::ALL.map(Some).into_iter().chain([None]);
     let flags =
         references.flat_map(|reference| full.iter().map(move |view| (view.content, reference)));
     let flags = flags
-        .map(|(key, reference)| f32::from(test(key, reference)))
+        .map(|(mask, reference)| f32::from(test(mask, reference)))
         .collect();
     backend
         .matrix(flags, [REFERENCES, full.len()])
         .unsqueeze_dim(2)
 }
 
-/// 1 where a reference counts: not for a modality that the sample lacks.
+/// `[4, V, 1]`: 0 for the reference of a modality that the sample lacks, and otherwise 1.
 pub fn valid(backend: &Backend, full: &[View]) -> Tensor<3> {
-    flags(backend, full, |key, reference| {
-        reference.is_none_or(|modality| key.has(modality))
+    flags(backend, full, |mask, reference| {
+        reference.is_none_or(|modality| mask.has(modality))
     })
 }
 
-/// How far `state` (`[1, V, D]`) moves: by `strength` times its own length, away from `references`
-/// (`[4, V, D]`) in the proportions of `gates` (`[4, V, 1]`), which count for at most 1 together.
+/// The displacement of `state` (`[1, V, D]`) away from `references` (`[4, V, D]`). Each unit
+/// direction is weighted by `gates` (`[4, V, 1]`), normalised to sum to at most 1, and the result
+/// is scaled by `strength` times the norm of `state`.
 pub fn push(
-    pass: &Pass,
+    ctx: &ForwardCtx,
     state: Tensor<3>,
     references: Tensor<3>,
-    gates: Term<3>,
+    gates: Expr<3>,
     strength: f64,
 ) -> Tensor<3> {
-    let state = Term::of(state);
-    let weights = (&gates / gates.sum(0).at_least(1.0)).evaluate(pass);
+    let state = Expr::new(state);
+    let weights = (&gates / gates.sum(0).clamp_min(1.0)).evaluate(ctx);
     let away = &state - references;
-    let steps = &away * (Term::of(weights) / away.length(1e-6));
-    let direction = Term::of(steps.evaluate(pass)).sum(0).evaluate(pass);
-    (state.length(1e-18) * strength as f32 * direction).evaluate(pass)
+    let steps = &away * (Expr::new(weights) / away.l2_norm(1e-6));
+    let direction = Expr::new(steps.evaluate(ctx)).sum(0).evaluate(ctx);
+    (state.l2_norm(1e-18) * strength as f32 * direction).evaluate(ctx)
 }

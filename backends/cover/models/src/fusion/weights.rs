@@ -1,13 +1,13 @@
-//! A trained model's tensors, to and from the authors' names.
+//! The fusion model as a [`Module`], which also loads the authors' checkpoints.
 
 use super::Fusion;
 use anyhow::{Result, ensure};
 use nn::parameters::{Layouts, StateDict, Weights};
 use nn::{Backend, Module};
 
-/// The backbone's own embedding table, which the authors' checkpoints hold by accident.
+/// The backbone's own embedding table, which the authors' checkpoints include.
 const EMBEDDINGS: &str = "embed.weight";
-/// Batch norms count their batches, and nothing reads the count.
+/// The suffix of a PyTorch batch norm's batch counter, which is not needed.
 const COUNTER: &str = ".num_batches_tracked";
 
 impl Module for Fusion {
@@ -16,39 +16,38 @@ impl Module for Fusion {
     }
 
     fn layouts(&self) -> Layouts<'_> {
-        [&self.layout, &self.statistics]
+        [&self.layout, &self.buffers]
     }
 
     fn seed(&self) -> u64 {
         self.settings.seed
     }
 
-    /// Takes a checkpoint's tensors. One that is missing, unknown or misshapen is an error, and
-    /// so is an embedding table that is not the backbone's.
-    fn load_state_dict(&self, mut named: StateDict) -> Result<Weights> {
-        if let Some(table) = named.remove(EMBEDDINGS) {
+    /// Also fails if the state dict has an embedding table that is not this backbone's.
+    fn load_state_dict(&self, mut state_dict: StateDict) -> Result<Weights> {
+        if let Some(table) = state_dict.remove(EMBEDDINGS) {
             self.check_embeddings(table)?;
         }
-        named.retain(|name, _| !name.ends_with(COUNTER));
-        Weights::import(&self.backend, self.layouts(), named)
+        state_dict.retain(|name, _| !name.ends_with(COUNTER));
+        Weights::import(&self.backend, self.layouts(), state_dict)
     }
 }
 
 impl Fusion {
     fn check_embeddings(&self, (shape, values): (Vec<usize>, Vec<f32>)) -> Result<()> {
-        let wanted = [
+        let expected = [
             self.decoder.config.vocab_size,
             self.decoder.config.hidden_size,
         ];
         ensure!(
-            shape == wanted,
-            "it was trained on another backbone: `{EMBEDDINGS}` has the shape {shape:?}, not {wanted:?}"
+            shape == expected,
+            "it was trained on another backbone: `{EMBEDDINGS}` has the shape {shape:?}, not {expected:?}"
         );
         let stored = self
             .prompt_ids
             .iter()
-            .flat_map(|&id| &values[id as usize * wanted[1]..][..wanted[1]]);
-        // The table may have been rounded to bf16 on its way.
+            .flat_map(|&id| &values[id as usize * expected[1]..][..expected[1]]);
+        // The stored table may have been rounded to bf16.
         let same = stored
             .zip(self.backend.read(self.prompts.clone())?)
             .all(|(stored, own)| (stored - own).abs() <= own.abs() / 128.0 + 1e-6);

@@ -1,10 +1,10 @@
 //! What must hold for all twelve methods, at the sizes of the reference vectors.
 
-use crate::subject::{Subject, corpus};
+use crate::any_model::{AnyModel, corpus};
 use crate::support::{assert_close, merge};
 use cover_models::Trained;
-use cover_protocol::metrics::Regression;
-use cover_protocol::pattern::Key;
+use cover_protocol::metrics::RegressionMetrics;
+use cover_protocol::modality::ModalityMask;
 use nn::Backend;
 use nn::training::Callbacks;
 use serde_json::{Value, json};
@@ -19,17 +19,18 @@ fn learns_from_what_it_is_shown(method: &str, sizes: &Value) {
         corpus(&path("corpus"), |label| label),
         corpus(&path("other"), |label| -label),
     );
-    let (subject, test) = (Subject::new(method, sizes, 8, "targets"), corpus.test());
-    let Trained { best, table, .. } = subject
+    let model = AnyModel::new(method, sizes, 8, "targets");
+    let test = corpus.test();
+    let Trained { best, table, .. } = model
         .train(&corpus, &path("checkpoint"), &Callbacks::NONE)
         .unwrap();
 
     let labels = corpus.train().labels();
     let mean = labels.iter().sum::<f32>() / labels.len() as f32;
-    let constant = Regression::of(&vec![mean; test.len()], test.labels()).mae;
+    let constant = RegressionMetrics::compute(&vec![mean; test.len()], test.labels()).mae;
     let error = |row: &Vec<f32>| {
         let predictions = row.iter().map(|&unit| corpus.label_range().to_label(unit));
-        Regression::of(&Vec::from_iter(predictions), test.labels()).mae
+        RegressionMetrics::compute(&Vec::from_iter(predictions), test.labels()).mae
     };
     let error = table.test.patterns.iter().map(error).sum::<f64>() / 7.0;
     assert!(
@@ -37,23 +38,22 @@ fn learns_from_what_it_is_shown(method: &str, sizes: &Value) {
         "the MAE is {error}, and the mean's {constant}"
     );
 
-    assert_eq!(subject.predict_split(&best, relabelled.test()), table.test);
-    for (key, row) in Key::PATTERNS.into_iter().zip(&table.test.patterns) {
+    assert_eq!(model.predict_split(&best, relabelled.test()), table.test);
+    for (mask, row) in ModalityMask::PATTERNS.into_iter().zip(&table.test.patterns) {
         for samples in [&[20][..], &[34, 3, 20]] {
-            let found = subject.predict_blind(&best, test, samples, key);
-            let wanted = Vec::from_iter(samples.iter().map(|&sample| row[sample]));
-            assert_close(key.name(), &found, &wanted, |_, _| 1e-5);
+            let actual = model.predict_blind(&best, test, samples, mask);
+            let expected = Vec::from_iter(samples.iter().map(|&sample| row[sample]));
+            assert_close(mask.name(), &actual, &expected, |_, _| 1e-5);
         }
     }
 }
 
-/// Everything that a training leaves but its times.
-fn essence(mut trained: Trained) -> impl PartialEq {
-    trained
-        .history
-        .iter_mut()
-        .for_each(|entry| entry["train_time"] = Value::Null);
-    let weights = [trained.best.trained, trained.best.statistics];
+/// A training's results without its timings, for comparison.
+fn comparable(mut trained: Trained) -> impl PartialEq {
+    for entry in trained.history.iter_mut() {
+        entry.train_time = 0.0;
+    }
+    let weights = [trained.best.parameters, trained.best.buffers];
     (
         weights.map(|row| Backend::cpu().read(row).unwrap()),
         trained.history,
@@ -61,13 +61,14 @@ fn essence(mut trained: Trained) -> impl PartialEq {
     )
 }
 
-/// Stops after every fifth step or so: inside a group of batches, and before each validation.
+/// Interrupts a training after every fifth step, which falls inside gradient accumulations, and
+/// before each validation. The result must equal that of an uninterrupted training.
 fn resumes_exactly(method: &str, sizes: &Value, hidden_features: &str) {
     let scratch = tempfile::tempdir().unwrap();
     let path = |name: &str| scratch.path().join(name);
     let corpus = corpus(&path("corpus"), |label| label);
-    let subject = || Subject::new(method, sizes, 2, hidden_features);
-    let unbroken = subject()
+    let new_model = || AnyModel::new(method, sizes, 2, hidden_features);
+    let unbroken = new_model()
         .train(&corpus, &path("unbroken"), &Callbacks::NONE)
         .unwrap();
 
@@ -84,15 +85,15 @@ fn resumes_exactly(method: &str, sizes: &Value, hidden_features: &str) {
     let mut stops = 0;
     let resumed = loop {
         interrupt.store(false, Ordering::Relaxed);
-        match subject().train(&corpus, &path("broken"), &callbacks) {
+        match new_model().train(&corpus, &path("broken"), &callbacks) {
             Some(trained) => break trained,
             None => stops += 1,
         }
     };
     assert!(stops >= 2 * resumed.history.len(), "only {stops} stops");
-    let stages = BTreeSet::from_iter(resumed.history.iter().map(|entry| entry["stage"].as_u64()));
+    let stages = BTreeSet::from_iter(resumed.history.iter().map(|entry| entry.stage));
     assert_eq!(resumed.history.len(), 2 * stages.len());
-    assert!(essence(resumed) == essence(unbroken));
+    assert!(comparable(resumed) == comparable(unbroken));
 }
 
 fn with(mut sizes: Value, more: Value) -> Value {
@@ -130,7 +131,7 @@ methods! {
     learned_gate = json!({ "lora_r": 4 }),
     mult = crate::mult::tiny(),
     misa = crate::misa::tiny(),
-    // Layers this narrow cannot spare half their units.
+    // Layers this narrow cannot learn with the preset's dropout of 0.5.
     mmin = with(crate::mmin::tiny(), json!({ "text_dropout": 0.1, "stage1_head_dropout": 0.1, "stage2_head_dropout": 0.1 })),
     tfr_net = crate::tfr_net::tiny(),
     momke = crate::momke::tiny(),

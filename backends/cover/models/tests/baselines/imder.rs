@@ -2,20 +2,20 @@
 
 use crate::recovery::*;
 use crate::support::*;
-use cover_models::baselines::imder::{Drawer, Imder, Noise, Purpose};
-use cover_models::baselines::recovery::Scene;
+use cover_models::baselines::imder::{Imder, Noise, NoiseRequest, Purpose};
+use cover_models::baselines::recovery::RecoveryBatch;
 use cover_models::baselines::{self, Batch, Model};
 use cover_protocol::corpus::SplitName;
-use cover_protocol::pattern::Key;
+use cover_protocol::modality::ModalityMask;
 use nn::Backend;
 use nn::Module;
+use nn::context::ForwardCtx;
 use nn::parameters::{StateDict, Weights};
-use nn::pass::Pass;
 use serde_json::{Value, json};
 
 const TOLERANCE: Tolerance = |_, largest| 1e-5 + 2e-4 * largest;
 
-/// The sizes of the vectors.
+/// The layer sizes that the reference vectors were made with.
 pub fn tiny() -> Value {
     json!({
         "width": 8, "heads": 2, "levels": 2, "refiner_blocks": 2, "refiner_reduction": 4,
@@ -24,19 +24,27 @@ pub fn tiny() -> Value {
     })
 }
 
+/// Replays the random numbers that the authors' code drew.
 struct Stored(StateDict);
 
 impl Noise for Stored {
-    fn fill(&self, _: &Pass, drawer: Drawer, purpose: Purpose, values: &mut [f32]) {
+    fn fill(
+        &self,
+        _: &ForwardCtx,
+        noise_request: NoiseRequest,
+        purpose: Purpose,
+        values: &mut [f32],
+    ) {
         let (name, step) = match purpose {
             Purpose::Time => ("u", 0),
             Purpose::Loss => ("z", 0),
             Purpose::Start => ("start", 0),
             Purpose::Condition(step) => ("cond", step),
-            Purpose::Step(step) => ("step", step),
+            Purpose::StepOutput(step) => ("step", step),
         };
-        let (_, stored) = &self.0[&format!("draw.{}.{name}", ["l", "a", "v"][drawer.target])];
-        let start = (step * drawer.batch.size() + drawer.job.row) * values.len();
+        let (_, stored) =
+            &self.0[&format!("draw.{}.{name}", ["l", "a", "v"][noise_request.target])];
+        let start = (step * noise_request.batch.size() + noise_request.request.row) * values.len();
         values.copy_from_slice(&stored[start..start + values.len()]);
     }
 }
@@ -50,27 +58,28 @@ fn model(case: &Case, regime: &Value) -> (Model<Imder>, Weights) {
 fn score(backend: &Backend) {
     let case = Case::open(backend, "imder");
     let (model, weights) = model(&case, &json!({}));
-    let (diffusion, times) = (&model.method.generator, case.values("probe.t"));
-    // With gradients, the group norm takes its other form.
-    let training = model.training(&weights, 1, 0, nn::draws::Draws::new(0));
-    for pass in [&model.evaluation(&weights), &training] {
+    let diffusion = &model.method.generator;
+    let times = case.values("probe.t");
+    // With gradients, the group norm uses its tensor form instead of its CPU kernel.
+    let training = model.train_ctx(&weights, 1, 0, nn::rng::RngKey::new(0));
+    for ctx in [&model.eval_ctx(&weights), &training] {
         case.assert(
             "probe.time",
-            diffusion.scores[1].time_code(pass, times),
+            diffusion.scores[1].time_embedding(ctx, times),
             TOLERANCE,
         );
         let [x, condition] = ["probe.x", "probe.cond"]
             .map(|name| backend.matrix(case.values(name).to_vec(), [48, 8]));
-        let network = diffusion.scores[1].at(pass, times);
+        let network = diffusion.scores[1].at(ctx, times);
         let states = network.states(x, network.conditions(condition, 3), 3, None);
         for (name, level) in [
             ("probe.gnorm1", 0),
             ("probe.gnorm4", 3),
             ("probe.tgnorm4", 4),
         ] {
-            let swished = case.values(name).iter().map(|x| x / (1.0 + (-x).exp()));
-            let found = backend.read(states[level].clone()).unwrap();
-            assert_close(name, &found, &Vec::from_iter(swished), TOLERANCE);
+            let activated = case.values(name).iter().map(|x| x / (1.0 + (-x).exp()));
+            let actual = backend.read(states[level].clone()).unwrap();
+            assert_close(name, &actual, &Vec::from_iter(activated), TOLERANCE);
         }
         let deviations = times
             .iter()
@@ -84,19 +93,24 @@ fn score(backend: &Backend) {
 fn forward(backend: &Backend) {
     let case = Case::open(backend, "imder");
     let (model, weights) = model(&case, &json!({}));
-    let (pass, batch) = (&model.evaluation(&weights), case.blind());
-    let scene = Scene::evaluation(
-        pass,
+    let ctx = &model.eval_ctx(&weights);
+    let batch = case.blind();
+    let recovery = RecoveryBatch::evaluation(
+        ctx,
         &model.method.network,
         &batch,
-        baselines::Case::own(&batch),
+        baselines::RowView::from_batch(&batch),
     );
     for (m, name) in ["eval.cond_l", "eval.cond_a", "eval.cond_v"]
         .into_iter()
         .enumerate()
     {
-        let conditions = (model.method.generator).conditions(pass, &scene, m, &scene.jobs[m]);
-        case.assert(name, by_row(pass, &scene, m, conditions), TOLERANCE);
+        let conditions =
+            model
+                .method
+                .generator
+                .conditions(ctx, &recovery, m, &recovery.requests[m]);
+        case.assert(name, by_row(ctx, &recovery, m, conditions), TOLERANCE);
     }
     assert_evaluation(&case, (&model, &weights), TOLERANCE);
 }
@@ -123,20 +137,23 @@ fn a_batch_of_any_single_pattern_trains() {
 #[test]
 fn the_samplers_noise_belongs_to_the_seed_the_split_and_the_sample() {
     let case = Case::open(&Backend::cpu(), "imder");
-    let predict = |seed: u64, batch: &Batch, key: Key| {
+    let predict = |seed: u64, batch: &Batch, mask: ModalityMask| {
         let settings = settings("imder", &[&tiny(), &json!({ "seed": seed })]);
         let (model, weights) = case.model(settings, Imder::new);
-        model.predict(&weights, 1, batch, &[key]).unwrap()
+        model.predict(&weights, 1, batch, &[mask]).unwrap()
     };
     let [batch, mut later, mut elsewhere, mut renumbered] = [(); 4].map(|()| case.complete());
     later.epoch = 3;
     elsewhere.splits.fill(SplitName::Test);
     renumbered.samples.rotate_left(1);
-    let usual = predict(0, &batch, Key::A);
-    assert_eq!(predict(0, &later, Key::A), usual);
+    let usual = predict(0, &batch, ModalityMask::A);
+    assert_eq!(predict(0, &later, ModalityMask::A), usual);
     for (seed, other) in [(1, &batch), (0, &elsewhere), (0, &renumbered)] {
-        assert_ne!(predict(seed, other, Key::A), usual);
-        assert_eq!(predict(seed, other, Key::TAV), predict(0, &batch, Key::TAV));
+        assert_ne!(predict(seed, other, ModalityMask::A), usual);
+        assert_eq!(
+            predict(seed, other, ModalityMask::TAV),
+            predict(0, &batch, ModalityMask::TAV)
+        );
     }
 }
 

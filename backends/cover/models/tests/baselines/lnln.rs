@@ -5,13 +5,13 @@ use crate::support::*;
 use cover_models::baselines::Model;
 use cover_models::baselines::lnln::Lnln;
 use cover_models::baselines::views::{NAMES, Views};
-use cover_protocol::pattern::Modality;
+use cover_protocol::modality::Modality;
 use nn::Backend;
 use nn::Module;
 use nn::kernels::Matrix;
 use serde_json::{Value, json};
 
-/// The sizes of the vectors.
+/// The layer sizes that the reference vectors were made with.
 pub fn tiny() -> Value {
     json!({ "width": 12, "heads": 2, "discriminator_width": 6 })
 }
@@ -21,15 +21,17 @@ fn forward(backend: &Backend) {
     let (model, weights) = case.model(settings("lnln", &[&tiny()]), Lnln::new);
     assert_patterns(&case, &model, &weights);
 
-    let (pass, lnln, batch) = (model.evaluation(&weights), &model.method, case.batch());
-    let views = Views::own(&batch);
-    let encoded = lnln.encode(&pass, &batch, &views, true);
+    let ctx = model.eval_ctx(&weights);
+    let lnln = &model.method;
+    let batch = case.batch();
+    let views = Views::from_batch(&batch);
+    let encoded = lnln.encode(&ctx, &batch, &views, true);
     for (modality, name) in Modality::ALL.into_iter().zip(NAMES) {
-        let tokens = encoded[modality.index()].pick(&pass, &views.sources(modality));
+        let tokens = encoded[modality.index()].pick(&ctx, &views.sources(modality));
         case.assert(&format!("eval.tokens.{name}"), tokens, CLOSE);
     }
-    let trace = lnln.forward(&pass, &encoded, &views);
-    for (name, found) in [
+    let trace = lnln.forward(&ctx, &encoded, &views);
+    for (name, actual) in [
         ("eval.completeness", trace.completeness),
         ("eval.proxy", trace.proxy),
         ("eval.corrected", trace.corrected.clone()),
@@ -37,11 +39,11 @@ fn forward(backend: &Backend) {
         ("eval.hyper", trace.hyper),
         ("eval.fused", trace.fused),
     ] {
-        case.assert(name, found, CLOSE);
+        case.assert(name, actual, CLOSE);
     }
 
     let pairs = [Modality::Audio, Modality::Visual, Modality::Text]
-        .map(|modality| lnln.reconstruct(&pass, &batch, &encoded, modality).unwrap());
+        .map(|modality| lnln.reconstruct(&ctx, &batch, &encoded, modality).unwrap());
     for (side, name) in ["reconstructed", "complete"].into_iter().enumerate() {
         let parts = pairs.iter().map(|pair| pair[side].clone().reshape([9, -1]));
         case.assert(
@@ -53,7 +55,7 @@ fn forward(backend: &Backend) {
     let tokens = Matrix::cat(vec![trace.corrected, pairs[2][1].clone()], 0);
     case.assert(
         "train_targets.logits",
-        lnln.discriminate(&pass, tokens),
+        lnln.discriminate(&ctx, tokens),
         CLOSE,
     );
 }
@@ -76,7 +78,7 @@ on_devices!(forward, step);
 
 #[test]
 fn the_rate_rises_from_zero_and_falls_as_a_cosine() {
-    let wanted = [
+    let expected = [
         (1, 0.0),
         (2, 0.05),
         (20, 0.95),
@@ -87,7 +89,7 @@ fn the_rate_rises_from_zero_and_falls_as_a_cosine() {
         (112, 0.5),
         (200, 0.000304586),
     ];
-    assert_rates("lnln", 1e-4, &wanted);
+    assert_rates("lnln", 1e-4, &expected);
 }
 
 #[test]

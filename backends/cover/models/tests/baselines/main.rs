@@ -1,7 +1,7 @@
 //! The baselines against their reference vectors, and what must hold for every method.
 
+mod any_model;
 mod every_method;
-mod subject;
 mod support;
 
 mod dicmor;

@@ -5,14 +5,14 @@ use crate::support::*;
 use cover_models::baselines::Model;
 use cover_models::baselines::misa::Misa;
 use cover_models::baselines::views::Views;
-use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::modality::{Modality, ModalityMask};
 use nn::Backend;
 use nn::Module;
-use nn::draws::Draws;
 use nn::parameters::Weights;
+use nn::rng::RngKey;
 use serde_json::{Value, json};
 
-/// The sizes of the vectors.
+/// The layer sizes that the reference vectors were made with.
 pub fn tiny() -> Value {
     json!({ "width": 8 })
 }
@@ -30,14 +30,16 @@ fn forward(backend: &Backend) {
     let (case, model, weights) = open(backend);
     case.assert_predictions("eval.pred", &model, &weights, 0, VALUES);
 
-    let (pass, misa, batch) = (model.evaluation(&weights), &model.method, case.blind());
-    let views = Views::own(&batch);
-    let subspaces = misa.subspaces(&pass, &batch, &views);
+    let ctx = model.eval_ctx(&weights);
+    let misa = &model.method;
+    let batch = case.blind();
+    let views = Views::from_batch(&batch);
+    let subspaces = misa.subspaces(&ctx, &batch, &views);
     for (modality, parts) in Modality::ALL.into_iter().zip(&subspaces) {
-        for (name, found) in [
+        for (name, actual) in [
             (
                 "utt",
-                &misa.utterances(&pass, &batch, modality, &views.sources(modality)),
+                &misa.utterances(&ctx, &batch, modality, &views.sources(modality)),
             ),
             ("u", &parts.whole),
             ("private", &parts.private),
@@ -45,12 +47,12 @@ fn forward(backend: &Backend) {
         ] {
             case.assert(
                 &format!("eval.{name}_{}", modality.letter()),
-                found.clone(),
+                actual.clone(),
                 VALUES,
             );
         }
     }
-    case.assert("eval.tokens", misa.tokens(&pass, &subspaces), VALUES);
+    case.assert("eval.tokens", misa.tokens(&ctx, &subspaces), VALUES);
 }
 
 fn step(backend: &Backend) {
@@ -76,9 +78,9 @@ fn a_batch_of_one_or_of_one_modality_has_a_finite_gradient() {
     let (case, model, weights) = open(&Backend::cpu());
     for size in [1, 9] {
         let mut batch = case.batch();
-        batch.keys = vec![Key::T; size];
+        batch.masks = vec![ModalityMask::T; size];
         batch.labels.truncate(size);
-        let step = model.step(&weights, 0, &batch, Draws::new(0));
+        let step = model.step(&weights, 0, &batch, RngKey::new(0));
         let gradient = case.backend.read(step.gradient).unwrap();
         assert!(gradient.iter().all(|value| value.is_finite()));
     }

@@ -4,14 +4,14 @@ use crate::mmin::{CLOSE, assert_patterns, regimes};
 use crate::support::*;
 use cover_models::baselines::momke::{Momke, ORDER};
 use cover_models::baselines::views::{NAMES, Views};
-use cover_protocol::pattern::Modality;
+use cover_protocol::modality::Modality;
 use nn::Backend;
 use nn::Module;
 use nn::kernels::Matrix;
-use nn::operations::rows::select;
+use nn::operations::rows::select_sequences;
 use serde_json::{Value, json};
 
-/// The sizes of the vectors.
+/// The layer sizes that the reference vectors were made with.
 pub fn tiny() -> Value {
     json!({ "width": 12, "levels": 3 })
 }
@@ -21,27 +21,29 @@ fn forward(backend: &Backend) {
     let (model, weights) = case.model(settings("momke", &[&tiny()]), Momke::new);
     assert_patterns(&case, &model, &weights);
 
-    let (pass, momke, batch) = (model.evaluation(&weights), &model.method, case.blind());
+    let ctx = model.eval_ctx(&weights);
+    let momke = &model.method;
+    let batch = case.blind();
     for (modality, name) in Modality::ALL.into_iter().zip(NAMES) {
-        let rows = batch.having(modality);
-        let spread = |x| select(&pass, x, rows.len(), batch.places(modality));
-        let x = momke.project(&pass, &batch, modality, &rows);
-        let shares = momke.route(&pass, modality, x.clone());
-        case.assert(&format!("eval.router.{name}"), spread(shares), CLOSE);
+        let rows = batch.rows_with(modality);
+        let scatter = |x| select_sequences(&ctx, x, rows.len(), batch.indices_with(modality));
+        let x = momke.project(&ctx, &batch, modality, &rows);
+        let shares = momke.route(&ctx, modality, x.clone());
+        case.assert(&format!("eval.router.{name}"), scatter(shares), CLOSE);
         if modality == Modality::Text {
-            let read = ORDER.map(|expert| momke.expert(&pass, expert, x.clone(), rows.len()));
+            let read = ORDER.map(|expert| momke.expert(&ctx, expert, x.clone(), rows.len()));
             case.assert(
                 "eval.experts_on_text",
-                spread(Matrix::cat(read.into(), 1)),
+                scatter(Matrix::cat(read.into(), 1)),
                 CLOSE,
             );
         }
     }
-    let joint = momke.joint(&pass, &batch, &Views::own(&batch));
+    let joint = momke.joint(&ctx, &batch, &Views::from_batch(&batch));
     case.assert("eval.joint", joint.clone(), CLOSE);
     case.assert(
         "eval.step_pred",
-        momke.head.forward(&pass, momke.fuse(&pass, joint)),
+        momke.head.forward(&ctx, momke.fuse(&ctx, joint)),
         CLOSE,
     );
 }
@@ -50,7 +52,8 @@ fn frames_pooled_first(backend: &Backend) {
     let mut case = Case::open(backend, "momke");
     for name in NAMES {
         let (shape, values) = case.tensors.get_mut(name).unwrap();
-        let (frames, width) = (std::mem::replace(&mut shape[1], 1), shape[2]);
+        let frames = std::mem::replace(&mut shape[1], 1);
+        let width = shape[2];
         let mean = |at: usize| {
             let column = values[at / width * frames * width + at % width..]
                 .iter()
@@ -67,12 +70,13 @@ fn step(backend: &Backend) {
     let case = Case::open(backend, "momke");
     for (regime, setting, [first, second]) in regimes(&case) {
         let (model, weights) = case.model(settings("momke", &[&tiny(), &setting]), Momke::new);
-        let (prefix, pass) = (format!("stage1_{regime}."), model.evaluation(&weights));
+        let prefix = format!("stage1_{regime}.");
+        let ctx = model.eval_ctx(&weights);
         assert_eq!(model.stages[0].complete, regime == "targets");
         let alone = Modality::ALL.map(|modality| {
-            let rows = first.having(modality);
-            let predictions = model.method.alone(&pass, &first, modality, &rows);
-            select(&pass, predictions, rows.len(), first.places(modality))
+            let rows = first.rows_with(modality);
+            let predictions = model.method.predict_unimodal(&ctx, &first, modality, &rows);
+            select_sequences(&ctx, predictions, rows.len(), first.indices_with(modality))
         });
         case.assert(
             &format!("{prefix}pred"),

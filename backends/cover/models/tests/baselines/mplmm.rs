@@ -6,12 +6,12 @@ use cover_models::baselines::mplmm::Mplmm;
 use cover_models::baselines::{self, Baseline};
 use nn::Backend;
 use nn::Module;
-use nn::operations::rows::select;
+use nn::operations::rows::select_sequences;
 use serde_json::{Value, json};
 
 const TOLERANCE: Tolerance = |_, largest| 1e-5 + 1e-4 * largest;
 
-/// The sizes of the vectors.
+/// The layer sizes that the reference vectors were made with.
 pub fn tiny() -> Value {
     json!({ "width": 12, "heads": 3, "levels": 2, "prompt_length": 4 })
 }
@@ -21,20 +21,22 @@ fn forward(backend: &Backend) {
     let (model, weights) = case.model(settings("mplmm", &[&tiny()]), Mplmm::new);
     case.assert_predictions("eval.pred", &model, &weights, 1, TOLERANCE);
 
-    let (pass, batch, method) = (&model.evaluation(&weights), case.blind(), &model.method);
-    let cases = baselines::Case::own(&batch);
-    let inputs = method.inputs(pass, &batch, &cases);
+    let ctx = &model.eval_ctx(&weights);
+    let batch = case.blind();
+    let method = &model.method;
+    let cases = baselines::RowView::from_batch(&batch);
+    let inputs = method.inputs(ctx, &batch, &cases);
     for (letter, input) in ["l", "a", "v"].into_iter().zip(&inputs) {
         case.assert(&format!("eval.input_{letter}"), input.clone(), TOLERANCE);
     }
-    let keys = batch.keys.iter().map(|key| key.index());
-    let matrices = select(pass, method.pattern_matrices(pass), 8, keys);
+    let masks = batch.masks.iter().map(|mask| mask.index());
+    let matrices = select_sequences(ctx, method.pattern_matrices(ctx), 8, masks);
     case.assert("eval.type_matrix", matrices, TOLERANCE);
-    let prompted = method.prompted(pass, &inputs, &cases);
+    let prompted = method.prompted(ctx, &inputs, &cases);
     case.assert("eval.a_mem.input", prompted[1].clone(), TOLERANCE);
     case.assert(
         "eval.fused",
-        method.network.pool(pass, prompted, cases.len()),
+        method.network.pool(ctx, prompted, cases.len()),
         TOLERANCE,
     );
 }
@@ -57,10 +59,12 @@ fn step(backend: &Backend) {
 fn step_from_blank_prompts(backend: &Backend) {
     let case = Case::open(backend, "mplmm");
     let (model, _) = case.model(settings("mplmm", &[&tiny()]), Mplmm::new);
-    let (mut named, initial) = (case.weights.clone(), model.initial_weights());
+    let mut state_dict = case.weights.clone();
+    let initial = model.initial_weights();
     let prompts = model.state_dict(&initial).unwrap().into_iter();
-    named.extend(prompts.filter(|(name, _)| name.contains("prompt") || name.starts_with("m_")));
-    let weights = model.load_state_dict(named).unwrap();
+    state_dict
+        .extend(prompts.filter(|(name, _)| name.contains("prompt") || name.starts_with("m_")));
+    let weights = model.load_state_dict(state_dict).unwrap();
     case.assert_predictions("stage2_zero.pred", &model, &weights, 1, TOLERANCE);
     let batch = case.blind();
     let gradient = case.assert_step(
@@ -89,11 +93,12 @@ fn a_batch_of_any_single_pattern_trains() {
 fn the_second_stage_starts_its_projections_and_output_afresh() {
     let case = Case::open(&Backend::cpu(), "mplmm");
     let (model, _) = case.model(settings("mplmm", &[&tiny()]), Mplmm::new);
-    let (mut named, initial) = (case.weights.clone(), model.initial_weights());
+    let mut state_dict = case.weights.clone();
+    let initial = model.initial_weights();
     model
         .method
-        .hand_over(&mut named, &model.state_dict(&initial).unwrap());
-    named.retain(|name, tensor| case.weights[name] != *tensor);
+        .prepare_next_stage(&mut state_dict, &model.state_dict(&initial).unwrap());
+    state_dict.retain(|name, tensor| case.weights[name] != *tensor);
     let renewed = [
         "out_layer.bias",
         "out_layer.weight",
@@ -101,5 +106,5 @@ fn the_second_stage_starts_its_projections_and_output_afresh() {
         "proj_l.weight",
         "proj_v.weight",
     ];
-    assert_eq!(Vec::from_iter(named.keys()), renewed);
+    assert_eq!(Vec::from_iter(state_dict.keys()), renewed);
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub const VALUES: Tolerance = |_, largest| 1e-4 * largest.max(1.0);
 pub const GRADIENTS: Tolerance = |_, largest| 1e-3 * largest;
 
-/// The sizes of the vectors.
+/// The layer sizes that the reference vectors were made with.
 pub fn tiny() -> Value {
     json!({ "width": 12, "heads": 3, "levels": 2, "kernel_t": 5, "kernel_a": 1, "kernel_v": 3 })
 }
@@ -20,33 +20,32 @@ fn forward(backend: &Backend) {
     let (model, weights) = case.model(settings("mult", &[&tiny()]), Mult::new);
     case.assert_predictions("eval.pred", &model, &weights, 0, VALUES);
 
-    let (pass, network, batch) = (
-        model.evaluation(&weights),
-        &model.method.network,
-        case.blind(),
-    );
-    let (samples, crossing) = (batch.size(), &network.crossing);
-    let projected = crossing.project_masked(&pass, &batch);
+    let ctx = model.eval_ctx(&weights);
+    let network = &model.method.network;
+    let batch = case.blind();
+    let samples = batch.size();
+    let cross_modal = &network.cross_modal;
+    let projected = cross_modal.project_masked(&ctx, &batch);
     let [text, audio, _] = projected.clone();
     case.assert("eval.proj_l", text.clone(), VALUES);
     for (layers, name) in ["eval.a_with_l.input", "eval.a_with_l.layer0"]
         .into_iter()
         .enumerate()
     {
-        let encoder = &crossing.encoders[1][0];
-        let read = encoder.read(&pass, text.clone(), samples);
-        let state = encoder.cross_state(&pass, audio.clone(), &read[..layers], samples);
+        let encoder = &cross_modal.encoders[1][0];
+        let keys_values = encoder.keys_values(&ctx, text.clone(), samples);
+        let state = encoder.cross_state(&ctx, audio.clone(), &keys_values[..layers], samples);
         case.assert(name, state, VALUES);
     }
-    let crossed = crossing.forward(&pass, &projected, samples);
+    let crossed = cross_modal.forward(&ctx, &projected, samples);
     case.assert("eval.l_with_a", crossed[0].clone().narrow(1, 0, 12), VALUES);
     case.assert("eval.a_with_l", crossed[1].clone().narrow(1, 0, 12), VALUES);
     case.assert(
         "eval.v_mem",
-        network.memories[2].forward(&pass, crossed[2].clone(), samples),
+        network.self_encoders[2].forward(&ctx, crossed[2].clone(), samples),
         VALUES,
     );
-    case.assert("eval.fused", network.pool(&pass, crossed, samples), VALUES);
+    case.assert("eval.fused", network.pool(&ctx, crossed, samples), VALUES);
 }
 
 fn step(backend: &Backend) {
@@ -72,7 +71,7 @@ fn trajectory(backend: &Backend) {
     case.assert_trajectory("", &model, &weights);
 }
 
-/// The trained numbers of a method's presets for MOSI, MOSEI, CH-SIMS and CH-SIMSv2.
+/// The parameter counts of a method's presets for MOSI, MOSEI, CH-SIMS and CH-SIMSv2.
 pub fn parameters(method: &str, hidden_features: &str) -> [usize; 4] {
     let corpora = [
         ("mosi", [768, 5, 20]),
@@ -92,9 +91,9 @@ pub fn parameters(method: &str, hidden_features: &str) -> [usize; 4] {
         );
         let layout = Model::new(&Backend::cpu(), &settings, 50, dims, 3.0)
             .unwrap()
-            .parts
+            .spec
             .layout;
-        let tensors = layout.unpack(&vec![0.0; layout.length()]);
+        let tensors = layout.unflatten(&vec![0.0; layout.numel()]);
         tensors.values().map(|(_, values)| values.len()).sum()
     })
 }

@@ -1,16 +1,16 @@
-//! The checks that DiCMoR's and IMDer's vectors have in common. MPLMM's share the first stage's.
+//! The checks that DiCMoR and IMDer share. MPLMM uses those of the first stage.
 
 use crate::support::*;
-use cover_models::baselines::recovery::{Generator, Recovery, Scene};
+use cover_models::baselines::recovery::{Generator, Recovery, RecoveryBatch};
 use cover_models::baselines::{self, Baseline, Model};
 use nn::Module;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
-use nn::operations::rows::select;
+use nn::operations::rows::select_sequences;
 use nn::parameters::Weights;
-use nn::pass::Pass;
 use serde_json::{Value, json};
 
-/// Each regime's name in the vectors, and its setting.
+/// The two settings of `hidden_features`, each with its name in the vectors.
 pub fn regimes() -> [(&'static str, Value); 2] {
     [("targets", "targets"), ("permanent", "never")]
         .map(|(name, setting)| (name, json!({ "hidden_features": setting })))
@@ -23,11 +23,13 @@ pub fn assert_first_stage<B: Baseline>(
     tolerance: Tolerance,
 ) {
     assert_eq!(model.stages[0].complete, regime == "targets");
-    let (prefix, pass) = (format!("stage1_{regime}."), model.evaluation(weights));
+    let prefix = format!("stage1_{regime}.");
+    let ctx = model.eval_ctx(weights);
     let batch = if model.stages[0].complete {
-        let (batch, all) = (case.complete(), [cover_protocol::pattern::Key::TAV]);
-        let found = model.method.predict(&pass, 0, &batch, &all);
-        case.assert(&format!("{prefix}pred"), found, tolerance);
+        let batch = case.complete();
+        let all = [cover_protocol::modality::ModalityMask::TAV];
+        let actual = model.method.predict(&ctx, 0, &batch, &all);
+        case.assert(&format!("{prefix}pred"), actual, tolerance);
         batch
     } else {
         case.assert_predictions(&format!("{prefix}pred"), model, weights, 0, tolerance);
@@ -56,29 +58,43 @@ pub fn assert_both_stages<B: Baseline>(
     );
 }
 
-/// A sequence for each of a target's jobs, among zeros for the rows that have it.
-pub fn by_row(pass: &Pass, scene: &Scene, target: usize, sequences: Matrix) -> Matrix {
-    let jobs = &scene.jobs[target];
-    let places = (0..scene.batch.size()).map(|row| jobs.iter().position(|job| job.row == row));
-    select(pass, sequences, jobs.len(), places)
+/// Scatters a target's per-request sequences to the batch's rows, with zeros for the rows that have
+/// the target.
+pub fn by_row(
+    ctx: &ForwardCtx,
+    recovery: &RecoveryBatch,
+    target: usize,
+    sequences: Matrix,
+) -> Matrix {
+    let requests = &recovery.requests[target];
+    let places = (0..recovery.batch.size())
+        .map(|row| requests.iter().position(|request| request.row == row));
+    select_sequences(ctx, sequences, requests.len(), places)
 }
 
-/// The drafts, the completed sequences and what MulT makes of them.
+/// Compares the generated sequences, the completed sequences and MulT's outputs.
 pub fn assert_evaluation<G: Generator>(
     case: &Case,
     (model, weights): (&Model<Recovery<G>>, &Weights),
     tolerance: Tolerance,
 ) {
     case.assert_predictions("eval.pred", model, weights, 1, tolerance);
-    let (pass, batch, method) = (&model.evaluation(weights), case.blind(), &model.method);
-    let scene = Scene::evaluation(pass, &method.network, &batch, baselines::Case::own(&batch));
-    let shared = method.generator.prepare(pass, &scene);
-    let completed = scene.completed(pass, &method.recover(pass, &scene, &shared));
+    let ctx = &model.eval_ctx(weights);
+    let batch = case.blind();
+    let method = &model.method;
+    let recovery = RecoveryBatch::evaluation(
+        ctx,
+        &method.network,
+        &batch,
+        baselines::RowView::from_batch(&batch),
+    );
+    let shared = method.generator.prepare(ctx, &recovery);
+    let completed = recovery.completed(ctx, &method.recover(ctx, &recovery, &shared));
     for (m, letter) in ["l", "a", "v"].into_iter().enumerate() {
-        let drafts = method.generator.draft(pass, &scene, &shared, m);
+        let generated = method.generator.generate(ctx, &recovery, &shared, m);
         case.assert(
             &format!("eval.raw_{letter}"),
-            by_row(pass, &scene, m, drafts),
+            by_row(ctx, &recovery, m, generated),
             tolerance,
         );
         case.assert(
@@ -89,34 +105,35 @@ pub fn assert_evaluation<G: Generator>(
     }
     let crossed = method
         .network
-        .crossing
-        .forward(pass, &completed, batch.size());
+        .cross_modal
+        .forward(ctx, &completed, batch.size());
     case.assert(
         "eval.fused",
-        method.network.pool(pass, crossed, batch.size()),
+        method.network.pool(ctx, crossed, batch.size()),
         tolerance,
     );
 }
 
-/// Batches of one pattern leave whole parts of a model with nothing to do.
+/// Checks batches in which every row has the same mask, which leave whole parts of a model without
+/// input.
 pub fn assert_any_single_pattern_trains<B: Baseline>(
     case: &Case,
     model: &Model<B>,
     weights: &Weights,
 ) {
-    for key in cover_protocol::pattern::Key::PATTERNS {
+    for mask in cover_protocol::modality::ModalityMask::PATTERNS {
         let mut batch = case.batch();
-        batch.keys.fill(key);
-        let step = model.step(weights, 1, &batch, nn::draws::Draws::new(0));
+        batch.masks.fill(mask);
+        let step = model.step(weights, 1, &batch, nn::rng::RngKey::new(0));
         let gradient = case.backend.read(step.gradient).unwrap();
-        assert!(gradient.iter().all(|value| value.is_finite()), "{key}");
-        let errors = (model.predict(weights, 1, &batch, &[key]).unwrap().iter())
+        assert!(gradient.iter().all(|value| value.is_finite()), "{mask}");
+        let errors = (model.predict(weights, 1, &batch, &[mask]).unwrap().iter())
             .zip(&batch.labels)
-            .map(|(found, label)| (found - label).abs())
+            .map(|(actual, label)| (actual - label).abs())
             .sum::<f32>();
-        let task = case.backend.read(step.parts[0].1.clone()).unwrap();
+        let task = case.backend.read(step.losses[0].1.clone()).unwrap();
         assert_close(
-            key.name(),
+            mask.name(),
             &task,
             &[errors / batch.size() as f32],
             |_, _| 1e-4,

@@ -4,20 +4,21 @@ use crate::mult::{GRADIENTS, VALUES, parameters};
 use crate::support::*;
 use cover_models::baselines::tfr_net::TfrNet;
 use cover_models::baselines::{Baseline, Batch, Losses, Model, Stage};
-use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::modality::{Modality, ModalityMask};
 use nn::Backend;
 use nn::Module;
-use nn::draws::Draws;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::parameters::Weights;
-use nn::pass::Pass;
+use nn::rng::RngKey;
 use serde_json::{Value, json};
 
-/// A missing modality is constant in time, and the generator's layer norm magnifies its rounding.
+/// A loose tolerance: a missing modality is constant in time, so the generator's layer norm
+/// magnifies its rounding errors.
 const GENERATED: Tolerance = |_, largest| 5e-3 * largest.max(1.0);
 const GENERATOR_GRADIENTS: Tolerance = |_, largest| 0.1 * largest;
 
-/// The sizes of the vectors.
+/// The layer sizes that the reference vectors were made with.
 pub fn tiny() -> Value {
     json!({
         "width": 8, "heads": 2, "levels": 2, "temporal_heads": 5, "head_width": 11,
@@ -40,18 +41,16 @@ fn forward(backend: &Backend) {
     let (model, weights) = model(&case, "targets");
     case.assert_predictions("eval.pred", &model, &weights, 0, VALUES);
 
-    let (pass, method, samples) = (
-        model.evaluation(&weights),
-        &model.method,
-        case.batch().size(),
-    );
-    let aligned = method.align(&pass, &case.blind());
+    let ctx = model.eval_ctx(&weights);
+    let method = &model.method;
+    let samples = case.batch().size();
+    let aligned = method.align(&ctx, &case.blind());
     case.assert(
         "eval.gru_a",
-        method.summaries[1].states(&pass, aligned[1].clone(), samples),
+        method.gru_encoders[1].states(&ctx, aligned[1].clone(), samples),
         VALUES,
     );
-    case.assert("eval.fused", method.fuse(&pass, &aligned, samples), VALUES);
+    case.assert("eval.fused", method.fuse(&ctx, &aligned, samples), VALUES);
     let generator = method.generator.as_ref().unwrap();
     for (modality, aligned) in Modality::ALL.into_iter().zip(aligned.clone()) {
         case.assert(
@@ -59,47 +58,42 @@ fn forward(backend: &Backend) {
             aligned.clone(),
             VALUES,
         );
-        let mixed = generator.mix(&pass, modality, aligned, samples);
+        let mixed = generator.mix(&ctx, modality, aligned, samples);
         if modality == Modality::Audio {
             case.assert("train.g_a", mixed.clone(), GENERATED);
         }
-        let drawn = generator.draw(&pass, modality, mixed);
+        let drawn = generator.reconstruct(&ctx, modality, mixed);
         case.assert(
             &format!("train.recon_{}", modality.letter()),
             drawn,
             GENERATED,
         );
     }
-    let [_, audio, _] = method.align(&pass, &case.complete());
+    let [_, audio, _] = method.align(&ctx, &case.complete());
     case.assert(
         "probe.train.g_a",
-        generator.mix(&pass, Modality::Audio, audio, samples),
+        generator.mix(&ctx, Modality::Audio, audio, samples),
         VALUES,
     );
 
-    let pass = model.training(&weights, 0, 0, Draws::new(0));
+    let ctx = model.train_ctx(&weights, 0, 0, RngKey::new(0));
     case.assert(
         "train.pred",
-        method.forward(&pass, &aligned, samples),
+        method.forward(&ctx, &aligned, samples),
         VALUES,
     );
-    let statistics = model
-        .step(&weights, 0, &case.blind(), Draws::new(0))
-        .statistics;
-    let moved = model
-        .state_dict(&Weights {
-            statistics,
-            ..weights
-        })
-        .unwrap();
+    let buffers = model
+        .step(&weights, 0, &case.blind(), RngKey::new(0))
+        .buffers;
+    let moved = model.state_dict(&Weights { buffers, ..weights }).unwrap();
     for kind in ["running_mean", "running_var"] {
-        let (_, found) =
+        let (_, actual) =
             &moved[&format!("fusion_subnet.Model.classifier.linear_trans_norm.{kind}")];
-        assert_close(kind, found, case.values(&format!("train.{kind}")), VALUES);
+        assert_close(kind, actual, case.values(&format!("train.{kind}")), VALUES);
     }
 }
 
-/// TFR-Net on unmasked inputs, still reconstructing what the patterns hide.
+/// TFR-Net on unmasked inputs, which still reconstructs the features that the masks hide.
 struct Probe(TfrNet, Batch);
 
 impl Baseline for Probe {
@@ -107,12 +101,18 @@ impl Baseline for Probe {
         self.0.stages()
     }
 
-    fn losses(&self, pass: &Pass, _: usize, batch: &Batch) -> Losses {
-        self.0.losses_of(pass, batch, &self.0.align(pass, &self.1))
+    fn losses(&self, ctx: &ForwardCtx, _: usize, batch: &Batch) -> Losses {
+        self.0.losses_of(ctx, batch, &self.0.align(ctx, &self.1))
     }
 
-    fn predict(&self, pass: &Pass, stage: usize, batch: &Batch, patterns: &[Key]) -> Matrix {
-        self.0.predict(pass, stage, batch, patterns)
+    fn predict(
+        &self,
+        ctx: &ForwardCtx,
+        stage: usize,
+        batch: &Batch,
+        patterns: &[ModalityMask],
+    ) -> Matrix {
+        self.0.predict(ctx, stage, batch, patterns)
     }
 }
 
@@ -122,8 +122,8 @@ fn step(backend: &Backend) {
     let (plain, weights) = model(&case, "never");
     case.assert_step("nogen.", (&plain, &weights), 0, &blind, [VALUES, GRADIENTS]);
 
-    let (probe, weights) = case.model(settings("tfr_net", &[&tiny()]), |parts, settings| {
-        Probe(TfrNet::new(parts, settings), case.complete())
+    let (probe, weights) = case.model(settings("tfr_net", &[&tiny()]), |spec, settings| {
+        Probe(TfrNet::new(spec, settings), case.complete())
     });
     case.assert_step("probe.", (&probe, &weights), 0, &batch, [VALUES, GRADIENTS]);
 
@@ -136,8 +136,8 @@ fn step(backend: &Backend) {
         [GENERATED, GENERATOR_GRADIENTS],
     );
     let (_, task) = published
-        .step(&weights, 0, &batch, Draws::new(0))
-        .parts
+        .step(&weights, 0, &batch, RngKey::new(0))
+        .losses
         .remove(0);
     case.assert("loss.task", task, VALUES);
 }
@@ -154,9 +154,9 @@ fn trajectory(backend: &Backend) {
 fn with_nothing_hidden_a_reconstruction_is_upstreams_constant() {
     let case = Case::open(&Backend::cpu(), "tfr-net");
     let (model, weights) = model(&case, "targets");
-    let step = model.step(&weights, 0, &second_epoch(case.complete()), Draws::new(0));
+    let step = model.step(&weights, 0, &second_epoch(case.complete()), RngKey::new(0));
     let (_, loss) = step
-        .parts
+        .losses
         .into_iter()
         .find(|(name, _)| *name == "rec_a")
         .unwrap();

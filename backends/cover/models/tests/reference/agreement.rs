@@ -1,12 +1,13 @@
-//! What the reference vectors cannot show, since they have no dropout.
+//! Consistency checks for what the reference vectors do not cover, such as dropout and
+//! recomputation.
 
 use crate::step::load;
 use crate::support::*;
 use cover_models::fusion::{Batch, Fusion};
 use nn::Backend;
 use nn::Module;
-use nn::draws::Draws;
 use nn::parameters::{StateDict, Weights};
+use nn::rng::RngKey;
 use nn::self_test;
 use serde_json::{Value, json};
 
@@ -23,33 +24,34 @@ fn loss_and_gradient(
     (model, weights, batch): &(Fusion, Weights, Batch),
     seed: u64,
 ) -> (f32, Vec<f32>) {
-    let step = model.step(weights, batch, 1.0, Draws::new(seed));
-    let [loss, gradient] = [step.parts.last().unwrap().1.clone(), step.gradient]
+    let step = model.step(weights, batch, 1.0, RngKey::new(seed));
+    let [loss, gradient] = [step.losses.last().unwrap().1.clone(), step.gradient]
         .map(|x| model.backend.read(x).unwrap());
     (loss[0], gradient)
 }
 
 pub fn with_the_cpu(backend: &Backend) {
-    let [found, wanted] = [backend, &Backend::cpu()].map(|backend| {
+    let [actual, expected] = [backend, &Backend::cpu()].map(|backend| {
         let case = with_dropout(backend, "no_gate");
-        case.0.layout.unpack(&loss_and_gradient(&case, 1).1)
+        case.0.layout.unflatten(&loss_and_gradient(&case, 1).1)
     });
-    assert_gradients("with dropout", &found, &wanted);
+    assert_gradients("with dropout", &actual, &expected);
 }
 
-/// The ranks and widths that a GPU has one kernel for, with rows that end inside a tile.
+/// The relative errors of a backend's LoRA against the CPU's, at the ranks and widths that have
+/// fused GPU kernels. The row counts leave a partial tile.
 pub fn lora_distances(backend: &Backend) -> Vec<f64> {
     let mut distances = Vec::new();
     for (parts, rank, width, rows) in [(3, 16, 256, 149), (1, 32, 128, 7), (3, 32, 128, 80)] {
-        let [found, wanted] = [backend, &Backend::cpu()].map(|backend| {
+        let [actual, expected] = [backend, &Backend::cpu()].map(|backend| {
             self_test::decoder::lora(backend, parts, rank, [rows, width])
                 .map(|x| backend.read(x).unwrap())
         });
         distances.extend(
-            found
+            actual
                 .iter()
-                .zip(&wanted)
-                .map(|(found, wanted)| distance(found, wanted)),
+                .zip(&expected)
+                .map(|(actual, expected)| distance(actual, expected)),
         );
     }
     distances
@@ -98,7 +100,8 @@ pub fn under_recomputation(backend: &Backend) {
     }
 }
 
-/// A GPU's pool has room for this model in the pages that it holds; `tests/paper/cuda` tests that.
+/// CPU only: a GPU's pool has room for this model in the pages that it already holds.
+/// `tests/paper/cuda` tests recomputation there.
 #[test]
 fn without_free_memory_every_layer_is_recomputed() {
     let (mut model, ..) = with_dropout(&Backend::cpu(), "cover");
@@ -116,7 +119,8 @@ fn the_gradient_under_dropout_is_the_slope_of_the_loss() {
         loss_and_gradient(&case, 2).0,
         "dropout depends on the draws"
     );
-    let (start, gradient) = (case.1.trained.clone(), case.0.layout.unpack(&gradient));
+    let start = case.1.parameters.clone();
+    let gradient = case.0.layout.unflatten(&gradient);
     for part in [
         "lora_A",
         "lora_B",
@@ -140,12 +144,13 @@ fn the_gradient_under_dropout_is_the_slope_of_the_loss() {
         let direction = case
             .0
             .layout
-            .pack(&mut gradient.iter().map(keep).collect::<StateDict>())
+            .flatten(&mut gradient.iter().map(keep).collect::<StateDict>())
             .unwrap();
-        // A step along the gradient that should change the loss by this much.
-        let (change, squares) = (2e-3, direction.iter().map(|x| x * x).sum::<f32>());
+        // Take a step along the gradient that should change the loss by `change`.
+        let change = 2e-3;
+        let squares = direction.iter().map(|x| x * x).sum::<f32>();
         let [above, below] = [change, -change].map(|change| {
-            case.1.trained = start.clone() + backend.row(direction.clone()) * (change / squares);
+            case.1.parameters = start.clone() + backend.row(direction.clone()) * (change / squares);
             loss_and_gradient(&case, 1).0
         });
         assert_close(part, &[(above - below) / (2.0 * change)], &[1.0], 0.01);
@@ -154,9 +159,14 @@ fn the_gradient_under_dropout_is_the_slope_of_the_loss() {
 
 #[test]
 fn dropout_drops_its_share_independently_in_each_copy() {
-    let (backend, count) = (Backend::cpu(), 100_000);
+    let backend = Backend::cpu();
+    let count = 100_000;
     let copies = backend
-        .read(backend.dropout(&backend.row(vec![1.0; count]), 2, Draws::new(3).mask(0.1)))
+        .read(backend.dropout(
+            &backend.row(vec![1.0; count]),
+            2,
+            RngKey::new(3).dropout_mask(0.1),
+        ))
         .unwrap();
     let share = |test: &dyn Fn(usize) -> bool| {
         (0..count).filter(|&i| test(i)).count() as f32 / count as f32
@@ -192,13 +202,16 @@ fn results_do_not_depend_on_the_number_of_threads() {
 
 #[test]
 fn a_checkpoint_that_is_not_the_models_is_refused_by_name() {
-    let (folder, none) = (golden("step/qwen3"), Value::Object(Default::default()));
+    let folder = golden("step/qwen3");
+    let none = Value::Object(Default::default());
     let (model, ..) = load(&Backend::cpu(), &folder, "cover", &none);
     let refusal = |name: &str, tensor: Option<(Vec<usize>, Vec<f32>)>| {
-        let mut named = tensors(&folder.join("weights.safetensors"));
-        named.remove(name);
-        named.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
-        model.load_state_dict(named).err().unwrap().to_string()
+        let mut state_dict = tensors(&folder.join("weights.safetensors"));
+        state_dict.remove(name);
+        if let Some(tensor) = tensor {
+            state_dict.insert(name.to_owned(), tensor);
+        }
+        model.load_state_dict(state_dict).err().unwrap().to_string()
     };
     assert!(refusal("w1", None).contains("`w1` is missing"));
     assert!(refusal("w1", Some((vec![2], vec![0.0; 2]))).contains("`w1` has the shape [2]"));

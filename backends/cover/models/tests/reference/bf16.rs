@@ -1,13 +1,13 @@
-//! bf16 and the tensor cores, which only CUDA has.
+//! Tests of bf16 and the tensor cores, which only CUDA has.
 
 use crate::step::load;
 use crate::support::*;
 use cover_protocol::settings::Precision;
 use nn::Backend;
-use nn::draws::Draws;
-use nn::kernels::{Group, Heads};
+use nn::context::ForwardCtx;
+use nn::kernels::{Heads, PrefixGroup};
 use nn::parameters::StateDict;
-use nn::pass::Pass;
+use nn::rng::RngKey;
 use nn::self_test;
 use serde_json::json;
 
@@ -25,19 +25,19 @@ fn lora_on_tensor_cores_is_the_cpus() {
 #[test]
 #[ignore = "needs a CUDA card, or tests/cuda/run"]
 fn attention_on_tensor_cores_is_the_cpus() {
-    let mut groups: Vec<Group> = Vec::new();
-    for (prefix, count, own) in [
+    let mut groups: Vec<PrefixGroup> = Vec::new();
+    for (prefix, count, suffix) in [
         (75, 3, 159),
         (236, 0, 0),
         (1, 2, 1),
         (128, 2, 64),
         (179, 5, 55),
     ] {
-        groups.push(Group {
-            start: groups.last().map_or(0, Group::end),
+        groups.push(PrefixGroup {
+            start: groups.last().map_or(0, PrefixGroup::end),
             prefix,
             count,
-            own,
+            suffix,
         });
     }
     for (queries, keys, width, normed) in [
@@ -51,7 +51,7 @@ fn attention_on_tensor_cores_is_the_cpus() {
             keys,
             width,
         };
-        let [found, wanted] = [
+        let [actual, expected] = [
             cover_models::cuda_backend(Precision::Bf16).unwrap(),
             Backend::cpu(),
         ]
@@ -59,10 +59,10 @@ fn attention_on_tensor_cores_is_the_cpus() {
             let outputs = self_test::decoder::attention(&backend, heads, &groups, normed, true);
             Vec::from_iter(outputs.into_iter().map(|x| backend.read(x).unwrap()))
         });
-        let distances: Vec<_> = found
+        let distances: Vec<_> = actual
             .iter()
-            .zip(&wanted)
-            .map(|(found, wanted)| distance(found, wanted))
+            .zip(&expected)
+            .map(|(actual, expected)| distance(actual, expected))
             .collect();
         println!("{heads:?}: output, log sums, q, k, v: {distances:.4?}");
         // A few roundings of 2⁻⁹ each.
@@ -77,9 +77,9 @@ fn a_step_is_within_twice_the_peers_distance_from_f32() {
     let folder = std::path::PathBuf::from(std::env::var_os("PEER_CASE").expect("PEER_CASE is set"));
     let backend = cover_models::cuda_backend(Precision::Bf16).unwrap();
     let (model, weights, batch) = load(&backend, &folder, "no_gate", &json!({}));
-    let pass = Pass::training(&backend, &model.layout, &weights.trained, Draws::new(0));
-    let (projected, _) = model.project(&pass, &weights.statistics, &batch.features);
-    let losses = model.losses(&pass, &projected, &batch, 1.0);
+    let ctx = ForwardCtx::training(&backend, &model.layout, &weights.parameters, RngKey::new(0));
+    let (projected, _) = model.project(&ctx, &weights.buffers, &batch.features);
+    let losses = model.losses(&ctx, &projected, &batch, 1.0);
     let mut ours: StateDict = losses
         .outputs
         .iter()
@@ -91,9 +91,9 @@ fn a_step_is_within_twice_the_peers_distance_from_f32() {
         })
         .collect();
     ours.extend(
-        model.layout.unpack(
+        model.layout.unflatten(
             &backend
-                .read(pass.gradient(losses.parts.last().unwrap().1.clone()))
+                .read(ctx.backward(losses.terms.last().unwrap().1.clone()))
                 .unwrap(),
         ),
     );
@@ -109,14 +109,15 @@ fn a_step_is_within_twice_the_peers_distance_from_f32() {
         "proj.",
         "regressor",
     ] {
-        let values = |named: &StateDict| {
+        let values = |state_dict: &StateDict| {
             exact
                 .keys()
                 .filter(|name| name.contains(part))
-                .flat_map(|name| named[name].1.clone())
+                .flat_map(|name| state_dict[name].1.clone())
                 .collect::<Vec<_>>()
         };
-        let [ours, peer] = [&ours, &peer].map(|named| distance(&values(named), &values(&exact)));
+        let [ours, peer] =
+            [&ours, &peer].map(|state_dict| distance(&values(state_dict), &values(&exact)));
         println!(
             "{part:10} orch {ours:.2e}  PyTorch {peer:.2e}  ratio {:.2}",
             ours / peer

@@ -1,48 +1,46 @@
-//! The unimodal experts.
+//! The unimodal experts against the authors' vectors, and their resumption.
 
 use crate::support::*;
-use cover_models::expert::{Network, judge};
+use cover_models::expert::{ExpertNetwork, judge};
 use cover_protocol::corpus::Corpus;
-use cover_protocol::metrics::Regression;
+use cover_protocol::metrics::RegressionMetrics;
 use nn::Backend;
-use nn::draws::Draws;
-use nn::pass::Pass;
+use nn::context::ForwardCtx;
+use nn::rng::RngKey;
 use nn::training::{Callbacks, Interrupted};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[test]
 fn prediction_loss_and_gradients_are_the_authors() {
-    let (backend, vectors) = (
-        Backend::cpu(),
-        tensors(&golden("functions/expert.safetensors")),
-    );
+    let backend = Backend::cpu();
+    let vectors = tensors(&golden("functions/expert.safetensors"));
     let (shape, x) = &vectors["x"];
-    let (samples, frames, width) = (shape[0], shape[1], shape[2]);
-    let network = Network::new(width, 8, 0.0);
+    let samples = shape[0];
+    let frames = shape[1];
+    let width = shape[2];
+    let network = ExpertNetwork::new(width, 8, 0.0);
     let weights = backend.row(
         network
             .layout
-            .pack(&mut under(&vectors, "weight."))
+            .flatten(&mut under(&vectors, "weight."))
             .unwrap(),
     );
-    let pass = Pass::training(&backend, &network.layout, &weights, Draws::new(0));
-    let by_frame = (0..frames * samples)
+    let ctx = ForwardCtx::training(&backend, &network.layout, &weights, RngKey::new(0));
+    let time_major = (0..frames * samples)
         .flat_map(|row| x[(row % samples * frames + row / samples) * width..][..width].to_vec());
-    let prediction = network.forward(&pass, by_frame.collect(), samples);
+    let prediction = network.forward(&ctx, time_major.collect(), samples);
     assert_tensor(&backend, &vectors, "prediction", prediction.clone(), 1e-5);
     let loss = (prediction - backend.matrix(vectors["label"].1.clone(), [samples, 1]))
         .abs()
         .mean_dim(0);
     assert_tensor(&backend, &vectors, "loss", loss.clone(), 1e-5);
-    let (found, wanted) = (
-        network
-            .layout
-            .unpack(&backend.read(pass.gradient(loss)).unwrap()),
-        under(&vectors, "grad."),
-    );
-    assert_eq!(found.len(), wanted.len());
-    for (name, (_, values)) in wanted {
-        assert_close(&name, &found[&name].1, &values, 1e-5);
+    let actual = network
+        .layout
+        .unflatten(&backend.read(ctx.backward(loss)).unwrap());
+    let expected = under(&vectors, "grad.");
+    assert_eq!(actual.len(), expected.len());
+    for (name, (_, values)) in expected {
+        assert_close(&name, &actual[&name].1, &values, 1e-5);
     }
 }
 
@@ -55,7 +53,7 @@ fn experts_learn_out_of_fold_and_continue_where_they_stopped() {
     let judgments = judge(&corpus, 5, 1, 0, &path("unbroken"), &Callbacks::NONE).unwrap();
     for (split, judged) in corpus.required().iter().zip(&judgments) {
         for modality in judged {
-            assert!(Regression::of(modality, split.labels()).corr > 0.3);
+            assert!(RegressionMetrics::compute(modality, split.labels()).corr > 0.3);
         }
     }
 

@@ -1,17 +1,18 @@
-//! Evaluation mode.
+//! The fusion model's forward pass in evaluation mode, against the reference vectors.
 
 use crate::support::*;
 use burn::tensor::DType;
 use cover_models::backbone::{self, prompt};
 use cover_models::fusion::{Fusion, Projected, View};
-use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::modality::{Modality, ModalityMask};
 use cover_protocol::settings::Steering;
 use nn::Backend;
 use nn::Module;
-use nn::kernels::RowMix;
+use nn::kernels::CsrMatrix;
 use nn::parameters::{StateDict, Weights};
 use serde_json::Value;
 
+/// A model with its stored weights, inputs and expected outputs.
 struct Case {
     description: Value,
     model: Fusion,
@@ -30,8 +31,8 @@ impl Case {
             .unwrap();
         let vectors = tensors(&folder.join("vectors.safetensors"));
         let (projected, _) = model.project(
-            &model.evaluation(&weights),
-            &weights.statistics,
+            &model.eval_ctx(&weights),
+            &weights.buffers,
             &features(backend, &vectors),
         );
         Self {
@@ -43,10 +44,13 @@ impl Case {
         }
     }
 
-    /// Every sample under each of `keys`.
-    fn views(&self, keys: &[Key]) -> Vec<View> {
-        keys.iter()
-            .flat_map(|&key| (0..self.projected.samples).map(move |sample| View::of(key, sample)))
+    /// A view of every sample under each of `masks`.
+    fn views(&self, masks: &[ModalityMask]) -> Vec<View> {
+        masks
+            .iter()
+            .flat_map(|&mask| {
+                (0..self.projected.samples).map(move |sample| View::new(mask, sample))
+            })
             .collect()
     }
 }
@@ -55,18 +59,19 @@ impl Case {
 fn prompts_have_the_authors_text_and_tokens() {
     for name in ["qwen3", "qwen2", "llama", "qwen3_deep"] {
         let folder = golden("backbones").join(name);
-        let wanted = json(&folder.join("prompts.json"));
+        let expected = json(&folder.join("prompts.json"));
         assert_eq!(
-            serde_json::json!(Key::ALL.map(prompt::text)),
-            wanted["texts"]
+            serde_json::json!(ModalityMask::ALL.map(prompt::text)),
+            expected["texts"]
         );
         assert_eq!(
             serde_json::json!(backbone::open(&folder).unwrap().prompts),
-            wanted["ids"]
+            expected["ids"]
         );
     }
 }
 
+/// Checks the projections, predictions and hidden states of the case `name`.
 pub fn table(backend: &Backend, name: &str) {
     let case = Case::load(backend, name);
     let Case {
@@ -75,7 +80,8 @@ pub fn table(backend: &Backend, name: &str) {
         projected,
         ..
     } = &case;
-    let (pass, samples) = (model.evaluation(&case.weights), projected.samples);
+    let ctx = model.eval_ctx(&case.weights);
+    let samples = projected.samples;
     let [rows, width] = projected.table.dims();
     let frames = model.sequences.frames;
     let features =
@@ -95,29 +101,29 @@ pub fn table(backend: &Backend, name: &str) {
 
     let run = |views: Vec<View>| {
         let encoded = model.encode(
-            &pass,
+            &ctx,
             projected,
             &views.into_iter().map(Some).collect::<Vec<_>>(),
         );
-        let readout = model.head.readout(&pass, &encoded);
+        let readout = model.head.readout(&ctx, &encoded);
         (
-            model.head.predict(&pass, &encoded, readout.clone()),
+            model.head.predict(&ctx, &encoded, readout.clone()),
             readout,
             encoded.fusion,
         )
     };
-    let (predicted, readout, fusion) = run(case.views(&Key::ALL));
-    for (name, found) in [
+    let (predicted, readout, fusion) = run(case.views(&ModalityMask::ALL));
+    for (name, actual) in [
         ("y", predicted.y),
         ("y_main", predicted.main),
         ("y_aux", predicted.auxiliary),
     ] {
-        assert_tensor(backend, vectors, name, found, PREDICTIONS);
+        assert_tensor(backend, vectors, name, actual, PREDICTIONS);
     }
     assert_tensor(backend, vectors, "readout", readout, STATES);
     assert_tensor(backend, vectors, "fusion", fusion.swap_dims(0, 1), STATES);
     let content_free = case
-        .views(&Key::ALL)
+        .views(&ModalityMask::ALL)
         .iter()
         .map(|view| View::content_free(view.prompt))
         .collect();
@@ -127,13 +133,11 @@ pub fn table(backend: &Backend, name: &str) {
     hidden_states(&case);
 }
 
-/// Through the prediction table, in two batches.
+/// Checks the gated predictions through the prediction table, which is filled in two batches.
 fn robust_mode(case: &Case) {
-    let (model, samples, tau) = (
-        &case.model,
-        case.projected.samples,
-        number(&case.description["tau"]),
-    );
+    let model = &case.model;
+    let samples = case.projected.samples;
+    let tau = number(&case.description["tau"]);
     let frames = model.sequences.frames;
     let batches = [(0, 2), (2, samples - 2)].map(|(first, count)| {
         features(&model.backend, &case.vectors).map(|x| x.narrow(0, first * frames, count * frames))
@@ -141,59 +145,60 @@ fn robust_mode(case: &Case) {
     let table = model
         .predict(&case.weights, batches.into_iter(), None)
         .unwrap();
-    for key in Key::PATTERNS {
-        let wanted = |name: &str, rows: usize| {
-            &case.vectors[name].1[key.index() * rows * samples..][..rows * samples]
+    for mask in ModalityMask::PATTERNS {
+        let expected = |name: &str, rows: usize| {
+            &case.vectors[name].1[mask.index() * rows * samples..][..rows * samples]
         };
         assert_close(
             "y_tilde",
-            &table.look_up(&vec![key; samples], Some(tau)).unwrap(),
-            wanted("y_tilde", 1),
+            &table.look_up(&vec![mask; samples], Some(tau)).unwrap(),
+            expected("y_tilde", 1),
             PREDICTIONS,
         );
         for sample in 0..samples {
             let singles = Modality::ALL.map(|modality| {
-                if key.has(modality) {
+                if mask.has(modality) {
                     table.single(modality)[sample]
                 } else {
                     table.empty.unwrap()
                 }
             });
             assert_eq!(
-                cover_protocol::gate::weights(key, singles, tau),
-                [0, 1].map(|j| wanted("gate_weights", 2)[j * samples + sample])
+                cover_protocol::gate::weights(mask, singles, tau),
+                [0, 1].map(|j| expected("gate_weights", 2)[j * samples + sample])
             );
         }
     }
 }
 
 fn hidden_states(case: &Case) {
-    let (model, vectors, debug) = (&case.model, &case.vectors, &case.description["debug"]);
-    let (backend, layers) = (&model.backend, model.decoder.config.layers);
-    let view = View::of(
-        Key::ALL[number(&debug["key"]) as usize],
+    let model = &case.model;
+    let vectors = &case.vectors;
+    let debug = &case.description["debug"];
+    let backend = &model.backend;
+    let layers = model.decoder.config.layers;
+    let view = View::new(
+        ModalityMask::ALL[number(&debug["key"]) as usize],
         number(&debug["sample"]) as usize,
     );
     let packing = model
         .sequences
         .pack(&[Some(view)], case.projected.samples, true);
-    let (length, width) = (
-        vectors["debug.attention_mask"].1.iter().sum::<f32>() as usize,
-        model.decoder.config.hidden_size,
-    );
-    let rows = RowMix::gather(packing.last_rows(0, 0..length));
+    let length = vectors["debug.attention_mask"].1.iter().sum::<f32>() as usize;
+    let width = model.decoder.config.hidden_size;
+    let rows = CsrMatrix::gather(packing.last_rows(0, 0..length));
     assert_eq!(length, packing.rows.input.rows());
     let unpadded = |values: &[f32]| values[values.len() - length * width..].to_vec();
-    let wanted: Vec<_> = vectors["debug.hidden_states"]
+    let expected: Vec<_> = vectors["debug.hidden_states"]
         .1
         .chunks(vectors["debug.embeddings"].1.len())
         .map(unpadded)
         .collect();
-    assert_eq!(wanted.len(), layers + 1);
+    assert_eq!(expected.len(), layers + 1);
 
-    let mut found = Vec::new();
+    let mut actual = Vec::new();
     model.decoder.infer(
-        &model.evaluation(&case.weights),
+        &model.eval_ctx(&case.weights),
         &case.projected.table,
         &packing.rows,
         |depth, state| {
@@ -202,24 +207,29 @@ fn hidden_states(case: &Case) {
             } else {
                 &state.residual
             };
-            found.push(
+            actual.push(
                 backend
-                    .read(backend.mix_rows(source, &rows, DType::F32))
+                    .read(backend.sparse_mm(source, &rows, DType::F32))
                     .unwrap(),
             );
             state
         },
     );
-    assert_close("hidden states", &found.concat(), &wanted.concat(), STATES);
+    assert_close(
+        "hidden states",
+        &actual.concat(),
+        &expected.concat(),
+        STATES,
+    );
     assert_close(
         "embeddings",
-        &found[0],
+        &actual[0],
         &unpadded(&vectors["debug.embeddings"].1),
         STATES,
     );
     assert_close(
         "last hidden",
-        &found[layers],
+        &actual[layers],
         &unpadded(&vectors["debug.last_hidden"].1),
         STATES,
     );
@@ -227,10 +237,8 @@ fn hidden_states(case: &Case) {
 
 pub fn steering(backend: &Backend) {
     let case = Case::load(backend, "qwen3_deep");
-    let (pass, views) = (
-        case.model.evaluation(&case.weights),
-        case.views(&Key::ALL[1..]),
-    );
+    let ctx = case.model.eval_ctx(&case.weights);
+    let views = case.views(&ModalityMask::ALL[1..]);
     for (name, references) in [("all", 4), ("text", 1)] {
         let settings = &case.description["steering"][name];
         let steering = Steering {
@@ -240,7 +248,7 @@ pub fn steering(backend: &Backend) {
         };
         let steered = case
             .model
-            .steer(&pass, &case.projected, &views, steering)
+            .steer(&ctx, &case.projected, &views, steering)
             .unwrap();
         assert_tensor(
             backend,
@@ -249,11 +257,11 @@ pub fn steering(backend: &Backend) {
             steered.y,
             PREDICTIONS,
         );
-        for (part, found, tolerance) in [
+        for (part, actual, tolerance) in [
             ("d", steered.distances, PREDICTIONS),
             ("fired", steered.fired, 0.0),
         ] {
-            let by_key = found
+            let by_key = actual
                 .narrow(0, 0, references)
                 .reshape([references, 7, case.projected.samples])
                 .swap_dims(0, 1);
@@ -270,22 +278,24 @@ pub fn steering(backend: &Backend) {
 
 pub fn learned_gate(backend: &Backend) {
     let case = Case::load(backend, "learned_gate");
-    let (model, vectors, samples) = (&case.model, &case.vectors, case.projected.samples);
+    let model = &case.model;
+    let vectors = &case.vectors;
+    let samples = case.projected.samples;
     let gates = model.gates.as_ref().unwrap();
     let gated = gates.forward(
         model,
-        &model.evaluation(&case.weights),
+        &model.eval_ctx(&case.weights),
         &case.projected,
-        &case.views(&Key::ALL[1..]),
+        &case.views(&ModalityMask::ALL[1..]),
         1.0,
     );
-    for (name, found) in [
+    for (name, actual) in [
         ("y", gated.predicted.y),
         ("y_main", gated.predicted.main),
         ("y_aux", gated.predicted.auxiliary),
         ("y_cf", gated.references.clone().narrow(0, 3, 1)),
     ] {
-        assert_tensor(backend, vectors, name, found, PREDICTIONS);
+        assert_tensor(backend, vectors, name, actual, PREDICTIONS);
     }
     assert_tensor(
         backend,

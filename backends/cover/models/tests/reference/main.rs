@@ -1,19 +1,21 @@
-//! The trainer against the reference vectors, and against itself, on every kind of device.
+//! Tests of `nn` and the fusion model against the authors' reference vectors, on each backend.
 //!
 //! The CUDA tests are ignored unless asked for. `.ci/run` runs them on the emulated GPU, and
-//! `benches/gpu-check` on a card.
+//! `benches/gpu-check` on a real one.
 
 mod agreement;
 #[cfg(feature = "cuda")]
 mod bf16;
 mod expert;
 #[cfg(feature = "cuda")]
-mod formulas;
+mod expressions;
 mod forward;
+mod history;
 mod step;
 mod support;
 mod trajectory;
 
+/// Defines a module that runs every backend-independent test on one backend.
 macro_rules! on_device {
     ($(#[$attribute:meta])* $device:ident = $backend:expr) => {
         mod $device {
@@ -64,5 +66,5 @@ on_device!(
 #[ignore = "needs a CUDA card, or tests/cuda/run"]
 fn formulas_on_cuda_are_the_cpus() {
     let precision = cover_protocol::settings::Precision::F32;
-    formulas::agree_with_the_cpus(&cover_models::cuda_backend(precision).unwrap());
+    expressions::agree_with_the_cpus(&cover_models::cuda_backend(precision).unwrap());
 }

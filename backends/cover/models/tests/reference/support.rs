@@ -3,8 +3,8 @@
 use burn::tensor::Tensor;
 use cover_models::backbone;
 use cover_models::fusion::Fusion;
-use cover_protocol::pattern::{Key, Modality};
-use cover_protocol::settings::Training;
+use cover_protocol::modality::{Modality, ModalityMask};
+use cover_protocol::settings::TrainSettings;
 use nn::Backend;
 use nn::kernels::Matrix;
 use nn::parameters::StateDict;
@@ -13,11 +13,13 @@ use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-/// The tolerances of the vectors' README.
+/// The tolerance for predictions and losses, from the vectors' README.
 pub const PREDICTIONS: f32 = 1e-5;
+/// The tolerance for hidden states and logits.
 pub const STATES: f32 = 3e-5;
 
-/// Relative to the package, where cargo runs its tests, so that the binary can be moved.
+/// The path of a reference file. It is relative to the package, where cargo runs the tests, so that
+/// the test binary can be moved to another machine.
 pub fn golden(path: &str) -> PathBuf {
     Path::new("../../../tests/golden/cover").join(path)
 }
@@ -30,6 +32,7 @@ pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
+/// All numbers in a JSON value, flattened.
 pub fn numbers(value: &Value) -> Vec<f32> {
     match value {
         Value::Array(items) => items.iter().flat_map(numbers).collect(),
@@ -37,6 +40,7 @@ pub fn numbers(value: &Value) -> Vec<f32> {
     }
 }
 
+/// Reads a safetensors file, converting every tensor to f32.
 pub fn tensors(path: &Path) -> StateDict {
     let bytes = std::fs::read(path).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();
@@ -58,16 +62,16 @@ pub fn tensors(path: &Path) -> StateDict {
     widened.collect()
 }
 
-/// The tensors whose names begin with `prefix`, without it.
-pub fn under(named: &StateDict, prefix: &str) -> StateDict {
-    named
+/// The tensors whose names begin with `prefix`, with the prefix removed.
+pub fn under(state_dict: &StateDict, prefix: &str) -> StateDict {
+    state_dict
         .iter()
         .filter_map(|(name, tensor)| Some((name.strip_prefix(prefix)?.to_owned(), tensor.clone())))
         .collect()
 }
 
-/// The settings of a case: each of `layers` on top of those before it.
-pub fn settings(layers: &[&Value]) -> Training {
+/// Default training settings, overridden by each of `layers` in turn.
+pub fn settings(layers: &[&Value]) -> TrainSettings {
     let mut all = json!({
         "method": "cover", "seed": 0, "backbone": "folder", "precision": "f32", "share_views": true,
         "num_fusion_tokens": 4, "lora_r": 4, "dropout": 0.0, "lambda_task": 10.0, "lambda_con": 1.0,
@@ -75,13 +79,13 @@ pub fn settings(layers: &[&Value]) -> Training {
         "weight_decay": 0.0, "warmup_epochs": 0.0, "lr_floor": 0.1, "grad_clip": 1.0, "ema": 0.0,
         "conflict_weight": 1.0, "gate_targets": "views", "gate_agreement": "close",
     });
-    for (key, value) in layers.iter().flat_map(|layer| layer.as_object().unwrap()) {
-        all[key] = value.clone();
+    for (name, value) in layers.iter().flat_map(|layer| layer.as_object().unwrap()) {
+        all[name] = value.clone();
     }
     serde_json::from_value(all).unwrap()
 }
 
-/// The model that `case` describes, with more settings on top.
+/// The model that `case` describes, with its settings overridden by `more`.
 pub fn model(backend: &Backend, case: &Value, more: &[&Value]) -> Fusion {
     let backbone = backbone::open(&golden(case["backbone"].as_str().unwrap())).unwrap();
     let dims = Modality::ALL.map(|modality| number(&case["dims"][modality.letter()]) as usize);
@@ -96,29 +100,31 @@ pub fn model(backend: &Backend, case: &Value, more: &[&Value]) -> Fusion {
 }
 
 /// The tensors `x.t`, `x.a` and `x.v`.
-pub fn features(backend: &Backend, named: &StateDict) -> [Matrix; 3] {
+pub fn features(backend: &Backend, state_dict: &StateDict) -> [Matrix; 3] {
     Modality::ALL.map(|modality| {
-        let (shape, values) = &named[&format!("x.{}", modality.letter())];
+        let (shape, values) = &state_dict[&format!("x.{}", modality.letter())];
         backend.matrix(values.clone(), [shape[0] * shape[1], shape[2]])
     })
 }
 
-pub fn keys(mask: &[f32]) -> Vec<Key> {
-    mask.as_chunks()
+/// Converts a `[samples, 3]` tensor of zeros and ones to modality masks.
+pub fn to_masks(flags: &[f32]) -> Vec<ModalityMask> {
+    flags
+        .as_chunks()
         .0
         .iter()
-        .map(|row: &[f32; 3]| Key::from_mask(row.map(|flag| flag != 0.0)))
+        .map(|row: &[f32; 3]| ModalityMask::from_array(row.map(|flag| flag != 0.0)))
         .collect()
 }
 
 #[track_caller]
-pub fn assert_close(what: &str, found: &[f32], wanted: &[f32], tolerance: f32) {
-    assert_eq!(found.len(), wanted.len(), "{what}: lengths");
-    assert!(!wanted.is_empty(), "{what}: nothing to compare");
-    for (index, (found, wanted)) in found.iter().zip(wanted).enumerate() {
+pub fn assert_close(what: &str, actual: &[f32], expected: &[f32], tolerance: f32) {
+    assert_eq!(actual.len(), expected.len(), "{what}: lengths");
+    assert!(!expected.is_empty(), "{what}: nothing to compare");
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         assert!(
-            (found - wanted).abs() <= tolerance,
-            "{what}[{index}] is {found}, not {wanted} ± {tolerance}"
+            (actual - expected).abs() <= tolerance,
+            "{what}[{index}] is {actual}, not {expected} ± {tolerance}"
         );
     }
 }
@@ -126,31 +132,34 @@ pub fn assert_close(what: &str, found: &[f32], wanted: &[f32], tolerance: f32) {
 #[track_caller]
 pub fn assert_tensor<const D: usize>(
     backend: &Backend,
-    named: &StateDict,
+    state_dict: &StateDict,
     name: &str,
-    found: Tensor<D>,
+    actual: Tensor<D>,
     tolerance: f32,
 ) {
     assert_close(
         name,
-        &backend.read(found).unwrap(),
-        &named[name].1,
+        &backend.read(actual).unwrap(),
+        &state_dict[name].1,
         tolerance,
     );
 }
 
-/// Every gradient, at 2e-5 plus 1e-4 of its tensor's largest entry.
+/// Compares every gradient, to within 2e-5 plus 1e-4 of its tensor's largest entry.
 #[track_caller]
-pub fn assert_gradients(what: &str, found: &StateDict, wanted: &StateDict) {
-    assert!(found.keys().eq(wanted.keys()), "{what}: the tensors differ");
-    for (name, (shape, values)) in wanted {
+pub fn assert_gradients(what: &str, actual: &StateDict, expected: &StateDict) {
+    assert!(
+        actual.keys().eq(expected.keys()),
+        "{what}: the tensors differ"
+    );
+    for (name, (shape, values)) in expected {
         let largest = values
             .iter()
             .fold(0.0f32, |largest, value| largest.max(value.abs()));
-        assert_eq!(&found[name].0, shape);
+        assert_eq!(&actual[name].0, shape);
         assert_close(
             &format!("{what} {name}"),
-            &found[name].1,
+            &actual[name].1,
             values,
             2e-5 + 1e-4 * largest,
         );

@@ -1,35 +1,39 @@
-//! Prefix attention on the CPU. A task is one key head of one group, so that a prefix's keys are
-//! rotated once and their gradients are summed by one thread.
+//! Prefix attention on the CPU. One task handles one key head of one group, so that a prefix's keys
+//! are rotated once and their gradients are summed by one thread.
 
-use super::host::{Values, matrix};
-use super::math::{self, dot, exp, product, vectorised};
-use crate::kernels::{Attended, Attention, Group, Heads, Matrix, RmsNorm, Window, Write};
+use super::host::{HostSlice, matrix};
+use super::math::{self, dot, exp, matmul, vectorised};
+use crate::kernels::{
+    AttentionOutput, Heads, Matrix, PrefixAttention, PrefixGroup, RmsNorm, StridedView, WriteMode,
+};
 use rayon::prelude::*;
 use std::ops::Range;
 
-/// Queries scored at once. Fewer waste less on masked keys; more make larger products.
+/// The queries that are scored at once. Fewer waste less work on masked keys; more make the matmuls
+/// more efficient.
 const QUERIES: usize = 48;
-/// Rows of scores are padded to whole vectors.
+/// Rows of scores are padded to a multiple of this, the length of a SIMD vector.
 const PADDING: usize = 16;
 
-pub struct Packed {
+/// The CPU's implementation of [`PrefixAttention`].
+pub struct CpuAttention {
     pub heads: Heads,
-    pub groups: Vec<Group>,
-    pub rotations: Values,
+    pub groups: Vec<PrefixGroup>,
+    pub rope_table: HostSlice,
 }
 
-/// A matrix that several tasks write, each to places that no other touches.
-struct Scattered(*mut f32, usize);
+/// The pointer and length of an output slice, of which parallel tasks write disjoint ranges.
+struct SharedOutput(*mut f32, usize);
 
-// SAFETY: see `Scattered::write`.
-unsafe impl Sync for Scattered {}
+// SAFETY: see `SharedOutput::write`.
+unsafe impl Sync for SharedOutput {}
 
-impl Scattered {
+impl SharedOutput {
     fn new(values: &mut [f32]) -> Self {
         Self(values.as_mut_ptr(), values.len())
     }
 
-    /// Tasks own different heads or different rows, and write only those.
+    /// Copies `values` to the offset `at`. A task may write only its own heads of its own rows.
     fn write(&self, at: usize, values: &[f32]) {
         assert!(at + values.len() <= self.1);
         // SAFETY: the range is inside the slice, which outlives the tasks, and is this task's.
@@ -41,38 +45,39 @@ impl Scattered {
     }
 }
 
-/// What every task of one call reads.
+/// The read-only inputs that all tasks of one call share.
 struct Input<'a> {
-    packed: &'a Packed,
-    qkv: Values,
-    norm: Option<(Values, f32)>,
+    attention: &'a CpuAttention,
+    qkv: HostSlice,
+    /// The scale and ε of the per-head norm.
+    norm: Option<(HostSlice, f32)>,
 }
 
 impl<'a> Input<'a> {
-    fn new(packed: &'a Packed, qkv: &Matrix, norm: Option<&RmsNorm>) -> Self {
-        let norm = norm.map(|norm| (Values::of(&norm.scale), norm.epsilon));
+    fn new(attention: &'a CpuAttention, qkv: &Matrix, norm: Option<&RmsNorm>) -> Self {
+        let norm = norm.map(|norm| (HostSlice::new(&norm.scale), norm.epsilon));
         Self {
-            packed,
-            qkv: Values::of(qkv),
+            attention,
+            qkv: HostSlice::new(qkv),
             norm,
         }
     }
 
-    /// Where a head starts in `qkv`. Heads are counted through q, k and v.
+    /// Where a head of a row starts in `qkv`. Heads are numbered through q, then k, then v.
     fn offset(&self, row: usize, head: usize) -> usize {
-        row * self.packed.heads.packed_width() + head * self.packed.heads.width
+        row * self.attention.heads.packed_width() + head * self.attention.heads.width
     }
 
-    /// How a head is turned at a position, or `None` for a value head.
-    fn turn(&self, head: usize, position: usize) -> Option<Turn<'_>> {
+    /// The norm and RoPE of a head at a position, or `None` for a value head.
+    fn transform(&self, head: usize, position: usize) -> Option<HeadTransform<'_>> {
         let Heads {
             queries,
             keys,
             width,
-        } = self.packed.heads;
+        } = self.attention.heads;
         let scale_at = if head < queries { 0 } else { width };
-        (head < queries + keys).then(|| Turn {
-            rotation: &self.packed.rotations[position * width..][..width],
+        (head < queries + keys).then(|| HeadTransform {
+            rotation: &self.attention.rope_table[position * width..][..width],
             norm: self
                 .norm
                 .as_ref()
@@ -80,42 +85,44 @@ impl<'a> Input<'a> {
         })
     }
 
-    /// Copies one head of `rows`, the first at `position`, normed and rotated.
+    /// Copies one head of `rows` to `out`, normed and rotated. The first row is at `position`.
     fn load(&self, out: &mut [f32], head: usize, rows: Range<usize>, position: usize) {
-        let width = self.packed.heads.width;
+        let width = self.attention.heads.width;
         for (i, (row, out)) in rows.zip(out.chunks_mut(width)).enumerate() {
             out.copy_from_slice(&self.qkv[self.offset(row, head)..][..width]);
-            if let Some(turn) = self.turn(head, position + i) {
-                turn_forward(out, &turn);
+            if let Some(transform) = self.transform(head, position + i) {
+                transform_forward(out, &transform);
             }
         }
     }
 
-    /// The reverse of [`Self::load`] for gradients, which it overwrites.
+    /// The backward pass of [`Self::load`]. Overwrites `gradients`, and copies the result to `out`.
     fn store(
         &self,
-        out: &Scattered,
+        out: &SharedOutput,
         gradients: &mut [f32],
         head: usize,
         rows: Range<usize>,
         position: usize,
     ) {
-        let width = self.packed.heads.width;
+        let width = self.attention.heads.width;
         for (i, (row, gradient)) in rows.zip(gradients.chunks_mut(width)).enumerate() {
             let at = self.offset(row, head);
-            if let Some(turn) = self.turn(head, position + i) {
-                turn_backward(gradient, &self.qkv[at..][..width], &turn);
+            if let Some(transform) = self.transform(head, position + i) {
+                transform_backward(gradient, &self.qkv[at..][..width], &transform);
             }
             out.write(at, gradient);
         }
     }
 }
 
-struct Turn<'a> {
+/// What is applied to a query or key head before attention: an optional RMS norm, then RoPE.
+struct HeadTransform<'a> {
     rotation: &'a [f32],
     norm: Option<(&'a [f32], f32)>,
 }
 
+/// Applies RoPE in place, or its inverse if `direction` is −1.
 #[inline(always)]
 fn rotate(x: &mut [f32], rotation: &[f32], direction: f32) {
     let (cos, sin) = rotation.split_at(x.len() / 2);
@@ -137,38 +144,47 @@ fn if_visible(column: usize, visible: usize, value: f32) -> f32 {
 }
 
 vectorised! {
-    fn turn_forward(x: &mut [f32], turn: &Turn) {
-        if let Some((scale, epsilon)) = turn.norm {
-            math::norm(x, scale, epsilon);
+    fn transform_forward(x: &mut [f32], transform: &HeadTransform) {
+        if let Some((scale, epsilon)) = transform.norm {
+            math::rms_norm(x, scale, epsilon);
         }
-        rotate(x, turn.rotation, 1.0);
+        rotate(x, transform.rotation, 1.0);
     }
 
-    fn turn_backward(gradient: &mut [f32], x: &[f32], turn: &Turn) {
-        rotate(gradient, turn.rotation, -1.0);
-        if let Some((scale, epsilon)) = turn.norm {
-            math::norm_backward(gradient, x, scale, epsilon);
+    fn transform_backward(gradient: &mut [f32], x: &[f32], transform: &HeadTransform) {
+        rotate(gradient, transform.rotation, -1.0);
+        if let Some((scale, epsilon)) = transform.norm {
+            math::rms_norm_backward(gradient, x, scale, epsilon);
         }
     }
 
-    /// Softmax over the first `visible` scores, zeros after them. Returns the log denominator.
+    /// Softmax over the first `visible` scores, with zeros after them. Returns their logsumexp.
     fn softmax(scores: &mut [f32], visible: usize) -> f32 {
         scores[visible..].fill(f32::MIN);
-        let top = math::max(scores);
+        let max_score = math::max(scores);
         for (i, score) in scores.iter_mut().enumerate() {
-            *score = if_visible(i, visible, exp(*score - top));
+            *score = if_visible(i, visible, exp(*score - max_score));
         }
         let total = math::sum(scores);
         let inverse = 1.0 / total;
-        scores.iter_mut().for_each(|score| *score *= inverse);
-        top + total.ln()
+        for score in scores.iter_mut() {
+            *score *= inverse;
+        }
+        max_score + total.ln()
     }
 
-    /// Turns scores into probabilities, and the gradient of those into that of the scores.
-    fn softmax_backward(scores: &mut [f32], gradient: &mut [f32], visible: usize, log_sum: f32, output: [&[f32]; 2]) {
+    /// Turns `scores` into probabilities, and `gradient` of the probabilities into that of the
+    /// scores. `output` is the query's attention output and that output's gradient.
+    fn softmax_backward(
+        scores: &mut [f32],
+        gradient: &mut [f32],
+        visible: usize,
+        row_logsumexp: f32,
+        output: [&[f32]; 2],
+    ) {
         let mean = dot(output[0], output[1]);
         for (i, (score, gradient)) in scores.iter_mut().zip(gradient).enumerate() {
-            *score = if_visible(i, visible, exp(*score - log_sum));
+            *score = if_visible(i, visible, exp(*score - row_logsumexp));
             *gradient = if_visible(i, visible, *score * (*gradient - mean));
         }
     }
@@ -177,8 +193,8 @@ vectorised! {
 /// One task's working memory: the keys and values of a whole sequence, and a block of queries.
 struct Task<'a> {
     input: &'a Input<'a>,
-    group: Group,
-    /// The key head, and the value head, counted through q, k and v.
+    group: PrefixGroup,
+    /// The indices of the key head and the value head, numbered through q, k and v.
     heads: [usize; 2],
     keys: Vec<f32>,
     values: Vec<f32>,
@@ -191,20 +207,20 @@ struct Block {
     head: usize,
     rows: Range<usize>,
     position: usize,
-    /// The windows of the queries, of the keys that they can see, and of their scores.
-    queries: Window,
-    keys: Window,
-    scores: Window,
+    /// The views of the queries, of the keys that they can see, and of their scores.
+    queries: StridedView,
+    keys: StridedView,
+    scores: StridedView,
 }
 
 impl<'a> Task<'a> {
-    fn new(input: &'a Input, group: Group, key_head: usize) -> Self {
+    fn new(input: &'a Input, group: PrefixGroup, key_head: usize) -> Self {
         let Heads {
             queries,
             keys,
             width,
-        } = input.packed.heads;
-        let length = group.prefix + group.own;
+        } = input.attention.heads;
+        let length = group.prefix + group.suffix;
         Self {
             input,
             group,
@@ -216,9 +232,10 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// Puts a segment's keys and values behind the prefix's, and lists its blocks of queries.
-    fn enter(&mut self, rows: &Range<usize>, position: usize) -> Vec<Block> {
-        let heads = self.input.packed.heads;
+    /// Loads a segment's keys and values after the prefix's, and returns the segment's query
+    /// blocks.
+    fn load_segment(&mut self, rows: &Range<usize>, position: usize) -> Vec<Block> {
+        let heads = self.input.attention.heads;
         for (buffer, head) in [&mut self.keys, &mut self.values]
             .into_iter()
             .zip(self.heads)
@@ -230,20 +247,22 @@ impl<'a> Task<'a> {
                 position,
             );
         }
-        let first_head = (self.heads[0] - heads.queries) * heads.sharing();
+        let first_head = (self.heads[0] - heads.queries) * heads.queries_per_key();
         let block = |head, start: usize| {
-            let (count, position) = (QUERIES.min(rows.end - start), position + start - rows.start);
+            let count = QUERIES.min(rows.end - start);
+            let position = position + start - rows.start;
             let seen = position + count;
             Block {
                 head,
                 rows: start..start + count,
                 position,
-                queries: Window::at(0, [count, heads.width]),
-                keys: Window::at(0, [seen, heads.width]),
-                scores: Window::at(0, [count, seen.next_multiple_of(PADDING)]).columns(0..seen),
+                queries: StridedView::row_major(0, [count, heads.width]),
+                keys: StridedView::row_major(0, [seen, heads.width]),
+                scores: StridedView::row_major(0, [count, seen.next_multiple_of(PADDING)])
+                    .columns(0..seen),
             }
         };
-        (first_head..first_head + heads.sharing())
+        (first_head..first_head + heads.queries_per_key())
             .flat_map(|head| {
                 rows.clone()
                     .step_by(QUERIES)
@@ -252,6 +271,7 @@ impl<'a> Task<'a> {
             .collect()
     }
 
+    /// Loads a block's queries, and computes their scaled dot products with the keys.
     fn score(&mut self, block: &Block) {
         self.input.load(
             &mut self.queries,
@@ -259,60 +279,60 @@ impl<'a> Task<'a> {
             block.rows.clone(),
             block.position,
         );
-        let write = Write::SET.times(self.input.packed.heads.score_scale());
-        let (queries, keys) = (
-            (&self.queries[..], block.queries),
-            (&self.keys[..], block.keys.t()),
-        );
-        product(queries, keys, (&mut self.scores, block.scores), write, 1);
+        let write = WriteMode::SET.scaled(self.input.attention.heads.score_scale());
+        let queries = (&self.queries[..], block.queries);
+        let keys = (&self.keys[..], block.keys.t());
+        matmul(queries, keys, (&mut self.scores, block.scores), write, 1);
     }
 
-    fn forward(&mut self, output: &Scattered, log_sums: &Scattered, all_rows: usize) {
-        let Heads { queries, width, .. } = self.input.packed.heads;
+    fn forward(&mut self, output: &SharedOutput, logsumexp: &SharedOutput, all_rows: usize) {
+        let Heads { queries, width, .. } = self.input.attention.heads;
         for (rows, position) in self.group.segments() {
-            for block in self.enter(&rows, position) {
+            for block in self.load_segment(&rows, position) {
                 self.score(&block);
                 let scores = self.scores.chunks_mut(block.scores.row_stride);
                 for (i, (row, scores)) in block.rows.clone().zip(scores).enumerate() {
-                    log_sums.write(
+                    logsumexp.write(
                         block.head * all_rows + row,
                         &[softmax(scores, block.position + i + 1)],
                     );
                 }
-                let mixed = &mut self.queries;
-                product(
+                let weighted_values = &mut self.queries;
+                matmul(
                     (&self.scores, block.scores),
                     (&self.values, block.keys),
-                    (mixed, block.queries),
-                    Write::SET,
+                    (weighted_values, block.queries),
+                    WriteMode::SET,
                     1,
                 );
-                for (row, mixed) in block.rows.zip(mixed.chunks(width)) {
-                    output.write((row * queries + block.head) * width, mixed);
+                for (row, weighted_values) in block.rows.zip(weighted_values.chunks(width)) {
+                    output.write((row * queries + block.head) * width, weighted_values);
                 }
             }
         }
     }
 
-    /// `saved` holds the output, its log denominators and its gradient.
-    fn backward(&mut self, saved: [&[f32]; 3], result: &Scattered) {
-        let [output, log_sums, gradient] = saved;
-        let heads @ Heads { queries, width, .. } = self.input.packed.heads;
-        let (all_rows, scaled) = (log_sums.len() / queries, heads.score_scale());
+    /// Writes this task's part of the gradient of `qkv`. `saved` is the attention output, its
+    /// logsumexp and its gradient.
+    fn backward(&mut self, saved: [&[f32]; 3], result: &SharedOutput) {
+        let [output, logsumexp, gradient] = saved;
+        let heads @ Heads { queries, width, .. } = self.input.attention.heads;
+        let all_rows = logsumexp.len() / queries;
+        let scaled = heads.score_scale();
         let mut sums = [(); 2].map(|_| vec![0.0; self.keys.len()]);
         let mut score_gradient = vec![0.0; self.scores.len()];
         for (rows, position) in self.group.segments() {
-            for block in self.enter(&rows, position) {
+            for block in self.load_segment(&rows, position) {
                 self.score(&block);
                 let columns = block.head * width..(block.head + 1) * width;
-                let above = Window::at(0, [all_rows, queries * width])
+                let grad_view = StridedView::row_major(0, [all_rows, queries * width])
                     .rows(block.rows.clone())
                     .columns(columns);
-                product(
-                    (gradient, above),
+                matmul(
+                    (gradient, grad_view),
                     (&self.values, block.keys.t()),
                     (&mut score_gradient, block.scores),
-                    Write::SET,
+                    WriteMode::SET,
                     1,
                 );
                 let pitch = block.scores.row_stride;
@@ -325,35 +345,35 @@ impl<'a> Task<'a> {
                 {
                     let output = [output, gradient]
                         .map(|x| &x[(row * queries + block.head) * width..][..width]);
-                    let log_sum = log_sums[block.head * all_rows + row];
+                    let row_logsumexp = logsumexp[block.head * all_rows + row];
                     softmax_backward(
                         scores,
                         score_gradient,
                         block.position + i + 1,
-                        log_sum,
+                        row_logsumexp,
                         output,
                     );
                 }
                 let [keys, values] = &mut sums;
-                product(
+                matmul(
                     (&self.scores, block.scores.t()),
-                    (gradient, above),
+                    (gradient, grad_view),
                     (values, block.keys),
-                    Write::ADD,
+                    WriteMode::ADD,
                     1,
                 );
-                product(
+                matmul(
                     (&score_gradient, block.scores.t()),
                     (&self.queries, block.queries),
                     (keys, block.keys),
-                    Write::ADD.times(scaled),
+                    WriteMode::ADD.scaled(scaled),
                     1,
                 );
-                product(
+                matmul(
                     (&score_gradient, block.scores),
                     (&self.keys, block.keys),
                     (&mut self.queries, block.queries),
-                    Write::SET.times(scaled),
+                    WriteMode::SET.scaled(scaled),
                     1,
                 );
                 self.input.store(
@@ -368,7 +388,7 @@ impl<'a> Task<'a> {
                 self.flush(&mut sums, result, rows, position);
             }
         }
-        // Every sequence of the group has now added to the prefix.
+        // Every sequence of the group has now added to the prefix's gradients.
         self.flush(
             &mut sums,
             result,
@@ -381,19 +401,20 @@ impl<'a> Task<'a> {
     fn flush(
         &self,
         sums: &mut [Vec<f32>; 2],
-        result: &Scattered,
+        result: &SharedOutput,
         rows: Range<usize>,
         position: usize,
     ) {
         for (sum, head) in sums.iter_mut().zip(self.heads) {
-            let sum = &mut sum[position * self.input.packed.heads.width..];
+            let sum = &mut sum[position * self.input.attention.heads.width..];
             self.input.store(result, sum, head, rows.clone(), position);
             sum.fill(0.0);
         }
     }
 }
 
-impl Packed {
+impl CpuAttention {
+    /// Runs `work` on every task, in parallel.
     fn run(&self, qkv: &Matrix, norm: Option<&RmsNorm>, work: impl Fn(&mut Task) + Sync) {
         let input = Input::new(self, qkv, norm);
         let tasks = (0..self.groups.len() * self.heads.keys)
@@ -409,18 +430,19 @@ impl Packed {
     }
 }
 
-impl Attention for Packed {
-    fn forward(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> Attended {
-        let (rows, Heads { queries, width, .. }) = (qkv.dims()[0], self.heads);
-        let (mut output, mut log_sums) =
-            (vec![0.0; rows * queries * width], vec![0.0; queries * rows]);
-        let targets = [&mut output, &mut log_sums].map(|values| Scattered::new(values));
+impl PrefixAttention for CpuAttention {
+    fn forward(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> AttentionOutput {
+        let rows = qkv.dims()[0];
+        let Heads { queries, width, .. } = self.heads;
+        let mut output = vec![0.0; rows * queries * width];
+        let mut logsumexp = vec![0.0; queries * rows];
+        let targets = [&mut output, &mut logsumexp].map(|values| SharedOutput::new(values));
         self.run(qkv, norm, |task| {
             task.forward(&targets[0], &targets[1], rows)
         });
-        Attended {
+        AttentionOutput {
             output: matrix(output, [rows, queries * width]),
-            log_sums: matrix(log_sums, [queries, rows]),
+            logsumexp: matrix(logsumexp, [queries, rows]),
         }
     }
 
@@ -428,14 +450,14 @@ impl Attention for Packed {
         &self,
         qkv: &Matrix,
         norm: Option<&RmsNorm>,
-        attended: &Attended,
+        attended: &AttentionOutput,
         gradient: &Matrix,
     ) -> Matrix {
-        let saved = [&attended.output, &attended.log_sums, gradient].map(Values::of);
+        let saved = [&attended.output, &attended.logsumexp, gradient].map(HostSlice::new);
         let mut result = vec![0.0; qkv.shape().num_elements()];
-        let target = Scattered::new(&mut result);
+        let target = SharedOutput::new(&mut result);
         self.run(qkv, norm, |task| {
-            task.backward(saved.each_ref().map(|values| &**values), &target)
+            task.backward(saved.each_ref().map(|values| &values[..]), &target)
         });
         matrix(result, qkv.dims())
     }

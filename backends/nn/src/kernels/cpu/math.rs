@@ -1,9 +1,9 @@
 //! Arithmetic on slices, written so that the compiler vectorises it.
 
-use crate::kernels::{Window, Write};
+use crate::kernels::{StridedView, WriteMode};
 
-/// Compiles functions once for each instruction set, and picks one at run time. What they call
-/// must be inlined to share in that.
+/// Compiles functions once for each instruction set, and picks one at run time. The functions that
+/// they call must be inlined to benefit.
 macro_rules! vectorised {
     ($($function:item)*) => {$(
         #[multiversion::multiversion(targets(
@@ -17,7 +17,8 @@ pub(crate) use vectorised;
 
 const LANES: usize = 16;
 
-/// Combines `term(a[i], b[i])` over all i. The order is fixed, so the result is too.
+/// Folds `term(a[i], b[i])` over all i with `join`. The order is fixed, so the result is
+/// deterministic.
 #[inline(always)]
 fn reduce(
     a: &[f32],
@@ -26,7 +27,8 @@ fn reduce(
     term: impl Fn(f32, f32) -> f32,
     join: impl Fn(f32, f32) -> f32,
 ) -> f32 {
-    let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let (a_chunks, a_rest) = a.as_chunks::<LANES>();
+    let (b_chunks, b_rest) = b.as_chunks::<LANES>();
     let mut lanes = [start; LANES];
     for (a, b) in a_chunks.iter().zip(b_chunks) {
         lanes = std::array::from_fn(|i| join(lanes[i], term(a[i], b[i])));
@@ -58,8 +60,8 @@ pub fn max(x: &[f32]) -> f32 {
     reduce(x, x, f32::MIN, |x, _| x, |a, b| if a > b { a } else { b })
 }
 
-/// eˣ to two units in the last place, for x clamped to ±87. The standard library's is a call,
-/// which no loop can be vectorised around.
+/// eˣ to within two units in the last place, for x clamped to ±87. The standard library's `exp` is
+/// a function call, which would keep loops from being vectorised.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // Adding this leaves the nearest integer in the low bits.
@@ -95,47 +97,59 @@ fn inverse_rms(x: &[f32], epsilon: f32) -> f32 {
 
 /// RMS norm in place.
 #[inline(always)]
-pub fn norm(x: &mut [f32], scale: &[f32], epsilon: f32) {
+pub fn rms_norm(x: &mut [f32], scale: &[f32], epsilon: f32) {
     let inverse = inverse_rms(x, epsilon);
-    x.iter_mut()
-        .zip(scale)
-        .for_each(|(x, scale)| *x = *x * inverse * scale);
+    for (x, scale) in x.iter_mut().zip(scale) {
+        *x = *x * inverse * scale;
+    }
 }
 
-/// Turns the gradient of [`norm`]'s result into that of its input `x`.
+/// Turns the gradient of [`rms_norm`]'s result into that of its input `x`.
 #[inline(always)]
-pub fn norm_backward(gradient: &mut [f32], x: &[f32], scale: &[f32], epsilon: f32) {
+pub fn rms_norm_backward(gradient: &mut [f32], x: &[f32], scale: &[f32], epsilon: f32) {
     let inverse = inverse_rms(x, epsilon);
-    gradient
-        .iter_mut()
-        .zip(scale)
-        .for_each(|(gradient, scale)| *gradient *= scale);
-    let along = dot(gradient, x) * inverse * inverse / x.len() as f32;
-    gradient
-        .iter_mut()
-        .zip(x)
-        .for_each(|(gradient, x)| *gradient = (*gradient - x * along) * inverse);
+    for (gradient, scale) in gradient.iter_mut().zip(scale) {
+        *gradient *= scale;
+    }
+    let projection = dot(gradient, x) * inverse * inverse / x.len() as f32;
+    for (gradient, x) in gradient.iter_mut().zip(x) {
+        *gradient = (*gradient - x * projection) * inverse;
+    }
 }
 
-/// A slice and the part of it that a product reads.
-pub type Factor<'a> = (&'a [f32], Window);
+vectorised! {
+    /// Shifts and scales a row to mean 0 and variance 1.
+    pub fn standardise(row: &mut [f32], epsilon: f32) {
+        let mean = sum(row) / row.len() as f32;
+        for x in row.iter_mut() {
+            *x -= mean;
+        }
+        let inverse = 1.0 / (dot(row, row) / row.len() as f32 + epsilon).sqrt();
+        for x in row.iter_mut() {
+            *x *= inverse;
+        }
+    }
+}
 
-/// Writes `a · b` to a window of `out`, on `threads` threads.
-pub fn product(
-    a: Factor,
-    b: Factor,
-    (out, at): (&mut [f32], Window),
-    write: Write,
+/// One input of [`matmul`]: a slice and the view of it to read.
+pub type SliceOperand<'a> = (&'a [f32], StridedView);
+
+/// Writes `a · b` to the view `at` of `out`, on `threads` threads.
+pub fn matmul(
+    a: SliceOperand,
+    b: SliceOperand,
+    (out, at): (&mut [f32], StridedView),
+    write: WriteMode,
     threads: usize,
 ) {
-    at.assert_product(a.1, b.1, [a.0.len(), b.0.len(), out.len()]);
+    at.assert_matmul(a.1, b.1, [a.0.len(), b.0.len(), out.len()]);
     let parallelism = if threads > 1 {
         gemm::Parallelism::Rayon(threads)
     } else {
         gemm::Parallelism::None
     };
     for batch in 0..at.batches {
-        let [left, right, at] = [a.1, b.1, at].map(|window| window.batch(batch));
+        let [left, right, at] = [a.1, b.1, at].map(|view| view.batch(batch));
         // SAFETY: all three windows lie inside their slices, as asserted above.
         unsafe {
             gemm::gemm(
@@ -145,7 +159,7 @@ pub fn product(
                 out.as_mut_ptr().add(at.offset),
                 at.column_stride as isize,
                 at.row_stride as isize,
-                write.add,
+                write.accumulate,
                 a.0.as_ptr().add(left.offset),
                 left.column_stride as isize,
                 left.row_stride as isize,
@@ -173,15 +187,5 @@ mod tests {
             assert!(error.abs() < 2.0 * f64::from(f32::EPSILON), "{x}: {error}");
         }
         assert!(super::exp(f32::NAN).is_nan());
-    }
-}
-
-vectorised! {
-    /// Shifts and scales a row to mean 0 and variance 1.
-    pub fn standardise(row: &mut [f32], epsilon: f32) {
-        let mean = sum(row) / row.len() as f32;
-        row.iter_mut().for_each(|x| *x -= mean);
-        let inverse = 1.0 / (dot(row, row) / row.len() as f32 + epsilon).sqrt();
-        row.iter_mut().for_each(|x| *x *= inverse);
     }
 }

@@ -1,6 +1,6 @@
-//! The CPU kernels: f32 only, with rows spread over rayon's threads.
+//! The CPU kernels: f32 only, with rows distributed over rayon's threads.
 //!
-//! No sum is split between threads, so results do not depend on their number.
+//! No sum is split between threads, so results do not depend on the number of threads.
 
 mod attention;
 pub mod host;
@@ -10,32 +10,35 @@ mod rows;
 pub(crate) use rows::kept;
 
 use super::{
-    AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Narrowing, Operand, RmsNorm,
-    RowMix, Window, Write,
+    AdamState, AdamStep, CsrMatrix, DropoutMask, Heads, Kernels, LoraDown, Matrix, Operand,
+    PrefixAttention, PrefixGroup, RmsNorm, StridedView, WriteMode,
 };
 use burn::tensor::DType;
-use host::{Values, matrix, modify};
+use host::{HostSlice, matrix, modify};
 use rayon::prelude::*;
 
-/// Elements in the smallest piece of work that is worth handing to another thread.
+/// The fewest elements that are worth handing to another thread.
 const GRAIN: usize = 1 << 14;
 
+/// The CPU's implementation of [`Kernels`].
 pub struct Cpu;
 
+/// Calls `change(index, row)` for each row, in parallel if there are enough elements.
 fn for_rows(values: &mut [f32], width: usize, change: impl Fn(usize, &mut [f32]) + Sync) {
-    let each = |(index, row)| change(index, row);
     if values.len() <= GRAIN || rayon::current_num_threads() == 1 {
-        values.chunks_mut(width).enumerate().for_each(each);
+        for (index, row) in values.chunks_mut(width).enumerate() {
+            change(index, row);
+        }
     } else {
         values
             .par_chunks_mut(width)
             .with_min_len(GRAIN.div_ceil(width))
             .enumerate()
-            .for_each(each);
+            .for_each(|(index, row)| change(index, row));
     }
 }
 
-/// A new matrix, each row written by `fill(index, row)` on top of zeros.
+/// A new matrix. `fill(index, row)` writes each row, which starts as zeros.
 fn by_rows([count, width]: [usize; 2], fill: impl Fn(usize, &mut [f32]) + Sync) -> Matrix {
     let mut values = vec![0.0; count * width];
     for_rows(&mut values, width, fill);
@@ -51,34 +54,35 @@ impl Kernels for Cpu {
         matrix(vec![0.0; shape[0] * shape[1]], shape)
     }
 
-    fn product_into(&self, a: Operand, b: Operand, out: &mut Matrix, at: Window, write: Write) {
-        let (left, right) = (Values::of(a.matrix), Values::of(b.matrix));
+    fn matmul_into(
+        &self,
+        a: Operand,
+        b: Operand,
+        out: &mut Matrix,
+        at: StridedView,
+        write: WriteMode,
+    ) {
+        let (left, right) = (HostSlice::new(a.matrix), HostSlice::new(b.matrix));
         let threads = rayon::current_num_threads();
         modify(out, |out| {
-            math::product(
-                (&left, a.window),
-                (&right, b.window),
-                (out, at),
-                write,
-                threads,
-            )
+            math::matmul((&left, a.view), (&right, b.view), (out, at), write, threads)
         });
     }
 
-    fn add_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix) {
+    fn add_rms_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix) {
         let shape @ [_, width] = x.dims();
-        let [x, delta, scale] = [x, delta, &norm.scale].map(Values::of);
+        let [x, delta, scale] = [x, delta, &norm.scale].map(HostSlice::new);
         let sum = by_rows(shape, |i, out| {
             rows::add(out, row(&x, i, width), row(&delta, i, width))
         });
-        let values = Values::of(&sum);
+        let values = HostSlice::new(&sum);
         let normed = by_rows(shape, |i, out| {
-            rows::norm(out, row(&values, i, width), &scale, norm.epsilon)
+            rows::rms_norm(out, row(&values, i, width), &scale, norm.epsilon)
         });
         (sum, normed)
     }
 
-    fn norm_backward(
+    fn rms_norm_backward(
         &self,
         x: &Matrix,
         norm: &RmsNorm,
@@ -86,10 +90,11 @@ impl Kernels for Cpu {
         residual: &Matrix,
     ) -> Matrix {
         let shape @ [_, width] = x.dims();
-        let [x, gradient, residual, scale] = [x, gradient, residual, &norm.scale].map(Values::of);
+        let [x, gradient, residual, scale] =
+            [x, gradient, residual, &norm.scale].map(HostSlice::new);
         by_rows(shape, |i, out| {
             out.copy_from_slice(row(&gradient, i, width));
-            rows::norm_backward(
+            rows::rms_norm_backward(
                 out,
                 row(&x, i, width),
                 row(&residual, i, width),
@@ -101,7 +106,7 @@ impl Kernels for Cpu {
 
     fn swiglu(&self, gate_up: &Matrix) -> Matrix {
         let [count, width] = gate_up.dims();
-        let gate_up = Values::of(gate_up);
+        let gate_up = HostSlice::new(gate_up);
         by_rows([count, width / 2], |i, out| {
             rows::swiglu(out, row(&gate_up, i, width))
         })
@@ -109,116 +114,121 @@ impl Kernels for Cpu {
 
     fn swiglu_backward(&self, gate_up: &Matrix, gradient: &Matrix) -> Matrix {
         let shape @ [_, width] = gate_up.dims();
-        let [gate_up, gradient] = [gate_up, gradient].map(Values::of);
+        let [gate_up, gradient] = [gate_up, gradient].map(HostSlice::new);
         by_rows(shape, |i, out| {
             rows::swiglu_backward(out, row(&gate_up, i, width), row(&gradient, i, width / 2))
         })
     }
 
-    fn dropout(&self, x: &Matrix, copies: usize, mask: Mask) -> Matrix {
+    fn dropout(&self, x: &Matrix, copies: usize, mask: DropoutMask) -> Matrix {
         let [count, width] = x.dims();
-        let x = Values::of(x);
+        let x = HostSlice::new(x);
         by_rows([copies * count, width], |i, out| {
             rows::add_kept(out, row(&x, i % count, width), i * width, mask)
         })
     }
 
-    fn add_dropped(&self, copies: &Matrix, mask: Mask, mut sum: Matrix) -> Matrix {
-        let ([count, width], all) = (sum.dims(), copies.dims()[0]);
-        let copies = Values::of(copies);
+    fn dropout_backward(&self, copies: &Matrix, mask: DropoutMask, mut sum: Matrix) -> Matrix {
+        let [count, width] = sum.dims();
+        let all = copies.dims()[0];
+        let copies = HostSlice::new(copies);
         modify(&mut sum, |sum| {
             for_rows(sum, width, |i, out| {
-                (i..all)
-                    .step_by(count)
-                    .for_each(|at| rows::add_kept(out, row(&copies, at, width), at * width, mask))
+                for at in (i..all).step_by(count) {
+                    rows::add_kept(out, row(&copies, at, width), at * width, mask);
+                }
             });
         });
         sum
     }
 
-    fn narrow(&self, adapters: Narrowing) -> Matrix {
+    fn lora_down(&self, adapters: LoraDown) -> Matrix {
         adapters.forward(self)
     }
 
-    fn narrow_backward(
+    fn lora_down_backward(
         &self,
-        adapters: Narrowing,
+        adapters: LoraDown,
         gradient: &Matrix,
-        below: Matrix,
+        grad_input: Matrix,
         out: &mut Matrix,
     ) -> Matrix {
-        adapters.backward(self, gradient, below, out)
+        adapters.backward(self, gradient, grad_input, out)
     }
 
     fn sum(&self, x: &Matrix, [outer, length, inner]: [usize; 3]) -> Matrix {
-        let x = Values::of(x);
+        let x = HostSlice::new(x);
         by_rows([outer, inner], |i, out| {
             rows::sum(out, row(&x, i, length * inner))
         })
     }
 
-    fn place(&self, mut out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix {
+    fn copy_slices(&self, mut out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix {
         modify(&mut out, |out| {
             for (offset, piece) in pieces {
-                let piece = Values::of(piece);
+                let piece = HostSlice::new(piece);
                 out[*offset..][..piece.len()].copy_from_slice(&piece);
             }
         });
         out
     }
 
-    fn mix_rows(&self, source: &Matrix, mix: &RowMix, _: DType) -> Matrix {
+    fn sparse_mm(&self, source: &Matrix, sparse: &CsrMatrix, _: DType) -> Matrix {
         let width = source.dims()[1];
-        let source = Values::of(source);
-        by_rows([mix.rows(), width], |i, out| {
-            mix.terms(i)
-                .for_each(|(at, weight)| rows::add_scaled(out, row(&source, at, width), weight));
+        let source = HostSlice::new(source);
+        by_rows([sparse.rows(), width], |i, out| {
+            for (at, weight) in sparse.entries(i) {
+                rows::add_scaled(out, row(&source, at, width), weight);
+            }
         })
     }
 
-    fn attention(&self, heads: Heads, groups: &[Group], rotations: &Matrix) -> Box<dyn Attention> {
-        Box::new(attention::Packed {
+    fn attention(
+        &self,
+        heads: Heads,
+        groups: &[PrefixGroup],
+        rope_table: &Matrix,
+    ) -> Box<dyn PrefixAttention> {
+        Box::new(attention::CpuAttention {
             heads,
             groups: groups.to_vec(),
-            rotations: Values::of(rotations),
+            rope_table: HostSlice::new(rope_table),
         })
     }
 
-    fn adamw(&self, mut moments: Moments, gradient: &Matrix, step: AdamStep) -> Moments {
-        let gradient = Values::of(gradient);
-        let Moments {
+    fn adamw(&self, mut adam: AdamState, gradient: &Matrix, step: AdamStep) -> AdamState {
+        let gradient = HostSlice::new(gradient);
+        let AdamState {
             weights,
-            mean,
-            square,
-            average,
-        } = &mut moments;
+            exp_avg,
+            exp_avg_sq,
+            ema,
+        } = &mut adam;
         modify(weights, |weights| {
-            modify(mean, |mean| {
-                modify(square, |square| {
+            modify(exp_avg, |exp_avg| {
+                modify(exp_avg_sq, |exp_avg_sq| {
                     let parts = (
                         weights.par_chunks_mut(GRAIN),
-                        mean.par_chunks_mut(GRAIN),
-                        square.par_chunks_mut(GRAIN),
+                        exp_avg.par_chunks_mut(GRAIN),
+                        exp_avg_sq.par_chunks_mut(GRAIN),
                         gradient.par_chunks(GRAIN),
                     );
                     parts
                         .into_par_iter()
-                        .for_each(|(weights, mean, square, gradient)| {
-                            rows::adamw(weights, mean, square, gradient, step)
+                        .for_each(|(weights, exp_avg, exp_avg_sq, gradient)| {
+                            rows::adamw(weights, exp_avg, exp_avg_sq, gradient, step)
                         });
                 });
             });
-            modify(average, |average| {
-                let parts = average.par_chunks_mut(GRAIN).zip(weights.par_chunks(GRAIN));
-                parts.for_each(|(average, weights)| {
-                    rows::blend(average, weights, step.average_keep)
-                });
+            modify(ema, |ema| {
+                let parts = ema.par_chunks_mut(GRAIN).zip(weights.par_chunks(GRAIN));
+                parts.for_each(|(ema, weights)| rows::blend(ema, weights, step.ema_decay));
             });
         });
-        moments
+        adam
     }
 
-    /// Jobs share a machine by cores, so each takes that share of its memory.
+    /// Half of the machine's memory, times the fraction of its cores that this process uses.
     fn free_memory(&self) -> u64 {
         // SAFETY: `sysconf` has no preconditions.
         let [pages, size, cores] = [

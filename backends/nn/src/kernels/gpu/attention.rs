@@ -1,25 +1,31 @@
-//! Launches the attention kernels for one packing of rows.
+//! Launches the RoPE and attention kernels for one packed batch.
 
 use super::flash::{self, TILE_FIELDS};
-use super::norm::{self, Rotary, Spread};
+use super::norm::{self, RopeShape, RowSplit};
 use super::tile::Tiling;
-use super::{Gpu, Words, argument, element, vector_size};
-use crate::kernels::{Attended, Attention, Group, Heads, Kernels, Matrix, RmsNorm};
+use super::{Gpu, IndexBuffer, buffer_arg, element_type, vector_size};
+use crate::kernels::{
+    AttentionOutput, Heads, Kernels, Matrix, PrefixAttention, PrefixGroup, RmsNorm,
+};
 use burn::tensor::DType;
 use cubecl::prelude::*;
 use std::cmp::Reverse;
 
-pub struct Packed {
+/// The GPU's implementation of [`PrefixAttention`].
+pub struct GpuAttention {
     gpu: Gpu,
     heads: Heads,
     tiling: Tiling,
-    tiles: Words,
-    positions: Words,
-    rotations: Matrix,
+    /// The table of tiles, with [`TILE_FIELDS`] numbers for each.
+    tiles: IndexBuffer,
+    /// Each row's position in its sequence.
+    positions: IndexBuffer,
+    rope_table: Matrix,
 }
 
 fn tiling(heads: Heads, tensor_cores: bool) -> Tiling {
-    // Either fits the 99 KB of shared memory that an RTX 4090 gives a cube, at a width of 128.
+    // At a head width of 128, either choice fits in the 99 KB of shared memory of an RTX 4090's
+    // cube.
     let (vector, outer, inner) = if tensor_cores {
         (8, 64, 32)
     } else {
@@ -44,8 +50,9 @@ fn tiling(heads: Heads, tensor_cores: bool) -> Tiling {
     }
 }
 
-/// The fields of every tile. Those with the most readers come first, so they do not end last.
-fn tiles(groups: &[Group], size: usize) -> Vec<u32> {
+/// The table of tiles of at most `size` rows. The tiles that the most rows attend to come first, so
+/// that the slowest cubes start earliest.
+fn tiles(groups: &[PrefixGroup], size: usize) -> Vec<u32> {
     let mut tiles: Vec<[usize; TILE_FIELDS]> = Vec::new();
     for group in groups {
         let prefix_end = group.start + group.prefix;
@@ -67,7 +74,7 @@ fn tiles(groups: &[Group], size: usize) -> Vec<u32> {
             }));
         }
     }
-    // Tiles of one sequence stay together otherwise, and find each other's rows in the cache.
+    // The sort is stable, so tiles of one sequence stay adjacent and find shared rows in the cache.
     tiles.sort_by_key(|[row, .., prefix_end, readers_end]| {
         Reverse(if row < prefix_end {
             readers_end - row
@@ -82,8 +89,8 @@ fn tiles(groups: &[Group], size: usize) -> Vec<u32> {
         .collect()
 }
 
-impl Packed {
-    pub fn new(gpu: &Gpu, heads: Heads, groups: &[Group], rotations: &Matrix) -> Self {
+impl GpuAttention {
+    pub fn new(gpu: &Gpu, heads: Heads, groups: &[PrefixGroup], rope_table: &Matrix) -> Self {
         let tiling = tiling(heads, gpu.tensor_cores && heads.width.is_multiple_of(16));
         let segments = groups.iter().flat_map(|group| group.segments());
         let positions =
@@ -94,10 +101,11 @@ impl Packed {
             tiling,
             tiles: gpu.upload(tiles(groups, tiling.outer)),
             positions: gpu.upload(positions.collect()),
-            rotations: rotations.clone(),
+            rope_table: rope_table.clone(),
         }
     }
 
+    /// A launch grid with one cube for each query head and tile, and the vector size.
     fn grid(&self) -> (CubeCount, CubeDim, usize) {
         let count = CubeCount::Static(
             self.heads.queries as u32,
@@ -111,68 +119,76 @@ impl Packed {
         )
     }
 
-    /// The vector size and shape of the rotation kernels, and the norm's scale and ε. A model
-    /// without the norm gets a stand-in that is never read.
-    fn rotary(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> (usize, Rotary, BufferArg, f32) {
+    /// The vector size and shape of the RoPE kernels, and the norm's scale and ε. Without a norm,
+    /// the scale is a placeholder that is never read.
+    fn rope_args(
+        &self,
+        qkv: &Matrix,
+        norm: Option<&RmsNorm>,
+    ) -> (usize, RopeShape, BufferArg, f32) {
         let Heads {
             queries,
             keys,
             width,
         } = self.heads;
         let vector = vector_size(width / 2, qkv.dtype());
-        let half = Spread::new(width / 2 / vector, self.gpu.plane());
+        let half = RowSplit::new(width / 2 / vector, self.gpu.plane());
         let (scale, epsilon) = norm.map_or((qkv, 0.0), |norm| (&norm.scale, norm.epsilon));
         (
             vector,
-            Rotary {
+            RopeShape {
                 queries,
                 keys,
                 half,
                 normed: norm.is_some(),
             },
-            argument(scale),
+            buffer_arg(scale),
             epsilon,
         )
     }
 
-    fn rotate(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> Matrix {
-        let (rows, heads) = (qkv.dims()[0], self.heads.queries + self.heads.keys);
+    /// The query and key heads of `qkv`, normed and rotated.
+    fn rope(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> Matrix {
+        let rows = qkv.dims()[0];
+        let heads = self.heads.queries + self.heads.keys;
         let out = self
             .gpu
             .empty([rows, heads * self.heads.width], qkv.dtype());
-        let (vector, shape, scale, epsilon) = self.rotary(qkv, norm);
+        let (vector, shape, scale, epsilon) = self.rope_args(qkv, norm);
         let (count, dim) = self.gpu.grid(rows * heads * shape.half.lanes);
-        // SAFETY: the kernel keeps to the rows of `positions`, which are those of every matrix.
+        // SAFETY: the kernel visits one row for each entry of `positions`, and every matrix has
+        // that many.
         unsafe {
-            norm::rotate::launch_unchecked(
+            norm::rope::launch_unchecked(
                 &self.gpu.client,
                 count,
                 dim,
                 vector,
-                argument(qkv),
+                buffer_arg(qkv),
                 scale,
-                argument(&self.rotations),
-                self.positions.argument(),
-                argument(&out),
+                buffer_arg(&self.rope_table),
+                self.positions.buffer_arg(),
+                buffer_arg(&out),
                 epsilon,
                 shape,
-                element(qkv),
+                element_type(qkv),
             );
         }
         out
     }
 }
 
-impl Attention for Packed {
-    fn forward(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> Attended {
-        let (rows, Heads { queries, width, .. }) = (qkv.dims()[0], self.heads);
+impl PrefixAttention for GpuAttention {
+    fn forward(&self, qkv: &Matrix, norm: Option<&RmsNorm>) -> AttentionOutput {
+        let rows = qkv.dims()[0];
+        let Heads { queries, width, .. } = self.heads;
         assert_eq!(
             qkv.dims(),
             [self.positions.length, self.heads.packed_width()]
         );
-        let rotated = self.rotate(qkv, norm);
+        let rotated = self.rope(qkv, norm);
         let output = self.gpu.empty([rows, queries * width], qkv.dtype());
-        let log_sums = self.gpu.empty([queries, rows], DType::F32);
+        let logsumexp = self.gpu.empty([queries, rows], DType::F32);
         let (count, dim, vector) = self.grid();
         // SAFETY: the tiles cover exactly the rows of `qkv`, and reads are clamped to them.
         unsafe {
@@ -181,98 +197,87 @@ impl Attention for Packed {
                 count,
                 dim,
                 vector,
-                argument(&rotated),
-                argument(qkv),
-                self.tiles.argument(),
-                argument(&output),
-                argument(&log_sums),
+                buffer_arg(&rotated),
+                buffer_arg(qkv),
+                self.tiles.buffer_arg(),
+                buffer_arg(&output),
+                buffer_arg(&logsumexp),
                 self.heads.score_scale(),
                 self.tiling,
-                element(qkv),
+                element_type(qkv),
             );
         }
-        Attended { output, log_sums }
+        AttentionOutput { output, logsumexp }
     }
 
     fn backward(
         &self,
         qkv: &Matrix,
         norm: Option<&RmsNorm>,
-        attended: &Attended,
+        attended: &AttentionOutput,
         gradient: &Matrix,
     ) -> Matrix {
-        let (
-            rows,
-            Heads {
-                queries,
-                keys,
-                width,
-            },
-        ) = (qkv.dims()[0], self.heads);
+        let rows = qkv.dims()[0];
+        let Heads {
+            queries,
+            keys,
+            width,
+        } = self.heads;
         assert_eq!(gradient.dims(), attended.output.dims());
-        // Rotating again costs less than keeping a fifth more for every layer.
-        let rotated = self.rotate(qkv, norm);
-        let means = self.gpu.empty([queries, rows], DType::F32);
+        // Repeating RoPE is cheaper than saving its result, a fifth more memory for every layer.
+        let rotated = self.rope(qkv, norm);
+        let deltas = self.gpu.empty([queries, rows], DType::F32);
         let by_query_head = self.gpu.empty([rows, 3 * queries * width], qkv.dtype());
         let (count, dim, vector) = self.grid();
+        // The two kernels take the same arguments, except that the first also reads the output.
+        macro_rules! launch {
+            ($kernel:ident $(, $output:expr)?) => {
+                flash::$kernel::launch_unchecked(
+                    &self.gpu.client,
+                    count.clone(),
+                    dim,
+                    vector,
+                    buffer_arg(&rotated),
+                    buffer_arg(qkv),
+                    self.tiles.buffer_arg(),
+                    $(buffer_arg($output),)?
+                    buffer_arg(&attended.logsumexp),
+                    buffer_arg(gradient),
+                    self.heads.score_scale(),
+                    buffer_arg(&deltas),
+                    buffer_arg(&by_query_head),
+                    self.tiling,
+                    element_type(qkv),
+                )
+            };
+        }
         // SAFETY: as in `forward`.
         unsafe {
-            flash::query_gradients::launch_unchecked(
-                &self.gpu.client,
-                count.clone(),
-                dim,
-                vector,
-                argument(&rotated),
-                argument(qkv),
-                self.tiles.argument(),
-                argument(&attended.output),
-                argument(&attended.log_sums),
-                argument(gradient),
-                self.heads.score_scale(),
-                argument(&means),
-                argument(&by_query_head),
-                self.tiling,
-                element(qkv),
-            );
-            flash::key_gradients::launch_unchecked(
-                &self.gpu.client,
-                count,
-                dim,
-                vector,
-                argument(&rotated),
-                argument(qkv),
-                self.tiles.argument(),
-                argument(&attended.log_sums),
-                argument(gradient),
-                self.heads.score_scale(),
-                argument(&means),
-                argument(&by_query_head),
-                self.tiling,
-                element(qkv),
-            );
+            launch!(query_gradients, &attended.output);
+            launch!(key_gradients);
         }
 
         let out = self.gpu.empty(qkv.dims(), qkv.dtype());
-        let (vector, shape, scale, epsilon) = self.rotary(qkv, norm);
+        let (vector, shape, scale, epsilon) = self.rope_args(qkv, norm);
         let (count, dim) = self
             .gpu
             .grid(rows * (queries + 2 * keys) * shape.half.lanes);
-        // SAFETY: as in `rotate`.
+        // SAFETY: as in `rope`.
         unsafe {
-            norm::rotate_backward::launch_unchecked(
+            norm::rope_backward::launch_unchecked(
                 &self.gpu.client,
                 count,
                 dim,
                 vector,
-                argument(qkv),
+                buffer_arg(qkv),
                 scale,
-                argument(&self.rotations),
-                self.positions.argument(),
-                argument(&by_query_head),
-                argument(&out),
+                buffer_arg(&self.rope_table),
+                self.positions.buffer_arg(),
+                buffer_arg(&by_query_head),
+                buffer_arg(&out),
                 epsilon,
                 shape,
-                element(qkv),
+                element_type(qkv),
             );
         }
         out

@@ -1,6 +1,6 @@
-//! Matrix products by cuBLAS, on CubeCL's own stream.
+//! Matmuls by cuBLAS, on CubeCL's own stream.
 
-use crate::kernels::{Window, Write};
+use crate::kernels::{StridedView, WriteMode};
 use anyhow::{Context, Result, anyhow, bail};
 use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
@@ -15,16 +15,16 @@ use std::sync::{Arc, OnceLock};
 
 type Server = <CudaRuntime as cubecl_runtime::runtime::Runtime>::Server;
 
-/// A cuBLAS handle. It is only ever used on the device's thread.
+/// A cuBLAS handle.
 #[derive(Clone, Copy)]
 struct Handle(sys::cublasHandle_t);
 
-// SAFETY: see above.
+// SAFETY: the handle is only ever used on CubeCL's device thread.
 unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
-/// CubeCL keeps its stream private, and shows it only in its `Debug` output. That is one reason
-/// for the exact version in Cargo.toml.
+/// Creates a cuBLAS handle on CubeCL's stream. CubeCL keeps the stream private and shows it only in
+/// its `Debug` output, which is one reason why Cargo.toml pins the exact version.
 fn start_cublas(server: &mut Server) -> Result<Handle> {
     let description = format!("{server:?}");
     let streams: Vec<&str> = description.split("Stream { sys: 0x").skip(1).collect();
@@ -36,7 +36,7 @@ fn start_cublas(server: &mut Server) -> Result<Handle> {
     // SAFETY: the handle is new, and the stream lives as long as the process.
     unsafe {
         cublas::set_stream(handle, address as _)?;
-        // Split sums would otherwise be rounded to bf16 between their parts.
+        // Without this, the partial sums of a split reduction would be rounded to bf16.
         sys::cublasSetMathMode(
             handle,
             sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
@@ -46,23 +46,24 @@ fn start_cublas(server: &mut Server) -> Result<Handle> {
     Ok(Handle(handle))
 }
 
+/// Queues cuBLAS calls on CubeCL's device thread, in order with the kernels.
 pub struct Cublas {
     server: DeviceHandle<Server>,
     handle: Handle,
-    /// Whether f32 products may round their inputs to TF32, which is still finer than bf16.
-    reduced_f32: bool,
-    /// A queued product has nobody to return an error to.
+    /// Whether f32 matmuls may round their inputs to TF32, which is still finer than bf16.
+    allow_tf32: bool,
+    /// The first error of a queued matmul, kept until [`Self::check`] is called.
     failure: Arc<OnceLock<String>>,
 }
 
-/// A window as cuBLAS sees it. cuBLAS is column-major, so it computes outᵀ = bᵀ · aᵀ.
-struct Side {
+/// An input or the output of a matmul. cuBLAS is column-major, so it computes outᵀ = bᵀ · aᵀ.
+struct GemmOperand {
     buffer: BufferBinding,
     dtype: DType,
-    window: Window,
+    view: StridedView,
 }
 
-impl Side {
+impl GemmOperand {
     fn data_type(&self) -> sys::cudaDataType {
         if self.dtype == DType::BF16 {
             sys::cudaDataType::CUDA_R_16BF
@@ -71,13 +72,14 @@ impl Side {
         }
     }
 
+    /// The transposition flag and the leading dimension.
     fn layout(&self) -> (sys::cublasOperation_t, i32) {
-        let Window {
+        let StridedView {
             columns,
             row_stride,
             column_stride,
             ..
-        } = self.window;
+        } = self.view;
         if column_stride == 1 && row_stride >= columns {
             (sys::cublasOperation_t::CUBLAS_OP_N, row_stride as i32)
         } else {
@@ -86,48 +88,49 @@ impl Side {
     }
 }
 
-fn multiply(
+/// Calls cuBLAS on the device thread, for the operands `[a, b, out]`.
+fn run_gemm(
     server: &mut Server,
     handle: Handle,
-    sides: [Side; 3],
-    write: Write,
+    operands: [GemmOperand; 3],
+    write: WriteMode,
     compute: sys::cublasComputeType_t,
 ) -> Result<()> {
-    // Holding the resources keeps the memory in place until the product is on the stream.
-    let held = sides
+    // Holding the resources keeps the memory in place until the matmul is on the stream.
+    let held = operands
         .iter()
-        .map(|side| server.get_resource(side.buffer.clone(), StreamId::current()))
+        .map(|operand| server.get_resource(operand.buffer.clone(), StreamId::current()))
         .collect::<Result<Vec<_>, _>>()?;
     let pointer = |i: usize| {
-        (held[i].resource().ptr + (sides[i].window.offset * sides[i].dtype.size()) as u64)
+        (held[i].resource().ptr + (operands[i].view.offset * operands[i].dtype.size()) as u64)
             as *mut c_void
     };
-    let [a, b, out] = &sides;
-    let keep = f32::from(write.add);
-    // SAFETY: `Window::assert_product` has checked the shapes against the buffers.
+    let [a, b, out] = &operands;
+    let beta = f32::from(write.accumulate);
+    // SAFETY: `StridedView::assert_matmul` has checked the shapes against the buffers.
     unsafe {
         cublas::gemm_strided_batched_ex(
             handle.0,
             b.layout().0,
             a.layout().0,
-            out.window.columns as i32,
-            out.window.rows as i32,
-            a.window.columns as i32,
+            out.view.columns as i32,
+            out.view.rows as i32,
+            a.view.columns as i32,
             (&raw const write.scale).cast(),
             pointer(1),
             b.data_type(),
             b.layout().1,
-            b.window.batch_stride as i64,
+            b.view.batch_stride as i64,
             pointer(0),
             a.data_type(),
             a.layout().1,
-            a.window.batch_stride as i64,
-            (&raw const keep).cast(),
+            a.view.batch_stride as i64,
+            (&raw const beta).cast(),
             pointer(2),
             out.data_type(),
             out.layout().1,
-            out.window.batch_stride as i64,
-            out.window.batches as i32,
+            out.view.batch_stride as i64,
+            out.view.batches as i32,
             compute,
             sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
         )?;
@@ -136,8 +139,8 @@ fn multiply(
 }
 
 impl Cublas {
-    /// With `reduced_f32`, f32 products use the tensor cores.
-    pub fn new(client: &Client, reduced_f32: bool) -> Result<Self> {
+    /// With `allow_tf32`, f32 matmuls use the tensor cores.
+    pub fn new(client: &Client, allow_tf32: bool) -> Result<Self> {
         let server = DeviceHandle::<Server>::new(client.service_id().device);
         let handle = server
             .submit_blocking(start_cublas)
@@ -146,33 +149,34 @@ impl Cublas {
         Ok(Self {
             server,
             handle,
-            reduced_f32,
+            allow_tf32,
             failure: Arc::default(),
         })
     }
 
-    /// Queues a product, given as its left factor, its right factor and its result.
-    pub fn product(&self, product: [(CubeTensor, Window); 3], write: Write) {
-        let sides = product.map(|(tensor, window)| Side {
+    /// Queues `out = a · b`, for the operands `[a, b, out]`.
+    pub fn matmul(&self, operands: [(CubeTensor, StridedView); 3], write: WriteMode) {
+        let operands = operands.map(|(tensor, view)| GemmOperand {
             dtype: tensor.dtype,
             buffer: tensor.handle.binding(),
-            window,
+            view,
         });
-        assert_eq!(sides[2].window.column_stride, 1, "results are row-major");
-        let compute = if self.reduced_f32 && sides[0].dtype == DType::F32 {
+        assert_eq!(operands[2].view.column_stride, 1, "results are row-major");
+        let compute = if self.allow_tf32 && operands[0].dtype == DType::F32 {
             sys::cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32
         } else {
             sys::cublasComputeType_t::CUBLAS_COMPUTE_32F
         };
-        let (handle, failure) = (self.handle, self.failure.clone());
+        let handle = self.handle;
+        let failure = self.failure.clone();
         self.server.submit(move |server| {
-            if let Err(error) = multiply(server, handle, sides, write, compute) {
+            if let Err(error) = run_gemm(server, handle, operands, write, compute) {
                 failure.get_or_init(|| format!("{error:#}"));
             }
         });
     }
 
-    /// The bytes that the driver has free.
+    /// The bytes that the driver reports as free.
     pub fn free_memory(&self) -> u64 {
         let free = self
             .server
@@ -182,10 +186,11 @@ impl Cublas {
             .map_or(0, |(free, _)| free as u64)
     }
 
-    /// The first failure of a queued product, if there was one.
+    /// Fails if a queued matmul has failed.
     pub fn check(&self) -> Result<()> {
-        self.failure
-            .get()
-            .map_or(Ok(()), |error| Err(crate::backend::device_error(error)))
+        match self.failure.get() {
+            Some(error) => Err(crate::backend::device_error(error)),
+            None => Ok(()),
+        }
     }
 }

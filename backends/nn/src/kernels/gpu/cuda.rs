@@ -1,4 +1,4 @@
-//! Opening a CUDA card, and CubeCL's configuration.
+//! Opening a CUDA GPU, and configuring CubeCL.
 
 use super::Gpu;
 use anyhow::{Result, ensure};
@@ -9,7 +9,7 @@ use cubecl_environment::persistence::CacheConfig;
 use cubecl_environment::stream::StreamPolicy;
 use std::sync::Once;
 
-/// All threads share one stream. Compiled kernels are kept in `ORCH_KERNEL_CACHE`, which
+/// Makes all threads share one stream, and caches compiled kernels in `ORCH_KERNEL_CACHE`, which
 /// `cuda-toolkit` sets to a local folder for this release of NVRTC.
 fn configure() {
     static ONCE: Once = Once::new();
@@ -23,7 +23,7 @@ fn configure() {
         };
         config.environment.name = "orch".into();
         config.streaming.policy = StreamPolicy::Single;
-        // Each buffer then is an allocation of its own, so a memory checker sees its bounds.
+        // Makes each buffer a separate allocation, so that a memory checker sees its bounds.
         if std::env::var_os("ORCH_NO_CUDA_MEMORY_POOL").is_some() {
             config.memory.persistent_memory = PersistentMemory::Enforced;
         }
@@ -31,10 +31,10 @@ fn configure() {
     });
 }
 
-/// The first visible card. With `bf16`, attention and the f32 products around the decoder use its
-/// tensor cores, so the caller must have checked that it is sm_80 or newer.
+/// Opens the first visible GPU. With `bf16`, attention and the f32 matmuls use tensor cores, so the
+/// caller must have checked that the GPU is sm_80 or newer.
 ///
-/// This process must have been started under the environment that `cuda-toolkit` gives.
+/// This process must have been started in the environment that `cuda-toolkit` provides.
 pub fn open(bf16: bool) -> Result<(Device, Gpu)> {
     configure();
     ensure!(

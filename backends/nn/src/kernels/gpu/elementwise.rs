@@ -1,10 +1,10 @@
 //! Kernels in which a thread handles one vector of one row. Widths are counted in vectors.
 
-use crate::kernels::Mask;
+use crate::kernels::DropoutMask;
 use cubecl::prelude::*;
 
-const FIRST: u32 = Mask::MULTIPLIERS[0];
-const SECOND: u32 = Mask::MULTIPLIERS[1];
+const FIRST_MULTIPLIER: u32 = DropoutMask::MULTIPLIERS[0];
+const SECOND_MULTIPLIER: u32 = DropoutMask::MULTIPLIERS[1];
 
 #[cube(fast_math = FastMath::all())]
 fn sigmoid<N: Size>(x: Vector<f32, N>) -> Vector<f32, N> {
@@ -39,14 +39,14 @@ pub fn swiglu_backward<E: Float, N: Size>(
         let gate = Vector::<f32, N>::cast_from(gate_up[at]);
         let up = Vector::<f32, N>::cast_from(gate_up[at + width]);
         let one = Vector::new(1.0f32);
-        let open = sigmoid(gate);
-        let passed = Vector::<f32, N>::cast_from(gradient[ABSOLUTE_POS]) * open;
-        out[at] = Vector::cast_from(passed * up * (one + gate * (one - open)));
+        let activated = sigmoid(gate);
+        let passed = Vector::<f32, N>::cast_from(gradient[ABSOLUTE_POS]) * activated;
+        out[at] = Vector::cast_from(passed * up * (one + gate * (one - activated)));
         out[at + width] = Vector::cast_from(passed * gate);
     }
 }
 
-/// [`Mask`] as a kernel's argument.
+/// A [`DropoutMask`] as a kernel argument.
 #[derive(CubeLaunch, CubeType)]
 pub struct DeviceMask {
     pub first_key: u32,
@@ -55,18 +55,18 @@ pub struct DeviceMask {
     pub scale: f32,
 }
 
-/// What the mask multiplies the vector at `index` by.
+/// The dropout factors, 0 or the mask's scale, of the vector at `index`.
 #[cube]
 pub fn factors<N: Size>(index: usize, mask: &DeviceMask) -> Vector<f32, N> {
     let mut factors = Vector::<f32, N>::new(0.0f32);
     let size = factors.vector_size();
-    // Two neighbours share one hash, and a vector of more than one starts with a pair.
+    // Two adjacent elements share one hash, and a vector of several starts at an even index.
     #[unroll]
     for pair in 0..comptime![size.div_ceil(2)] {
         let first = (index * size + 2 * pair) as u32;
         let mut bits = (first >> 1) ^ mask.first_key;
-        bits = ((bits ^ (bits >> 16)) * FIRST) ^ mask.second_key;
-        bits = (bits ^ (bits >> 15)) * SECOND;
+        bits = ((bits ^ (bits >> 16)) * FIRST_MULTIPLIER) ^ mask.second_key;
+        bits = (bits ^ (bits >> 15)) * SECOND_MULTIPLIER;
         bits ^= bits >> 16;
         if comptime![size == 1] {
             bits >>= (first & 1) * 16;
@@ -103,7 +103,7 @@ pub fn dropout<E: Float, N: Size>(
 }
 
 #[cube(launch_unchecked)]
-pub fn add_dropped<E: Float, N: Size>(
+pub fn dropout_backward<E: Float, N: Size>(
     x: &[Vector<E, N>],
     sum: &mut [Vector<E, N>],
     mask: &DeviceMask,
@@ -121,31 +121,33 @@ pub fn add_dropped<E: Float, N: Size>(
     }
 }
 
-/// `mix` holds a `RowMix`'s starts, then each term's source and the bits of its weight.
+/// A sparse matrix times `source`. `sparse` holds a `CsrMatrix`'s row offsets, followed by each
+/// entry's column and the bits of its weight.
 #[cube(launch_unchecked)]
-pub fn mix_rows<I: Float, O: Float, N: Size>(
+pub fn sparse_mm<I: Float, O: Float, N: Size>(
     source: &[Vector<I, N>],
-    mix: &[u32],
+    sparse: &[u32],
     out: &mut [Vector<O, N>],
     #[comptime] width: usize,
     #[define(I, O)] _dtypes: [ElemType; 2],
 ) {
     if ABSOLUTE_POS < out.len() {
         let row = ABSOLUTE_POS / width;
-        let terms = out.len() / width + 1;
+        let entries = out.len() / width + 1;
         let mut total = Vector::<f32, N>::new(0.0f32);
-        for term in mix[row]..mix[row + 1] {
-            let at = terms + 2 * term as usize;
-            let value = source[mix[at] as usize * width + ABSOLUTE_POS % width];
+        for entry in sparse[row]..sparse[row + 1] {
+            let at = entries + 2 * entry as usize;
+            let value = source[sparse[at] as usize * width + ABSOLUTE_POS % width];
             total +=
-                Vector::<f32, N>::cast_from(value) * Vector::new(f32::reinterpret(mix[at + 1]));
+                Vector::<f32, N>::cast_from(value) * Vector::new(f32::reinterpret(sparse[at + 1]));
         }
         out[ABSOLUTE_POS] = Vector::cast_from(total);
     }
 }
 
+/// Copies each piece to its offset in `out`.
 #[cube(launch_unchecked)]
-pub fn place(pieces: &Sequence<Box<[f32]>>, offsets: &Sequence<usize>, out: &mut [f32]) {
+pub fn copy_slices(pieces: &Sequence<Box<[f32]>>, offsets: &Sequence<usize>, out: &mut [f32]) {
     #[unroll]
     for index in 0..pieces.len() {
         let piece = &pieces[index];
@@ -155,41 +157,42 @@ pub fn place(pieces: &Sequence<Box<[f32]>>, offsets: &Sequence<usize>, out: &mut
     }
 }
 
-/// `AdamStep` as a kernel's argument.
+/// An `AdamStep` as a kernel argument.
 #[derive(CubeLaunch, CubeType)]
-pub struct DeviceStep {
+pub struct DeviceAdamStep {
     pub gradient_scale: f32,
-    pub mean_rate: f32,
-    pub square_rate: f32,
-    pub shrink: f32,
-    pub step: f32,
-    pub root_scale: f32,
+    pub one_minus_beta1: f32,
+    pub one_minus_beta2: f32,
+    pub decay_factor: f32,
+    pub step_size: f32,
+    pub denominator_scale: f32,
     pub epsilon: f32,
-    pub average_keep: f32,
+    pub ema_decay: f32,
 }
 
 #[cube(launch_unchecked)]
 pub fn adamw<N: Size>(
     gradient: &[Vector<f32, N>],
     weights: &mut [Vector<f32, N>],
-    mean: &mut [Vector<f32, N>],
-    square: &mut [Vector<f32, N>],
-    average: &mut [Vector<f32, N>],
-    step: &DeviceStep,
+    exp_avg: &mut [Vector<f32, N>],
+    exp_avg_sq: &mut [Vector<f32, N>],
+    ema: &mut [Vector<f32, N>],
+    step: &DeviceAdamStep,
 ) {
     let i = ABSOLUTE_POS;
     if i < gradient.len() {
         let clipped = gradient[i] * Vector::new(step.gradient_scale);
-        let new_mean = mean[i] + (clipped - mean[i]) * Vector::new(step.mean_rate);
-        let new_square =
-            square[i] + (clipped * clipped - square[i]) * Vector::new(step.square_rate);
-        let root = new_square.sqrt() * Vector::new(step.root_scale) + Vector::new(step.epsilon);
-        let weight =
-            weights[i] * Vector::new(step.shrink) - Vector::new(step.step) * new_mean / root;
-        average[i] = average[i] * Vector::new(step.average_keep)
-            + weight * Vector::new(1.0f32 - step.average_keep);
+        let new_exp_avg = exp_avg[i] + (clipped - exp_avg[i]) * Vector::new(step.one_minus_beta1);
+        let new_exp_avg_sq =
+            exp_avg_sq[i] + (clipped * clipped - exp_avg_sq[i]) * Vector::new(step.one_minus_beta2);
+        let denominator =
+            new_exp_avg_sq.sqrt() * Vector::new(step.denominator_scale) + Vector::new(step.epsilon);
+        let weight = weights[i] * Vector::new(step.decay_factor)
+            - Vector::new(step.step_size) * new_exp_avg / denominator;
+        ema[i] =
+            ema[i] * Vector::new(step.ema_decay) + weight * Vector::new(1.0f32 - step.ema_decay);
         weights[i] = weight;
-        mean[i] = new_mean;
-        square[i] = new_square;
+        exp_avg[i] = new_exp_avg;
+        exp_avg_sq[i] = new_exp_avg_sq;
     }
 }

@@ -1,27 +1,28 @@
-//! [`Kernels`] on a GPU: the launch of each operation.
+//! The implementation of [`Kernels`] for a GPU: each method allocates its result and launches a
+//! kernel.
 
-use super::elementwise::{self, DeviceStepLaunch};
+use super::elementwise::{self, DeviceAdamStepLaunch};
 use super::{
-    Gpu, argument, attention, device_mask, element, exclusive, narrowing, norm, primitive,
+    Gpu, attention, buffer_arg, device_mask, element_type, exclusive, lora_launch, norm, primitive,
     vector_size,
 };
 use crate::kernels::{
-    AdamStep, Attention, Group, Heads, Kernels, Mask, Matrix, Moments, Narrowing, Operand, RmsNorm,
-    RowMix, Window, Write,
+    AdamState, AdamStep, CsrMatrix, DropoutMask, Heads, Kernels, LoraDown, Matrix, Operand,
+    PrefixAttention, PrefixGroup, RmsNorm, StridedView, WriteMode,
 };
 use burn::tensor::DType;
 use burn_cubecl::CubeBackend;
 use burn_cubecl::ops::numeric::empty_device_contiguous_dtype;
 use cubecl::{MemoryPoolKind, MemoryScope};
 
-/// The buffers that one launch copies.
-const MOST_PIECES: usize = 24;
+/// The most buffers that one launch of `copy_slices` copies.
+const MAX_PIECES: usize = 24;
 
-/// The bytes left for what the driver and cuBLAS allocate at the first step.
-const OUTSIDE_THE_POOL: u64 = 256 << 20;
+/// The bytes set aside for what the driver and cuBLAS allocate during the first step.
+const NON_POOL_BYTES: u64 = 256 << 20;
 
-// Each kernel below compares its position with the length of a buffer, and the other buffers'
-// shapes follow from that one's. That is what makes the unchecked launches sound.
+// SAFETY of the unchecked launches: each kernel compares its position with the length of one
+// buffer, and the shapes of the other buffers follow from that one's.
 impl Kernels for Gpu {
     fn empty(&self, shape: [usize; 2], dtype: DType) -> Matrix {
         let tensor = empty_device_contiguous_dtype(
@@ -33,10 +34,17 @@ impl Kernels for Gpu {
         Matrix::from_primitive::<CubeBackend>(tensor)
     }
 
-    fn product_into(&self, a: Operand, b: Operand, out: &mut Matrix, at: Window, write: Write) {
-        at.assert_product(
-            a.window,
-            b.window,
+    fn matmul_into(
+        &self,
+        a: Operand,
+        b: Operand,
+        out: &mut Matrix,
+        at: StridedView,
+        write: WriteMode,
+    ) {
+        at.assert_matmul(
+            a.view,
+            b.view,
             [a.matrix, b.matrix, out].map(|x| x.shape().num_elements()),
         );
         let out = out
@@ -44,33 +52,34 @@ impl Kernels for Gpu {
             .try_into_primitive::<CubeBackend>()
             .expect("a GPU tensor without autodiff");
         assert!(out.is_contiguous(), "the result's rows must not be padded");
-        let [a, b] = [a, b].map(|operand| (primitive(operand.matrix.clone()), operand.window));
-        self.cublas.product([a, b, (out, at)], write);
+        let [a, b] = [a, b].map(|operand| (primitive(operand.matrix.clone()), operand.view));
+        self.cublas.matmul([a, b, (out, at)], write);
     }
 
-    fn add_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix) {
-        let (sum, normed) = (self.empty_like(x), self.empty_like(x));
-        let (count, dim, vector, spread) = self.row_grid(x);
+    fn add_rms_norm(&self, x: &Matrix, delta: &Matrix, norm: &RmsNorm) -> (Matrix, Matrix) {
+        let sum = self.empty_like(x);
+        let normed = self.empty_like(x);
+        let (count, dim, vector, split) = self.row_grid(x);
         unsafe {
-            norm::add_norm::launch_unchecked(
+            norm::add_rms_norm::launch_unchecked(
                 &self.client,
                 count,
                 dim,
                 vector,
-                argument(x),
-                argument(delta),
-                argument(&norm.scale),
-                argument(&sum),
-                argument(&normed),
+                buffer_arg(x),
+                buffer_arg(delta),
+                buffer_arg(&norm.scale),
+                buffer_arg(&sum),
+                buffer_arg(&normed),
                 norm.epsilon,
-                spread,
-                element(x),
+                split,
+                element_type(x),
             );
         }
         (sum, normed)
     }
 
-    fn norm_backward(
+    fn rms_norm_backward(
         &self,
         x: &Matrix,
         norm: &RmsNorm,
@@ -78,21 +87,21 @@ impl Kernels for Gpu {
         residual: &Matrix,
     ) -> Matrix {
         let out = self.empty_like(x);
-        let (count, dim, vector, spread) = self.row_grid(x);
+        let (count, dim, vector, split) = self.row_grid(x);
         unsafe {
-            norm::norm_backward::launch_unchecked(
+            norm::rms_norm_backward::launch_unchecked(
                 &self.client,
                 count,
                 dim,
                 vector,
-                argument(x),
-                argument(&norm.scale),
-                argument(gradient),
-                argument(residual),
-                argument(&out),
+                buffer_arg(x),
+                buffer_arg(&norm.scale),
+                buffer_arg(gradient),
+                buffer_arg(residual),
+                buffer_arg(&out),
                 norm.epsilon,
-                spread,
-                element(x),
+                split,
+                element_type(x),
             );
         }
         out
@@ -108,10 +117,10 @@ impl Kernels for Gpu {
                 count,
                 dim,
                 vector,
-                argument(gate_up),
-                argument(&out),
+                buffer_arg(gate_up),
+                buffer_arg(&out),
                 width / 2 / vector,
-                element(&out),
+                element_type(&out),
             );
         }
         out
@@ -126,17 +135,17 @@ impl Kernels for Gpu {
                 count,
                 dim,
                 vector,
-                argument(gate_up),
-                argument(gradient),
-                argument(&out),
+                buffer_arg(gate_up),
+                buffer_arg(gradient),
+                buffer_arg(&out),
                 gradient.dims()[1] / vector,
-                element(&out),
+                element_type(&out),
             );
         }
         out
     }
 
-    fn dropout(&self, x: &Matrix, copies: usize, mask: Mask) -> Matrix {
+    fn dropout(&self, x: &Matrix, copies: usize, mask: DropoutMask) -> Matrix {
         let [rows, width] = x.dims();
         let out = self.empty([copies * rows, width], x.dtype());
         let (count, dim, vector) = self.vector_grid(x);
@@ -146,47 +155,47 @@ impl Kernels for Gpu {
                 count,
                 dim,
                 vector,
-                argument(x),
-                argument(&out),
+                buffer_arg(x),
+                buffer_arg(&out),
                 device_mask(mask),
                 copies,
-                element(x),
+                element_type(x),
             );
         }
         out
     }
 
-    fn add_dropped(&self, copies: &Matrix, mask: Mask, sum: Matrix) -> Matrix {
+    fn dropout_backward(&self, copies: &Matrix, mask: DropoutMask, sum: Matrix) -> Matrix {
         let sum = exclusive(sum);
         let (count, dim, vector) = self.vector_grid(&sum);
         unsafe {
-            elementwise::add_dropped::launch_unchecked(
+            elementwise::dropout_backward::launch_unchecked(
                 &self.client,
                 count,
                 dim,
                 vector,
-                argument(copies),
-                argument(&sum),
+                buffer_arg(copies),
+                buffer_arg(&sum),
                 device_mask(mask),
                 copies.dims()[0] / sum.dims()[0],
-                element(&sum),
+                element_type(&sum),
             );
         }
         sum
     }
 
-    fn narrow(&self, adapters: Narrowing) -> Matrix {
-        narrowing::forward(self, adapters)
+    fn lora_down(&self, adapters: LoraDown) -> Matrix {
+        lora_launch::forward(self, adapters)
     }
 
-    fn narrow_backward(
+    fn lora_down_backward(
         &self,
-        adapters: Narrowing,
+        adapters: LoraDown,
         gradient: &Matrix,
-        below: Matrix,
+        grad_input: Matrix,
         out: &mut Matrix,
     ) -> Matrix {
-        narrowing::backward(self, adapters, gradient, below, out)
+        lora_launch::backward(self, adapters, gradient, grad_input, out)
     }
 
     fn sum(&self, x: &Matrix, shape @ [outer, _, inner]: [usize; 3]) -> Matrix {
@@ -195,83 +204,86 @@ impl Kernels for Gpu {
         out
     }
 
-    fn place(&self, out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix {
+    fn copy_slices(&self, out: Matrix, pieces: &[(usize, Matrix)]) -> Matrix {
         let out = exclusive(out);
         let length = |matrix: &Matrix| matrix.shape().num_elements();
-        for pieces in pieces.chunks(MOST_PIECES) {
+        for pieces in pieces.chunks(MAX_PIECES) {
             for (offset, piece) in pieces {
                 assert!(piece.dtype() == DType::F32 && offset + length(piece) <= length(&out));
             }
             let longest = pieces.iter().map(|(_, piece)| length(piece)).max();
             let (count, dim) = self.grid(longest.expect("a piece"));
             unsafe {
-                elementwise::place::launch_unchecked(
+                elementwise::copy_slices::launch_unchecked(
                     &self.client,
                     count,
                     dim,
-                    pieces.iter().map(|(_, piece)| argument(piece)).collect(),
+                    pieces.iter().map(|(_, piece)| buffer_arg(piece)).collect(),
                     pieces.iter().map(|(offset, _)| *offset).collect(),
-                    argument(&out),
+                    buffer_arg(&out),
                 );
             }
         }
         out
     }
 
-    fn mix_rows(&self, source: &Matrix, mix: &RowMix, dtype: DType) -> Matrix {
+    fn sparse_mm(&self, source: &Matrix, sparse: &CsrMatrix, dtype: DType) -> Matrix {
         let width = source.dims()[1];
-        let out = self.empty([mix.rows(), width], dtype);
-        let terms = mix
+        let out = self.empty([sparse.rows(), width], dtype);
+        let entries = sparse
             .sources
             .iter()
-            .zip(&mix.weights)
+            .zip(&sparse.weights)
             .flat_map(|(&row, weight)| [row, weight.to_bits()]);
-        let words = self.upload(mix.starts.iter().copied().chain(terms).collect());
+        let encoded = self.upload(sparse.row_offsets.iter().copied().chain(entries).collect());
         let vector = vector_size(width, DType::F32);
-        let (count, dim) = self.grid(mix.rows() * width / vector);
+        let (count, dim) = self.grid(sparse.rows() * width / vector);
         assert!(
-            mix.sources
+            sparse
+                .sources
                 .iter()
                 .all(|&row| (row as usize) < source.dims()[0])
         );
         unsafe {
-            elementwise::mix_rows::launch_unchecked(
+            elementwise::sparse_mm::launch_unchecked(
                 &self.client,
                 count,
                 dim,
                 vector,
-                argument(source),
-                words.argument(),
-                argument(&out),
+                buffer_arg(source),
+                encoded.buffer_arg(),
+                buffer_arg(&out),
                 width / vector,
-                [element(source), element(&out)],
+                [element_type(source), element_type(&out)],
             );
         }
         out
     }
 
-    fn attention(&self, heads: Heads, groups: &[Group], rotations: &Matrix) -> Box<dyn Attention> {
-        Box::new(attention::Packed::new(self, heads, groups, rotations))
+    fn attention(
+        &self,
+        heads: Heads,
+        groups: &[PrefixGroup],
+        rope_table: &Matrix,
+    ) -> Box<dyn PrefixAttention> {
+        Box::new(attention::GpuAttention::new(
+            self, heads, groups, rope_table,
+        ))
     }
 
-    fn adamw(&self, moments: Moments, gradient: &Matrix, step: AdamStep) -> Moments {
-        let [weights, mean, square, average] = [
-            moments.weights,
-            moments.mean,
-            moments.square,
-            moments.average,
-        ]
-        .map(exclusive);
+    fn adamw(&self, adam: AdamState, gradient: &Matrix, step: AdamStep) -> AdamState {
+        let [weights, exp_avg, exp_avg_sq, ema] =
+            [adam.weights, adam.exp_avg, adam.exp_avg_sq, adam.ema].map(exclusive);
         let (count, dim, vector) = self.vector_grid(gradient);
-        let step = DeviceStepLaunch::new(
+        let step = DeviceAdamStepLaunch::new(
             step.gradient_scale,
-            step.rates[0],
-            step.rates[1],
-            step.shrink,
-            step.step,
-            step.root_scale,
+            step.one_minus_betas[0],
+            step.one_minus_betas[1],
+            step.decay_factor,
+            step.step_size,
+            step.denominator_scale,
             step.epsilon,
-            step.average_keep,
+            step.ema_decay,
         );
         unsafe {
             elementwise::adamw::launch_unchecked(
@@ -279,25 +291,26 @@ impl Kernels for Gpu {
                 count,
                 dim,
                 vector,
-                argument(gradient),
-                argument(&weights),
-                argument(&mean),
-                argument(&square),
-                argument(&average),
+                buffer_arg(gradient),
+                buffer_arg(&weights),
+                buffer_arg(&exp_avg),
+                buffer_arg(&exp_avg_sq),
+                buffer_arg(&ema),
                 step,
             );
         }
-        Moments {
+        AdamState {
             weights,
-            mean,
-            square,
-            average,
+            exp_avg,
+            exp_avg_sq,
+            ema,
         }
     }
 
-    /// CubeCL's pool carves pages as large as the largest buffer so far. Pages that one buffer
-    /// almost fills waste a third of the memory, and each new record leaves the old pages behind.
-    fn expect_buffers(&self, bytes: usize) {
+    /// CubeCL's pool sizes its pages for the largest buffer so far. Pages that one buffer almost
+    /// fills waste a third of the memory, and each larger buffer strands the old pages. So this
+    /// allocates and frees one buffer of twice the size.
+    fn reserve(&self, bytes: usize) {
         let largest = self.client.properties().memory.max_page_size as usize;
         drop(self.client.empty((2 * bytes).min(largest)));
     }
@@ -306,15 +319,15 @@ impl Kernels for Gpu {
         self.cublas.free_memory()
     }
 
-    /// The pool takes whole pages, and has some room in those that it holds.
-    fn room(&self, free: u64) -> u64 {
-        let free = free.saturating_sub(OUTSIDE_THE_POOL);
+    /// The pool allocates whole pages, and can also use the unused part of the pages that it holds.
+    fn usable_memory(&self, free: u64) -> u64 {
+        let free = free.saturating_sub(NON_POOL_BYTES);
         let report = self.client.memory_report(MemoryScope::Device);
         let mut pools = report
             .streams
             .iter()
             .flat_map(|stream| &stream.pools.dynamic);
-        let room = pools.find_map(|pool| {
+        let usable_memory = pools.find_map(|pool| {
             let MemoryPoolKind::Adaptive { page_size, .. } = pool.kind else {
                 return None;
             };
@@ -322,7 +335,7 @@ impl Kernels for Gpu {
             let spare = usage.bytes_reserved - usage.bytes_in_use - usage.bytes_padding;
             Some((free - free % page_size).saturating_add(spare))
         });
-        room.unwrap_or(free)
+        usable_memory.unwrap_or(free)
     }
 
     fn check(&self) -> anyhow::Result<()> {

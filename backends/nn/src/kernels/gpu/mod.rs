@@ -1,20 +1,24 @@
-//! The CubeCL kernels, launched directly: a token count is an argument, never a reason to compile.
+//! The GPU kernels, written in CubeCL. Token counts are run-time arguments, so a new batch never
+//! causes a compilation.
+//!
+//! CubeCL calls a thread block a *cube*, a warp a *plane* and a thread a *unit*. A `Vector` is a
+//! few adjacent elements that one thread loads at once.
 
 mod attention;
 mod cublas;
 pub mod cuda;
 mod elementwise;
+pub mod expr;
 mod flash;
-pub mod formula;
 mod launches;
 mod lora;
-mod narrowing;
+mod lora_launch;
 mod norm;
 mod sum;
 mod tile;
 mod warp;
 
-use super::{Kernels, Mask, Matrix};
+use super::{DropoutMask, Kernels, Matrix};
 use burn::backend::cubecl::dtype_to_storage_type;
 use burn::tensor::{DType, Device};
 use burn_cubecl::kernel::into_contiguous;
@@ -27,9 +31,10 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 use cublas::Cublas;
 use elementwise::DeviceMaskLaunch;
-use norm::Spread;
+use norm::RowSplit;
 use std::sync::Arc;
 
+/// The GPU's implementation of [`Kernels`].
 #[derive(Clone)]
 pub struct Gpu {
     client: Client,
@@ -39,20 +44,21 @@ pub struct Gpu {
     tensor_cores: bool,
 }
 
-/// Indices on the device.
-struct Words {
+/// An array of `u32` on the device.
+struct IndexBuffer {
     handle: Handle,
     length: usize,
 }
 
-impl Words {
-    fn argument(&self) -> BufferArg {
+impl IndexBuffer {
+    fn buffer_arg(&self) -> BufferArg {
         // SAFETY: the buffer was made from `length` words.
         unsafe { BufferArg::from_raw_parts(self.handle.clone(), self.length) }
     }
 }
 
-/// The kernels index flatly, so rows must not be padded.
+/// The matrix as a contiguous CubeCL tensor. The kernels use flat indices, so rows must not be
+/// padded.
 fn primitive(matrix: Matrix) -> CubeTensor {
     into_contiguous(
         matrix
@@ -61,7 +67,7 @@ fn primitive(matrix: Matrix) -> CubeTensor {
     )
 }
 
-/// The matrix in a buffer that nothing else refers to, to be changed in place.
+/// The matrix in a buffer that nothing else refers to, so that a kernel can change it in place.
 fn exclusive(matrix: Matrix) -> Matrix {
     let tensor = primitive(matrix);
     Matrix::from_primitive::<CubeBackend>(if tensor.can_mut() {
@@ -71,9 +77,9 @@ fn exclusive(matrix: Matrix) -> Matrix {
     })
 }
 
-/// A buffer whose length is the matrix's. CUDA pads even a single row, and the kernels take the
-/// lengths of their buffers for their bounds.
-fn argument(matrix: &Matrix) -> BufferArg {
+/// The matrix as a kernel argument of exactly its length. CUDA pads even a single row, and the
+/// kernels use their buffers' lengths as bounds.
+fn buffer_arg(matrix: &Matrix) -> BufferArg {
     let mut tensor = primitive(matrix.clone());
     let bytes = matrix.shape().num_elements() * tensor.elem_size();
     let padding = tensor.handle.size_in_used() - bytes as u64;
@@ -81,16 +87,16 @@ fn argument(matrix: &Matrix) -> BufferArg {
     tensor.into_buffer_arg()
 }
 
-fn element(matrix: &Matrix) -> ElemType {
+fn element_type(matrix: &Matrix) -> ElemType {
     dtype_to_storage_type(matrix.dtype())
 }
 
-/// The widest load of at most 16 bytes that divides a row.
+/// The most elements, of at most 16 bytes together, that evenly divide a row of this width.
 fn vector_size(width: usize, dtype: DType) -> usize {
     (16 / dtype.size()).min(1 << width.trailing_zeros())
 }
 
-fn device_mask(mask: Mask) -> DeviceMaskLaunch {
+fn device_mask(mask: DropoutMask) -> DeviceMaskLaunch {
     DeviceMaskLaunch::new(mask.key[0], mask.key[1], mask.threshold, mask.scale())
 }
 
@@ -107,10 +113,12 @@ impl Gpu {
         })
     }
 
+    /// The number of threads in a warp.
     fn plane(&self) -> usize {
         self.client.properties().hardware.plane_size_min as usize
     }
 
+    /// A launch grid of at least this many threads.
     fn grid(&self, threads: usize) -> (CubeCount, CubeDim) {
         let dim = CubeDim::new_1d(256);
         (
@@ -119,7 +127,7 @@ impl Gpu {
         )
     }
 
-    /// One thread for each vector of a matrix, and the size of those vectors.
+    /// A launch grid with one thread for each vector of a matrix, and the vector size.
     fn vector_grid(&self, matrix: &Matrix) -> (CubeCount, CubeDim, usize) {
         let [rows, width] = matrix.dims();
         let vector = vector_size(width, matrix.dtype());
@@ -127,22 +135,24 @@ impl Gpu {
         (count, dim, vector)
     }
 
-    /// A few lanes for each row of a matrix.
-    fn row_grid(&self, matrix: &Matrix) -> (CubeCount, CubeDim, usize, Spread) {
+    /// A launch grid with a few threads for each row of a matrix, the vector size, and how a row is
+    /// split.
+    fn row_grid(&self, matrix: &Matrix) -> (CubeCount, CubeDim, usize, RowSplit) {
         let [rows, width] = matrix.dims();
         let vector = vector_size(width, matrix.dtype());
-        let spread = Spread::new(width / vector, self.plane());
-        let (count, dim) = self.grid(rows * spread.lanes);
-        (count, dim, vector, spread)
+        let split = RowSplit::new(width / vector, self.plane());
+        let (count, dim) = self.grid(rows * split.lanes);
+        (count, dim, vector, split)
     }
 
-    fn upload(&self, words: Vec<u32>) -> Words {
-        Words {
-            length: words.len(),
-            handle: self.client.create(Bytes::from_elems(words)),
+    fn upload(&self, values: Vec<u32>) -> IndexBuffer {
+        IndexBuffer {
+            length: values.len(),
+            handle: self.client.create(Bytes::from_elems(values)),
         }
     }
 
+    /// Like [`Kernels::sum`], but writes to `out` from the flat offset `offset`.
     fn sum_into(
         &self,
         x: &Matrix,
@@ -155,21 +165,25 @@ impl Gpu {
             (DType::F32, outer * length * inner)
         );
         assert!(offset + outer * inner <= out.shape().num_elements());
-        let lines = sum::Lines::new(length, inner);
+        let reduction = sum::Reduction::new(length, inner);
         let dim = CubeDim::new_1d(sum::THREADS as u32);
-        let count = calculate_cube_count_elemwise(&self.client, outer * inner * lines.slices, dim);
+        let count = calculate_cube_count_elemwise(
+            &self.client,
+            outer * inner * reduction.threads_per_line,
+            dim,
+        );
         // SAFETY: both shapes were checked above.
         unsafe {
             sum::sum::launch_unchecked(
                 &self.client,
                 count,
                 dim,
-                argument(x),
-                argument(out),
+                buffer_arg(x),
+                buffer_arg(out),
                 offset,
                 length,
                 inner,
-                lines,
+                reduction,
             );
         }
     }

@@ -1,20 +1,20 @@
-//! RMS norms and the rotation of heads. A few neighbouring lanes of a plane share each row and
-//! hold it in registers, so that it is read once.
+//! RMS norm and RoPE. A few adjacent lanes of a warp share each row and hold it in registers, so
+//! that it is read only once.
 
 use cubecl::prelude::*;
 
-/// How a row is spread over lanes.
+/// How a row is divided among lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Spread {
+pub struct RowSplit {
     /// The vectors in a row.
     pub vectors: usize,
-    /// A power of two, no more than the device's plane size.
+    /// The lanes that share a row: a power of two, at most the warp size.
     pub lanes: usize,
     /// The most vectors that a lane holds.
     pub steps: usize,
 }
 
-impl Spread {
+impl RowSplit {
     pub fn new(vectors: usize, plane: usize) -> Self {
         let lanes = vectors.next_power_of_two().min(plane);
         Self {
@@ -46,35 +46,36 @@ pub fn dot<N: Size>(a: Vector<f32, N>, b: Vector<f32, N>) -> f32 {
     total
 }
 
-/// This lane's vectors of the row that starts at `start`; zeros past its end.
+/// Loads this lane's vectors of the row that begins at `start`, with zeros past the row's end.
 #[cube]
 fn load<E: Float, N: Size>(
     source: &[Vector<E, N>],
     start: usize,
-    #[comptime] spread: Spread,
+    #[comptime] split: RowSplit,
 ) -> Array<Vector<f32, N>> {
-    let mut part = Array::<Vector<f32, N>>::new(spread.steps);
+    let mut part = Array::<Vector<f32, N>>::new(split.steps);
     #[unroll]
-    for step in 0..spread.steps {
-        let column = UNIT_POS as usize % spread.lanes + step * spread.lanes;
+    for step in 0..split.steps {
+        let column = UNIT_POS as usize % split.lanes + step * split.lanes;
         part[step] = Vector::new(0.0f32);
-        if column < spread.vectors {
+        if column < split.vectors {
             part[step] = Vector::cast_from(source[start + column]);
         }
     }
     part
 }
 
+/// Stores this lane's vector number `step` of the row that begins at `start`, if the row has it.
 #[cube]
 fn store<E: Float, N: Size>(
     out: &mut [Vector<E, N>],
     start: usize,
     step: usize,
     value: Vector<f32, N>,
-    #[comptime] spread: Spread,
+    #[comptime] split: RowSplit,
 ) {
-    let column = UNIT_POS as usize % spread.lanes + step * spread.lanes;
-    if column < spread.vectors {
+    let column = UNIT_POS as usize % split.lanes + step * split.lanes;
+    if column < split.vectors {
         out[start + column] = Vector::cast_from(value);
     }
 }
@@ -84,127 +85,131 @@ fn store<E: Float, N: Size>(
 fn mean_product<N: Size>(
     a: &Array<Vector<f32, N>>,
     b: &Array<Vector<f32, N>>,
-    #[comptime] spread: Spread,
+    #[comptime] split: RowSplit,
 ) -> f32 {
     let mut total = 0.0f32;
     #[unroll]
-    for step in 0..spread.steps {
+    for step in 0..split.steps {
         total += dot::<N>(a[step], b[step]);
     }
     let size = a[0].vector_size();
-    lane_sum(total, spread.lanes) / comptime![(spread.vectors * size) as f32]
+    lane_sum(total, split.lanes) / comptime![(split.vectors * size) as f32]
 }
 
 #[cube]
 fn multiply<N: Size>(
     x: &mut Array<Vector<f32, N>>,
     factor: &Array<Vector<f32, N>>,
-    #[comptime] spread: Spread,
+    #[comptime] split: RowSplit,
 ) {
     #[unroll]
-    for step in 0..spread.steps {
+    for step in 0..split.steps {
         x[step] *= factor[step];
     }
 }
 
-/// The row of this thread. Threads past the end repeat the last, since every lane must take part
-/// in a sum, and must not store.
+/// This thread's row, and whether it may store. Threads past the end repeat the last row, because
+/// every lane must take part in a sum.
 #[cube]
-fn own_row(rows: usize, #[comptime] spread: Spread) -> (usize, bool) {
-    let row = ABSOLUTE_POS / spread.lanes;
+fn own_row(rows: usize, #[comptime] split: RowSplit) -> (usize, bool) {
+    let row = ABSOLUTE_POS / split.lanes;
     (row.min(rows - 1), row < rows)
 }
 
+/// Writes `x + delta` to `sum`, and its RMS norm to `normed`.
 #[cube(launch_unchecked)]
-pub fn add_norm<E: Float, N: Size>(
+pub fn add_rms_norm<E: Float, N: Size>(
     x: &[Vector<E, N>],
     delta: &[Vector<E, N>],
     scale: &[Vector<E, N>],
     sum: &mut [Vector<E, N>],
     normed: &mut [Vector<E, N>],
     epsilon: f32,
-    #[comptime] spread: Spread,
+    #[comptime] split: RowSplit,
     #[define(E)] _dtype: ElemType,
 ) {
-    let (row, inside) = own_row(x.len() / spread.vectors, spread);
-    let start = row * spread.vectors;
-    let mut values = load::<E, N>(x, start, spread);
-    let added = load::<E, N>(delta, start, spread);
-    let scales = load::<E, N>(scale, 0, spread);
+    let (row, inside) = own_row(x.len() / split.vectors, split);
+    let start = row * split.vectors;
+    let mut values = load::<E, N>(x, start, split);
+    let added = load::<E, N>(delta, start, split);
+    let scales = load::<E, N>(scale, 0, split);
     #[unroll]
-    for step in 0..spread.steps {
+    for step in 0..split.steps {
         // Rounded as stored, so that the backward pass sees the row that was normed.
         values[step] = Vector::cast_from(Vector::<E, N>::cast_from(values[step] + added[step]));
     }
     let inverse =
-        Vector::new((mean_product::<N>(&values, &values, spread) + epsilon).inverse_sqrt());
+        Vector::new((mean_product::<N>(&values, &values, split) + epsilon).inverse_sqrt());
     if inside {
         #[unroll]
-        for step in 0..spread.steps {
-            store::<E, N>(sum, start, step, values[step], spread);
+        for step in 0..split.steps {
+            store::<E, N>(sum, start, step, values[step], split);
             store::<E, N>(
                 normed,
                 start,
                 step,
                 values[step] * inverse * scales[step],
-                spread,
+                split,
             );
         }
     }
 }
 
 /// Turns `gradient`, already multiplied by the norm's scale, into that of the norm's input `x`.
-/// `squares` and `product` are the row's means of x² and of x · gradient.
+/// `squares` is the row's mean of x² plus ε, and `product` its mean of x · gradient.
 #[cube]
-fn through_norm<N: Size>(
+fn norm_input_gradient<N: Size>(
     gradient: &mut Array<Vector<f32, N>>,
     x: &Array<Vector<f32, N>>,
     squares: f32,
     product: f32,
-    #[comptime] spread: Spread,
+    #[comptime] split: RowSplit,
 ) {
     let inverse = squares.inverse_sqrt();
     #[unroll]
-    for step in 0..spread.steps {
+    for step in 0..split.steps {
         gradient[step] = (gradient[step] - x[step] * Vector::new(product * inverse * inverse))
             * Vector::new(inverse);
     }
 }
 
+/// Writes `residual` plus the gradient of `x` to `out`, given `gradient` of the RMS norm of `x`.
 #[cube(launch_unchecked)]
-pub fn norm_backward<E: Float, N: Size>(
+pub fn rms_norm_backward<E: Float, N: Size>(
     x: &[Vector<E, N>],
     scale: &[Vector<E, N>],
     gradient: &[Vector<E, N>],
     residual: &[Vector<E, N>],
     out: &mut [Vector<E, N>],
     epsilon: f32,
-    #[comptime] spread: Spread,
+    #[comptime] split: RowSplit,
     #[define(E)] _dtype: ElemType,
 ) {
-    let (row, inside) = own_row(x.len() / spread.vectors, spread);
-    let start = row * spread.vectors;
-    let values = load::<E, N>(x, start, spread);
-    let mut above = load::<E, N>(gradient, start, spread);
-    let skipped = load::<E, N>(residual, start, spread);
-    multiply::<N>(&mut above, &load::<E, N>(scale, 0, spread), spread);
-    let squares = mean_product::<N>(&values, &values, spread) + epsilon;
-    let product = mean_product::<N>(&values, &above, spread);
-    through_norm::<N>(&mut above, &values, squares, product, spread);
+    let (row, inside) = own_row(x.len() / split.vectors, split);
+    let start = row * split.vectors;
+    let values = load::<E, N>(x, start, split);
+    let mut grad_output = load::<E, N>(gradient, start, split);
+    let skipped = load::<E, N>(residual, start, split);
+    multiply::<N>(&mut grad_output, &load::<E, N>(scale, 0, split), split);
+    let squares = mean_product::<N>(&values, &values, split) + epsilon;
+    let product = mean_product::<N>(&values, &grad_output, split);
+    norm_input_gradient::<N>(&mut grad_output, &values, squares, product, split);
     if inside {
         #[unroll]
-        for step in 0..spread.steps {
-            store::<E, N>(out, start, step, above[step] + skipped[step], spread);
+        for step in 0..split.steps {
+            store::<E, N>(out, start, step, grad_output[step] + skipped[step], split);
         }
     }
 }
 
-/// The shape of the rotation kernels. `half` spreads one half of a head.
+/// The compile-time shape of the RoPE kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Rotary {
+pub struct RopeShape {
     pub queries: usize,
     pub keys: usize,
-    pub half: Spread,
+    /// How one half of a head is divided among lanes.
+    pub half: RowSplit,
+    /// Whether heads get an RMS norm first.
     pub normed: bool,
 }
 
@@ -217,8 +222,12 @@ struct Halves<N: Size> {
 
 #[cube]
 impl<N: Size> Halves<N> {
-    /// Reads the head with this index, counted through all of `source`.
-    fn read<E: Float>(source: &[Vector<E, N>], head: usize, #[comptime] half: Spread) -> Halves<N> {
+    /// Reads one head. `head` is its index among all heads of all rows of `source`.
+    fn read<E: Float>(
+        source: &[Vector<E, N>],
+        head: usize,
+        #[comptime] half: RowSplit,
+    ) -> Halves<N> {
         let start = 2 * head * half.vectors;
         Halves::<N> {
             low: load::<E, N>(source, start, half),
@@ -226,7 +235,7 @@ impl<N: Size> Halves<N> {
         }
     }
 
-    fn write<E: Float>(&self, out: &mut [Vector<E, N>], head: usize, #[comptime] half: Spread) {
+    fn write<E: Float>(&self, out: &mut [Vector<E, N>], head: usize, #[comptime] half: RowSplit) {
         #[unroll]
         for step in 0..half.steps {
             store::<E, N>(out, 2 * head * half.vectors, step, self.low[step], half);
@@ -240,13 +249,13 @@ impl<N: Size> Halves<N> {
         }
     }
 
-    fn mean_product(&self, other: &Halves<N>, #[comptime] half: Spread) -> f32 {
+    fn mean_product(&self, other: &Halves<N>, #[comptime] half: RowSplit) -> f32 {
         0.5f32
             * (mean_product::<N>(&self.low, &other.low, half)
                 + mean_product::<N>(&self.high, &other.high, half))
     }
 
-    fn scale(&mut self, scales: &Halves<N>, factor: f32, #[comptime] half: Spread) {
+    fn scale(&mut self, scales: &Halves<N>, factor: f32, #[comptime] half: RowSplit) {
         #[unroll]
         for step in 0..half.steps {
             self.low[step] = self.low[step] * Vector::new(factor) * scales.low[step];
@@ -254,28 +263,30 @@ impl<N: Size> Halves<N> {
         }
     }
 
-    /// `angles` holds the cosines and the sines.
-    fn rotate(&mut self, angles: &Halves<N>, direction: f32, #[comptime] half: Spread) {
+    /// Applies RoPE, or its inverse if `direction` is −1. `angles` holds the cosines and the sines.
+    fn rotate(&mut self, angles: &Halves<N>, direction: f32, #[comptime] half: RowSplit) {
         #[unroll]
         for step in 0..half.steps {
-            let (low, high) = (self.low[step], self.high[step]);
-            let (cos, sin) = (angles.low[step], angles.high[step] * Vector::new(direction));
+            let low = self.low[step];
+            let high = self.high[step];
+            let cos = angles.low[step];
+            let sin = angles.high[step] * Vector::new(direction);
             self.low[step] = low * cos - high * sin;
             self.high[step] = high * cos + low * sin;
         }
     }
 }
 
-/// Norms and rotates the query and key heads of `qkv`.
+/// Writes the query and key heads of `qkv` to `out`, after the optional norm and RoPE.
 #[cube(launch_unchecked)]
-pub fn rotate<E: Float, N: Size>(
+pub fn rope<E: Float, N: Size>(
     qkv: &[Vector<E, N>],
     scale: &[Vector<E, N>],
-    rotations: &[Vector<f32, N>],
+    rope_table: &[Vector<f32, N>],
     positions: &[u32],
     out: &mut [Vector<E, N>],
     epsilon: f32,
-    #[comptime] shape: Rotary,
+    #[comptime] shape: RopeShape,
     #[define(E)] _dtype: ElemType,
 ) {
     let half = comptime![shape.half];
@@ -283,7 +294,7 @@ pub fn rotate<E: Float, N: Size>(
     let (index, inside) = own_row(positions.len() * heads, half);
     let (row, head) = (index / heads, index % heads);
     let mut x = Halves::<N>::read::<E>(qkv, index + row * shape.keys, half);
-    let angles = Halves::<N>::read::<f32>(rotations, positions[row] as usize, half);
+    let angles = Halves::<N>::read::<f32>(rope_table, positions[row] as usize, half);
     if comptime![shape.normed] {
         let scales = Halves::<N>::read::<E>(scale, usize::cast_from(head >= shape.queries), half);
         let inverse = (x.mean_product(&x, half) + epsilon).inverse_sqrt();
@@ -295,23 +306,23 @@ pub fn rotate<E: Float, N: Size>(
     }
 }
 
-/// The gradient of `qkv`. A row of `gradient` has those of q, k and v for every *query* head, so
-/// the heads that share a key are summed here.
+/// Writes the gradient of `qkv` to `out`. A row of `gradient` has the gradients of q, k and v for
+/// every *query* head, so the heads that share a key are summed here.
 #[cube(launch_unchecked)]
-pub fn rotate_backward<E: Float, N: Size>(
+pub fn rope_backward<E: Float, N: Size>(
     qkv: &[Vector<E, N>],
     scale: &[Vector<E, N>],
-    rotations: &[Vector<f32, N>],
+    rope_table: &[Vector<f32, N>],
     positions: &[u32],
     gradient: &[Vector<E, N>],
     out: &mut [Vector<E, N>],
     epsilon: f32,
-    #[comptime] shape: Rotary,
+    #[comptime] shape: RopeShape,
     #[define(E)] _dtype: ElemType,
 ) {
     let half = comptime![shape.half];
     let heads = comptime![shape.queries + 2 * shape.keys];
-    let sharing = comptime![shape.queries / shape.keys];
+    let queries_per_key = comptime![shape.queries / shape.keys];
     let (index, inside) = own_row(positions.len() * heads, half);
     let (row, head) = (index / heads, index % heads);
     let is_query = head < shape.queries;
@@ -320,12 +331,12 @@ pub fn rotate_backward<E: Float, N: Size>(
         + select(
             is_query,
             head,
-            shape.queries + (head - shape.queries) * sharing,
+            shape.queries + (head - shape.queries) * queries_per_key,
         );
     let mut total = Halves::<N>::read::<E>(gradient, first, half);
     if !is_query {
         #[unroll]
-        for other in 1..sharing {
+        for other in 1..queries_per_key {
             let more = Halves::<N>::read::<E>(gradient, first + other, half);
             #[unroll]
             for step in 0..half.steps {
@@ -338,12 +349,13 @@ pub fn rotate_backward<E: Float, N: Size>(
         total.write::<E>(out, index, half);
     }
     total.rotate(
-        &Halves::<N>::read::<f32>(rotations, positions[row] as usize, half),
+        &Halves::<N>::read::<f32>(rope_table, positions[row] as usize, half),
         -1.0f32,
         half,
     );
     if comptime![shape.normed] {
-        // A value head only keeps its lanes in step, so it reads a key that is cached anyway.
+        // A value head's lanes only take part in the sums, so they read a key that is cached
+        // anyway.
         let x = Halves::<N>::read::<E>(qkv, select(is_value, index - shape.keys, index), half);
         total.scale(
             &Halves::<N>::read::<E>(scale, usize::cast_from(!is_query), half),
@@ -352,8 +364,8 @@ pub fn rotate_backward<E: Float, N: Size>(
         );
         let squares = x.mean_product(&x, half) + epsilon;
         let product = x.mean_product(&total, half);
-        through_norm::<N>(&mut total.low, &x.low, squares, product, half);
-        through_norm::<N>(&mut total.high, &x.high, squares, product, half);
+        norm_input_gradient::<N>(&mut total.low, &x.low, squares, product, half);
+        norm_input_gradient::<N>(&mut total.high, &x.high, squares, product, half);
     }
     if inside && !is_value {
         total.write::<E>(out, index, half);

@@ -1,83 +1,88 @@
-//! Sums along an axis. burn's own take 50 µs and more for the head's shapes unless they are tuned,
-//! and tuning would be repeated for every new shape.
+//! Sums along an axis. burn's reductions take 50 µs or more for small shapes unless they are
+//! autotuned, and autotuning would run again for every new shape.
+//!
+//! A *line* is the run of elements along the axis that reduces to one value.
 
 use cubecl::prelude::*;
 
 /// The threads of a cube.
 pub const THREADS: usize = 512;
 
-/// How a cube's threads share the lines that are summed.
+/// How the threads of a cube are divided among lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Lines {
-    /// The threads of each line: a power of two.
-    pub slices: usize,
+pub struct Reduction {
+    /// The threads that share one line: a power of two.
+    pub threads_per_line: usize,
+    /// Whether a line is contiguous in memory and has several threads.
     along_rows: bool,
 }
 
-impl Lines {
-    /// For lines of `length` elements that lie `inner` apart. There are few choices, since each is
-    /// a kernel to compile.
+impl Reduction {
+    /// For lines of `length` elements with the stride `inner`. There are few choices, because each
+    /// is a kernel to compile.
     pub fn new(length: usize, inner: usize) -> Self {
-        let slices = match (length, inner) {
+        let threads_per_line = match (length, inner) {
             (..16, _) => 1,
             (..256, 2..) => 8,
             (..4096, _) | (_, 2..) => 32,
             _ => THREADS,
         };
         Self {
-            slices,
-            along_rows: inner == 1 && slices > 1,
+            threads_per_line,
+            along_rows: inner == 1 && threads_per_line > 1,
         }
     }
 
-    /// From one of a line's threads to the next. Neighbouring threads read neighbouring numbers.
+    /// The distance between two threads of one line, chosen so that memory reads coalesce.
     fn distance(self) -> usize {
         if self.along_rows {
             1
         } else {
-            THREADS / self.slices
+            THREADS / self.threads_per_line
         }
     }
 }
 
-/// A thread's line, and which of that line's threads it is.
+/// A thread's line, and its index among that line's threads.
 #[derive(CubeType)]
-pub struct Lane {
+pub struct ReductionThread {
     pub line: usize,
-    pub slice: usize,
+    pub thread: usize,
 }
 
 #[cube]
-impl Lane {
-    pub fn new(#[comptime] lines: Lines) -> Lane {
-        let (unit, count) = (UNIT_POS as usize, comptime![THREADS / lines.slices]);
-        let own = if comptime![lines.along_rows] {
-            unit / lines.slices
+impl ReductionThread {
+    pub fn new(#[comptime] reduction: Reduction) -> ReductionThread {
+        let unit = UNIT_POS as usize;
+        let count = comptime![THREADS / reduction.threads_per_line];
+        let own = if comptime![reduction.along_rows] {
+            unit / reduction.threads_per_line
         } else {
             unit % count
         };
-        Lane {
+        ReductionThread {
             line: CUBE_POS * count + own,
-            slice: unit / comptime![lines.distance()] % lines.slices,
+            thread: unit / comptime![reduction.distance()] % reduction.threads_per_line,
         }
     }
 }
 
-/// The sum of a line's values, or the `greatest`, in each of its threads. All threads of the cube
-/// must call it.
+/// Gives every thread the sum of `value` over its line's threads or, if `greatest`, the maximum.
+/// All threads of the cube must call this.
 #[cube]
 pub fn combine(
     partial: &mut Shared<[f32]>,
     value: f32,
-    #[comptime] lines: Lines,
+    #[comptime] reduction: Reduction,
     #[comptime] greatest: bool,
 ) -> f32 {
     let (unit, mut total) = (UNIT_POS as usize, value);
     #[unroll]
-    for round in 0..comptime![lines.slices.ilog2()] {
+    for round in 0..comptime![reduction.threads_per_line.ilog2()] {
         partial[unit] = total;
         sync_cube();
-        let other = partial[unit ^ comptime![(lines.slices >> (round + 1)) * lines.distance()]];
+        let other = partial
+            [unit ^ comptime![(reduction.threads_per_line >> (round + 1)) * reduction.distance()]];
         total = if comptime![greatest] {
             total.max(other)
         } else {
@@ -88,7 +93,7 @@ pub fn combine(
     total
 }
 
-/// Sums `x`, read as `[.., length, inner]`, over `length`, into `out` from `offset`.
+/// Reads `x` as `[.., length, inner]`, and writes its sums over `length` to `out` from `offset`.
 #[cube(launch_unchecked)]
 pub fn sum(
     x: &[f32],
@@ -96,20 +101,20 @@ pub fn sum(
     offset: usize,
     length: usize,
     inner: usize,
-    #[comptime] lines: Lines,
+    #[comptime] reduction: Reduction,
 ) {
-    let lane = Lane::new(lines);
+    let lane = ReductionThread::new(reduction);
     let inside = lane.line < x.len() / length;
     let mut total = 0.0f32;
     if inside {
         let first = lane.line / inner * length * inner + lane.line % inner;
-        for i in range_stepped(lane.slice, length, lines.slices) {
+        for i in range_stepped(lane.thread, length, reduction.threads_per_line) {
             total += x[first + i * inner];
         }
     }
     let mut partial = Shared::<[f32]>::new_slice(THREADS);
-    let total = combine(&mut partial, total, lines, false);
-    if inside && lane.slice == 0 {
+    let total = combine(&mut partial, total, reduction, false);
+    if inside && lane.thread == 0 {
         out[offset + lane.line] = total;
     }
 }

@@ -1,28 +1,32 @@
-//! Products of tiles in shared memory, by a warp: 32 consecutive threads that own 16 rows.
+//! Matmuls of tiles in shared memory, in which each warp computes 16 rows.
 //!
 //! A result lives in registers in the layout of the tensor cores' 16×8 accumulator: for each 8
-//! columns, lane l holds rows l/4 and l/4 + 8 of columns 2·(l mod 4) and the next. Each product has
-//! a tensor-core form, and a scalar one for f32 and for heads whose width is no multiple of 16.
+//! columns, lane l holds rows l/4 and l/4 + 8 of columns 2·(l mod 4) and the next. Each matmul has
+//! a tensor-core form, and a scalar form for f32 and for heads whose width is not a multiple of 16.
 
 use super::warp::{self, Pair, lane, pair, zeros};
 use cubecl::cmma::{MatrixIdent, MmaDefinition};
 use cubecl::frontend::barrier::copy_async;
 use cubecl::prelude::*;
 
-/// The shape of the attention kernels.
+/// The compile-time shape of the attention kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
+    /// The number of query heads.
     pub queries: usize,
+    /// The number of key heads.
     pub keys: usize,
-    /// The width of a head in elements, in vectors, and with a vector of padding that keeps rows
-    /// in different banks.
+    /// The width of a head in elements.
     pub width: usize,
+    /// The width in vectors.
     pub vectors: usize,
+    /// The row stride in shared memory, in vectors. One vector of padding avoids bank conflicts.
     pub pitch: usize,
     /// The width in blocks of 8 columns.
     pub blocks: usize,
-    /// The rows that a cube owns, 16 for each warp, and those that it reads in one round.
+    /// The rows of a cube's tile: 16 for each warp.
     pub outer: usize,
+    /// The rows that a cube streams in one round.
     pub inner: usize,
     pub tensor_cores: bool,
 }
@@ -45,17 +49,18 @@ pub fn own_column(index: usize) -> usize {
     index / 4 * 8 + lane() % 4 * 2 + index % 2
 }
 
-/// One head of a matrix in global memory, in vectors.
+/// Where one head lies in a matrix in global memory: its offset and row stride, in vectors.
 #[derive(CubeType, Clone, Copy)]
-pub struct Head {
+pub struct HeadLayout {
     pub offset: usize,
     pub stride: usize,
 }
 
-/// Which rows a tile is read from: `first + i`, at most `last`, and `jump` further on from
-/// `boundary`. Repeating the last row keeps every number finite, and masks do the rest.
+/// The global rows that a tile is read from. Row i is `min(first + i, last)`, plus `jump` if that
+/// is at least `boundary`, which skips from a prefix to a suffix. Repeating the last row keeps
+/// every value finite, and the causal mask discards the repeats.
 #[derive(CubeType, Clone, Copy)]
-pub struct Source {
+pub struct RowRange {
     pub first: usize,
     pub last: usize,
     pub boundary: usize,
@@ -63,9 +68,9 @@ pub struct Source {
 }
 
 #[cube]
-impl Source {
-    pub fn consecutive(first: usize, last: usize) -> Source {
-        Source {
+impl RowRange {
+    pub fn consecutive(first: usize, last: usize) -> RowRange {
+        RowRange {
             first,
             last,
             boundary: 0,
@@ -74,12 +79,12 @@ impl Source {
     }
 }
 
-/// Starts to copy `rows` rows into `tile`, from its row `at`. See [`arrive`].
+/// Starts to copy `rows` rows to `tile`, from its row `at` on. See [`wait_for_copies`].
 #[cube]
 pub fn fetch<E: Float, N: Size>(
     matrix: &[Vector<E, N>],
-    head: &Head,
-    source: &Source,
+    head: &HeadLayout,
+    source: &RowRange,
     tile: &mut [Vector<E, N>],
     at: usize,
     #[comptime] rows: usize,
@@ -93,8 +98,9 @@ pub fn fetch<E: Float, N: Size>(
             || index < rows * tiling.vectors
         {
             let (row, column) = (index / tiling.vectors, index % tiling.vectors);
-            let wanted = (source.first + row).min(source.last);
-            let from = select(wanted < source.boundary, wanted, wanted + source.jump) * head.stride
+            let clamped = (source.first + row).min(source.last);
+            let from = select(clamped < source.boundary, clamped, clamped + source.jump)
+                * head.stride
                 + head.offset
                 + column;
             let to = (at + row) * tiling.pitch + column;
@@ -107,16 +113,16 @@ pub fn fetch<E: Float, N: Size>(
     }
 }
 
-/// Waits until every thread's copies are there, and all are done with the tiles before them.
+/// Waits until every thread's copies have arrived and every thread is done with the previous round.
 #[cube]
-pub fn arrive(#[comptime] tiling: Tiling) {
+pub fn wait_for_copies(#[comptime] tiling: Tiling) {
     if comptime![tiling.tensor_cores] {
         gpu_asm!("cp.async.wait_all;");
     }
     sync_cube();
 }
 
-/// Adds a 16×16 by 16×16 product to the results from `at`. `b` holds two 16×8 halves.
+/// Adds a 16×16 by 16×16 product to `out[at..at + 8]`. `b` holds two 16×8 halves.
 #[cube]
 fn multiply<E: Float>(
     a: &Array<Vector<E, Pair>>,
@@ -128,7 +134,7 @@ fn multiply<E: Float>(
     warp::multiply::<E>(a, b[2], b[3], out, comptime![at + 4]);
 }
 
-/// Four 8×8 blocks for the tensor cores. Each lane names one row of one of them.
+/// Loads four 8×8 blocks for the tensor cores (`ldmatrix`). Each lane gives the address of one row.
 #[cube]
 fn fragments<E: Float, N: Size>(
     tile: &[Vector<E, N>],
@@ -139,7 +145,7 @@ fn fragments<E: Float, N: Size>(
     mma.load_matrix::<Vector<E, N>, Pair>(&tile[at..at + 1], MatrixIdent::A, 4usize, transpose)
 }
 
-/// The dot products of the warp's rows of `outer` with the rows of `inner` from `at`.
+/// The dot products of the warp's rows of `outer` with one round of rows of `inner`, from row `at`.
 #[cube]
 pub fn dots<E: Float, N: Size>(
     outer: &[Vector<E, N>],
@@ -174,7 +180,8 @@ pub fn dots<E: Float, N: Size>(
     out
 }
 
-/// Adds to `out` the rows of `inner` from `at`, weighted by `weights`, a result of [`dots`].
+/// Adds `weights · inner` to `out`, for one round of rows of `inner` from row `at`. `weights` is
+/// laid out like a result of [`dots`].
 #[cube]
 pub fn add_weighted<E: Float, N: Size>(
     weights: &Array<f32>,
@@ -209,9 +216,9 @@ pub fn add_weighted<E: Float, N: Size>(
                 let weight = plane_shuffle(weights[i], UNIT_POS_PLANE / 4 * 4 + other);
                 let row = at + i / 4 * 8 + other as usize * 2 + i % 2;
                 for index in 0..comptime![2 * tiling.blocks] {
-                    let place = index / 2 * 4 + (i / 2 % 2) * 2 + index % 2;
-                    let column = own_column(place).min(tiling.width - 1);
-                    out[place] +=
+                    let slot = index / 2 * 4 + (i / 2 % 2) * 2 + index % 2;
+                    let column = own_column(slot).min(tiling.width - 1);
+                    out[slot] +=
                         weight * f32::cast_from(inner[row * tiling.pitch + column].extract(0usize));
                 }
             }
@@ -219,7 +226,8 @@ pub fn add_weighted<E: Float, N: Size>(
     }
 }
 
-/// Writes this thread's results for one of its two rows, times `factor`, to the head at `head`.
+/// Writes this thread's results for its upper or lower row, times `factor`. `head` is the index of
+/// the target among all heads of all rows of `out`.
 #[cube]
 pub fn write_row<E: Float>(
     values: &Array<f32>,

@@ -1,11 +1,14 @@
-//! The two instructions by which a warp's 32 lanes multiply and transpose small matrices in their
-//! registers. Lane l holds, of each 8×8 block, row l/4 and columns 2·(l mod 4) and the next.
+//! Warp-level tensor-core instructions, which multiply and transpose small matrices held in the
+//! registers of 32 lanes. Of each 8×8 block, lane l holds row l/4 of columns 2·(l mod 4) and the
+//! next.
 
 use cubecl::cmma::MmaDefinition;
 use cubecl::prelude::*;
 
+/// The size of a vector of two elements.
 pub type Pair = Const<2>;
 
+/// This thread's index in its warp.
 #[cube]
 pub fn lane() -> usize {
     UNIT_POS as usize % 32
@@ -28,8 +31,8 @@ pub fn zeros(#[comptime] length: usize) -> Array<f32> {
     values
 }
 
-/// Adds `a · bᵀ` to the four results from `at`. `a` is 16×16, its blocks column by column, and
-/// `b` is 8×16, in two blocks.
+/// Adds `a · bᵀ` to `out[at..at + 4]`. `a` is 16×16, with its blocks in column-major order. `b` is
+/// 8×16, given as the blocks `first` and `second`.
 #[cube]
 pub fn multiply<E: Float>(
     a: &Array<Vector<E, Pair>>,

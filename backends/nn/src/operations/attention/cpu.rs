@@ -1,55 +1,57 @@
-//! Attention on slices. Heads can be as narrow as four channels, so the vectors run across sixteen
-//! queries instead. The probabilities are never stored: the backward pass works them out again.
+//! The CPU kernel of attention. A head can be as narrow as four channels, so the SIMD vectors run
+//! across sixteen queries instead. The probabilities are not stored: the backward pass recomputes
+//! them.
 
-use crate::custom::with_gradient;
-use crate::kernels::cpu::host::{Values, matrix};
+use crate::autograd::with_backward;
+use crate::kernels::cpu::host::{HostSlice, matrix};
 use crate::kernels::cpu::kept;
 use crate::kernels::cpu::math::{exp, vectorised};
-use crate::kernels::{Mask, Matrix};
+use crate::kernels::{DropoutMask, Matrix};
 use rayon::prelude::*;
 use std::array::from_fn;
 
 const LANES: usize = 16;
-/// The rows of a product that are summed side by side.
+/// The output rows of a matmul that are accumulated at once.
 const TILE: usize = 8;
-/// A score this far below the largest counts as 0. Products of what is smaller would be subnormal
-/// numbers, which are slow.
+/// A score this far below the largest gets a probability of 0. Products of smaller probabilities
+/// would be subnormal numbers, which are slow.
 const NEGLIGIBLE: f32 = -50.0;
 
 type Lanes = [f32; LANES];
 
 /// The sizes of one sample's attention.
 #[derive(Clone, Copy)]
-pub struct Sizes {
+pub struct AttentionShape {
     pub queries: usize,
     pub keys: usize,
     pub heads: usize,
     /// The channels of one head.
-    pub own: usize,
-    /// Query i sees the keys up to i plus this.
-    pub ahead: usize,
-    pub mask: Option<Mask>,
+    pub head_dim: usize,
+    /// Query i sees the keys up to i + `lookahead`.
+    pub lookahead: usize,
+    pub mask: Option<DropoutMask>,
 }
 
 /// Up to sixteen queries of one head.
 #[derive(Clone, Copy)]
 struct Block {
-    sizes: Sizes,
+    sizes: AttentionShape,
     sample: usize,
     head: usize,
+    /// The index of the first query.
     first: usize,
     count: usize,
-    /// The keys that its last query sees.
+    /// The number of keys that the last query sees.
     seen: usize,
 }
 
-impl Sizes {
+impl AttentionShape {
     fn width(self) -> usize {
-        self.heads * self.own
+        self.heads * self.head_dim
     }
 
     pub fn scale(self) -> f32 {
-        (self.own as f32).sqrt().recip()
+        (self.head_dim as f32).sqrt().recip()
     }
 
     fn blocks(self, sample: usize, head: usize) -> impl Iterator<Item = Block> {
@@ -61,17 +63,17 @@ impl Sizes {
                 head,
                 first,
                 count,
-                seen: self.keys.min(first + count + self.ahead),
+                seen: self.keys.min(first + count + self.lookahead),
             }
         })
     }
 }
 
-/// One vector. The compiler would otherwise vectorise the loop around it instead, with gathers,
-/// which is ten times slower.
+/// Builds one SIMD vector. The empty `asm!` stops the compiler from vectorising the surrounding
+/// loop instead, with gathers, which is ten times slower.
 #[inline(always)]
 fn lanes(value: impl Fn(usize) -> f32) -> Lanes {
-    // SAFETY: it is no instruction.
+    // SAFETY: the assembly is empty.
     unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
     let mut vector = [0.0; LANES];
     for (lane, element) in vector.iter_mut().enumerate() {
@@ -82,7 +84,7 @@ fn lanes(value: impl Fn(usize) -> f32) -> Lanes {
 
 /// Adds `a[row · strides[0] + inner · strides[1]] · b[inner]` to each row of `out`.
 #[inline(always)]
-fn add_product(out: &mut [Lanes], a: &[f32], strides: [usize; 2], b: &[Lanes]) {
+fn add_matmul(out: &mut [Lanes], a: &[f32], strides: [usize; 2], b: &[Lanes]) {
     let last = out.len() - 1;
     assert!(last * strides[0] + (b.len() - 1) * strides[1] < a.len());
     for (tile, out) in out.chunks_mut(TILE).enumerate() {
@@ -101,7 +103,7 @@ fn add_product(out: &mut [Lanes], a: &[f32], strides: [usize; 2], b: &[Lanes]) {
     }
 }
 
-/// `count` vectors of zeros.
+/// Resizes `buffer` to `count` vectors of zeros.
 #[inline(always)]
 fn zeroed(buffer: &mut Vec<Lanes>, count: usize) -> &mut [Lanes] {
     buffer.clear();
@@ -109,24 +111,26 @@ fn zeroed(buffer: &mut Vec<Lanes>, count: usize) -> &mut [Lanes] {
     buffer
 }
 
-/// Buffers that one thread uses again and again.
+/// Buffers that one thread reuses for every block.
 #[derive(Default)]
 struct Scratch {
     channels: Vec<Lanes>,
-    shares: Vec<Lanes>,
+    probs: Vec<Lanes>,
     scores: Vec<Lanes>,
-    /// The gradients of the keys and of the values: sixteen channels of every key, then the next.
+    /// The gradients of the keys and of the values: sixteen channels of every key, then the next
+    /// sixteen.
     sums: [Vec<Lanes>; 2],
 }
 
 impl Block {
-    /// Where the head of one of its queries starts in a sample's rows.
+    /// The offset, within a sample's rows, of this head of the query in `lane`.
     #[inline(always)]
     fn start(self, lane: usize) -> usize {
-        (self.first + lane) * self.sizes.width() + self.head * self.sizes.own
+        (self.first + lane) * self.sizes.width() + self.head * self.sizes.head_dim
     }
 
-    /// For each key that it sees, the products of its queries' rows with the key's row of `other`.
+    /// For each visible key, writes the dot products of the block's `rows` with that key's row of
+    /// `other`.
     #[inline(always)]
     fn against_keys(
         self,
@@ -134,22 +138,23 @@ impl Block {
         channels: &mut Vec<Lanes>,
         out: &mut Vec<Lanes>,
     ) {
-        let (own, width) = (self.sizes.own, self.sizes.width());
-        let channels = zeroed(channels, own);
+        let head_dim = self.sizes.head_dim;
+        let width = self.sizes.width();
+        let channels = zeroed(channels, head_dim);
         for lane in 0..self.count {
             for (channel, &value) in channels.iter_mut().zip(&rows[self.start(lane)..]) {
                 channel[lane] = value;
             }
         }
-        add_product(
+        add_matmul(
             zeroed(out, self.seen),
-            &other[self.head * own..],
+            &other[self.head * head_dim..],
             [width, 1],
             channels,
         );
     }
 
-    /// Writes each query's sum of the keys' rows of `other` by its `weights`.
+    /// For each query, writes the sum of the keys' rows of `other`, weighted by `weights`.
     #[inline(always)]
     fn over_keys(
         self,
@@ -158,9 +163,15 @@ impl Block {
         channels: &mut Vec<Lanes>,
         out: &mut [f32],
     ) {
-        let (own, width) = (self.sizes.own, self.sizes.width());
-        let channels = zeroed(channels, own);
-        add_product(channels, &other[self.head * own..], [1, width], weights);
+        let head_dim = self.sizes.head_dim;
+        let width = self.sizes.width();
+        let channels = zeroed(channels, head_dim);
+        add_matmul(
+            channels,
+            &other[self.head * head_dim..],
+            [1, width],
+            weights,
+        );
         for lane in 0..self.count {
             for (channel, value) in channels.iter().zip(&mut out[self.start(lane)..]) {
                 *value = channel[lane];
@@ -168,7 +179,7 @@ impl Block {
         }
     }
 
-    /// Adds to each key the sum of the queries' `rows` by its `weights`.
+    /// For each key, adds to `sums` the sum of the block's `rows`, weighted by `weights`.
     #[inline(always)]
     fn over_queries(self, weights: &[Lanes], rows: &[f32], sums: &mut [Lanes]) {
         for (group, sums) in sums.chunks_mut(self.sizes.keys).enumerate() {
@@ -181,7 +192,7 @@ impl Block {
                     None => query[..row.len()].copy_from_slice(row),
                 }
             }
-            add_product(
+            add_matmul(
                 &mut sums[..self.seen],
                 weights.as_flattened(),
                 [LANES, 1],
@@ -193,11 +204,12 @@ impl Block {
     /// Turns the products of queries and keys into probabilities.
     #[inline(always)]
     fn softmax(self, scores: &mut [Lanes]) {
-        let (scale, mut largest) = (self.sizes.scale(), [f32::MIN; LANES]);
+        let scale = self.sizes.scale();
+        let mut largest = [f32::MIN; LANES];
         for (key, score) in scores.iter_mut().enumerate() {
-            let blind = key.saturating_sub(self.first + self.sizes.ahead) as u32;
+            let masked_lanes = key.saturating_sub(self.first + self.sizes.lookahead) as u32;
             *score = lanes(|lane| {
-                if (lane as u32) < blind {
+                if (lane as u32) < masked_lanes {
                     f32::MIN
                 } else {
                     score[lane] * scale
@@ -214,13 +226,13 @@ impl Block {
         let mut total = [0.0; LANES];
         for score in scores.iter_mut() {
             *score = lanes(|lane| {
-                let below = score[lane] - largest[lane];
-                let power = exp(if below < NEGLIGIBLE {
+                let shifted = score[lane] - largest[lane];
+                let power = exp(if shifted < NEGLIGIBLE {
                     NEGLIGIBLE
                 } else {
-                    below
+                    shifted
                 });
-                if below < NEGLIGIBLE { 0.0 } else { power }
+                if shifted < NEGLIGIBLE { 0.0 } else { power }
             });
             total = lanes(|lane| total[lane] + score[lane]);
         }
@@ -230,10 +242,10 @@ impl Block {
         }
     }
 
-    /// What dropout multiplies the probabilities of a key by. The mask is that of the plain form.
+    /// The dropout factors of one key's probabilities. The mask is indexed as in the tensor form.
     #[inline(always)]
     fn factors(self, key: usize) -> Lanes {
-        let Sizes {
+        let AttentionShape {
             queries,
             keys,
             heads,
@@ -254,37 +266,52 @@ impl Block {
 }
 
 vectorised! {
+    /// Writes the attention output of the block's queries.
     fn attend(block: Block, [q, k, v]: [&[f32]; 3], scratch: &mut Scratch, out: &mut [f32]) {
-        let Scratch { channels, shares, .. } = scratch;
-        block.against_keys([q, k], channels, shares);
-        block.softmax(shares);
+        let Scratch {
+            channels, probs, ..
+        } = scratch;
+        block.against_keys([q, k], channels, probs);
+        block.softmax(probs);
         if block.sizes.mask.is_some() {
-            for (key, share) in shares.iter_mut().enumerate() {
+            for (key, prob) in probs.iter_mut().enumerate() {
                 let factors = block.factors(key);
-                *share = lanes(|lane| share[lane] * factors[lane]);
+                *prob = lanes(|lane| prob[lane] * factors[lane]);
             }
         }
-        block.over_keys(shares, v, channels, out);
+        block.over_keys(probs, v, channels, out);
     }
 
-    /// Writes the gradient of the block's queries, and adds to the sums of the keys and values.
-    fn attend_backward(block: Block, [q, k, v, gradient]: [&[f32]; 4], scratch: &mut Scratch, out: &mut [f32]) {
-        let Scratch { channels, shares, scores, sums } = scratch;
-        block.against_keys([q, k], channels, shares);
-        block.softmax(shares);
+    /// Writes the gradient of the block's queries, and accumulates the gradients of the keys and
+    /// values.
+    fn attend_backward(
+        block: Block,
+        [q, k, v, gradient]: [&[f32]; 4],
+        scratch: &mut Scratch,
+        out: &mut [f32],
+    ) {
+        let Scratch {
+            channels,
+            probs,
+            scores,
+            sums,
+        } = scratch;
+        block.against_keys([q, k], channels, probs);
+        block.softmax(probs);
         block.against_keys([gradient, v], channels, scores);
-        let (scale, mut along) = (block.sizes.scale(), [0.0; LANES]);
+        let scale = block.sizes.scale();
+        let mut delta = [0.0; LANES];
         channels.clear();
-        for (key, (score, share)) in scores.iter_mut().zip(shares.iter()).enumerate() {
+        for (key, (score, prob)) in scores.iter_mut().zip(probs.iter()).enumerate() {
             let factors = block.factors(key);
-            let dropped: Lanes = lanes(|lane| share[lane] * factors[lane]);
+            let dropped: Lanes = lanes(|lane| prob[lane] * factors[lane]);
             *score = lanes(|lane| score[lane] * dropped[lane]);
-            along = lanes(|lane| along[lane] + score[lane]);
+            delta = lanes(|lane| delta[lane] + score[lane]);
             channels.push(dropped);
         }
         block.over_queries(channels, gradient, &mut sums[1]);
-        for (score, share) in scores.iter_mut().zip(shares.iter()) {
-            *score = lanes(|lane| (score[lane] - share[lane] * along[lane]) * scale);
+        for (score, prob) in scores.iter_mut().zip(probs.iter()) {
+            *score = lanes(|lane| (score[lane] - prob[lane] * delta[lane]) * scale);
         }
         block.over_queries(scores, q, &mut sums[0]);
         block.over_keys(scores, k, channels, out);
@@ -293,23 +320,26 @@ vectorised! {
 
 /// One sample's gradients of the queries, the keys and the values.
 fn backward(
-    sizes: Sizes,
+    sizes: AttentionShape,
     sample: usize,
     inputs: [&[f32]; 4],
     scratch: &mut Scratch,
     [q, k, v]: [&mut [f32]; 3],
 ) {
-    let Sizes { keys, own, .. } = sizes;
+    let AttentionShape { keys, head_dim, .. } = sizes;
     for head in 0..sizes.heads {
         for sums in &mut scratch.sums {
-            zeroed(sums, own.div_ceil(LANES) * keys);
+            zeroed(sums, head_dim.div_ceil(LANES) * keys);
         }
         for block in sizes.blocks(sample, head) {
             attend_backward(block, inputs, scratch, q);
         }
         for (out, sums) in [&mut *k, &mut *v].into_iter().zip(&scratch.sums) {
             for (key, row) in out.chunks_mut(sizes.width()).enumerate() {
-                for (group, part) in row[head * own..][..own].chunks_mut(LANES).enumerate() {
+                for (group, part) in row[head * head_dim..][..head_dim]
+                    .chunks_mut(LANES)
+                    .enumerate()
+                {
                     part.copy_from_slice(&sums[group * keys + key][..part.len()]);
                 }
             }
@@ -317,41 +347,49 @@ fn backward(
     }
 }
 
-fn of_sample(values: &[f32], sample: usize, samples: usize) -> &[f32] {
+/// One sample's part of a matrix's values.
+fn sample_slice(values: &[f32], sample: usize, samples: usize) -> &[f32] {
     let length = values.len() / samples;
     &values[sample * length..][..length]
 }
 
-pub fn attention(sizes: Sizes, samples: usize, parents: [Matrix; 3]) -> Matrix {
+/// Attention of `[q, k, v]`, with its backward pass.
+pub fn attention(sizes: AttentionShape, samples: usize, parents: [Matrix; 3]) -> Matrix {
     let shapes = parents.each_ref().map(Matrix::dims);
-    let inputs = parents.each_ref().map(Values::of);
+    let inputs = parents.each_ref().map(HostSlice::new);
     let lengths = shapes.map(|[rows, width]| rows / samples * width);
     let mut output = vec![0.0; samples * lengths[0]];
     let outputs = output.par_chunks_mut(lengths[0]).enumerate();
     outputs.for_each_init(Scratch::default, |scratch, (sample, out)| {
         let inputs = inputs
             .each_ref()
-            .map(|input| of_sample(input, sample, samples));
+            .map(|input| sample_slice(input, sample, samples));
         for block in (0..sizes.heads).flat_map(|head| sizes.blocks(sample, head)) {
             attend(block, inputs, scratch, out);
         }
     });
-    with_gradient(parents, matrix(output, shapes[0]), move |gradient| {
-        let ([q, k, v], gradient) = (&inputs, Values::of(&gradient));
-        let [mut for_q, mut for_k, mut for_v] = lengths.map(|length| vec![0.0; samples * length]);
+    with_backward(parents, matrix(output, shapes[0]), move |gradient| {
+        let [q, k, v] = &inputs;
+        let gradient = HostSlice::new(&gradient);
+        let [mut grad_q, mut grad_k, mut grad_v] =
+            lengths.map(|length| vec![0.0; samples * length]);
         let outputs = (
-            for_q.par_chunks_mut(lengths[0]),
-            for_k.par_chunks_mut(lengths[1]),
-            for_v.par_chunks_mut(lengths[2]),
+            grad_q.par_chunks_mut(lengths[0]),
+            grad_k.par_chunks_mut(lengths[1]),
+            grad_v.par_chunks_mut(lengths[2]),
         );
         outputs.into_par_iter().enumerate().for_each_init(
             Scratch::default,
             |scratch, (sample, outputs)| {
-                let inputs = [q, k, v, &gradient].map(|input| of_sample(input, sample, samples));
+                let inputs = [q, k, v, &gradient].map(|input| sample_slice(input, sample, samples));
                 backward(sizes, sample, inputs, scratch, outputs.into());
             },
         );
-        [(for_q, shapes[0]), (for_k, shapes[1]), (for_v, shapes[2])]
-            .map(|(values, shape)| Some(matrix(values, shape)))
+        [
+            (grad_q, shapes[0]),
+            (grad_k, shapes[1]),
+            (grad_v, shapes[2]),
+        ]
+        .map(|(values, shape)| Some(matrix(values, shape)))
     })
 }

@@ -1,89 +1,98 @@
-//! Multi-head attention between sequences of two lengths.
+//! Scaled dot-product attention with several heads. Queries and keys may differ in length.
 
 mod cpu;
 
-use super::batched_product;
-use crate::custom::with_gradient;
-use crate::formula::Term;
+use super::bmm;
+use crate::autograd::with_backward;
+use crate::context::ForwardCtx;
+use crate::expr::Expr;
 use crate::kernels::Matrix;
-use crate::pass::Pass;
-use cpu::Sizes;
+use cpu::AttentionShape;
 
-/// Head h owns the h-th block of channels, and scores are divided by the root of its width.
+/// The configuration of one attention call. Head h uses the h-th block of channels.
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
     pub samples: usize,
     pub heads: usize,
-    /// Query i sees key j only if j ≤ i + |keys − queries|.
+    /// If true, query i sees key j only if j ≤ i + |keys − queries|.
     pub causal: bool,
-    /// Of the probabilities.
+    /// The dropout rate of the attention probabilities.
     pub dropout: f64,
 }
 
 impl Attention {
-    /// `q` is `[samples · queries, width]` like the result; `k` and `v` are `[samples · keys, width]`.
-    /// `purpose` names the dropout's draws.
-    pub fn forward(self, pass: &Pass, inputs: [Matrix; 3], purpose: &str) -> Matrix {
-        let sizes = self.sizes(pass, &inputs, purpose);
-        match pass.on_cpu() {
-            true => cpu::attention(sizes, self.samples, inputs),
-            false => self.plain(pass, sizes, inputs, purpose),
+    /// Attends with `inputs`, which are `[q, k, v]`. `q` and the result are
+    /// `[samples · queries, width]`, and `k` and `v` are `[samples · keys, width]`. `purpose` names
+    /// the dropout's random stream.
+    pub fn forward(self, ctx: &ForwardCtx, inputs: [Matrix; 3], purpose: &str) -> Matrix {
+        let sizes = self.sizes(ctx, &inputs, purpose);
+        if ctx.on_cpu() {
+            cpu::attention(sizes, self.samples, inputs)
+        } else {
+            self.tensor_form(ctx, sizes, inputs, purpose)
         }
     }
 
-    fn sizes(self, pass: &Pass, [q, k, _]: &[Matrix; 3], purpose: &str) -> Sizes {
+    fn sizes(self, ctx: &ForwardCtx, [q, k, _]: &[Matrix; 3], purpose: &str) -> AttentionShape {
         let [queries, keys] = [q, k].map(|x| x.dims()[0] / self.samples);
-        Sizes {
+        AttentionShape {
             queries,
             keys,
             heads: self.heads,
-            own: q.dims()[1] / self.heads,
-            ahead: if self.causal {
+            head_dim: q.dims()[1] / self.heads,
+            lookahead: if self.causal {
                 keys.abs_diff(queries)
             } else {
                 keys
             },
-            mask: pass.mask(self.dropout, purpose),
+            mask: ctx.dropout_mask(self.dropout, purpose),
         }
     }
 
-    fn plain(self, pass: &Pass, sizes: Sizes, [q, k, v]: [Matrix; 3], purpose: &str) -> Matrix {
-        let (
-            Sizes {
-                queries,
-                keys,
-                heads,
-                own,
-                ahead,
-                ..
-            },
-            samples,
-        ) = (sizes, self.samples);
-        // Exchanges the two axes after the samples'.
+    fn tensor_form(
+        self,
+        ctx: &ForwardCtx,
+        sizes: AttentionShape,
+        [q, k, v]: [Matrix; 3],
+        purpose: &str,
+    ) -> Matrix {
+        let AttentionShape {
+            queries,
+            keys,
+            heads,
+            head_dim,
+            lookahead,
+            ..
+        } = sizes;
+        let samples = self.samples;
+        // Swaps the step axis and the head axis.
         let swap = |x: Matrix, [outer, inner]: [usize; 2]| {
-            (x.reshape([samples, outer, inner, own]).swap_dims(1, 2))
-                .reshape([samples * outer * inner, own])
+            (x.reshape([samples, outer, inner, head_dim]).swap_dims(1, 2))
+                .reshape([samples * outer * inner, head_dim])
         };
         let q = swap(q, [queries, heads]);
         let [k, v] = [k, v].map(|x| swap(x, [keys, heads]));
-        let products = batched_product(pass, q, k, samples * heads, true);
+        let products = bmm(ctx, q, k, samples * heads, true);
         let scores = products.clone().without_autodiff();
-        let mut scores = Term::of(scores.reshape([samples * heads, queries, keys])) * sizes.scale();
-        if ahead + 1 < keys {
-            let hidden = |at: usize| f32::from(at % keys > at / keys + ahead) * -1e30;
-            let bias = pass.backend.row((0..queries * keys).map(hidden).collect());
+        let mut scores =
+            Expr::new(scores.reshape([samples * heads, queries, keys])) * sizes.scale();
+        if lookahead + 1 < keys {
+            let hidden = |at: usize| f32::from(at % keys > at / keys + lookahead) * -1e30;
+            let bias = ctx.backend.row((0..queries * keys).map(hidden).collect());
             scores = scores + bias.reshape([1, queries, keys]);
         }
-        let shares = scores.softmax(2).evaluate(pass);
-        let (backend, shares) = (pass.backend.clone(), shares.reshape(products.dims()));
-        // As a node of its own the softmax keeps only its result, which is most of a model's memory.
-        let shares = with_gradient([products], shares.clone(), move |gradient| {
-            let along = backend.sum_axis(gradient.clone() * shares.clone(), 1);
-            [Some((gradient - along) * shares * sizes.scale())]
+        let probs = scores.softmax(2).evaluate(ctx);
+        let backend = ctx.backend.clone();
+        let probs = probs.reshape(products.dims());
+        // With a custom backward pass the softmax saves only its result, which is most of a model's
+        // memory.
+        let probs = with_backward([products], probs.clone(), move |gradient| {
+            let delta = backend.sum_axis(gradient.clone() * probs.clone(), 1);
+            [Some((gradient - delta) * probs * sizes.scale())]
         });
-        let shares = pass.dropout(shares, self.dropout, purpose);
-        let attended = batched_product(pass, shares, v, samples * heads, false);
-        swap(attended, [heads, queries]).reshape([samples * queries, heads * own])
+        let probs = ctx.dropout(probs, self.dropout, purpose);
+        let attended = bmm(ctx, probs, v, samples * heads, false);
+        swap(attended, [heads, queries]).reshape([samples * queries, heads * head_dim])
     }
 }
 
@@ -94,7 +103,7 @@ mod tests {
     #[test]
     fn the_two_forms_agree() {
         // Queries, keys and a head's channels.
-        for [queries, keys, own] in [[35, 35, 5], [1, 20, 2], [18, 7, 16], [6, 19, 37]] {
+        for [queries, keys, head_dim] in [[35, 35, 5], [1, 20, 2], [18, 7, 16], [6, 19, 37]] {
             for (causal, dropout) in [(true, 0.3), (true, 0.0), (false, 0.2)] {
                 let attention = Attention {
                     samples: 2,
@@ -103,10 +112,10 @@ mod tests {
                     dropout,
                 };
                 crate::operations::assert_agree(
-                    [queries, keys, keys].map(|steps| [2 * steps, 3 * own]),
-                    |pass, inputs| attention.forward(pass, inputs, ""),
-                    |pass, inputs| {
-                        attention.plain(pass, attention.sizes(pass, &inputs, ""), inputs, "")
+                    [queries, keys, keys].map(|steps| [2 * steps, 3 * head_dim]),
+                    |ctx, inputs| attention.forward(ctx, inputs, ""),
+                    |ctx, inputs| {
+                        attention.tensor_form(ctx, attention.sizes(ctx, &inputs, ""), inputs, "")
                     },
                 );
             }

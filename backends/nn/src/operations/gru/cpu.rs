@@ -1,98 +1,120 @@
-//! The GRU's recurrence on slices, with its backward pass written out.
+//! The CPU kernel of the GRU's recurrence, with its backward pass.
 
-use super::Sizes;
-use crate::custom::with_gradient;
-use crate::kernels::cpu::host::{Values, matrix};
-use crate::kernels::cpu::math::{product, sigmoid, tanh, vectorised};
-use crate::kernels::{Matrix, Window, Write};
+use super::GruShape;
+use crate::autograd::with_backward;
+use crate::kernels::cpu::host::{HostSlice, matrix};
+use crate::kernels::cpu::math::{matmul, sigmoid, tanh, vectorised};
+use crate::kernels::{Matrix, StridedView, WriteMode};
 use std::ops::Range;
 
-/// What one direction keeps for its backward pass, step by step and then sample by sample.
-struct Trace {
+/// What one direction saves for its backward pass. Rows are ordered by step, then by sample.
+struct Saved {
     /// The state before each step, and after the last.
     states: Vec<f32>,
     /// The three gates, activated.
     gates: Vec<f32>,
-    /// The state's share of each gate's input.
-    own: Vec<f32>,
+    /// The recurrent part of each gate's input, `W_hh · h + b_hh`.
+    recurrent: Vec<f32>,
 }
 
 vectorised! {
-    /// One sample's step.
-    fn advance(input: &[f32], own: &[f32], gates: &mut [f32], state: &mut [f32]) {
+    /// One step of one sample: writes the activated `gates`, and updates `state`.
+    fn cell_forward(input: &[f32], recurrent: &[f32], gates: &mut [f32], state: &mut [f32]) {
         let width = state.len();
-        let (opened, new) = gates[..3 * width].split_at_mut(2 * width);
-        for ((opened, input), own) in opened.iter_mut().zip(input).zip(own) {
-            *opened = sigmoid(input + own);
+        let (activated, new) = gates[..3 * width].split_at_mut(2 * width);
+        for ((activated, input), recurrent) in activated.iter_mut().zip(input).zip(recurrent) {
+            *activated = sigmoid(input + recurrent);
         }
-        let (input, own) = (&input[2 * width..][..width], &own[2 * width..][..width]);
-        let (reset, update, new) = (&opened[..width], &opened[width..][..width], &mut new[..width]);
+        let (input, recurrent) = (
+            &input[2 * width..][..width],
+            &recurrent[2 * width..][..width],
+        );
+        let reset = &activated[..width];
+        let update = &activated[width..][..width];
+        let new = &mut new[..width];
         for i in 0..width {
-            new[i] = tanh(input[i] + reset[i] * own[i]);
+            new[i] = tanh(input[i] + reset[i] * recurrent[i]);
             state[i] = new[i] + update[i] * (state[i] - new[i]);
         }
     }
 
-    /// Turns `gates` and `own` into the gradients of the input and of `own`, and `carried`, the
-    /// state's gradient, into the part that passes the gates by.
-    fn retreat(gates: &mut [f32], own: &mut [f32], before: &[f32], output: &[f32], carried: &mut [f32]) {
+    /// The backward pass of [`cell_forward`]. Overwrites `gates` with the gradient of the input,
+    /// and `recurrent` with its own gradient. `carried`, the state's gradient, becomes the part
+    /// that bypasses the gates.
+    fn cell_backward(
+        gates: &mut [f32],
+        recurrent: &mut [f32],
+        before: &[f32],
+        output: &[f32],
+        carried: &mut [f32],
+    ) {
         let width = carried.len();
-        let (opened, new) = gates[..3 * width].split_at_mut(2 * width);
-        let ((reset, update), (own_opened, own_new)) = (opened.split_at_mut(width), own.split_at_mut(2 * width));
-        let (update, new, own_new) = (&mut update[..width], &mut new[..width], &mut own_new[..width]);
+        let (activated, new) = gates[..3 * width].split_at_mut(2 * width);
+        let (reset, update) = activated.split_at_mut(width);
+        let (recurrent_activated, recurrent_new) = recurrent.split_at_mut(2 * width);
+        let update = &mut update[..width];
+        let new = &mut new[..width];
+        let recurrent_new = &mut recurrent_new[..width];
         let (before, output) = (&before[..width], &output[..width]);
         for i in 0..width {
             let state = carried[i] + output[i];
-            let inside = state * (1.0 - update[i]) * (1.0 - new[i] * new[i]);
+            let grad_new = state * (1.0 - update[i]) * (1.0 - new[i] * new[i]);
             carried[i] = state * update[i];
             update[i] = carried[i] * (before[i] - new[i]) * (1.0 - update[i]);
-            (reset[i], own_new[i]) = (inside * own_new[i] * reset[i] * (1.0 - reset[i]), inside * reset[i]);
-            new[i] = inside;
+            (reset[i], recurrent_new[i]) = (
+                grad_new * recurrent_new[i] * reset[i] * (1.0 - reset[i]),
+                grad_new * reset[i],
+            );
+            new[i] = grad_new;
         }
-        own_opened.copy_from_slice(opened);
+        recurrent_activated.copy_from_slice(activated);
     }
 }
 
-impl Sizes {
-    /// Where a direction's `width` columns lie, in the row of the frame that it reads at a step.
-    fn place(self, direction: usize, step: usize, sample: usize, width: usize) -> Range<usize> {
+impl GruShape {
+    /// The range of a direction's `width` columns, in the row of the frame that it reads at a step.
+    fn columns(self, direction: usize, step: usize, sample: usize, width: usize) -> Range<usize> {
         let start = (2 * (sample * self.frames + self.frame(direction, step)) + direction) * width;
         start..start + width
     }
 
-    /// The rows of some steps in a part of a [`Trace`] that has `gates` units' columns.
-    fn steps(self, steps: Range<usize>, gates: usize) -> Window {
+    /// The rows of some steps in a field of [`Saved`] that is `gates · hidden` wide.
+    fn steps(self, steps: Range<usize>, gates: usize) -> StridedView {
         let width = gates * self.hidden;
-        Window::at(
+        StridedView::row_major(
             steps.start * self.samples * width,
             [steps.len() * self.samples, width],
         )
     }
 
-    fn weight(self, direction: usize) -> Window {
-        Window::at(0, [6 * self.hidden, self.hidden])
+    /// One direction's recurrent weight.
+    fn weight(self, direction: usize) -> StridedView {
+        StridedView::row_major(0, [6 * self.hidden, self.hidden])
             .split(2)
             .batch(direction)
     }
 }
 
+/// Runs one direction, and writes its columns of `outputs`.
 fn run(
-    sizes: Sizes,
+    sizes: GruShape,
     direction: usize,
     [inputs, weight, bias]: [&[f32]; 3],
     outputs: &mut [f32],
-) -> Trace {
-    let (width, block) = (sizes.hidden, sizes.samples * sizes.hidden);
+) -> Saved {
+    let width = sizes.hidden;
+    let block = sizes.samples * sizes.hidden;
     let mut states = vec![0.0; (sizes.frames + 1) * block];
-    let mut own = bias[direction * 3 * width..][..3 * width].repeat(sizes.frames * sizes.samples);
-    let mut gates = vec![0.0; own.len()];
+    let mut recurrent =
+        bias[direction * 3 * width..][..3 * width].repeat(sizes.frames * sizes.samples);
+    let mut gates = vec![0.0; recurrent.len()];
     for step in 0..sizes.frames {
-        let [state_at, own_at] = [1, 3].map(|gates| sizes.steps(step..step + 1, gates));
-        product(
+        let [state_at, recurrent_at] = [1, 3].map(|gates| sizes.steps(step..step + 1, gates));
+        matmul(
             (&states, state_at),
             (weight, sizes.weight(direction).t()),
-            (&mut own, own_at),
-            Write::ADD,
+            (&mut recurrent, recurrent_at),
+            WriteMode::ADD,
             1,
         );
         states.copy_within(step * block..(step + 1) * block, (step + 1) * block);
@@ -100,83 +122,89 @@ fn run(
             .chunks_mut(width)
             .enumerate()
         {
-            let (input, at) = (
-                sizes.place(direction, step, sample, 3 * width),
-                own_at.offset + sample * 3 * width,
-            );
-            advance(&inputs[input], &own[at..], &mut gates[at..], state);
-            outputs[sizes.place(direction, step, sample, width)].copy_from_slice(state);
+            let input = sizes.columns(direction, step, sample, 3 * width);
+            let at = recurrent_at.offset + sample * 3 * width;
+            cell_forward(&inputs[input], &recurrent[at..], &mut gates[at..], state);
+            outputs[sizes.columns(direction, step, sample, width)].copy_from_slice(state);
         }
     }
-    Trace { states, gates, own }
+    Saved {
+        states,
+        gates,
+        recurrent,
+    }
 }
 
 /// Writes one direction's part of the gradients of the inputs, the weight and the bias.
-fn run_back(
-    sizes: Sizes,
+fn run_backward(
+    sizes: GruShape,
     direction: usize,
-    trace: Trace,
+    saved: Saved,
     [weight, gradient]: [&[f32]; 2],
-    [for_inputs, for_weight, for_bias]: &mut [Vec<f32>; 3],
+    [grad_inputs, grad_weight, grad_bias]: &mut [Vec<f32>; 3],
 ) {
-    let (
-        Trace {
-            states,
-            mut gates,
-            mut own,
-        },
-        width,
-    ) = (trace, sizes.hidden);
+    let Saved {
+        states,
+        mut gates,
+        mut recurrent,
+    } = saved;
+    let width = sizes.hidden;
     let mut carried = vec![0.0; sizes.samples * width];
     for step in (0..sizes.frames).rev() {
         for (sample, carried) in carried.chunks_mut(width).enumerate() {
             let at = (step * sizes.samples + sample) * width;
-            let (gates, output) = (
-                &mut gates[3 * at..][..3 * width],
-                &gradient[sizes.place(direction, step, sample, width)],
+            let gates = &mut gates[3 * at..][..3 * width];
+            let output = &gradient[sizes.columns(direction, step, sample, width)];
+            cell_backward(
+                gates,
+                &mut recurrent[3 * at..],
+                &states[at..],
+                output,
+                carried,
             );
-            retreat(gates, &mut own[3 * at..], &states[at..], output, carried);
-            for_inputs[sizes.place(direction, step, sample, 3 * width)].copy_from_slice(gates);
+            grad_inputs[sizes.columns(direction, step, sample, 3 * width)].copy_from_slice(gates);
         }
-        let (own_at, weight_at) = (sizes.steps(step..step + 1, 3), sizes.weight(direction));
-        product(
-            (&own, own_at),
+        let recurrent_at = sizes.steps(step..step + 1, 3);
+        let weight_at = sizes.weight(direction);
+        matmul(
+            (&recurrent, recurrent_at),
             (weight, weight_at),
             (&mut carried, sizes.steps(0..1, 1)),
-            Write::ADD,
+            WriteMode::ADD,
             1,
         );
     }
-    let [state_at, own_at] = [1, 3].map(|gates| sizes.steps(0..sizes.frames, gates));
-    product(
-        (&own, own_at.t()),
+    let [state_at, recurrent_at] = [1, 3].map(|gates| sizes.steps(0..sizes.frames, gates));
+    matmul(
+        (&recurrent, recurrent_at.t()),
         (&states, state_at),
-        (for_weight, sizes.weight(direction)),
-        Write::SET,
+        (grad_weight, sizes.weight(direction)),
+        WriteMode::SET,
         1,
     );
-    for row in own.chunks(3 * width) {
-        let sums = for_bias[direction * 3 * width..].iter_mut();
-        sums.zip(row).for_each(|(sum, value)| *sum += value);
+    for row in recurrent.chunks(3 * width) {
+        let sums = grad_bias[direction * 3 * width..].iter_mut();
+        for (sum, value) in sums.zip(row) {
+            *sum += value;
+        }
     }
 }
 
-/// `parents` are the inputs' share of the gates, and the recurrent weight and bias.
-pub fn recur(sizes: Sizes, parents: [Matrix; 3]) -> Matrix {
+/// Runs the recurrence. `parents` are the input part of the gates, the recurrent weight and its
+/// bias.
+pub fn recurrence(sizes: GruShape, parents: [Matrix; 3]) -> Matrix {
     let shapes = parents.each_ref().map(Matrix::dims);
-    let [inputs, weight, bias] = parents.each_ref().map(Values::of);
+    let [inputs, weight, bias] = parents.each_ref().map(HostSlice::new);
     let mut outputs = vec![0.0; inputs.len() / 3];
     let traces =
         [0, 1].map(|direction| run(sizes, direction, [&inputs, &weight, &bias], &mut outputs));
     let outputs = matrix(outputs, [shapes[0][0], 2 * sizes.hidden]);
-    with_gradient(parents, outputs, move |gradient| {
-        let (gradient, mut below) = (
-            Values::of(&gradient),
-            shapes.map(|[rows, width]| vec![0.0; rows * width]),
-        );
-        for (direction, trace) in traces.into_iter().enumerate() {
-            run_back(sizes, direction, trace, [&weight, &gradient], &mut below);
+    with_backward(parents, outputs, move |gradient| {
+        let gradient = HostSlice::new(&gradient);
+        let mut grads = shapes.map(|[rows, width]| vec![0.0; rows * width]);
+        for (direction, saved) in traces.into_iter().enumerate() {
+            run_backward(sizes, direction, saved, [&weight, &gradient], &mut grads);
         }
-        [0, 1, 2].map(|i| Some(matrix(std::mem::take(&mut below[i]), shapes[i])))
+        [0, 1, 2].map(|i| Some(matrix(std::mem::take(&mut grads[i]), shapes[i])))
     })
 }

@@ -6,28 +6,28 @@
 mod cpu;
 
 use super::rows::gather;
-use super::{affine, batched_product};
+use super::{affine, bmm};
+use crate::context::ForwardCtx;
 use crate::kernels::Matrix;
-use crate::parameters::{Init, Layout, Slot, Spec};
-use crate::pass::Pass;
+use crate::parameters::{Init, ParamId, ParamLayout, ParamSpec};
 use burn::tensor::activation::sigmoid;
 
-/// A layer's tensors, as PyTorch names and starts them.
+/// One layer of PyTorch's bidirectional `nn.GRU`. Each field is a weight and a bias.
 #[derive(Clone, Copy, Debug)]
 pub struct Gru {
-    input: [Slot; 2],
-    recurrent: [Slot; 2],
+    input: [ParamId; 2],
+    recurrent: [ParamId; 2],
 }
 
 #[derive(Clone, Copy)]
-struct Sizes {
+struct GruShape {
     frames: usize,
     samples: usize,
     hidden: usize,
 }
 
-impl Sizes {
-    /// The frame that a direction reads at its nth step, and the reverse.
+impl GruShape {
+    /// The frame that a direction reads at its step `step`. The mapping is its own inverse.
     fn frame(self, direction: usize, step: usize) -> usize {
         [step, self.frames - 1 - step][direction]
     }
@@ -36,7 +36,7 @@ impl Sizes {
 impl Gru {
     /// Layer number `layer` of the module `name`, with `hidden` units in each direction.
     pub fn new(
-        layout: &mut Layout,
+        layout: &mut ParamLayout,
         name: &str,
         layer: usize,
         inputs: usize,
@@ -44,7 +44,7 @@ impl Gru {
     ) -> Self {
         let mut joined = |tensor: String, shape: &[usize], rows: usize| {
             let spec = |end| {
-                Spec::new(
+                ParamSpec::new(
                     format!("{name}.{tensor}_l{layer}{end}"),
                     shape,
                     Init::fan_in(hidden),
@@ -62,56 +62,58 @@ impl Gru {
     }
 
     /// The output at every frame: `[samples · frames, 2 · hidden]`.
-    pub fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
-        let [weight, bias] = self.recurrent.map(|slot| pass.get(slot));
-        let sizes = Sizes {
+    pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
+        let [weight, bias] = self.recurrent.map(|id| ctx.param(id));
+        let sizes = GruShape {
             frames: x.dims()[0] / samples,
             samples,
             hidden: weight.dims()[1],
         };
-        let inputs = affine(pass, x, pass.get(self.input[0]), pass.get(self.input[1]));
-        match pass.on_cpu() {
-            true => cpu::recur(sizes, [inputs, weight, bias]),
-            false => plain(pass, sizes, [inputs, weight, bias]),
+        let inputs = affine(ctx, x, ctx.param(self.input[0]), ctx.param(self.input[1]));
+        if ctx.on_cpu() {
+            cpu::recurrence(sizes, [inputs, weight, bias])
+        } else {
+            tensor_form(ctx, sizes, [inputs, weight, bias])
         }
     }
 }
 
-/// Both directions take each step together, since launches are what costs on a GPU.
-fn plain(pass: &Pass, sizes: Sizes, [inputs, weight, bias]: [Matrix; 3]) -> Matrix {
-    let Sizes {
+/// The tensor form. Both directions take each step together, because launches dominate on a GPU.
+fn tensor_form(ctx: &ForwardCtx, sizes: GruShape, [inputs, weight, bias]: [Matrix; 3]) -> Matrix {
+    let GruShape {
         frames,
         samples,
         hidden,
     } = sizes;
-    let (rows, block) = (2 * samples * frames, 2 * samples);
-    // From rows by sample, frame and direction to rows by step, direction and sample.
+    let rows = 2 * samples * frames;
+    let block = 2 * samples;
+    // Reorders the rows from (sample, frame, direction) to (step, direction, sample).
     let source = |row: usize| {
         let direction = row % block / samples;
         2 * (row % samples * frames + sizes.frame(direction, row / block)) + direction
     };
     let inputs = gather(
-        pass,
+        ctx,
         inputs.reshape([rows, 3 * hidden]),
         (0..rows).map(source),
     );
     let bias = gather(
-        pass,
+        ctx,
         bias.reshape([2, 3 * hidden]),
         (0..block).map(|row| row / samples),
     );
-    let mut states = vec![Matrix::zeros([block, hidden], &pass.backend.device)];
+    let mut states = vec![Matrix::zeros([block, hidden], &ctx.backend.device)];
     for input in inputs.chunk(frames, 0) {
         let before = states[states.len() - 1].clone();
-        let own = batched_product(pass, before.clone(), weight.clone(), 2, true) + bias.clone();
+        let recurrent = bmm(ctx, before.clone(), weight.clone(), 2, true) + bias.clone();
         let third = |x: &Matrix, n: usize| x.clone().narrow(1, n * hidden, hidden);
-        let opened = sigmoid(input.clone() + own.clone());
-        let new = (third(&input, 2) + third(&opened, 0) * third(&own, 2)).tanh();
-        states.push(new.clone() + third(&opened, 1) * (before - new));
+        let activated = sigmoid(input.clone() + recurrent.clone());
+        let new = (third(&input, 2) + third(&activated, 0) * third(&recurrent, 2)).tanh();
+        states.push(new.clone() + third(&activated, 1) * (before - new));
     }
-    let mut places = Vec::from_iter(0..rows);
-    places.sort_by_key(|&row| source(row));
-    gather(pass, Matrix::cat(states.split_off(1), 0), places).reshape([rows / 2, 2 * hidden])
+    let mut inverse = Vec::from_iter(0..rows);
+    inverse.sort_by_key(|&row| source(row));
+    gather(ctx, Matrix::cat(states.split_off(1), 0), inverse).reshape([rows / 2, 2 * hidden])
 }
 
 #[cfg(test)]
@@ -121,7 +123,7 @@ mod tests {
     #[test]
     fn the_two_forms_agree() {
         for (frames, hidden) in [(5, 3), (1, 19)] {
-            let sizes = Sizes {
+            let sizes = GruShape {
                 frames,
                 samples: 3,
                 hidden,
@@ -132,8 +134,8 @@ mod tests {
                     [6 * hidden, hidden],
                     [1, 6 * hidden],
                 ],
-                |_, inputs| cpu::recur(sizes, inputs),
-                |pass, inputs| plain(pass, sizes, inputs),
+                |_, inputs| cpu::recurrence(sizes, inputs),
+                |ctx, inputs| tensor_form(ctx, sizes, inputs),
             );
         }
     }

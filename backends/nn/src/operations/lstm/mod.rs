@@ -7,28 +7,28 @@
 mod cpu;
 
 use super::affine;
-use super::rows::{gather, means};
+use super::rows::{gather, mean_rows};
+use crate::context::ForwardCtx;
 use crate::kernels::Matrix;
-use crate::parameters::{Init, Layout, Slot, Spec};
-use crate::pass::Pass;
+use crate::parameters::{Init, ParamId, ParamLayout, ParamSpec};
 use burn::tensor::activation::sigmoid;
 use burn::tensor::s;
 
-/// An LSTM's tensors, as PyTorch names and starts them.
+/// One layer of PyTorch's `nn.LSTM`.
 #[derive(Clone, Copy, Debug)]
 pub struct Lstm {
-    input: Slot,
-    biases: [Slot; 2],
-    recurrent: Slot,
+    input: ParamId,
+    biases: [ParamId; 2],
+    recurrent: ParamId,
 }
 
 impl Lstm {
-    /// What follows a tensor's name in each direction of a bidirectional layer.
-    pub const BOTH_WAYS: &[&str] = &["_l0", "_l0_reverse"];
+    /// The suffixes of the tensor names of a bidirectional layer's two directions.
+    pub const BIDIRECTIONAL: &[&str] = &["_l0", "_l0_reverse"];
 
     /// A layer with a direction for each of the `suffixes`, and `hidden` units in each.
     pub fn new(
-        layout: &mut Layout,
+        layout: &mut ParamLayout,
         name: &str,
         suffixes: &[&str],
         inputs: usize,
@@ -37,7 +37,7 @@ impl Lstm {
         let gates = suffixes.len() * 4 * hidden;
         let mut joined = |tensor: &str, shape: &[usize], rows: usize| {
             let spec =
-                |end| Spec::new(format!("{name}.{tensor}{end}"), shape, Init::fan_in(hidden));
+                |end| ParamSpec::new(format!("{name}.{tensor}{end}"), shape, Init::fan_in(hidden));
             layout.add_joined(suffixes.iter().map(spec).collect(), rows)
         };
         Self {
@@ -48,29 +48,29 @@ impl Lstm {
     }
 
     /// The input weights, the sum of the two biases, and the recurrent weights.
-    pub fn weights(&self, pass: &Pass) -> [Matrix; 3] {
+    pub fn weights(&self, ctx: &ForwardCtx) -> [Matrix; 3] {
         [
-            pass.get(self.input),
-            pass.get(self.biases[0]) + pass.get(self.biases[1]),
-            pass.get(self.recurrent),
+            ctx.param(self.input),
+            ctx.param(self.biases[0]) + ctx.param(self.biases[1]),
+            ctx.param(self.recurrent),
         ]
     }
 
-    pub fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
-        lstm(pass, x, samples, self.weights(pass))
+    pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
+        lstm(ctx, x, samples, self.weights(ctx))
     }
 }
 
 #[derive(Clone, Copy)]
-struct Sizes {
+struct LstmShape {
     frames: usize,
     samples: usize,
     hidden: usize,
     directions: usize,
 }
 
-impl Sizes {
-    /// The frame that a direction reads at its nth step.
+impl LstmShape {
+    /// The frame that a direction reads at its step `step`.
     fn frame(self, direction: usize, step: usize) -> usize {
         if direction == 0 {
             step
@@ -79,22 +79,24 @@ impl Sizes {
         }
     }
 
-    /// Exchanges frames for steps, or steps for frames, in the rows of `x`.
-    fn reorder(self, pass: &Pass, x: Matrix) -> Matrix {
-        let ([rows, width], block) = (x.dims(), self.samples * self.directions);
+    /// Reverses the backward direction's columns in time, which turns frame order into step order
+    /// and back.
+    fn reorder(self, ctx: &ForwardCtx, x: Matrix) -> Matrix {
+        let [rows, width] = x.dims();
+        let block = self.samples * self.directions;
         let order = (0..rows * self.directions)
             .map(|row| self.frame(row % self.directions, row / block) * block + row % block);
         let by_direction = x.reshape([rows * self.directions, width / self.directions]);
-        gather(pass, by_direction, order).reshape([rows, width])
+        gather(ctx, by_direction, order).reshape([rows, width])
     }
 }
 
-/// Sequences that lie sample after sample, in the order that an LSTM reads.
-pub fn by_frame(pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+/// Reorders sequences from sample-major to time-major, the order that an LSTM reads.
+pub fn time_major(ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
     let rows = x.dims()[0];
     let frames = rows / samples;
     gather(
-        pass,
+        ctx,
         x,
         (0..frames).flat_map(|frame| (frame..rows).step_by(frames)),
     )
@@ -102,54 +104,60 @@ pub fn by_frame(pass: &Pass, x: Matrix, samples: usize) -> Matrix {
 
 /// The output at every frame, `[frames · samples, directions · hidden]`, for weights like those
 /// of [`Lstm::weights`].
-pub fn lstm(pass: &Pass, x: Matrix, samples: usize, weights: [Matrix; 3]) -> Matrix {
+pub fn lstm(ctx: &ForwardCtx, x: Matrix, samples: usize, weights: [Matrix; 3]) -> Matrix {
     let [gates, hidden] = weights[2].dims();
-    let sizes = Sizes {
+    let sizes = LstmShape {
         frames: x.dims()[0] / samples,
         samples,
         hidden,
         directions: gates / (4 * hidden),
     };
-    if pass.on_cpu() {
+    if ctx.on_cpu() {
         cpu::lstm(sizes, x, weights)
     } else {
-        plain(pass, sizes, x, weights)
+        tensor_form(ctx, sizes, x, weights)
     }
 }
 
-/// Both directions take each step together, since launches are what costs on a GPU.
-fn plain(pass: &Pass, sizes: Sizes, x: Matrix, [input, bias, recurrent]: [Matrix; 3]) -> Matrix {
-    let Sizes {
+/// The tensor form. Both directions take each step together, because launches dominate on a GPU.
+fn tensor_form(
+    ctx: &ForwardCtx,
+    sizes: LstmShape,
+    x: Matrix,
+    [input, bias, recurrent]: [Matrix; 3],
+) -> Matrix {
+    let LstmShape {
         frames,
         samples,
         hidden,
         directions,
     } = sizes;
-    let inputs = sizes.reorder(pass, affine(pass, x, input, bias));
-    // Each direction's weights, with zeros where they would meet the other's state.
+    let inputs = sizes.reorder(ctx, affine(ctx, x, input, bias));
+    // A block-diagonal matrix of the directions' recurrent weights.
     let diagonal = (0..directions * 4 * hidden * directions).map(|row| {
         (row % directions == row / (directions * 4 * hidden)).then_some(row / directions)
     });
     let recurrent =
-        means(pass, recurrent, diagonal).reshape([directions * 4 * hidden, directions * hidden]);
+        mean_rows(ctx, recurrent, diagonal).reshape([directions * 4 * hidden, directions * hidden]);
 
-    let (mut outputs, mut cell) = (Vec::<Matrix>::new(), None);
+    let mut outputs = Vec::<Matrix>::new();
+    let mut cell = None;
     for mut gates in inputs.chunk(frames, 0) {
         if let Some(before) = outputs.last() {
-            gates = gates + pass.linear(before.clone(), recurrent.clone());
+            gates = gates + ctx.linear(before.clone(), recurrent.clone());
         }
         let gates = gates.reshape([samples * directions, 4 * hidden]);
-        let opened = sigmoid(gates.clone());
+        let activated = sigmoid(gates.clone());
         let quarter = |x: &Matrix, n: usize| x.clone().slice(s![.., n * hidden..(n + 1) * hidden]);
-        let mut now = quarter(&opened, 0) * quarter(&gates, 2).tanh();
+        let mut now = quarter(&activated, 0) * quarter(&gates, 2).tanh();
         if let Some(before) = cell.take() {
-            now = now + quarter(&opened, 1) * before;
+            now = now + quarter(&activated, 1) * before;
         }
-        let output = quarter(&opened, 3) * now.clone().tanh();
+        let output = quarter(&activated, 3) * now.clone().tanh();
         outputs.push(output.reshape([samples, directions * hidden]));
         cell = Some(now);
     }
-    sizes.reorder(pass, Matrix::cat(outputs, 0))
+    sizes.reorder(ctx, Matrix::cat(outputs, 0))
 }
 
 #[cfg(test)]
@@ -159,17 +167,16 @@ mod tests {
 
     #[test]
     fn the_two_forms_agree_in_values_and_gradients() {
-        let (samples, hidden) = (3, 19);
+        let samples = 3;
+        let hidden = 19;
         for (directions, frames) in [(1, 4), (2, 5), (2, 1)] {
-            let (sizes, gates) = (
-                Sizes {
-                    frames,
-                    samples,
-                    hidden,
-                    directions,
-                },
-                directions * 4 * hidden,
-            );
+            let sizes = LstmShape {
+                frames,
+                samples,
+                hidden,
+                directions,
+            };
+            let gates = directions * 4 * hidden;
             assert_agree(
                 [
                     [frames * samples, 7],
@@ -177,8 +184,8 @@ mod tests {
                     [1, gates],
                     [gates, hidden],
                 ],
-                |pass, [x, weights @ ..]| lstm(pass, x, samples, weights),
-                |pass, [x, weights @ ..]| plain(pass, sizes, x, weights),
+                |ctx, [x, weights @ ..]| lstm(ctx, x, samples, weights),
+                |ctx, [x, weights @ ..]| tensor_form(ctx, sizes, x, weights),
             );
         }
     }

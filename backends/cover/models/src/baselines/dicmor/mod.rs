@@ -1,23 +1,25 @@
-//! DiCMoR: each modality has a flow into one latent space, with a Gaussian for each class of
-//! sentiment. A missing modality is its flow's inverse of an available one's latent.
+//! DiCMoR: each modality has a normalising flow into one latent space, with a Gaussian prior for
+//! each sentiment class. A missing modality is recovered by inverting its flow on an available
+//! modality's latent.
 
 mod flow;
 
 use super::mult::LETTERS;
-use super::recovery::{Generator, Recovery, Scene, plan};
-use super::{Case, Parts};
+use super::recovery::{Generator, Recovery, RecoveryBatch, recovery_config};
+use super::{ModelSpec, RowView};
 use cover_protocol::baselines::dicmor;
 use flow::Flow;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::layers::Linear;
-use nn::operations::rows::{gather, select};
-use nn::parameters::{Init, Slot, Spec};
-use nn::pass::Pass;
+use nn::operations::rows::{gather, select_sequences};
+use nn::parameters::{Init, ParamId, ParamSpec};
 use std::f32::consts::{LN_2, TAU};
 
-/// From −3 to 3, as the priors' tensors are named.
+/// The sentiment classes from −3 to 3, as the priors' tensors are named.
 const CLASSES: [&str; 7] = ["hn", "n", "wn", "neutral", "wp", "p", "hp"];
 
+/// The DiCMoR baseline.
 pub type Dicmor = Recovery<Flows>;
 
 /// The index of a label's class, on a scale from `-limit` to `limit`.
@@ -26,29 +28,32 @@ fn class(label: f32, limit: f32) -> usize {
     (rounded.clamp(-3.0, 3.0) + 3.0) as usize
 }
 
+/// DiCMoR's generator: the three flows and the class priors.
 pub struct Flows {
     flows: [Flow; 3],
+    /// For each target, combines what is recovered from two sources.
     joiners: [Linear; 3],
-    /// For each class, the means and then the log deviations, before their gains.
-    priors: Slot,
-    prior_gains: Slot,
+    /// A row for each class: the means, then the log standard deviations, before their gains.
+    priors: ParamId,
+    prior_gains: ParamId,
     label_limit: f32,
 }
 
-/// What the flows make of a batch.
+/// The flows' outputs for a batch.
 pub struct Latents {
-    /// Of each modality's readable rows, if it has any: their latents and log determinants.
+    /// For each modality, the latents and log-determinants of its readable rows, if it has any.
     pub readable: [Option<(Matrix, Matrix)>; 3],
-    /// Every row's latent, without gradient. Zeros where it may not be read.
+    /// Every row's latent without gradient, with zeros for the rows that may not be read.
     sources: [Matrix; 3],
 }
 
 impl Flows {
-    fn new(parts: &mut Parts, settings: &dicmor::Dicmor) -> Self {
-        let (layout, width) = (&mut parts.layout, settings.width);
+    fn new(spec: &mut ModelSpec, settings: &dicmor::Dicmor) -> Self {
+        let layout = &mut spec.layout;
+        let width = settings.width;
         let mut table = |part: &str, shape: &[usize]| {
             let spec =
-                |class| Spec::new(format!("prior_{class}.{part}"), shape, Init::Constant(0.0));
+                |class| ParamSpec::new(format!("prior_{class}.{part}"), shape, Init::Constant(0.0));
             layout.add_joined(CLASSES.map(spec).into(), CLASSES.len())
         };
         Self {
@@ -66,7 +71,7 @@ impl Flows {
             }),
             joiners: LETTERS
                 .map(|m| Linear::new(layout, &format!("cat_{m}"), &[width, 2 * width, 1])),
-            label_limit: parts.label_limit,
+            label_limit: spec.label_limit,
         }
     }
 }
@@ -75,60 +80,84 @@ impl Generator for Flows {
     const TERMS: [&'static str; 3] = ["flow_l", "flow_a", "flow_v"];
     type Shared = Latents;
 
-    fn prepare(&self, pass: &Pass, scene: &Scene) -> Latents {
-        let size = scene.batch.size();
+    fn prepare(&self, ctx: &ForwardCtx, recovery: &RecoveryBatch) -> Latents {
+        let size = recovery.batch.size();
         let readable = [0, 1, 2].map(|m| {
-            let rows = &scene.readable[m];
+            let rows = &recovery.readable[m];
             (!rows.is_empty()).then(|| {
-                let x = select(pass, scene.projected[m].clone(), size, rows.iter().copied());
-                self.flows[m].forward(pass, x, rows.len())
+                let x = select_sequences(
+                    ctx,
+                    recovery.projected[m].clone(),
+                    size,
+                    rows.iter().copied(),
+                );
+                self.flows[m].forward(ctx, x, rows.len())
             })
         });
-        let sources = [0, 1, 2].map(|m| match (&readable[m], &scene.readable[m]) {
+        let sources = [0, 1, 2].map(|m| match (&readable[m], &recovery.readable[m]) {
             (Some((latents, _)), rows) => {
-                let places = (0..size).map(|row| rows.binary_search(&row).ok());
-                select(pass, latents.clone().without_autodiff(), rows.len(), places)
+                let indices = (0..size).map(|row| rows.binary_search(&row).ok());
+                select_sequences(ctx, latents.clone().without_autodiff(), rows.len(), indices)
             }
-            (None, _) => scene.projected[m].clone(),
+            (None, _) => recovery.projected[m].clone(),
         });
         Latents { readable, sources }
     }
 
-    fn draft(&self, pass: &Pass, scene: &Scene, latents: &Latents, target: usize) -> Matrix {
-        let invert = |latents| self.flows[target].inverse(&pass.aside("inverse"), latents);
-        let jobs = (target, &scene.jobs[target][..]);
-        scene.merge(pass, jobs, &latents.sources, invert, &self.joiners[target])
+    fn generate(
+        &self,
+        ctx: &ForwardCtx,
+        recovery: &RecoveryBatch,
+        latents: &Latents,
+        target: usize,
+    ) -> Matrix {
+        let invert = |latents| self.flows[target].inverse(&ctx.no_grad("inverse"), latents);
+        let requests = (target, &recovery.requests[target][..]);
+        recovery.merge(
+            ctx,
+            requests,
+            &latents.sources,
+            invert,
+            &self.joiners[target],
+        )
     }
 
-    /// The bits for each entry, but not below 0.
-    fn loss(&self, pass: &Pass, scene: &Scene, latents: &Latents, m: usize) -> Option<Matrix> {
+    /// The negative log-likelihood in bits per element, clamped to at least 0.
+    fn loss(
+        &self,
+        ctx: &ForwardCtx,
+        recovery: &RecoveryBatch,
+        latents: &Latents,
+        m: usize,
+    ) -> Option<Matrix> {
         let (latent, log_determinants) = latents.readable[m].clone()?;
-        let (rows, [all_steps, width]) = (&scene.readable[m], latent.dims());
+        let rows = &recovery.readable[m];
+        let [all_steps, width] = latent.dims();
         let classes = (0..all_steps).map(|at| {
             let row = rows[at / (all_steps / rows.len())];
-            class(scene.batch.labels[row], self.label_limit)
+            class(recovery.batch.labels[row], self.label_limit)
         });
-        let table = pass.get(self.priors) * (pass.get(self.prior_gains) * 3.0).exp();
-        let priors = gather(pass, table, classes);
+        let table = ctx.param(self.priors) * (ctx.param(self.prior_gains) * 3.0).exp();
+        let priors = gather(ctx, table, classes);
         let [mean, log_deviation] = [0, width].map(|start| priors.clone().narrow(1, start, width));
-        let surprise =
+        let neg_log_density =
             ((latent - mean) / log_deviation.clone().exp()).square() * 0.5 + log_deviation;
-        let nats = pass.sum(pass.sum(surprise, 0), 1) - pass.sum(log_determinants, 0);
+        let nats = ctx.sum(ctx.sum(neg_log_density, 0), 1) - ctx.sum(log_determinants, 0);
         let bits = (nats / (all_steps * width) as f32 + 0.5 * TAU.ln()) / LN_2;
-        // A product keeps a NaN, which must stop the run, where a maximum might hide it.
+        // Multiplying keeps a NaN, which must stop the training, where a maximum might hide it.
         let positive = bits.clone().without_autodiff().greater_elem(0.0).float();
         Some(bits * positive)
     }
 
-    fn weight(job: Case) -> f32 {
-        job.key.count() as f32 / 2.0
+    fn weight(request: RowView) -> f32 {
+        request.mask.count() as f32 / 2.0
     }
 }
 
 impl Dicmor {
-    pub fn new(parts: &mut Parts, settings: dicmor::Dicmor) -> Self {
-        let flows = Flows::new(parts, &settings);
-        Self::with(parts, flows, plan!(settings))
+    pub fn new(spec: &mut ModelSpec, settings: dicmor::Dicmor) -> Self {
+        let flows = Flows::new(spec, &settings);
+        Self::with(spec, flows, recovery_config!(settings))
     }
 }
 

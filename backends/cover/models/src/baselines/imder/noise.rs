@@ -1,58 +1,75 @@
-//! The diffusion's random numbers. Each job has its own, so none depends on its batch.
+//! The diffusion's random numbers. Each request has its own stream, so no result depends on the
+//! rest of its batch.
 
-use crate::baselines::{Batch, Case};
-use nn::draws::Draws;
+use crate::baselines::{Batch, RowView};
+use nn::context::ForwardCtx;
 use nn::parameters::Init;
-use nn::pass::Pass;
+use nn::rng::RngKey;
 use rand::RngExt;
 
-/// What a draw is for. All but the first are a sequence of standard normal values.
+/// What random numbers are drawn for. All but `Time` are a sequence of standard normal values.
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
-    /// One uniform value below 1, for the time at which the score loss is taken.
+    /// One uniform value in [0, 1), for the time at which the score loss is taken.
     Time,
-    /// What the score loss adds to the target and to the condition.
+    /// The noise that the score loss adds to the target and to the condition.
     Loss,
-    /// Where the sampler starts.
+    /// The sampler's starting point.
     Start,
-    /// What the sampler adds to the condition at this step.
+    /// The noise that the sampler adds to the condition at this step.
     Condition(usize),
-    /// What it adds to the sequence after this step.
-    Step(usize),
+    /// The noise that the sampler adds to the sequence after this step.
+    StepOutput(usize),
 }
 
-/// One job's target, and the batch that it is in.
+/// Identifies the request that noise is drawn for.
 #[derive(Clone, Copy)]
-pub struct Drawer<'a> {
+pub struct NoiseRequest<'a> {
     pub batch: &'a Batch,
-    pub job: Case,
+    pub request: RowView,
     pub target: usize,
 }
 
-/// A source of the diffusion's random numbers.
+/// A source of the diffusion's random numbers. The reference tests substitute recorded values.
 pub trait Noise: Send + Sync {
-    fn fill(&self, pass: &Pass, drawer: Drawer, purpose: Purpose, values: &mut [f32]);
+    fn fill(
+        &self,
+        ctx: &ForwardCtx,
+        noise_request: NoiseRequest,
+        purpose: Purpose,
+        values: &mut [f32],
+    );
 }
 
-/// Draws by the step in training, and by the run's seed in evaluation, where a sample therefore
-/// gets the same in every epoch.
+/// Noise from the step's key in training, and from this seed in evaluation. A sample therefore gets
+/// the same noise in every validation.
 pub struct Seeded(pub u64);
 
 impl Noise for Seeded {
-    fn fill(&self, pass: &Pass, drawer: Drawer, purpose: Purpose, values: &mut [f32]) {
-        let Drawer { batch, job, target } = drawer;
-        let draws = (pass.draws.unwrap_or(Draws::new(self.0)))
-            .nth("diffusion in split", batch.splits[job.row] as usize)
-            .nth("sample", batch.samples[job.row])
-            .nth("pattern", job.key.index())
-            .nth("target", target);
-        let draws = match purpose {
-            Purpose::Time => return values.fill(draws.of("time").generator().random()),
-            Purpose::Loss => draws.of("loss"),
-            Purpose::Start => draws.of("start"),
-            Purpose::Condition(step) => draws.nth("condition", step),
-            Purpose::Step(step) => draws.nth("step", step),
+    fn fill(
+        &self,
+        ctx: &ForwardCtx,
+        noise_request: NoiseRequest,
+        purpose: Purpose,
+        values: &mut [f32],
+    ) {
+        let NoiseRequest {
+            batch,
+            request,
+            target,
+        } = noise_request;
+        let rng = (ctx.rng.unwrap_or(RngKey::new(self.0)))
+            .fold_in_index("diffusion in split", batch.splits[request.row] as usize)
+            .fold_in_index("sample", batch.samples[request.row])
+            .fold_in_index("pattern", request.mask.index())
+            .fold_in_index("target", target);
+        let rng = match purpose {
+            Purpose::Time => return values.fill(rng.fold_in("time").generator().random()),
+            Purpose::Loss => rng.fold_in("loss"),
+            Purpose::Start => rng.fold_in("start"),
+            Purpose::Condition(step) => rng.fold_in_index("condition", step),
+            Purpose::StepOutput(step) => rng.fold_in_index("step", step),
         };
-        Init::Normal(1.0).fill(values, draws);
+        Init::Normal(1.0).fill(values, rng);
     }
 }

@@ -1,22 +1,25 @@
 //! The Euler–Maruyama sampler, which is nearly all of IMDer's cost.
 
-use super::score::Prepared;
+use super::score::PreparedScore;
 use super::{Diffusion, Purpose};
-use crate::baselines::Case;
-use crate::baselines::recovery::Scene;
+use crate::baselines::RowView;
+use crate::baselines::recovery::RecoveryBatch;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
-use nn::pass::Pass;
 use rayon::prelude::*;
 
-/// Where the sampler stops.
+/// The diffusion time at which the sampler stops.
 const LAST_TIME: f64 = 1e-3;
-/// The most jobs that one CPU thread takes. It is fixed, so the threads do not change the result.
-const CPU_JOBS: usize = 32;
-/// About this many sequences go down the condition's path at once: on a CPU few enough for its
-/// caches, and on a GPU many, to save launches.
-const CONDITIONS: [usize; 2] = [64, 512];
+/// The most requests that one CPU thread samples at once. It is fixed, so that the number of
+/// threads does not change the result.
+const CPU_CHUNK: usize = 32;
+/// About how many noisy conditions a CPU encodes at once: few enough for its caches.
+const CPU_CONDITIONS: usize = 64;
+/// About how many noisy conditions a GPU encodes at once: many, to save launches.
+const GPU_CONDITIONS: usize = 512;
 
 impl Diffusion {
+    /// The time between two sampler steps.
     fn interval(&self) -> f64 {
         (1.0 - LAST_TIME) / (self.sampler_steps - 1) as f64
     }
@@ -25,43 +28,61 @@ impl Diffusion {
         (1.0 - step as f64 * self.interval()) as f32
     }
 
-    /// A sequence for each job of each target that has any. `pass` has no gradients.
-    pub(super) fn sample(&self, pass: &Pass, scene: &Scene) -> [Option<Matrix>; 3] {
+    /// For each target modality, a sampled sequence for each request. `ctx` must have no gradients.
+    pub(super) fn sample(&self, ctx: &ForwardCtx, recovery: &RecoveryBatch) -> [Option<Matrix>; 3] {
         let times = Vec::from_iter((0..self.sampler_steps).map(|step| self.time(step)));
         let of_target = |target: usize| {
-            let jobs = &scene.jobs[target];
-            if jobs.is_empty() {
+            let requests = &recovery.requests[target];
+            if requests.is_empty() {
                 return None;
             }
-            let network = self.scores[target].at(pass, &times);
-            let run = |jobs| self.run(pass, &network, (scene, target, jobs));
-            if !pass.on_cpu() {
-                return Some(run(jobs));
+            let network = self.scores[target].at(ctx, &times);
+            let run = |requests| self.run(ctx, &network, (recovery, target, requests));
+            if !ctx.on_cpu() {
+                return Some(run(requests));
             }
-            let shares = jobs.par_chunks(jobs.len().div_ceil(jobs.len().div_ceil(CPU_JOBS)));
-            Some(Matrix::cat(shares.map(run).collect(), 0))
+            let chunks =
+                requests.par_chunks(requests.len().div_ceil(requests.len().div_ceil(CPU_CHUNK)));
+            Some(Matrix::cat(chunks.map(run).collect(), 0))
         };
-        if !pass.on_cpu() {
+        if !ctx.on_cpu() {
             return [0, 1, 2].map(of_target);
         }
-        let mut drafts = [None, None, None];
-        (drafts.par_iter_mut().enumerate()).for_each(|(target, draft)| *draft = of_target(target));
-        drafts
+        let mut generated = [None, None, None];
+        generated
+            .par_iter_mut()
+            .enumerate()
+            .for_each(|(target, generated)| *generated = of_target(target));
+        generated
     }
 
-    fn run(&self, pass: &Pass, network: &Prepared, work: (&Scene, usize, &[Case])) -> Matrix {
-        let (scene, target, jobs) = work;
-        let condition = self.conditions(pass, scene, target, jobs);
-        let (count, shape @ [rows, width]) = (jobs.len(), condition.dims());
+    /// Runs the sampler for some requests of one target.
+    fn run(
+        &self,
+        ctx: &ForwardCtx,
+        network: &PreparedScore,
+        work: (&RecoveryBatch, usize, &[RowView]),
+    ) -> Matrix {
+        let (recovery, target, requests) = work;
+        let condition = self.conditions(ctx, recovery, target, requests);
+        let count = requests.len();
+        let shape @ [rows, width] = condition.dims();
         let noise = |purpose, scale: f32| {
-            let mut values = self.draw(pass, work, purpose, rows / count * width);
-            values.iter_mut().for_each(|value| *value *= scale);
-            pass.backend.matrix(values, shape)
+            let mut values = self.draw(ctx, work, purpose, rows / count * width);
+            for value in values.iter_mut() {
+                *value *= scale;
+            }
+            ctx.backend.matrix(values, shape)
         };
         let deviation = |step| self.deviation(self.time(step));
 
         let mut x = noise(Purpose::Start, deviation(0));
-        let at_once = CONDITIONS[usize::from(!pass.on_cpu())].div_ceil(count);
+        let budget = if ctx.on_cpu() {
+            CPU_CONDITIONS
+        } else {
+            GPU_CONDITIONS
+        };
+        let at_once = budget.div_ceil(count);
         for steps in Vec::from_iter(0..self.sampler_steps).chunks(at_once) {
             let noisy = |&step: &usize| {
                 noise(Purpose::Condition(step), deviation(step)) + condition.clone()
@@ -75,7 +96,7 @@ impl Diffusion {
                 let variance = (rate * self.interval()) as f32;
                 x = x + output * (variance / deviation(step));
                 if step + 1 < self.sampler_steps {
-                    x = x + noise(Purpose::Step(step), variance.sqrt());
+                    x = x + noise(Purpose::StepOutput(step), variance.sqrt());
                 }
             }
         }

@@ -1,59 +1,64 @@
 //! The score network: a U-Net over time that attends to a condition at each level.
 
-use crate::baselines::encoder::{Design, Encoder};
+use crate::baselines::encoder::{Encoder, EncoderConfig};
 use cover_protocol::baselines::imder::Imder;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::layers::{Affine, Linear};
-use nn::operations::{Convolution, Geometry, GroupNorm, Taps};
-use nn::parameters::{Init, Layout, Slot};
-use nn::pass::Pass;
+use nn::operations::{Conv1d, ConvGeometry, GroupNorm, PreparedConv};
+use nn::parameters::{Init, ParamId, ParamLayout};
 use std::f32::consts::TAU;
 
-/// The deviation of the fixed frequencies that encode the time.
+/// The standard deviation of the fixed random frequencies that encode the diffusion time.
 const FREQUENCY_SCALE: f32 = 30.0;
-/// The levels on the way down. Each later one but the first also reads one of these.
+/// The number of levels on the way down, and on the way up. Each level on the way up except the
+/// first has a skip connection.
 const DOWN: usize = 4;
 
-/// What ends every level but the last.
-struct Ending {
+/// The time embedding and group norm that end every level except the last.
+struct LevelNorm {
     time: Linear,
     norm: Affine,
     groups: usize,
 }
 
+/// One level of the U-Net: a convolution, and cross attention to the condition.
 struct Level {
-    main: Convolution,
-    /// The first level reads the condition as it is.
-    condition: Option<Convolution>,
+    main: Conv1d,
+    /// Resamples the condition. `None` at the first level.
+    condition: Option<Conv1d>,
     encoder: Encoder,
-    ending: Option<Ending>,
+    level_norm: Option<LevelNorm>,
 }
 
 impl Level {
-    fn new(layout: &mut Layout, prefix: &str, settings: &Imder, index: usize) -> Self {
-        let (transposed, last) = (index >= DOWN, index + 1 == 2 * DOWN);
-        let (t, number) = match transposed {
-            true => ("t", 2 * DOWN - index),
-            false => ("", index + 1),
+    fn new(layout: &mut ParamLayout, prefix: &str, settings: &Imder, index: usize) -> Self {
+        let transposed = index >= DOWN;
+        let last = index + 1 == 2 * DOWN;
+        let (t, number) = if transposed {
+            ("t", 2 * DOWN - index)
+        } else {
+            ("", index + 1)
         };
         let widths = settings.score_widths();
-        let (inner, outer) = (widths[number - 1], widths[number.saturating_sub(2)]);
-        let geometry = Geometry {
+        let inner = widths[number - 1];
+        let outer = widths[number.saturating_sub(2)];
+        let geometry = ConvGeometry {
             stride: if number == 1 { 1 } else { 2 },
             transposed,
-            ..Geometry::same(3)
+            ..ConvGeometry::same(3)
         };
         let mut convolution = |suffix: &str, first: usize| {
             let name = format!("{prefix}.{t}conv{number}{suffix}");
-            Convolution::new(layout, &name, [first, outer], geometry, last)
+            Conv1d::new(layout, &name, [first, outer], geometry, last)
         };
         let main = convolution("", if index > DOWN { 2 * inner } else { inner });
         let condition = (index > 0).then(|| convolution("_cond", inner));
 
         let width = if transposed { outer } else { inner };
-        let design = Design::new(width, settings.score_heads, settings.score_levels);
-        let encoder = Encoder::new(layout, &format!("{prefix}.attention_{t}{number}"), design);
-        let ending = (!last).then(|| Ending {
+        let config = EncoderConfig::new(width, settings.score_heads, settings.score_levels);
+        let encoder = Encoder::new(layout, &format!("{prefix}.attention_{t}{number}"), config);
+        let level_norm = (!last).then(|| LevelNorm {
             time: Linear::new(
                 layout,
                 &format!("{prefix}.dense{}.dense", index + 1),
@@ -69,20 +74,22 @@ impl Level {
             main,
             condition,
             encoder,
-            ending,
+            level_norm,
         }
     }
 }
 
-pub struct Score {
-    frequencies: Slot,
+/// The score network of one modality.
+pub struct ScoreNetwork {
+    frequencies: ParamId,
     time: Linear,
     levels: Vec<Level>,
 }
 
-impl Score {
-    pub fn new(layout: &mut Layout, name: &str, settings: &Imder) -> Self {
-        let (width, init) = (settings.time_width, Init::Normal(FREQUENCY_SCALE));
+impl ScoreNetwork {
+    pub fn new(layout: &mut ParamLayout, name: &str, settings: &Imder) -> Self {
+        let width = settings.time_width;
+        let init = Init::Normal(FREQUENCY_SCALE);
         Self {
             frequencies: layout.add(format!("{name}.embed.0.W"), &[width / 2], init),
             time: Linear::new(layout, &format!("{name}.embed.1"), &[width, width]),
@@ -90,35 +97,39 @@ impl Score {
         }
     }
 
-    /// A row for each of `times`.
-    pub fn time_code(&self, pass: &Pass, times: &[f32]) -> Matrix {
-        let times = pass.backend.matrix(times.to_vec(), [times.len(), 1]);
-        let angles = times * pass.get(self.frequencies).without_autodiff() * TAU;
+    /// The embedding of each diffusion time, `[times, time_width]`.
+    pub fn time_embedding(&self, ctx: &ForwardCtx, times: &[f32]) -> Matrix {
+        let times = ctx.backend.matrix(times.to_vec(), [times.len(), 1]);
+        let angles = times * ctx.param(self.frequencies).without_autodiff() * TAU;
         let waves = Matrix::cat(vec![angles.clone().sin(), angles.cos()], 1);
-        self.time.term(pass, waves).swish().evaluate(pass)
+        self.time.expr(ctx, waves).silu().evaluate(ctx)
     }
 
-    /// Does once what all calls at `times` share.
-    pub fn at<'a>(&'a self, pass: &'a Pass, times: &[f32]) -> Prepared<'a> {
-        let code = self.time_code(pass, times);
+    /// Precomputes what all calls at these diffusion times share.
+    pub fn at<'a>(&'a self, ctx: &'a ForwardCtx, times: &[f32]) -> PreparedScore<'a> {
+        let code = self.time_embedding(ctx, times);
         let prepare = |level: &'a Level| PreparedLevel {
             level,
-            main: level.main.taps(pass),
-            condition: level.condition.map(|condition| condition.taps(pass)),
-            times: (level.ending.as_ref()).map(|ending| ending.time.forward(pass, code.clone())),
+            main: level.main.prepare(ctx),
+            condition: level.condition.map(|condition| condition.prepare(ctx)),
+            times: level
+                .level_norm
+                .as_ref()
+                .map(|level_norm| level_norm.time.forward(ctx, code.clone())),
         };
-        Prepared {
-            pass,
+        PreparedScore {
+            ctx,
             levels: self.levels.iter().map(prepare).collect(),
         }
     }
 }
 
+/// A level whose convolutions and time embeddings are ready for one forward pass.
 struct PreparedLevel<'a> {
     level: &'a Level,
-    main: Taps,
-    condition: Option<Taps>,
-    /// What is added at each of the times.
+    main: PreparedConv,
+    condition: Option<PreparedConv>,
+    /// The offset that the group norm adds at each of the times.
     times: Option<Matrix>,
 }
 
@@ -126,7 +137,7 @@ struct PreparedLevel<'a> {
 pub struct Conditions(Vec<Vec<[Matrix; 2]>>);
 
 impl Conditions {
-    /// One of `parts` equal shares of the samples.
+    /// Splits the samples into `parts` equal chunks, and returns the chunk `index`.
     pub fn part(&self, index: usize, parts: usize) -> Self {
         let cut = |all: Matrix| {
             let rows = all.dims()[0] / parts;
@@ -138,26 +149,30 @@ impl Conditions {
     }
 }
 
-/// A score network in one pass, at some times.
-pub struct Prepared<'a> {
-    pass: &'a Pass<'a>,
+/// A score network that is ready for one forward pass, at some diffusion times.
+pub struct PreparedScore<'a> {
+    ctx: &'a ForwardCtx<'a>,
     levels: Vec<PreparedLevel<'a>>,
 }
 
-impl Prepared<'_> {
-    /// Everything that depends on the condition alone.
+impl PreparedScore<'_> {
+    /// Encodes the condition for every level.
     pub fn conditions(&self, mut condition: Matrix, samples: usize) -> Conditions {
         let next = |prepared: &PreparedLevel| {
-            if let Some(taps) = &prepared.condition {
-                condition = taps.forward(self.pass, condition.clone(), samples);
+            if let Some(convolution) = &prepared.condition {
+                condition = convolution.forward(self.ctx, condition.clone(), samples);
             }
-            (prepared.level.encoder).read(self.pass, condition.clone(), samples)
+            prepared
+                .level
+                .encoder
+                .keys_values(self.ctx, condition.clone(), samples)
         };
         Conditions(self.levels.iter().map(next).collect())
     }
 
-    /// Each level's output. The last is the score times the noise's deviation. All samples are at
-    /// the time of index `time`, or without one, each is at its own.
+    /// Each level's output. The last is the score times the noise's standard deviation. With
+    /// `time`, all samples are at the prepared time of that index; without it, sample i is at time
+    /// i.
     pub fn states(
         &self,
         x: Matrix,
@@ -165,26 +180,32 @@ impl Prepared<'_> {
         samples: usize,
         time: Option<usize>,
     ) -> Vec<Matrix> {
-        let (pass, mut states) = (self.pass, Vec::<Matrix>::new());
+        let ctx = self.ctx;
+        let mut states = Vec::<Matrix>::new();
         for (index, (prepared, condition)) in self.levels.iter().zip(conditions.0).enumerate() {
             let mut input = states.last().unwrap_or(&x).clone();
             if index > DOWN {
                 input = Matrix::cat(vec![input, states[2 * DOWN - 1 - index].clone()], 1);
             }
             let Level {
-                encoder, ending, ..
+                encoder,
+                level_norm,
+                ..
             } = prepared.level;
-            let state = prepared.main.forward(pass, input, samples);
-            let mut state = encoder.attend(pass, state.clone(), &condition, samples) + state;
-            if let Some((ending, times)) = ending.as_ref().zip(prepared.times.clone()) {
+            let state = prepared.main.forward(ctx, input, samples);
+            let mut state = encoder.attend(ctx, state.clone(), &condition, samples) + state;
+            if let Some((level_norm, times)) = level_norm.as_ref().zip(prepared.times.clone()) {
                 let norm = GroupNorm {
                     samples,
-                    groups: ending.groups,
-                    offsets: time.into_iter().fold(times, |all, at| all.narrow(0, at, 1)),
-                    scale: pass.get(ending.norm.scale),
-                    shift: pass.get(ending.norm.shift),
+                    groups: level_norm.groups,
+                    offsets: match time {
+                        Some(index) => times.narrow(0, index, 1),
+                        None => times,
+                    },
+                    scale: ctx.param(level_norm.norm.scale),
+                    shift: ctx.param(level_norm.norm.shift),
                 };
-                state = norm.with_swish(pass, state);
+                state = norm.with_silu(ctx, state);
             }
             states.push(state);
         }

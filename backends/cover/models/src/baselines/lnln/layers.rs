@@ -1,82 +1,89 @@
 //! LNLN's transformer layers. They are pre-norm, and have neither masks nor dropout.
 
 use cover_protocol::baselines::lnln::Lnln;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::layers::{Affine, Linear};
-use nn::operations::rows::{gather, select};
+use nn::operations::rows::{gather, select_sequences};
 use nn::operations::{Attention, gelu, leaky_relu};
-use nn::parameters::{Init, Layout, Slot};
-use nn::pass::Pass;
+use nn::parameters::{Init, ParamId, ParamLayout};
 
 const LEAK: f32 = 0.1;
 
-/// The same learned tokens for each of `samples`.
-pub fn repeated(pass: &Pass, tokens: Matrix, samples: usize) -> Matrix {
-    select(pass, tokens, 1, std::iter::repeat_n(0, samples))
+/// Repeats the same tokens for each of `samples` samples.
+pub fn repeat_tokens(ctx: &ForwardCtx, tokens: Matrix, samples: usize) -> Matrix {
+    select_sequences(ctx, tokens, 1, std::iter::repeat_n(0, samples))
 }
 
-/// For each sample its tokens of the first part, then those of the next.
-pub fn joined(parts: Vec<Matrix>, samples: usize) -> Matrix {
+/// Concatenates sequences along time, sample by sample.
+pub fn concat_sequences(parts: Vec<Matrix>, samples: usize) -> Matrix {
     let width = parts[0].dims()[1] as i64;
     let by_sample = parts.into_iter().map(|x| x.reshape([samples as i64, -1]));
     Matrix::cat(by_sample.collect(), 1).reshape([-1, width])
 }
 
-/// Each sequence plus the same `positions`.
-pub fn placed(pass: &Pass, x: Matrix, positions: Matrix) -> Matrix {
+/// Adds the position embeddings `positions` to each sequence.
+pub fn add_positions(ctx: &ForwardCtx, x: Matrix, positions: Matrix) -> Matrix {
     let samples = x.dims()[0] / positions.dims()[0];
-    repeated(pass, positions, samples) + x
+    repeat_tokens(ctx, positions, samples) + x
 }
 
-fn unbiased(layout: &mut Layout, name: String, shape: [usize; 2]) -> Slot {
+/// Registers the weight of a linear layer that has no bias.
+fn weight_only(layout: &mut ParamLayout, name: String, shape: [usize; 2]) -> ParamId {
     layout.add(format!("{name}.weight"), &shape, Init::fan_in(shape[1]))
 }
 
-fn attend(pass: &Pass, projected: [Matrix; 3], samples: usize, heads: usize) -> Matrix {
+fn attend(ctx: &ForwardCtx, projected: [Matrix; 3], samples: usize, heads: usize) -> Matrix {
     let attention = Attention {
         samples,
         heads,
         causal: false,
         dropout: 0.0,
     };
-    attention.forward(pass, projected, "")
+    attention.forward(ctx, projected, "")
 }
 
 /// Two linear layers with a leaky ReLU between.
-pub struct Judge([Linear; 2]);
+pub struct LeakyMlp([Linear; 2]);
 
-impl Judge {
-    pub fn new(layout: &mut Layout, name: &str, [inputs, hidden, outputs]: [usize; 3]) -> Self {
+impl LeakyMlp {
+    pub fn new(
+        layout: &mut ParamLayout,
+        name: &str,
+        [inputs, hidden, outputs]: [usize; 3],
+    ) -> Self {
         Self([
             Linear::new(layout, &format!("{name}.fc1"), &[hidden, inputs]),
             Linear::new(layout, &format!("{name}.fc2"), &[outputs, hidden]),
         ])
     }
 
-    pub fn forward(&self, pass: &Pass, x: Matrix) -> Matrix {
-        self.0[1].forward(pass, leaky_relu(pass, self.0[0].forward(pass, x), LEAK))
+    pub fn forward(&self, ctx: &ForwardCtx, x: Matrix) -> Matrix {
+        self.0[1].forward(ctx, leaky_relu(ctx, self.0[0].forward(ctx, x), LEAK))
     }
 }
 
-pub struct Layer {
-    /// Of the queries, the keys and the values.
-    inputs: [(Affine, Slot); 3],
+/// Attention followed by a GELU feed-forward network, each with a residual connection.
+pub struct TransformerLayer {
+    /// The norm and weight of the query, key and value projections.
+    inputs: [(Affine, ParamId); 3],
     output: Linear,
     norm: Affine,
     hidden: [Linear; 2],
     heads: usize,
 }
 
-impl Layer {
-    /// `count` layers under `name`.
-    pub fn many(layout: &mut Layout, name: &str, count: usize, settings: &Lnln) -> Vec<Self> {
-        let (width, inner) = (settings.width, settings.heads * settings.attention_width);
+impl TransformerLayer {
+    /// Builds `count` layers under `name`.
+    pub fn many(layout: &mut ParamLayout, name: &str, count: usize, settings: &Lnln) -> Vec<Self> {
+        let width = settings.width;
+        let inner = settings.heads * settings.attention_width;
         let layer = |index| {
             let name = |part: &str| format!("{name}.layers.{index}.{part}");
             Self {
                 inputs: ["q", "k", "v"].map(|part| {
                     let norm = Affine::new(layout, &name(&format!("norm_{part}")), width);
-                    (norm, unbiased(layout, name(part), [inner, width]))
+                    (norm, weight_only(layout, name(part), [inner, width]))
                 }),
                 output: Linear::new(layout, &name("out"), &[width, inner]),
                 norm: Affine::new(layout, &name("norm_ff"), width),
@@ -88,33 +95,35 @@ impl Layer {
         (0..count).map(layer).collect()
     }
 
-    pub fn forward(&self, pass: &Pass, x: Matrix, source: &Matrix, samples: usize) -> Matrix {
+    /// `x` attends to `source`.
+    pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, source: &Matrix, samples: usize) -> Matrix {
         let projected = [0, 1, 2].map(|i| {
-            let ((norm, weight), input) = (self.inputs[i], [&x, source, source][i]);
-            pass.linear(norm.layer_norm(pass, input.clone()), pass.get(weight))
+            let (norm, weight) = self.inputs[i];
+            let input = [&x, source, source][i];
+            ctx.linear(norm.layer_norm(ctx, input.clone()), ctx.param(weight))
         });
         let x = self
             .output
-            .forward(pass, attend(pass, projected, samples, self.heads))
+            .forward(ctx, attend(ctx, projected, samples, self.heads))
             + x;
-        let hidden = self.hidden[0].forward(pass, self.norm.layer_norm(pass, x.clone()));
-        self.hidden[1].forward(pass, gelu(pass, hidden)) + x
+        let hidden = self.hidden[0].forward(ctx, self.norm.layer_norm(ctx, x.clone()));
+        self.hidden[1].forward(ctx, gelu(ctx, hidden)) + x
     }
 }
 
-/// Self-attention over a sequence, which learned tokens may precede.
-pub struct Stack {
-    tokens: Option<Slot>,
-    positions: Slot,
-    layers: Vec<Layer>,
-    /// The first tokens of each sequence, which are its result.
+/// A transformer encoder over a sequence, optionally preceded by learned tokens.
+pub struct TokenEncoder {
+    tokens: Option<ParamId>,
+    positions: ParamId,
+    layers: Vec<TransformerLayer>,
+    /// The number of leading tokens of each sequence that form the output.
     kept: usize,
 }
 
-impl Stack {
-    /// For sequences of `length`. The result is that of the `learned` tokens, if there are any.
+impl TokenEncoder {
+    /// For sequences of `length` steps. With `learned` tokens, only those form the output.
     pub fn new(
-        layout: &mut Layout,
+        layout: &mut ParamLayout,
         name: &str,
         [length, learned]: [usize; 2],
         settings: &Lnln,
@@ -133,55 +142,58 @@ impl Stack {
                 &[learned + length, width],
                 Init::Normal(1.0),
             ),
-            layers: Layer::many(layout, name, settings.levels, settings),
+            layers: TransformerLayer::many(layout, name, settings.levels, settings),
             kept: if learned > 0 { learned } else { length },
         }
     }
 
-    /// The state before the first layer and after each. The last has only the kept tokens.
-    pub fn states(&self, pass: &Pass, mut x: Matrix, samples: usize) -> Vec<Matrix> {
+    /// The state before the first layer and after each layer. The last has only the output tokens.
+    pub fn states(&self, ctx: &ForwardCtx, mut x: Matrix, samples: usize) -> Vec<Matrix> {
         if let Some(tokens) = self.tokens {
-            x = joined(vec![repeated(pass, pass.get(tokens), samples), x], samples);
+            x = concat_sequences(
+                vec![repeat_tokens(ctx, ctx.param(tokens), samples), x],
+                samples,
+            );
         }
         let length = x.dims()[0] / samples;
-        let mut states = vec![placed(pass, x, pass.get(self.positions))];
+        let mut states = vec![add_positions(ctx, x, ctx.param(self.positions))];
         for (index, layer) in self.layers.iter().enumerate() {
             let mut queries = states[index].clone();
             if index + 1 == self.layers.len() && self.kept < length {
                 let kept = |sample| sample * length..sample * length + self.kept;
-                queries = gather(pass, queries, (0..samples).flat_map(kept));
+                queries = gather(ctx, queries, (0..samples).flat_map(kept));
             }
-            states.push(layer.forward(pass, queries, &states[index], samples));
+            states.push(layer.forward(ctx, queries, &states[index], samples));
         }
         states
     }
 
-    pub fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
-        self.states(pass, x, samples).swap_remove(self.layers.len())
+    pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
+        self.states(ctx, x, samples).swap_remove(self.layers.len())
     }
 }
 
-/// A layer in which the text asks audio and visual, and their answers are added to a state.
+/// A layer in which the text attends to audio and to visual, and both results are added to a state.
 pub struct HyperLayer {
-    query: (Affine, Slot),
-    /// Of audio and visual: the norm, and the keys' and the values' weights.
-    sources: [(Affine, [Slot; 2]); 2],
+    query: (Affine, ParamId),
+    /// For audio and for visual: the norm, and the weights of the keys and the values.
+    sources: [(Affine, [ParamId; 2]); 2],
     state_norm: Affine,
     output: Linear,
     heads: usize,
 }
 
 impl HyperLayer {
-    pub fn new(layout: &mut Layout, index: usize, &Lnln { width, heads, .. }: &Lnln) -> Self {
+    pub fn new(layout: &mut ParamLayout, index: usize, &Lnln { width, heads, .. }: &Lnln) -> Self {
         let name = |part: &str| format!("hyper.layers.{index}.{part}");
         Self {
             query: (
                 Affine::new(layout, &name("norm_q"), width),
-                unbiased(layout, name("q"), [width, width]),
+                weight_only(layout, name("q"), [width, width]),
             ),
             sources: ["audio", "vision"].map(|m| {
                 let weights = ["k", "v"]
-                    .map(|part| unbiased(layout, name(&format!("{part}_{m}")), [width, width]));
+                    .map(|part| weight_only(layout, name(&format!("{part}_{m}")), [width, width]));
                 (
                     Affine::new(layout, &name(&format!("norm_{m}")), width),
                     weights,
@@ -196,20 +208,20 @@ impl HyperLayer {
     /// The next state, from the tokens of text, audio and visual.
     pub fn forward(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         state: Matrix,
         tokens: [&Matrix; 3],
         samples: usize,
     ) -> Matrix {
         let (norm, weight) = self.query;
-        let queries = pass.linear(norm.layer_norm(pass, tokens[0].clone()), pass.get(weight));
+        let queries = ctx.linear(norm.layer_norm(ctx, tokens[0].clone()), ctx.param(weight));
         let [audio, visual] = [0, 1].map(|m| {
             let (norm, weights) = self.sources[m];
-            let normed = norm.layer_norm(pass, tokens[m + 1].clone());
+            let normed = norm.layer_norm(ctx, tokens[m + 1].clone());
             let [keys, values] =
-                weights.map(|weight| pass.linear(normed.clone(), pass.get(weight)));
-            attend(pass, [queries.clone(), keys, values], samples, self.heads)
+                weights.map(|weight| ctx.linear(normed.clone(), ctx.param(weight)));
+            attend(ctx, [queries.clone(), keys, values], samples, self.heads)
         });
-        self.state_norm.layer_norm(pass, state) + self.output.forward(pass, audio + visual)
+        self.state_norm.layer_norm(ctx, state) + self.output.forward(ctx, audio + visual)
     }
 }

@@ -1,81 +1,90 @@
-//! LNLN: the text leads, and where it seems incomplete a proxy made from the others stands in.
+//! LNLN: text is the dominant modality. To the extent that it seems incomplete, it is replaced by a
+//! proxy made from audio and visual.
 
 mod layers;
 
-use super::views::{Distinct, NAMES, Source, Views, once_each};
-use super::{Baseline, Batch, Losses, Parts, Stage, with_total};
+use super::views::{Deduplicated, NAMES, Source, Views, compute_deduplicated};
+use super::{Baseline, Batch, Losses, ModelSpec, Stage, with_total};
 use burn::tensor::activation::{log_softmax, sigmoid};
 use cover_protocol::baselines::lnln;
-use cover_protocol::pattern::{Key, Modality};
-use layers::{HyperLayer, Judge, Layer, Stack, joined, placed, repeated};
-use nn::custom::with_gradient;
+use cover_protocol::modality::{Modality, ModalityMask};
+use layers::{
+    HyperLayer, LeakyMlp, TokenEncoder, TransformerLayer, add_positions, concat_sequences,
+    repeat_tokens,
+};
+use nn::autograd::with_backward;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
-use nn::layers::{Linear, mean, total};
+use nn::layers::{Linear, mean, sum_all};
 use nn::operations::rows::mean_over_steps;
-use nn::parameters::{Init, Slot};
-use nn::pass::Pass;
-use nn::training::Decay;
+use nn::parameters::{Init, ParamId};
+use nn::training::WeightDecay;
 use std::f64::consts::PI;
 
 /// Each modality's tokens for every source that a pass needs.
-pub type Encoded = [Distinct<Source>; 3];
+pub type Encoded = [Deduplicated<Source>; 3];
 
-/// What becomes of each view on the way to its prediction.
-pub struct Trace {
-    /// How complete the text seems, from 0 to 1.
+/// The intermediate results of a forward pass, for each view.
+pub struct Activations {
+    /// The estimated completeness of the text, from 0 to 1.
     pub completeness: Matrix,
+    /// The tokens that stand in for the text, made from audio and visual.
     pub proxy: Matrix,
-    /// The text's tokens, with as much of the proxy as they seem to lack.
+    /// The text's tokens blended with the proxy, by the estimated completeness.
     pub corrected: Matrix,
+    /// The corrected text after its transformer.
     pub dominant: Matrix,
+    /// The hyper-modality: what the text's queries gathered from audio and visual.
     pub hyper: Matrix,
     pub fused: Matrix,
     pub predictions: Matrix,
 }
 
+/// The LNLN baseline.
 pub struct Lnln {
-    encoders: [(Linear, Stack); 3],
-    completeness: (Stack, Judge),
-    proxy_seed: Slot,
-    proxy: Stack,
-    dominant: Stack,
-    hyper_start: Slot,
+    encoders: [(Linear, TokenEncoder); 3],
+    completeness: (TokenEncoder, LeakyMlp),
+    proxy_seed: ParamId,
+    proxy: TokenEncoder,
+    dominant: TokenEncoder,
+    hyper_start: ParamId,
     hyper: Vec<HyperLayer>,
-    fusion_token: Slot,
-    /// Of the source and of the target.
-    fusion_positions: [Slot; 2],
-    fusion: Vec<Layer>,
+    fusion_token: ParamId,
+    /// The position embeddings of the fusion's source and of its target.
+    fusion_positions: [ParamId; 2],
+    fusion: Vec<TransformerLayer>,
     head: Linear,
-    reconstructors: [Stack; 3],
-    discriminator: Judge,
+    reconstructors: [TokenEncoder; 3],
+    discriminator: LeakyMlp,
     reads_hidden: bool,
     settings: lnln::Lnln,
 }
 
-/// `x`, with its gradient reversed.
-fn reversed(x: Matrix) -> Matrix {
-    with_gradient([x.clone()], x.without_autodiff(), |gradient| {
+/// The identity, with its gradient negated: a gradient reversal layer.
+fn reverse_gradient(x: Matrix) -> Matrix {
+    with_backward([x.clone()], x.without_autodiff(), |gradient| {
         [Some(-gradient)]
     })
 }
 
 impl Lnln {
-    pub fn new(parts: &mut Parts, settings: lnln::Lnln) -> Self {
-        let (layout, s) = (&mut parts.layout, &settings);
+    pub fn new(spec: &mut ModelSpec, settings: lnln::Lnln) -> Self {
+        let layout = &mut spec.layout;
+        let s = &settings;
         let (width, n) = (s.width, s.tokens);
         Self {
             encoders: [0, 1, 2].map(|m| {
                 let name = format!("encoder.{}", NAMES[m]);
-                let input = Linear::new(layout, &format!("{name}.input"), &[width, parts.dims[m]]);
-                (input, Stack::new(layout, &name, [parts.frames, n], s))
+                let input = Linear::new(layout, &format!("{name}.input"), &[width, spec.dims[m]]);
+                (input, TokenEncoder::new(layout, &name, [spec.frames, n], s))
             }),
             completeness: (
-                Stack::new(layout, "completeness", [n, 1], s),
-                Judge::new(layout, "completeness", [width, width.div_ceil(2), 1]),
+                TokenEncoder::new(layout, "completeness", [n, 1], s),
+                LeakyMlp::new(layout, "completeness", [width, width.div_ceil(2), 1]),
             ),
             proxy_seed: layout.add("proxy.seed", &[n, width], Init::Constant(1.0)),
-            proxy: Stack::new(layout, "proxy", [3 * n, n], s),
-            dominant: Stack::new(layout, "dominant", [n, 0], s),
+            proxy: TokenEncoder::new(layout, "proxy", [3 * n, n], s),
+            dominant: TokenEncoder::new(layout, "dominant", [n, 0], s),
             hyper_start: layout.add("hyper.start", &[n, width], Init::Constant(1.0)),
             hyper: (0..=s.levels)
                 .map(|index| HyperLayer::new(layout, index, s))
@@ -83,93 +92,105 @@ impl Lnln {
             fusion_token: layout.add("fusion.tokens", &[1, width], Init::Constant(0.0)),
             fusion_positions: ["fusion.pos_source", "fusion.pos_target"]
                 .map(|name| layout.add(name, &[n + 1, width], Init::Normal(1.0))),
-            fusion: Layer::many(layout, "fusion", s.fusion_levels, s),
+            fusion: TransformerLayer::many(layout, "fusion", s.fusion_levels, s),
             head: Linear::new(layout, "head", &[1, width]),
             reconstructors: NAMES
-                .map(|m| Stack::new(layout, &format!("reconstructor.{m}"), [n, 0], s)),
-            discriminator: Judge::new(layout, "discriminator", [width, s.discriminator_width, 2]),
-            reads_hidden: parts.reads_hidden,
+                .map(|m| TokenEncoder::new(layout, &format!("reconstructor.{m}"), [n, 0], s)),
+            discriminator: LeakyMlp::new(
+                layout,
+                "discriminator",
+                [width, s.discriminator_width, 2],
+            ),
+            reads_hidden: spec.reads_hidden,
             settings,
         }
     }
 
-    /// The tokens of what the views show, and with `hidden` also of what the batch's rows hide.
-    pub fn encode(&self, pass: &Pass, batch: &Batch, views: &Views, hidden: bool) -> Encoded {
+    /// Encodes the modalities that the views have and, with `hidden`, also those that the masks
+    /// hide.
+    pub fn encode(&self, ctx: &ForwardCtx, batch: &Batch, views: &Views, hidden: bool) -> Encoded {
         Modality::ALL.map(|modality| {
-            let ((input, stack), mut sources) =
-                (&self.encoders[modality.index()], views.sources(modality));
+            let (input, stack) = &self.encoders[modality.index()];
+            let mut sources = views.sources(modality);
             if hidden {
                 sources.extend((0..batch.size()).map(Some));
             }
-            Distinct::new(&sources, |sources| {
-                let x = batch.sequences(pass, modality, sources.iter().copied());
-                stack.forward(pass, input.forward(pass, x), sources.len())
+            Deduplicated::new(&sources, |sources| {
+                let x = batch.sequences(ctx, modality, sources.iter().copied());
+                stack.forward(ctx, input.forward(ctx, x), sources.len())
             })
         })
     }
 
-    fn completeness(&self, pass: &Pass, [text, ..]: &Encoded, views: &Views) -> Matrix {
-        let (stack, judge) = &self.completeness;
-        once_each(pass, &views.sources(Modality::Text), |sources| {
-            sigmoid(judge.forward(
-                pass,
-                stack.forward(pass, text.pick(pass, sources), sources.len()),
+    fn completeness(&self, ctx: &ForwardCtx, [text, ..]: &Encoded, views: &Views) -> Matrix {
+        let (stack, mlp) = &self.completeness;
+        compute_deduplicated(ctx, &views.sources(Modality::Text), |sources| {
+            sigmoid(mlp.forward(
+                ctx,
+                stack.forward(ctx, text.pick(ctx, sources), sources.len()),
             ))
         })
     }
 
-    fn proxy(&self, pass: &Pass, [_, audio, visual]: &Encoded, views: &Views) -> Matrix {
+    fn proxy(&self, ctx: &ForwardCtx, [_, audio, visual]: &Encoded, views: &Views) -> Matrix {
         let pairs = std::iter::zip(
             views.sources(Modality::Audio),
             views.sources(Modality::Visual),
         );
-        once_each(pass, &Vec::from_iter(pairs), |pairs| {
+        compute_deduplicated(ctx, &Vec::from_iter(pairs), |pairs| {
             let (of_audio, of_visual): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
-            let parts = vec![
-                repeated(pass, pass.get(self.proxy_seed), pairs.len()),
-                audio.pick(pass, &of_audio),
-                visual.pick(pass, &of_visual),
+            let pieces = vec![
+                repeat_tokens(ctx, ctx.param(self.proxy_seed), pairs.len()),
+                audio.pick(ctx, &of_audio),
+                visual.pick(ctx, &of_visual),
             ];
             self.proxy
-                .forward(pass, joined(parts, pairs.len()), pairs.len())
+                .forward(ctx, concat_sequences(pieces, pairs.len()), pairs.len())
         })
     }
 
-    /// The target's tokens do not see each other and its first is never read, so that is left out.
-    fn fuse(&self, pass: &Pass, dominant: Matrix, hyper: Matrix, samples: usize) -> Matrix {
-        let [of_source, of_target] = self.fusion_positions.map(|slot| pass.get(slot));
-        let source = joined(
-            vec![repeated(pass, pass.get(self.fusion_token), samples), hyper],
+    /// Cross attention from the dominant tokens to the hyper-modality. The published model prepends
+    /// a token to the target, which is omitted here: it is never read, and target tokens do not see
+    /// each other.
+    fn fuse(&self, ctx: &ForwardCtx, dominant: Matrix, hyper: Matrix, samples: usize) -> Matrix {
+        let [of_source, of_target] = self.fusion_positions.map(|id| ctx.param(id));
+        let source = concat_sequences(
+            vec![
+                repeat_tokens(ctx, ctx.param(self.fusion_token), samples),
+                hyper,
+            ],
             samples,
         );
-        let source = placed(pass, source, of_source);
-        let target = placed(pass, dominant, of_target.narrow(0, 1, self.settings.tokens));
-        (self.fusion.iter()).fold(target, |x, layer| layer.forward(pass, x, &source, samples))
+        let source = add_positions(ctx, source, of_source);
+        let target = add_positions(ctx, dominant, of_target.narrow(0, 1, self.settings.tokens));
+        self.fusion
+            .iter()
+            .fold(target, |x, layer| layer.forward(ctx, x, &source, samples))
     }
 
-    pub fn forward(&self, pass: &Pass, encoded: &Encoded, views: &Views) -> Trace {
+    /// Predicts each view from its encoded modalities.
+    pub fn forward(&self, ctx: &ForwardCtx, encoded: &Encoded, views: &Views) -> Activations {
         let samples = views.count();
         let [text, audio, visual] =
-            Modality::ALL.map(|m| encoded[m.index()].pick(pass, &views.sources(m)));
-        let (completeness, proxy) = (
-            self.completeness(pass, encoded, views),
-            self.proxy(pass, encoded, views),
-        );
-        let [own, other] = [text, reversed(proxy.clone())].map(|x| x.reshape([samples as i64, -1]));
-        let share = pass.spread(completeness.clone(), own.dims());
+            Modality::ALL.map(|m| encoded[m.index()].pick(ctx, &views.sources(m)));
+        let completeness = self.completeness(ctx, encoded, views);
+        let proxy = self.proxy(ctx, encoded, views);
+        let [own, other] =
+            [text, reverse_gradient(proxy.clone())].map(|x| x.reshape([samples as i64, -1]));
+        let share = ctx.broadcast(completeness.clone(), own.dims());
         let corrected = ((own - other.clone()) * share + other).reshape(proxy.dims());
 
-        let states = self.dominant.states(pass, corrected.clone(), samples);
-        let start = repeated(pass, pass.get(self.hyper_start), samples);
+        let states = self.dominant.states(ctx, corrected.clone(), samples);
+        let start = repeat_tokens(ctx, ctx.param(self.hyper_start), samples);
         let hyper = (self.hyper.iter().zip(&states)).fold(start, |state, (layer, text)| {
-            layer.forward(pass, state, [text, &audio, &visual], samples)
+            layer.forward(ctx, state, [text, &audio, &visual], samples)
         });
         let dominant = states[self.settings.levels].clone();
-        let fused = self.fuse(pass, dominant.clone(), hyper.clone(), samples);
-        Trace {
+        let fused = self.fuse(ctx, dominant.clone(), hyper.clone(), samples);
+        Activations {
             predictions: self
                 .head
-                .forward(pass, mean_over_steps(pass, fused.clone(), samples)),
+                .forward(ctx, mean_over_steps(ctx, fused.clone(), samples)),
             completeness,
             proxy,
             corrected,
@@ -179,49 +200,50 @@ impl Lnln {
         }
     }
 
-    /// For the rows whose complete modality may be read, if any: the tokens rebuilt from what they
-    /// show, and the complete ones.
+    /// The tokens reconstructed from the masked input, and the tokens of the complete input. Covers
+    /// the rows whose complete modality may be read, and is `None` if there are none.
     pub fn reconstruct(
         &self,
-        pass: &Pass,
+        ctx: &ForwardCtx,
         batch: &Batch,
         encoded: &Encoded,
         modality: Modality,
     ) -> Option<[Matrix; 2]> {
-        let (tokens, stack) = (
-            &encoded[modality.index()],
-            &self.reconstructors[modality.index()],
-        );
-        let (shown, complete): (Vec<_>, Vec<_>) = (Views::own(batch).sources(modality).into_iter())
-            .zip((0..).map(Some))
-            .filter(|(shown, _)| self.reads_hidden || shown.is_some())
-            .unzip();
+        let tokens = &encoded[modality.index()];
+        let stack = &self.reconstructors[modality.index()];
+        let (shown, complete): (Vec<_>, Vec<_>) =
+            (Views::from_batch(batch).sources(modality).into_iter())
+                .zip((0..).map(Some))
+                .filter(|(shown, _)| self.reads_hidden || shown.is_some())
+                .unzip();
         let rebuild =
-            |sources: &[Source]| stack.forward(pass, tokens.pick(pass, sources), sources.len());
+            |sources: &[Source]| stack.forward(ctx, tokens.pick(ctx, sources), sources.len());
         (!shown.is_empty()).then(|| {
             [
-                once_each(pass, &shown, rebuild),
-                tokens.pick(pass, &complete),
+                compute_deduplicated(ctx, &shown, rebuild),
+                tokens.pick(ctx, &complete),
             ]
         })
     }
 
-    /// The two logits of each token: that it is of a complete text, and that it was corrected.
-    pub fn discriminate(&self, pass: &Pass, tokens: Matrix) -> Matrix {
-        self.discriminator.forward(pass, tokens)
+    /// Two logits for each token: that it comes from a complete text, and that it was corrected.
+    pub fn discriminate(&self, ctx: &ForwardCtx, tokens: Matrix) -> Matrix {
+        self.discriminator.forward(ctx, tokens)
     }
 }
 
 impl Baseline for Lnln {
-    /// The rate rises from 0 in the first epoch, stays at its peak for two, and falls as a cosine.
+    /// The learning rate rises from 0 during the warm-up, stays at its peak for two epochs, and
+    /// then follows a cosine.
     fn stages(&self) -> Vec<Stage> {
         let lnln::Lnln {
             epochs, batch, lr, ..
         } = self.settings;
         let rising = self.settings.warmup_epochs();
-        let factor = move |epoch: usize| match epoch < rising {
-            true => epoch as f64 / rising as f64,
-            false => {
+        let factor = move |epoch: usize| {
+            if epoch < rising {
+                epoch as f64 / rising as f64
+            } else {
                 0.5 + 0.5
                     * (PI * epoch.saturating_sub(rising + 1) as f64 / (epochs - rising) as f64)
                         .cos()
@@ -229,46 +251,45 @@ impl Baseline for Lnln {
         };
         vec![Stage {
             lr: Box::new(move |epoch| lr * factor(epoch)),
-            decay: Decay::Decoupled(self.settings.weight_decay),
+            decay: WeightDecay::Decoupled(self.settings.weight_decay),
             ..Stage::new(epochs, batch, lr)
         }]
     }
 
-    /// A term without a target counts as 0 in its mean.
-    fn losses(&self, pass: &Pass, _: usize, batch: &Batch) -> Losses {
-        let (views, settings) = (Views::own(batch), &self.settings);
-        let encoded = self.encode(pass, batch, &views, self.reads_hidden);
-        let trace = self.forward(pass, &encoded, &views);
-        let [tokens, width] = trace.corrected.dims();
+    /// A row without a readable target contributes 0 to a term's mean.
+    fn losses(&self, ctx: &ForwardCtx, _: usize, batch: &Batch) -> Losses {
+        let views = Views::from_batch(batch);
+        let settings = &self.settings;
+        let encoded = self.encode(ctx, batch, &views, self.reads_hidden);
+        let activations = self.forward(ctx, &encoded, &views);
+        let [tokens, width] = activations.corrected.dims();
 
         let has_text = batch
-            .keys
+            .masks
             .iter()
-            .map(|key| f32::from(key.has(Modality::Text)));
-        let has_text = pass.backend.matrix(has_text.collect(), [batch.size(), 1]);
-        let completeness = mean((trace.completeness - has_text).square());
+            .map(|mask| f32::from(mask.has(Modality::Text)));
+        let has_text = ctx.backend.matrix(has_text.collect(), [batch.size(), 1]);
+        let completeness = mean((activations.completeness - has_text).square());
 
-        let pairs = Modality::ALL.map(|m| self.reconstruct(pass, batch, &encoded, m));
+        let pairs = Modality::ALL.map(|m| self.reconstruct(ctx, batch, &encoded, m));
         let likelihood =
-            |tokens, class| log_softmax(self.discriminate(pass, tokens), 1).narrow(1, class, 1);
-        let mut likelihoods = vec![likelihood(trace.corrected, 1)];
-        likelihoods.extend(
-            pairs[0]
-                .clone()
-                .map(|[_, complete]| likelihood(complete, 0)),
-        );
-        let adversarial = total(Matrix::cat(likelihoods, 0)) / (-2.0 * tokens as f32);
+            |tokens, class| log_softmax(self.discriminate(ctx, tokens), 1).narrow(1, class, 1);
+        let mut likelihoods = vec![likelihood(activations.corrected, 1)];
+        if let Some([_, complete]) = &pairs[0] {
+            likelihoods.push(likelihood(complete.clone(), 0));
+        }
+        let adversarial = sum_all(Matrix::cat(likelihoods, 0)) / (-2.0 * tokens as f32);
 
         let errors = pairs
             .into_iter()
             .flatten()
             .map(|[rebuilt, complete]| rebuilt - complete);
         let reconstruction =
-            total(Matrix::cat(errors.collect(), 0).square()) / (3 * tokens * width) as f32;
+            sum_all(Matrix::cat(errors.collect(), 0).square()) / (3 * tokens * width) as f32;
         with_total([
             (
                 "task",
-                batch.mean_squared_error(pass, trace.predictions),
+                batch.mean_squared_error(ctx, activations.predictions),
                 1.0,
             ),
             ("completeness", completeness, settings.lambda_completeness),
@@ -277,9 +298,15 @@ impl Baseline for Lnln {
         ])
     }
 
-    fn predict(&self, pass: &Pass, _: usize, batch: &Batch, patterns: &[Key]) -> Matrix {
-        let views = Views::under(batch, patterns);
-        self.forward(pass, &self.encode(pass, batch, &views, false), &views)
+    fn predict(
+        &self,
+        ctx: &ForwardCtx,
+        _: usize,
+        batch: &Batch,
+        patterns: &[ModalityMask],
+    ) -> Matrix {
+        let views = Views::for_patterns(batch, patterns);
+        self.forward(ctx, &self.encode(ctx, batch, &views, false), &views)
             .predictions
     }
 }

@@ -1,23 +1,24 @@
 //! MMIN's encoders, heads and autoencoders.
 
 use crate::baselines::Batch;
-use crate::baselines::views::{NAMES, Source, Views, once_each};
+use crate::baselines::views::{NAMES, Source, Views, compute_deduplicated};
 use cover_protocol::baselines::mmin::{KERNELS, Mmin};
-use cover_protocol::pattern::Modality;
-use nn::formula::Term;
+use cover_protocol::modality::Modality;
+use nn::context::ForwardCtx;
+use nn::expr::Expr;
 use nn::kernels::Matrix;
 use nn::layers::Linear;
-use nn::operations::lstm::{Lstm, by_frame};
-use nn::operations::{leaky_relu, peak, relu};
-use nn::parameters::{Init, Layout};
-use nn::pass::Pass;
+use nn::operations::lstm::{Lstm, time_major};
+use nn::operations::{conv_max_pool, leaky_relu, relu};
+use nn::parameters::{Init, ParamLayout};
 
-/// The order of the modalities in a joint code.
+/// The order of the modalities in a joint embedding.
 pub const JOINT: [Modality; 3] = [Modality::Audio, Modality::Text, Modality::Visual];
 const LEAK: f32 = 0.01;
 
-/// He's normal weights and a bias of 0. `shape` is the outputs, then the axes of the inputs.
-fn dense(layout: &mut Layout, name: &str, shape: &[usize]) -> Linear {
+/// A linear layer with Kaiming normal weights and a zero bias. `shape` is the outputs, then the
+/// axes of the inputs.
+fn dense(layout: &mut ParamLayout, name: &str, shape: &[usize]) -> Linear {
     let inputs: usize = shape[1..].iter().product();
     let init = Init::Normal((2.0 / inputs as f32).sqrt());
     Linear {
@@ -26,44 +27,51 @@ fn dense(layout: &mut Layout, name: &str, shape: &[usize]) -> Linear {
     }
 }
 
-/// Linear layers in a row.
-pub struct Chain(Vec<Linear>);
+/// A sequence of linear layers.
+pub struct Mlp(Vec<Linear>);
 
-impl Chain {
+impl Mlp {
     /// A layer for each of `names`, from one of `widths` to the next.
-    pub fn new(layout: &mut Layout, prefix: &str, names: &[&str], widths: &[usize]) -> Self {
+    pub fn new(layout: &mut ParamLayout, prefix: &str, names: &[&str], widths: &[usize]) -> Self {
         let layer = |(name, pair): (&&str, &[usize])| {
             dense(layout, &format!("{prefix}.{name}"), &[pair[1], pair[0]])
         };
         Self(names.iter().zip(widths.windows(2)).map(layer).collect())
     }
 
-    /// `between` comes before every layer but the first, and is told that layer's number.
-    fn forward(&self, pass: &Pass, x: Matrix, between: impl Fn(Matrix, usize) -> Matrix) -> Matrix {
-        (self.0.iter().enumerate()).fold(x, |x, (index, layer)| {
-            layer.forward(pass, if index == 0 { x } else { between(x, index) })
+    /// Applies the layers. `between` runs before every layer except the first, and receives that
+    /// layer's index.
+    fn forward(
+        &self,
+        ctx: &ForwardCtx,
+        x: Matrix,
+        between: impl Fn(Matrix, usize) -> Matrix,
+    ) -> Matrix {
+        self.0.iter().enumerate().fold(x, |x, (index, layer)| {
+            layer.forward(ctx, if index == 0 { x } else { between(x, index) })
         })
     }
 
-    /// With a ReLU and dropout between the layers. Only one chain in a pass may have dropout.
-    pub fn rectified(&self, pass: &Pass, x: Matrix, dropout: f64) -> Matrix {
-        self.forward(pass, x, |x, index| {
-            pass.dropout(relu(pass, x), dropout, &format!("chain.{index}"))
+    /// Applies the layers with ReLU and dropout between them. Only one MLP in a pass may use
+    /// dropout, because they share the streams' names.
+    pub fn forward_relu(&self, ctx: &ForwardCtx, x: Matrix, dropout: f64) -> Matrix {
+        self.forward(ctx, x, |x, index| {
+            ctx.dropout(relu(ctx, x), dropout, &format!("chain.{index}"))
         })
     }
 }
 
-/// Convolutions for the text and an LSTM for each of the others, all with a maximum over time.
+/// The encoders of the three modalities: a text CNN and two LSTMs, each max-pooled over time.
 pub struct Encoders {
     convolutions: [Linear; 3],
     text_out: Linear,
-    /// Of audio and visual.
+    /// The LSTMs of audio and of visual.
     lstms: [Lstm; 2],
     text_dropout: f64,
 }
 
 impl Encoders {
-    pub fn new(layout: &mut Layout, prefix: &str, dims: [usize; 3], settings: &Mmin) -> Self {
+    pub fn new(layout: &mut ParamLayout, prefix: &str, dims: [usize; 3], settings: &Mmin) -> Self {
         let (channels, width) = (settings.text_channels, settings.width);
         Self {
             convolutions: KERNELS.map(|kernel| {
@@ -91,72 +99,79 @@ impl Encoders {
         }
     }
 
-    /// The maxima over time, which nothing random precedes.
-    fn maxima(&self, pass: &Pass, batch: &Batch, modality: Modality, sources: &[Source]) -> Matrix {
-        let (x, samples) = (
-            batch.sequences(pass, modality, sources.iter().copied()),
-            sources.len(),
-        );
+    /// One modality's max-pooled encoding. No dropout precedes it, so equal sources give equal
+    /// results.
+    fn maxima(
+        &self,
+        ctx: &ForwardCtx,
+        batch: &Batch,
+        modality: Modality,
+        sources: &[Source],
+    ) -> Matrix {
+        let x = batch.sequences(ctx, modality, sources.iter().copied());
+        let samples = sources.len();
         if modality == Modality::Text {
             let peaks = self.convolutions.map(|Linear { weight, bias }| {
-                let peak = Term::of(peak(pass, x.clone(), pass.get(weight), samples));
-                (peak + pass.get(bias)).relu().evaluate(pass)
+                let conv_max_pool =
+                    Expr::new(conv_max_pool(ctx, x.clone(), ctx.param(weight), samples));
+                (conv_max_pool + ctx.param(bias)).relu().evaluate(ctx)
             });
             return Matrix::cat(peaks.into(), 1);
         }
         let outputs =
-            self.lstms[modality.index() - 1].forward(pass, by_frame(pass, x, samples), samples);
+            self.lstms[modality.index() - 1].forward(ctx, time_major(ctx, x, samples), samples);
         let width = outputs.dims()[1];
         (outputs.reshape([batch.frames, samples * width]).max_dim(0)).reshape([samples, width])
     }
 
-    fn join(&self, pass: &Pass, maxima: impl Fn(Modality) -> Matrix) -> Matrix {
+    /// Builds the joint embedding from each modality's max-pooled encoding.
+    fn join(&self, ctx: &ForwardCtx, maxima: impl Fn(Modality) -> Matrix) -> Matrix {
         let [audio, text, visual] = JOINT.map(maxima);
         let text = self
             .text_out
-            .forward(pass, pass.dropout(text, self.text_dropout, "text"));
-        Matrix::cat(vec![audio, relu(pass, text), visual], 1)
+            .forward(ctx, ctx.dropout(text, self.text_dropout, "text"));
+        Matrix::cat(vec![audio, relu(ctx, text), visual], 1)
     }
 
-    /// Each view's joint code.
-    pub fn forward(&self, pass: &Pass, batch: &Batch, views: &Views) -> Matrix {
-        self.join(pass, |modality| {
-            once_each(pass, &views.sources(modality), |sources| {
-                self.maxima(pass, batch, modality, sources)
+    /// Each view's joint embedding.
+    pub fn forward(&self, ctx: &ForwardCtx, batch: &Batch, views: &Views) -> Matrix {
+        self.join(ctx, |modality| {
+            compute_deduplicated(ctx, &views.sources(modality), |sources| {
+                self.maxima(ctx, batch, modality, sources)
             })
         })
     }
 
-    /// The joint code of all three modalities of each source, with nothing shared between them.
-    pub fn complete(&self, pass: &Pass, batch: &Batch, sources: &[Source]) -> Matrix {
-        self.join(pass, |modality| self.maxima(pass, batch, modality, sources))
+    /// The joint embedding of all three modalities of each source, without deduplication.
+    pub fn complete(&self, ctx: &ForwardCtx, batch: &Batch, sources: &[Source]) -> Matrix {
+        self.join(ctx, |modality| self.maxima(ctx, batch, modality, sources))
     }
 }
 
-/// Residual autoencoders one after the other.
+/// A cascade of residual autoencoders.
 pub struct Autoencoder {
-    /// Each one's encoder and decoder.
-    blocks: Vec<[Chain; 2]>,
-    transition: Chain,
+    /// Each autoencoder's encoder and decoder.
+    blocks: Vec<[Mlp; 2]>,
+    transition: Mlp,
 }
 
-/// The pass through an [`Autoencoder`] up to its last encoder.
+/// The state of an [`Autoencoder`] after its last encoder.
 pub struct Latents {
-    /// Of each block.
+    /// Each block's latent code.
     codes: Vec<Matrix>,
-    /// What the last block read.
+    /// The input of the last block.
     state: Matrix,
 }
 
 impl Latents {
-    /// All the blocks' codes side by side.
+    /// All blocks' latent codes, concatenated.
     pub fn joined(&self) -> Matrix {
         Matrix::cat(self.codes.clone(), 1)
     }
 }
 
 impl Autoencoder {
-    pub fn new(layout: &mut Layout, name: &str, settings: &Mmin) -> Self {
+    pub fn new(layout: &mut ParamLayout, name: &str, settings: &Mmin) -> Self {
         let joint = JOINT.len() * settings.width;
         let [first, second, third] = [
             settings.block_width_1,
@@ -169,12 +184,12 @@ impl Autoencoder {
                 (["dec1", "dec2", "dec3"], [third, second, first, joint]),
             ]
             .map(|(names, widths)| {
-                Chain::new(layout, &format!("{name}.blocks.{index}"), &names, &widths)
+                Mlp::new(layout, &format!("{name}.blocks.{index}"), &names, &widths)
             })
         };
         Self {
             blocks: (0..settings.blocks).map(block).collect(),
-            transition: Chain::new(
+            transition: Mlp::new(
                 layout,
                 &format!("{name}.transition"),
                 &["fc1", "fc2"],
@@ -183,34 +198,32 @@ impl Autoencoder {
         }
     }
 
-    /// The state after the last block that has a code.
-    fn advance(&self, pass: &Pass, Latents { codes, state }: &Latents) -> Matrix {
+    /// The output of the last block that has a code, or the input if none has.
+    fn advance(&self, ctx: &ForwardCtx, Latents { codes, state }: &Latents) -> Matrix {
         let Some(code) = codes.last() else {
             return state.clone();
         };
         let [_, decoder] = &self.blocks[codes.len() - 1];
-        decoder.rectified(pass, code.clone(), 0.0) + state.clone()
+        decoder.forward_relu(ctx, code.clone(), 0.0) + state.clone()
     }
 
-    /// All that a prediction needs.
-    pub fn encode(&self, pass: &Pass, state: Matrix) -> Latents {
+    /// Runs up to the last encoder, which is all that a prediction needs.
+    pub fn encode(&self, ctx: &ForwardCtx, state: Matrix) -> Latents {
         let mut latents = Latents {
             codes: Vec::new(),
             state,
         };
         for [encoder, _] in &self.blocks {
-            latents.state = self.advance(pass, &latents);
-            let code = encoder.forward(pass, latents.state.clone(), |x, _| {
-                leaky_relu(pass, x, LEAK)
-            });
+            latents.state = self.advance(ctx, &latents);
+            let code = encoder.forward(ctx, latents.state.clone(), |x, _| leaky_relu(ctx, x, LEAK));
             latents.codes.push(code);
         }
         latents
     }
 
-    /// The joint code that it imagines.
-    pub fn finish(&self, pass: &Pass, latents: &Latents) -> Matrix {
+    /// Runs the last decoder and the transition, which give the imagined joint embedding.
+    pub fn finish(&self, ctx: &ForwardCtx, latents: &Latents) -> Matrix {
         self.transition
-            .rectified(pass, self.advance(pass, latents), 0.0)
+            .forward_relu(ctx, self.advance(ctx, latents), 0.0)
     }
 }

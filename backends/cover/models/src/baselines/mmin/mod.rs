@@ -1,40 +1,41 @@
-//! MMIN: a student imagines a teacher's code of what is missing, and predicts from the latents of
-//! that imagining.
+//! MMIN: a teacher learns joint embeddings of the three modalities. A student's autoencoder then
+//! *imagines* the teacher's embedding of the missing modalities, and predicts from the
+//! autoencoder's latents.
 
 mod layers;
 
 pub use layers::{Autoencoder, Encoders, Latents};
 
 use super::views::{NAMES, Source, Views};
-use super::{Baseline, Batch, Losses, Parts, Stage, with_total};
+use super::{Baseline, Batch, Losses, ModelSpec, Stage, with_total};
 use cover_protocol::baselines::mmin;
-use cover_protocol::pattern::Key;
-use layers::{Chain, JOINT};
+use cover_protocol::modality::ModalityMask;
+use layers::{JOINT, Mlp};
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::layers::mean;
 use nn::operations::rows::gather;
 use nn::parameters::StateDict;
-use nn::pass::Pass;
-use nn::training::Clip;
+use nn::training::GradClip;
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-/// The parts of a network whose gradients are clipped apart.
+/// The parts of a network whose gradients are clipped separately.
 pub const GROUPS: [&str; 6] = ["text", "audio", "vision", "head", "imagine", "cycle"];
 
 /// The teacher or the student.
-pub struct Network {
+pub struct MminNetwork {
     pub encoders: Encoders,
-    head: Chain,
+    head: Mlp,
 }
 
-impl Network {
-    fn new(parts: &mut Parts, name: &str, head_inputs: usize, settings: &mmin::Mmin) -> Self {
+impl MminNetwork {
+    fn new(spec: &mut ModelSpec, name: &str, head_inputs: usize, settings: &mmin::Mmin) -> Self {
         let widths = [head_inputs, settings.head_width_1, settings.head_width_2, 1];
         Self {
-            encoders: Encoders::new(&mut parts.layout, name, parts.dims, settings),
-            head: Chain::new(
-                &mut parts.layout,
+            encoders: Encoders::new(&mut spec.layout, name, spec.dims, settings),
+            head: Mlp::new(
+                &mut spec.layout,
                 &format!("{name}.head"),
                 &["fc1", "fc2", "out"],
                 &widths,
@@ -43,64 +44,67 @@ impl Network {
     }
 }
 
-/// The frozen teacher's joint codes: of zeros in the first row, then of training samples.
-struct Codes {
+/// A cache of the frozen teacher's joint embeddings.
+struct TeacherCache {
+    /// The embedding of all-zero features, followed by those of the training samples seen so far.
     table: Matrix,
-    /// Each sample's row.
+    /// Each sample's row in `table`.
     rows: HashMap<usize, usize>,
 }
 
+/// The MMIN baseline.
 pub struct Mmin {
-    pub teacher: Network,
-    pub student: Network,
+    pub teacher: MminNetwork,
+    pub student: MminNetwork,
     pub imagine: Autoencoder,
+    /// The autoencoder of the cycle loss, or `None` if it shares `imagine`.
     cycle: Option<Autoencoder>,
-    codes: Mutex<Option<Codes>>,
+    codes: Mutex<Option<TeacherCache>>,
     reads_hidden: bool,
     settings: mmin::Mmin,
 }
 
 impl Mmin {
-    pub fn new(parts: &mut Parts, settings: mmin::Mmin) -> Self {
+    pub fn new(spec: &mut ModelSpec, settings: mmin::Mmin) -> Self {
         Self {
-            teacher: Network::new(parts, "teacher", JOINT.len() * settings.width, &settings),
-            student: Network::new(
-                parts,
+            teacher: MminNetwork::new(spec, "teacher", JOINT.len() * settings.width, &settings),
+            student: MminNetwork::new(
+                spec,
                 "student",
                 settings.blocks * settings.block_width_3,
                 &settings,
             ),
-            imagine: Autoencoder::new(&mut parts.layout, "student.imagine", &settings),
+            imagine: Autoencoder::new(&mut spec.layout, "student.imagine", &settings),
             cycle: (!settings.shared_cycle)
-                .then(|| Autoencoder::new(&mut parts.layout, "student.cycle", &settings)),
+                .then(|| Autoencoder::new(&mut spec.layout, "student.cycle", &settings)),
             codes: Mutex::default(),
-            reads_hidden: parts.reads_hidden,
+            reads_hidden: spec.reads_hidden,
             settings,
         }
     }
 
-    /// The way back from an imagined code.
-    pub fn cycled(&self, pass: &Pass, imagined: Matrix) -> Matrix {
+    /// Maps an imagined embedding back to the student's, for the cycle loss.
+    pub fn cycled(&self, ctx: &ForwardCtx, imagined: Matrix) -> Matrix {
         let cycle = self.cycle.as_ref().unwrap_or(&self.imagine);
-        cycle.finish(pass, &cycle.encode(pass, imagined))
+        cycle.finish(ctx, &cycle.encode(ctx, imagined))
     }
 
-    /// The teacher's code of what each row hides. A modality that is shown, or that may not be
-    /// read, has the code of zeros.
-    pub fn targets(&self, pass: &Pass, batch: &Batch) -> Matrix {
-        let mut frozen = pass.aside("teacher");
-        frozen.draws = None;
+    /// The teacher's embedding of the modalities that each row's mask hides. A modality that is
+    /// visible, or that may not be read, gets the embedding of zeros.
+    pub fn targets(&self, ctx: &ForwardCtx, batch: &Batch) -> Matrix {
+        let mut frozen = ctx.no_grad("teacher");
+        frozen.rng = None;
         let encode = |sources: &[Source]| self.teacher.encoders.complete(&frozen, batch, sources);
         let mut codes = self.codes.lock().expect("no step has panicked");
-        let Codes { table, rows } = codes.get_or_insert_with(|| Codes {
+        let TeacherCache { table, rows } = codes.get_or_insert_with(|| TeacherCache {
             table: encode(&[None]),
             rows: HashMap::new(),
         });
         let unseen = |&row: &usize| self.reads_hidden && !rows.contains_key(&batch.samples[row]);
         let unseen: Vec<_> = (0..batch.size()).filter(unseen).collect();
         if !unseen.is_empty() {
-            // Rounding depends on a product's shape, and a resumed run meets a sample in other
-            // company. So every call has the same shape.
+            // Rounding depends on a matmul's shape, and a resumed run first sees a sample in
+            // another batch. So every call is padded to the same shape.
             let padded =
                 (0..self.settings.batch.max(unseen.len())).map(|at| unseen.get(at).copied());
             let new = encode(&Vec::from_iter(padded)).narrow(0, 0, unseen.len());
@@ -115,53 +119,63 @@ impl Mmin {
         let blocks = batch
             .samples
             .iter()
-            .zip(&batch.keys)
-            .flat_map(|(sample, key)| {
+            .zip(&batch.masks)
+            .flat_map(|(sample, mask)| {
                 let hidden = rows.get(sample).copied().unwrap_or(0);
-                [0, 1, 2].map(|block| block + 3 * if key.has(JOINT[block]) { 0 } else { hidden })
+                [0, 1, 2].map(|block| block + 3 * if mask.has(JOINT[block]) { 0 } else { hidden })
             });
         let [count, joint] = table.dims();
-        gather(pass, table.clone().reshape([3 * count, joint / 3]), blocks)
+        gather(ctx, table.clone().reshape([3 * count, joint / 3]), blocks)
             .reshape([batch.size(), joint])
     }
 
-    /// The squared error of the imagined codes. A block without a target counts as 0.
-    fn imagination_error(&self, pass: &Pass, batch: &Batch, imagined: Matrix) -> Matrix {
-        let known = |key: &Key| JOINT.map(|m| f32::from(self.reads_hidden || key.has(m)));
-        let (known, blocks) = (
-            batch.keys.iter().flat_map(known),
-            JOINT.len() * batch.size(),
-        );
-        let errors = (imagined - self.targets(pass, batch)).reshape([blocks, self.settings.width]);
-        mean(errors.square() * pass.backend.matrix(known.collect(), [blocks, 1]))
+    /// The mean squared error of the imagined embeddings. A modality without a target contributes
+    /// 0.
+    fn imagination_error(&self, ctx: &ForwardCtx, batch: &Batch, imagined: Matrix) -> Matrix {
+        let known =
+            |mask: &ModalityMask| JOINT.map(|m| f32::from(self.reads_hidden || mask.has(m)));
+        let known = batch.masks.iter().flat_map(known);
+        let blocks = JOINT.len() * batch.size();
+        let errors = (imagined - self.targets(ctx, batch)).reshape([blocks, self.settings.width]);
+        mean(errors.square() * ctx.backend.matrix(known.collect(), [blocks, 1]))
     }
 
-    fn predict_views(&self, pass: &Pass, stage: usize, batch: &Batch, views: &Views) -> Matrix {
+    fn predict_views(
+        &self,
+        ctx: &ForwardCtx,
+        stage: usize,
+        batch: &Batch,
+        views: &Views,
+    ) -> Matrix {
         if stage == 0 {
-            let codes = self.teacher.encoders.forward(pass, batch, views);
-            return (self.teacher.head).rectified(pass, codes, self.settings.stage1_head_dropout);
+            let codes = self.teacher.encoders.forward(ctx, batch, views);
+            return self
+                .teacher
+                .head
+                .forward_relu(ctx, codes, self.settings.stage1_head_dropout);
         }
-        let codes = self.student.encoders.forward(pass, batch, views);
-        (self.student.head).rectified(pass, self.imagine.encode(pass, codes).joined(), 0.0)
+        let codes = self.student.encoders.forward(ctx, batch, views);
+        self.student
+            .head
+            .forward_relu(ctx, self.imagine.encode(ctx, codes).joined(), 0.0)
     }
 
-    /// The rate is flat, and falls in equal steps over the last `decay_share` of the epochs.
+    /// A stage whose learning rate is constant, and then falls linearly over the last `decay_share`
+    /// of the epochs.
     fn stage(&self, epochs: usize, decay_share: f64, beta1: f64, clip: f64) -> Stage {
-        let (lr, falling) = (
-            self.settings.lr,
-            (epochs as f64 * decay_share).round() as usize,
-        );
+        let lr = self.settings.lr;
+        let falling = (epochs as f64 * decay_share).round() as usize;
         let fallen = move |epoch: usize| (epoch + 1).saturating_sub(epochs - falling) as f64;
         Stage {
             lr: Box::new(move |epoch| lr * (1.0 - fallen(epoch) / (falling + 1) as f64)),
             beta1,
-            clip: Clip::Norm(clip),
+            clip: GradClip::Norm(clip),
             ..Stage::new(epochs, self.settings.batch, lr)
         }
     }
 }
 
-/// The place in [`GROUPS`] of a tensor whose name begins with `network`.
+/// A tensor's index in [`GROUPS`], or `None` unless its name begins with `network`.
 fn group(name: &str, network: &str) -> Option<usize> {
     let part = name.strip_prefix(network)?;
     GROUPS.iter().position(|group| part.starts_with(group))
@@ -193,35 +207,44 @@ impl Baseline for Mmin {
         ]
     }
 
-    fn losses(&self, pass: &Pass, stage: usize, batch: &Batch) -> Losses {
-        let (views, settings) = (Views::own(batch), &self.settings);
+    fn losses(&self, ctx: &ForwardCtx, stage: usize, batch: &Batch) -> Losses {
+        let views = Views::from_batch(batch);
+        let settings = &self.settings;
         if stage == 0 {
-            let predictions = self.predict_views(pass, stage, batch, &views);
-            return with_total([("task", batch.mean_squared_error(pass, predictions), 1.0)]);
+            let predictions = self.predict_views(ctx, stage, batch, &views);
+            return with_total([("task", batch.mean_squared_error(ctx, predictions), 1.0)]);
         }
-        let codes = self.student.encoders.forward(pass, batch, &views);
-        let latents = self.imagine.encode(pass, codes.clone());
+        let codes = self.student.encoders.forward(ctx, batch, &views);
+        let latents = self.imagine.encode(ctx, codes.clone());
         let predictions =
-            (self.student.head).rectified(pass, latents.joined(), settings.stage2_head_dropout);
-        let imagined = self.imagine.finish(pass, &latents);
-        let cycle = mean((self.cycled(pass, imagined.clone()) - codes.without_autodiff()).square());
+            self.student
+                .head
+                .forward_relu(ctx, latents.joined(), settings.stage2_head_dropout);
+        let imagined = self.imagine.finish(ctx, &latents);
+        let cycle = mean((self.cycled(ctx, imagined.clone()) - codes.without_autodiff()).square());
         with_total([
-            ("task", batch.mean_squared_error(pass, predictions), 1.0),
+            ("task", batch.mean_squared_error(ctx, predictions), 1.0),
             (
                 "imagine",
-                self.imagination_error(pass, batch, imagined),
+                self.imagination_error(ctx, batch, imagined),
                 settings.lambda_imagine,
             ),
             ("cycle", cycle, settings.lambda_cycle),
         ])
     }
 
-    fn predict(&self, pass: &Pass, stage: usize, batch: &Batch, patterns: &[Key]) -> Matrix {
-        self.predict_views(pass, stage, batch, &Views::under(batch, patterns))
+    fn predict(
+        &self,
+        ctx: &ForwardCtx,
+        stage: usize,
+        batch: &Batch,
+        patterns: &[ModalityMask],
+    ) -> Matrix {
+        self.predict_views(ctx, stage, batch, &Views::for_patterns(batch, patterns))
     }
 
     /// The student starts with the teacher's encoders.
-    fn hand_over(&self, weights: &mut StateDict, _: &StateDict) {
+    fn prepare_next_stage(&self, weights: &mut StateDict, _: &StateDict) {
         *self.codes.lock().expect("no step has panicked") = None;
         let copies = weights.iter().filter_map(|(name, tensor)| {
             let part = name.strip_prefix("teacher.")?;

@@ -1,47 +1,63 @@
-//! What DiCMoR and IMDer share. MulT is first trained alone. Then a generator drafts each missing
-//! projection from the available ones, a refiner improves the draft, and MulT predicts from the
-//! completed three.
+//! What DiCMoR and IMDer share. The first stage trains MulT alone. In the second, a generator
+//! recovers each missing projection from the available ones, a refiner improves the result, and
+//! MulT predicts from the completed three.
 
+mod batch;
 mod refiner;
-mod scene;
 
-pub use scene::Scene;
+pub use batch::RecoveryBatch;
 
-use super::mult::{LETTERS, Network, Sizes};
-use super::{Baseline, Batch, Case, Losses, Parts, Plateau, Stage, Updates, with_total};
-use cover_protocol::pattern::Key;
+use super::mult::{LETTERS, MultConfig, MultNetwork};
+use super::{
+    Accumulation, Baseline, Batch, Losses, ModelSpec, Plateau, RowView, Stage, with_total,
+};
+use cover_protocol::modality::ModalityMask;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
-use nn::operations::rows::select;
-use nn::pass::Pass;
-use nn::training::Clip;
+use nn::operations::rows::select_sequences;
+use nn::training::GradClip;
 use refiner::Refiner;
 
-/// How the names of the second stage's new tensors begin.
-const ADDED: [&str; 5] = ["cat_", "flow_", "prior_", "rec_", "score_"];
+/// The name prefixes of the tensors that only the second stage uses.
+const SECOND_STAGE_PREFIXES: [&str; 5] = ["cat_", "flow_", "prior_", "rec_", "score_"];
 
-/// What drafts a missing modality. Modalities are known by their index.
+/// Generates the projection of a missing modality.
 pub trait Generator: Send + Sync {
-    /// The names of its three losses.
+    /// The names of the generator's losses for text, audio and visual.
     const TERMS: [&'static str; 3];
 
-    /// What its drafts and its losses both read.
+    /// Intermediate results that both [`Self::generate`] and [`Self::loss`] read.
     type Shared;
 
-    fn prepare(&self, pass: &Pass, scene: &Scene) -> Self::Shared;
+    /// Computes those results for a batch.
+    fn prepare(&self, ctx: &ForwardCtx, recovery: &RecoveryBatch) -> Self::Shared;
 
-    /// A sequence for each of the target's jobs, of which it has at least one.
-    fn draft(&self, pass: &Pass, scene: &Scene, shared: &Self::Shared, target: usize) -> Matrix;
+    /// Generates a sequence for each of the target modality's requests, of which there is at least
+    /// one.
+    fn generate(
+        &self,
+        ctx: &ForwardCtx,
+        recovery: &RecoveryBatch,
+        shared: &Self::Shared,
+        target: usize,
+    ) -> Matrix;
 
-    /// A modality's loss, if the batch has anything to teach it.
-    fn loss(&self, pass: &Pass, scene: &Scene, shared: &Self::Shared, m: usize) -> Option<Matrix>;
+    /// The generator's loss for the modality `m`, or `None` if the batch has no target for it.
+    fn loss(
+        &self,
+        ctx: &ForwardCtx,
+        recovery: &RecoveryBatch,
+        shared: &Self::Shared,
+        m: usize,
+    ) -> Option<Matrix>;
 
-    /// A job's weight in the reconstruction loss.
-    fn weight(job: Case) -> f32;
+    /// A request's weight in the reconstruction loss.
+    fn weight(request: RowView) -> f32;
 }
 
-/// What a method says about the shared parts.
-pub struct Plan {
-    pub sizes: Sizes,
+/// The settings that DiCMoR and IMDer have in common.
+pub struct RecoveryConfig {
+    pub mult: MultConfig,
     pub refiner_blocks: usize,
     pub refiner_reduction: usize,
     pub recovery_weight: f64,
@@ -54,11 +70,11 @@ pub struct Plan {
     pub early_stop: usize,
 }
 
-/// The [`Plan`] of either method's settings, which name these things alike.
-macro_rules! plan {
+/// Builds a [`RecoveryConfig`] from either method's settings, which have the same field names.
+macro_rules! recovery_config {
     ($settings:ident) => {
-        $crate::baselines::recovery::Plan {
-            sizes: $crate::baselines::mult::sizes!($settings, [$settings.kernel; 3]),
+        $crate::baselines::recovery::RecoveryConfig {
+            mult: $crate::baselines::mult::mult_config!($settings, [$settings.kernel; 3]),
             refiner_blocks: $settings.refiner_blocks,
             refiner_reduction: $settings.refiner_reduction,
             recovery_weight: $settings.recovery_weight,
@@ -77,96 +93,122 @@ macro_rules! plan {
         }
     };
 }
-pub(super) use plan;
+pub(super) use recovery_config;
 
+/// A baseline that recovers missing modalities with the generator `G`.
 pub struct Recovery<G> {
-    pub network: Network,
+    pub network: MultNetwork,
     pub generator: G,
     refiners: [Refiner; 3],
     reads_hidden: bool,
-    plan: Plan,
+    config: RecoveryConfig,
 }
 
 impl<G: Generator> Recovery<G> {
-    pub(super) fn with(parts: &mut Parts, generator: G, plan: Plan) -> Self {
+    pub(super) fn with(spec: &mut ModelSpec, generator: G, config: RecoveryConfig) -> Self {
         let refiners = LETTERS.map(|letter| {
             Refiner::new(
-                &mut parts.layout,
+                &mut spec.layout,
                 &format!("rec_{letter}"),
-                plan.sizes.encoder.width,
-                plan.refiner_blocks,
-                plan.refiner_reduction,
+                config.mult.encoder.width,
+                config.refiner_blocks,
+                config.refiner_reduction,
             )
         });
         Self {
-            network: Network::new(&mut parts.layout, parts.dims, &plan.sizes),
+            network: MultNetwork::new(&mut spec.layout, spec.dims, &config.mult),
             generator,
             refiners,
-            reads_hidden: parts.reads_hidden,
-            plan,
+            reads_hidden: spec.reads_hidden,
+            config,
         }
     }
 
-    /// A sequence for each job of each target that has any.
-    pub fn recover(&self, pass: &Pass, scene: &Scene, shared: &G::Shared) -> [Option<Matrix>; 3] {
+    /// For each target modality, a generated and refined sequence for each request, or `None`
+    /// without requests.
+    pub fn recover(
+        &self,
+        ctx: &ForwardCtx,
+        recovery: &RecoveryBatch,
+        shared: &G::Shared,
+    ) -> [Option<Matrix>; 3] {
         [0, 1, 2].map(|target| {
-            let count = scene.jobs[target].len();
+            let count = recovery.requests[target].len();
             (count > 0).then(|| {
-                let draft = self.generator.draft(pass, scene, shared, target);
-                self.refiners[target].forward(pass, draft, count)
+                let generated = self.generator.generate(ctx, recovery, shared, target);
+                self.refiners[target].forward(ctx, generated, count)
             })
         })
     }
 
-    fn predictions(&self, pass: &Pass, scene: &Scene, recovered: &[Option<Matrix>; 3]) -> Matrix {
-        let completed = scene.completed(pass, recovered);
-        self.network.forward(pass, &completed, scene.cases.len())
+    fn predictions(
+        &self,
+        ctx: &ForwardCtx,
+        recovery: &RecoveryBatch,
+        recovered: &[Option<Matrix>; 3],
+    ) -> Matrix {
+        let completed = recovery.completed(ctx, recovered);
+        self.network.forward(ctx, &completed, recovery.views.len())
     }
 
-    /// The mean squared error of each lesson's sequence, weighted, summed and divided by the batch.
-    fn reconstruction(pass: &Pass, scene: &Scene, target: usize, all: Matrix) -> Option<Matrix> {
-        let (lessons, count) = (scene.lessons(target)?, scene.jobs[target].len());
-        let found = select(pass, all, count, count - lessons.len()..count);
-        let squares = (found - scene.truth(pass, target, lessons)).square();
-        let squares = squares.reshape([lessons.len() as i64, -1]);
-        let weights = lessons.iter().map(|&job| G::weight(job));
-        let weights = pass.backend.matrix(weights.collect(), [lessons.len(), 1]);
-        Some(pass.sum(pass.mean(squares, 1) * weights, 0) / scene.batch.size() as f32)
+    /// A target's reconstruction loss: the weighted sum of each supervised request's mean squared
+    /// error, divided by the batch size. `all` holds the sequences of all its requests.
+    fn reconstruction(
+        ctx: &ForwardCtx,
+        recovery: &RecoveryBatch,
+        target: usize,
+        all: Matrix,
+    ) -> Option<Matrix> {
+        let supervised = recovery.supervised(target)?;
+        let count = recovery.requests[target].len();
+        let actual = select_sequences(ctx, all, count, count - supervised.len()..count);
+        let squares = (actual - recovery.ground_truth(ctx, target, supervised)).square();
+        let squares = squares.reshape([supervised.len() as i64, -1]);
+        let weights = supervised.iter().map(|&request| G::weight(request));
+        let weights = ctx.backend.matrix(weights.collect(), [supervised.len(), 1]);
+        Some(ctx.sum(ctx.mean(squares, 1) * weights, 0) / recovery.batch.size() as f32)
     }
 }
 
 impl<G: Generator> Baseline for Recovery<G> {
     fn stages(&self) -> Vec<Stage> {
-        let [mut first, mut second] = self.plan.stages.map(|(epochs, lr)| Stage {
-            clip: Clip::Value(self.plan.grad_clip),
-            updates: Updates::After(self.plan.accumulate),
-            plateau: Some(self.plan.plateau),
-            early_stop: Some(self.plan.early_stop),
-            ..Stage::new(epochs, self.plan.batch, lr)
+        let [mut first, mut second] = self.config.stages.map(|(epochs, lr)| Stage {
+            clip: GradClip::Value(self.config.grad_clip),
+            updates: Accumulation::Every(self.config.accumulate),
+            plateau: Some(self.config.plateau),
+            early_stop: Some(self.config.early_stop),
+            ..Stage::new(epochs, self.config.batch, lr)
         });
         first.complete = self.reads_hidden;
-        first.group = |name, _| (!ADDED.iter().any(|added| name.starts_with(added))).then_some(0);
+        first.group = |name, _| {
+            (!SECOND_STAGE_PREFIXES
+                .iter()
+                .any(|added| name.starts_with(added)))
+            .then_some(0)
+        };
         second.group = |name, _| (!name.starts_with("proj_")).then_some(0);
         vec![first, second]
     }
 
-    fn losses(&self, pass: &Pass, stage: usize, batch: &Batch) -> Losses {
+    fn losses(&self, ctx: &ForwardCtx, stage: usize, batch: &Batch) -> Losses {
         if stage == 0 {
-            return self.network.losses(pass, batch);
+            return self.network.losses(ctx, batch);
         }
-        let scene = Scene::training(pass, &self.network, batch, self.reads_hidden);
-        let shared = self.generator.prepare(pass, &scene);
-        let recovered = self.recover(pass, &scene, &shared);
-        let task = batch.mean_absolute_error(pass, self.predictions(pass, &scene, &recovered));
+        let recovery = RecoveryBatch::training(ctx, &self.network, batch, self.reads_hidden);
+        let shared = self.generator.prepare(ctx, &recovery);
+        let recovered = self.recover(ctx, &recovery, &shared);
+        let task = batch.mean_absolute_error(ctx, self.predictions(ctx, &recovery, &recovered));
 
-        let zero = || pass.backend.row(vec![0.0]);
-        let weight = self.plan.recovery_weight;
+        let zero = || ctx.backend.row(vec![0.0]);
+        let weight = self.config.recovery_weight;
         let [text, audio, visual] = [0, 1, 2].map(|m| {
-            let loss = self.generator.loss(pass, &scene, &shared, m);
+            let loss = self.generator.loss(ctx, &recovery, &shared, m);
             (G::TERMS[m], loss.unwrap_or_else(zero), weight)
         });
-        let reconstruction = (recovered.into_iter().enumerate())
-            .filter_map(|(target, all)| Self::reconstruction(pass, &scene, target, all?))
+        let reconstruction = recovered
+            .into_iter()
+            .enumerate()
+            .filter_map(|(target, all)| Self::reconstruction(ctx, &recovery, target, all?))
             .fold(zero(), Matrix::add);
         with_total([
             ("task", task, 1.0),
@@ -177,12 +219,23 @@ impl<G: Generator> Baseline for Recovery<G> {
         ])
     }
 
-    fn predict(&self, pass: &Pass, stage: usize, batch: &Batch, patterns: &[Key]) -> Matrix {
+    fn predict(
+        &self,
+        ctx: &ForwardCtx,
+        stage: usize,
+        batch: &Batch,
+        patterns: &[ModalityMask],
+    ) -> Matrix {
         if stage == 0 {
-            return self.network.predict(pass, batch, patterns);
+            return self.network.predict(ctx, batch, patterns);
         }
-        let scene = Scene::evaluation(pass, &self.network, batch, Case::under(batch, patterns));
-        let recovered = self.recover(pass, &scene, &self.generator.prepare(pass, &scene));
-        self.predictions(pass, &scene, &recovered)
+        let recovery = RecoveryBatch::evaluation(
+            ctx,
+            &self.network,
+            batch,
+            RowView::for_patterns(batch, patterns),
+        );
+        let recovered = self.recover(ctx, &recovery, &self.generator.prepare(ctx, &recovery));
+        self.predictions(ctx, &recovery, &recovered)
     }
 }

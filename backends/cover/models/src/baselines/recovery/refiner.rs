@@ -1,28 +1,29 @@
-//! A group of residual blocks with channel attention, at twice the width of its input.
+//! The refiner of a generated sequence: residual blocks with channel attention.
 
 use burn::tensor::activation::sigmoid;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::layers::Linear;
-use nn::operations::{Convolution, Geometry, relu, rows::mean_over_steps};
-use nn::parameters::Layout;
-use nn::pass::Pass;
+use nn::operations::{Conv1d, ConvGeometry, relu, rows::mean_over_steps};
+use nn::parameters::ParamLayout;
 
-fn convolution(layout: &mut Layout, name: String, width: usize) -> Convolution {
-    Convolution::new(layout, &name, [width, width], Geometry::same(3), true)
+fn convolution(layout: &mut ParamLayout, name: String, width: usize) -> Conv1d {
+    Conv1d::new(layout, &name, [width, width], ConvGeometry::same(3), true)
 }
 
-fn pointwise(layout: &mut Layout, name: String, outputs: usize, inputs: usize) -> Linear {
+fn pointwise(layout: &mut ParamLayout, name: String, outputs: usize, inputs: usize) -> Linear {
     Linear::new(layout, &name, &[outputs, inputs, 1])
 }
 
+/// Two convolutions and a squeeze-and-excitation gate, with a residual connection.
 struct Block {
-    convolutions: [Convolution; 2],
+    convolutions: [Conv1d; 2],
     squeeze: Linear,
     excite: Linear,
 }
 
 impl Block {
-    fn new(layout: &mut Layout, name: &str, width: usize, narrow: usize) -> Self {
+    fn new(layout: &mut ParamLayout, name: &str, width: usize, narrow: usize) -> Self {
         Self {
             convolutions: [0, 2].map(|i| convolution(layout, format!("{name}.{i}"), width)),
             squeeze: pointwise(layout, format!("{name}.3.conv_du.0"), narrow, width),
@@ -30,28 +31,29 @@ impl Block {
         }
     }
 
-    fn forward(&self, pass: &Pass, x: Matrix, samples: usize) -> Matrix {
+    fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
         let [rows, width] = x.dims();
-        let hidden = relu(pass, self.convolutions[0].forward(pass, x.clone(), samples));
-        let change = self.convolutions[1].forward(pass, hidden, samples);
-        let means = mean_over_steps(pass, change.clone(), samples);
-        let squeezed = relu(pass, self.squeeze.forward(pass, means));
-        let gates = sigmoid(self.excite.forward(pass, squeezed)).reshape([samples, 1, width]);
+        let hidden = relu(ctx, self.convolutions[0].forward(ctx, x.clone(), samples));
+        let change = self.convolutions[1].forward(ctx, hidden, samples);
+        let means = mean_over_steps(ctx, change.clone(), samples);
+        let squeezed = relu(ctx, self.squeeze.forward(ctx, means));
+        let gates = sigmoid(self.excite.forward(ctx, squeezed)).reshape([samples, 1, width]);
         let shape = [samples, rows / samples, width];
-        (change.reshape(shape) * pass.spread(gates, shape)).reshape([rows, width]) + x
+        (change.reshape(shape) * ctx.broadcast(gates, shape)).reshape([rows, width]) + x
     }
 }
 
+/// A residual group of blocks, at twice the width of its input and output.
 pub struct Refiner {
     widen: Linear,
     blocks: Vec<Block>,
-    last: Convolution,
+    last: Conv1d,
     narrow: Linear,
 }
 
 impl Refiner {
     pub fn new(
-        layout: &mut Layout,
+        layout: &mut ParamLayout,
         name: &str,
         width: usize,
         blocks: usize,
@@ -70,10 +72,13 @@ impl Refiner {
         }
     }
 
-    pub fn forward(&self, pass: &Pass, draft: Matrix, samples: usize) -> Matrix {
-        let first = self.widen.forward(pass, draft);
-        let state = (self.blocks.iter()).fold(first.clone(), |x, b| b.forward(pass, x, samples));
-        let sum = self.last.forward(pass, state, samples) + first;
-        self.narrow.forward(pass, sum)
+    pub fn forward(&self, ctx: &ForwardCtx, generated: Matrix, samples: usize) -> Matrix {
+        let first = self.widen.forward(ctx, generated);
+        let state = self
+            .blocks
+            .iter()
+            .fold(first.clone(), |x, b| b.forward(ctx, x, samples));
+        let sum = self.last.forward(ctx, state, samples) + first;
+        self.narrow.forward(ctx, sum)
     }
 }

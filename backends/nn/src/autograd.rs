@@ -1,4 +1,4 @@
-//! Operations with a hand-written backward pass, as nodes of burn's autodiff graph.
+//! Custom autograd functions: operations with a hand-written backward pass in burn's graph.
 
 use burn::backend::autodiff::checkpoint::{base::Checkpointer, strategy::NoCheckpointing};
 use burn::backend::autodiff::grads::Gradients;
@@ -7,11 +7,12 @@ use burn::backend::{Autodiff, Backend, DispatchKindConversion, DispatchTensor, F
 use burn::tensor::Tensor;
 use std::fmt;
 
-/// From the gradient of the output to that of each input, or `None` where it was not wanted.
-type Pullback<const D: usize, const N: usize> =
+/// Maps the gradient of an output to the gradient of each input, or `None` if it needs none.
+type BackwardFn<const D: usize, const N: usize> =
     Box<dyn FnOnce(Tensor<D>) -> [Option<Tensor<D>>; N] + Send>;
 
-struct Node<const D: usize, const N: usize>(Pullback<D, N>);
+/// A backward function, wrapped as a node of burn's autodiff graph.
+struct Node<const D: usize, const N: usize>(BackwardFn<D, N>);
 
 impl<const D: usize, const N: usize> fmt::Debug for Node<D, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -26,10 +27,10 @@ where
     type State = ();
 
     fn backward(self, ops: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        let below = (self.0)(Tensor::<D>::from_primitive::<B>(
+        let grad_inputs = (self.0)(Tensor::<D>::from_primitive::<B>(
             gradients.consume::<B>(&ops.node),
         ));
-        for (parent, gradient) in ops.parents.into_iter().zip(below) {
+        for (parent, gradient) in ops.parents.into_iter().zip(grad_inputs) {
             if let Some((parent, gradient)) = parent.zip(gradient) {
                 gradients.register::<B>(
                     parent.id,
@@ -40,6 +41,7 @@ where
     }
 }
 
+/// [`with_backward`] for one burn backend.
 fn attach<B: Backend, const D: usize, const N: usize>(
     inputs: [Tensor<D>; N],
     output: Tensor<D>,
@@ -63,21 +65,22 @@ where
     })
 }
 
-/// Whether a gradient will be asked of this tensor.
-pub fn tracked<const D: usize>(tensor: &Tensor<D>) -> bool {
+/// Whether the backward pass will compute a gradient for this tensor.
+pub fn requires_grad<const D: usize>(tensor: &Tensor<D>) -> bool {
     tensor.is_autodiff() && tensor.is_tracked()
 }
 
-/// Makes `output`, computed from `inputs` without autodiff, one operation of the graph.
-pub fn with_gradient<const D: usize, const N: usize>(
+/// Records `output`, which was computed from `inputs` without autodiff, as one operation of the
+/// graph. `backward` maps the gradient of `output` to the gradients of `inputs`.
+pub fn with_backward<const D: usize, const N: usize>(
     inputs: [Tensor<D>; N],
     output: Tensor<D>,
-    pullback: impl FnOnce(Tensor<D>) -> [Option<Tensor<D>>; N] + Send + 'static,
+    backward: impl FnOnce(Tensor<D>) -> [Option<Tensor<D>>; N] + Send + 'static,
 ) -> Tensor<D> {
-    if !inputs.iter().any(tracked) {
+    if !inputs.iter().any(requires_grad) {
         return output;
     }
-    let node = Node(Box::new(pullback));
+    let node = Node(Box::new(backward));
     #[cfg(feature = "cuda")]
     if output.clone().try_into_primitive::<Flex>().is_err() {
         return attach::<burn_cubecl::CubeBackend, D, N>(inputs, output, node);

@@ -1,8 +1,12 @@
-//! One kernel for any list of steps on elements and sums along an axis. Each line of the domain
-//! along that axis has a few threads, which go over it once for each sum and once to write.
+//! The kernel that evaluates a fused expression: element-wise instructions and reductions along one
+//! axis.
+//!
+//! The *domain* is the shape that all tensors broadcast to, and a *line* is a run of it along the
+//! reduced axis. A few threads share each line. They traverse it once for each reduction, and once
+//! more to write the results.
 
-use super::sum::{Lane, Lines, THREADS, combine};
-use crate::formula::Operation;
+use super::sum::{Reduction, ReductionThread, THREADS, combine};
+use crate::expr::Operation;
 use burn::tensor::{DType, Tensor};
 use burn_cubecl::CubeBackend;
 use burn_cubecl::ops::numeric::empty_device_contiguous_dtype;
@@ -11,36 +15,39 @@ use cubecl::calculate_cube_count_elemwise;
 use cubecl::prelude::*;
 use std::sync::Arc;
 
+/// One node of an expression, as the kernel evaluates it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Step {
+pub struct Instruction {
     pub operation: Operation,
-    /// The places of earlier steps.
+    /// The indices of earlier instructions.
     pub operands: [usize; 2],
-    /// Which of the inputs, the numbers or the sums is this step's.
+    /// The index of this instruction's input tensor, scalar or reduction.
     pub argument: usize,
 }
 
-/// Only the steps, the results and a few classes of shapes are compiled in.
-pub struct Formula<const D: usize> {
-    pub steps: Arc<[Step]>,
-    /// The steps that are written, and whether for every position along the axis.
+/// An expression that is ready to launch. Only the instructions, the results and the [`Reduction`]
+/// are compiled in; scalars and sizes are arguments.
+pub struct FusedKernel<const D: usize> {
+    pub instructions: Arc<[Instruction]>,
+    /// Each instruction whose value is an output, and whether that output spans the reduced axis.
     pub results: Arc<[(usize, bool)]>,
-    pub numbers: Vec<f32>,
+    pub scalars: Vec<f32>,
     pub domain: [usize; D],
     pub axis: Option<usize>,
 }
 
-/// A tensor as a function of the domain.
+/// A tensor with a stride for each axis of the domain, which is 0 where it is broadcast.
 #[derive(CubeLaunch, CubeType)]
-struct Strided {
+struct StridedTensor {
     values: Box<[f32]>,
-    /// For the axes that tell the lines apart, the innermost first.
+    /// The strides of the axes that are not reduced, the innermost first.
     across: Sequence<usize>,
+    /// The stride of the reduced axis.
     along: usize,
 }
 
 #[cube]
-impl Strided {
+impl StridedTensor {
     fn index(&self, line: &Sequence<usize>, position: usize) -> usize {
         let mut index = position * self.along;
         #[unroll]
@@ -51,22 +58,22 @@ impl Strided {
     }
 }
 
-/// What the steps read.
+/// The tensors and scalars that the instructions read.
 #[derive(CubeLaunch, CubeType)]
 struct Arguments {
-    inputs: Sequence<Strided>,
-    numbers: Sequence<f32>,
+    inputs: Sequence<StridedTensor>,
+    scalars: Sequence<f32>,
 }
 
 #[cube]
-fn unary(x: f32, numbers: &Sequence<f32>, #[comptime] step: Step) -> f32 {
-    let number = comptime![step.argument];
-    match comptime![step.operation] {
-        Operation::Scale => x * numbers[number],
-        Operation::Shift => x + numbers[number],
-        Operation::Above => select(x > numbers[number], 1.0f32, 0.0f32),
+fn unary(x: f32, scalars: &Sequence<f32>, #[comptime] instruction: Instruction) -> f32 {
+    let scalar = comptime![instruction.argument];
+    match comptime![instruction.operation] {
+        Operation::Scale => x * scalars[scalar],
+        Operation::Shift => x + scalars[scalar],
+        Operation::Greater => select(x > scalars[scalar], 1.0f32, 0.0f32),
         // Not `max`, which would hide a NaN.
-        Operation::AtLeast => select(x < numbers[number], numbers[number], x),
+        Operation::ClampMin => select(x < scalars[scalar], scalars[scalar], x),
         Operation::Relu => select(x < 0.0f32, 0.0f32, x),
         Operation::Abs => x.abs(),
         Operation::Square => x * x,
@@ -78,24 +85,28 @@ fn unary(x: f32, numbers: &Sequence<f32>, #[comptime] step: Step) -> f32 {
     }
 }
 
-/// The values of the first `count` steps at one place. The compiler drops those that nothing reads.
+/// The values of the first `count` instructions at one position of a line. The compiler removes
+/// those that are not used.
 #[cube]
 fn evaluate(
     arguments: &Arguments,
     sums: &Sequence<f32>,
     line: &Sequence<usize>,
     position: usize,
-    #[comptime] steps: Arc<[Step]>,
+    #[comptime] instructions: Arc<[Instruction]>,
     #[comptime] count: usize,
 ) -> Sequence<f32> {
     let mut values = Sequence::<f32>::new();
     #[unroll]
-    for place in 0..count {
-        let step = comptime![steps[place]];
-        let (a, b) = (comptime![step.operands[0]], comptime![step.operands[1]]);
-        let argument = comptime![step.argument];
-        let value = match comptime![step.operation] {
-            Operation::Read => {
+    for node in 0..count {
+        let instruction = comptime![instructions[node]];
+        let (a, b) = (
+            comptime![instruction.operands[0]],
+            comptime![instruction.operands[1]],
+        );
+        let argument = comptime![instruction.argument];
+        let value = match comptime![instruction.operation] {
+            Operation::Input => {
                 let input = &arguments.inputs[argument];
                 input.values[input.index(line, position)]
             }
@@ -104,8 +115,8 @@ fn evaluate(
             Operation::Mul => values[a] * values[b],
             Operation::Div => values[a] / values[b],
             Operation::Sum => sums[argument],
-            Operation::Peak => select(sums[argument] == position as f32, 1.0f32, 0.0f32),
-            _ => unary(values[a], &arguments.numbers, step),
+            Operation::ArgMaxMask => select(sums[argument] == position as f32, 1.0f32, 0.0f32),
+            _ => unary(values[a], &arguments.scalars, instruction),
         };
         values.push(value);
     }
@@ -113,17 +124,17 @@ fn evaluate(
 }
 
 #[cube(launch_unchecked)]
-fn formula(
+fn fused_expr(
     arguments: &Arguments,
-    outputs: &mut Sequence<Strided>,
+    outputs: &mut Sequence<StridedTensor>,
     sizes: &Sequence<usize>,
     length: usize,
-    #[comptime] steps: Arc<[Step]>,
+    #[comptime] instructions: Arc<[Instruction]>,
     #[comptime] results: Arc<[(usize, bool)]>,
-    #[comptime] lines: Lines,
+    #[comptime] reduction: Reduction,
 ) {
-    let lane = Lane::new(lines);
-    // Threads past the end wrap round, since all must take part in a sum, and do not write.
+    let lane = ReductionThread::new(reduction);
+    // All threads must take part in a reduction, so those past the end wrap round and do not write.
     let (mut line, mut rest) = (Sequence::<usize>::new(), lane.line);
     #[unroll]
     for axis in 0..sizes.len() {
@@ -134,68 +145,91 @@ fn formula(
     let mut partial = Shared::<[f32]>::new_slice(THREADS);
     let mut sums = Sequence::<f32>::new();
     #[unroll]
-    for place in 0..comptime![steps.len()] {
-        let step = comptime![steps[place]];
-        let operand = comptime![step.operands[0]];
+    for node in 0..comptime![instructions.len()] {
+        let instruction = comptime![instructions[node]];
+        let operand = comptime![instruction.operands[0]];
         let count = comptime![operand + 1];
-        if comptime![step.operation == Operation::Sum] {
+        if comptime![instruction.operation == Operation::Sum] {
             let mut total = 0.0f32;
-            for at in range_stepped(lane.slice, length, lines.slices) {
-                let values = evaluate(arguments, &sums, &line, at, comptime![steps.clone()], count);
+            for at in range_stepped(lane.thread, length, reduction.threads_per_line) {
+                let values = evaluate(
+                    arguments,
+                    &sums,
+                    &line,
+                    at,
+                    comptime![instructions.clone()],
+                    count,
+                );
                 total += values[operand];
             }
-            sums.push(combine(&mut partial, total, lines, false));
-        } else if comptime![step.operation == Operation::Peak] {
+            sums.push(combine(&mut partial, total, reduction, false));
+        } else if comptime![instruction.operation == Operation::ArgMaxMask] {
             let (mut greatest, mut first) = (f32::MIN.runtime(), 0.0f32.runtime());
-            for at in range_stepped(lane.slice, length, lines.slices) {
-                let values = evaluate(arguments, &sums, &line, at, comptime![steps.clone()], count);
+            for at in range_stepped(lane.thread, length, reduction.threads_per_line) {
+                let values = evaluate(
+                    arguments,
+                    &sums,
+                    &line,
+                    at,
+                    comptime![instructions.clone()],
+                    count,
+                );
                 first = select(values[operand] > greatest, at as f32, first);
                 greatest = select(values[operand] > greatest, values[operand], greatest);
             }
-            let wins = greatest == combine(&mut partial, greatest, lines, true);
+            let wins = greatest == combine(&mut partial, greatest, reduction, true);
             sums.push(-combine(
                 &mut partial,
                 select(wins, -first, f32::MIN),
-                lines,
+                reduction,
                 true,
             ));
         }
     }
 
     if rest == 0 {
-        for at in range_stepped(lane.slice, length, lines.slices) {
-            let count = comptime![steps.len()];
-            let values = evaluate(arguments, &sums, &line, at, comptime![steps.clone()], count);
+        for at in range_stepped(lane.thread, length, reduction.threads_per_line) {
+            let count = comptime![instructions.len()];
+            let values = evaluate(
+                arguments,
+                &sums,
+                &line,
+                at,
+                comptime![instructions.clone()],
+                count,
+            );
             #[unroll]
             for index in 0..comptime![results.len()] {
-                let (place, varying) = (comptime![results[index].0], comptime![results[index].1]);
+                let (node, varying) = (comptime![results[index].0], comptime![results[index].1]);
                 let output = &mut outputs[index];
                 let target = output.index(&line, at);
                 if varying.runtime() || at == 0 {
-                    output.values[target] = values[place];
+                    output.values[target] = values[node];
                 }
             }
         }
     }
 }
 
-impl<const D: usize> Formula<D> {
-    /// The axes that tell the lines apart, the innermost first.
+impl<const D: usize> FusedKernel<D> {
+    /// The axes that are not reduced, the innermost first.
     fn across(&self) -> impl Iterator<Item = usize> {
         (0..D).rev().filter(|&axis| Some(axis) != self.axis)
     }
 
-    fn strided(&self, tensor: CubeTensor) -> StridedLaunch {
+    fn strided(&self, tensor: CubeTensor) -> StridedTensorLaunch {
         let (shape, strides) = (tensor.meta.shape(), tensor.meta.strides());
         assert_eq!(tensor.dtype, DType::F32);
         assert!((0..D).all(|axis| [1, self.domain[axis]].contains(&shape[axis])));
         let stride = |axis: usize| if shape[axis] > 1 { strides[axis] } else { 0 };
-        let (across, along) = (self.across().map(stride), self.axis.map_or(0, stride));
+        let across = self.across().map(stride);
+        let along = self.axis.map_or(0, stride);
         let across = across.collect();
-        StridedLaunch::new(tensor.into_buffer_arg(), across, along)
+        StridedTensorLaunch::new(tensor.into_buffer_arg(), across, along)
     }
 
-    /// The results. The inputs have no autodiff, and are read where they lie, whatever their strides.
+    /// Computes the results. The inputs must have no autodiff, and are read in place whatever their
+    /// strides.
     pub fn launch(&self, inputs: Vec<Tensor<D>>) -> Vec<Tensor<D>> {
         let primitive = |input: Tensor<D>| input.try_into_primitive::<CubeBackend>();
         let inputs: Vec<_> = (inputs.into_iter().map(primitive))
@@ -213,15 +247,16 @@ impl<const D: usize> Formula<D> {
             (self.domain[axis], self.domain[axis + 1..].iter().product())
         });
         let sizes = || self.across().map(|axis| self.domain[axis]);
-        let (lines, dim) = (Lines::new(length, inner), CubeDim::new_1d(THREADS as u32));
-        let threads = sizes().product::<usize>() * lines.slices;
+        let reduction = Reduction::new(length, inner);
+        let dim = CubeDim::new_1d(THREADS as u32);
+        let threads = sizes().product::<usize>() * reduction.threads_per_line;
         let arguments = ArgumentsLaunch::new(
             inputs.into_iter().map(|x| self.strided(x)).collect(),
-            self.numbers.iter().copied().collect(),
+            self.scalars.iter().copied().collect(),
         );
         // SAFETY: `strided` has checked every shape against the domain, which no thread leaves.
         unsafe {
-            formula::launch_unchecked(
+            fused_expr::launch_unchecked(
                 &client,
                 calculate_cube_count_elemwise(&client, threads, dim),
                 dim,
@@ -229,9 +264,9 @@ impl<const D: usize> Formula<D> {
                 outputs.iter().map(|x| self.strided(x.clone())).collect(),
                 sizes().collect(),
                 length,
-                self.steps.clone(),
+                self.instructions.clone(),
                 self.results.clone(),
-                lines,
+                reduction,
             );
         }
         let tensor = Tensor::from_primitive::<CubeBackend>;

@@ -1,38 +1,39 @@
 //! Training the fusion model on a corpus.
 
+use super::Fusion;
 use super::objective::Batch;
-use super::{EVALUATION_BATCH, Fusion};
 use crate::Trained;
-use crate::epoch::{Epoch, Visit};
+use crate::epoch::{BatchInfo, Epoch};
+use crate::history::ValidationScores;
 use anyhow::{Result, ensure};
 use cover_protocol::corpus::{Corpus, Split};
 use cover_protocol::evaluate::Scorer;
-use cover_protocol::pattern::{Key, Modality};
+use cover_protocol::modality::{Modality, ModalityMask};
+use cover_protocol::prediction_table::PredictionTable;
 use cover_protocol::schedule::Schedule;
 use cover_protocol::settings::{NormOver, Steering};
-use cover_protocol::table::{PredictionTable, Predictions};
 use nn::Backend;
 use nn::Module;
-use nn::draws::Draws;
+use nn::context::ForwardCtx;
 use nn::kernels::Matrix;
 use nn::parameters::Weights;
-use nn::pass::Pass;
-use nn::training::{self, Callbacks, Course, Interrupted, Lesson, Optimiser, Step};
-use serde_json::Value;
+use nn::rng::RngKey;
+use nn::training::{self, BatchPlan, Callbacks, Optimiser, StepOutput, TrainTask};
 use std::path::Path;
 use std::time::Duration;
 
-/// A corpus, and what a method reads of its training samples besides.
+/// A corpus, and the extra labels of its training samples that some methods use.
 pub struct Data<'a> {
     pub corpus: &'a Corpus,
-    /// On the label scale.
+    /// Each modality's unimodal labels, on the label scale.
     pub unimodal: Option<[Vec<f32>; 3]>,
-    /// Which are conflict cases.
+    /// Whether each sample is a conflict case.
     pub conflicts: Option<Vec<bool>>,
 }
 
 impl Fusion {
-    /// The features of some samples of a split.
+    /// Uploads the features of some samples of a split, each modality as
+    /// `[samples · frames, width]`.
     pub fn features(&self, split: &Split, samples: &[usize]) -> [Matrix; 3] {
         Modality::ALL.map(|modality| {
             let rows: Vec<_> = samples
@@ -47,29 +48,7 @@ impl Fusion {
         })
     }
 
-    /// A split's predictions.
-    pub fn predict_split(
-        &self,
-        weights: &Weights,
-        split: &Split,
-        steering: Option<Steering>,
-        callbacks: &Callbacks,
-    ) -> Result<Predictions> {
-        let samples: Vec<_> = (0..split.len()).collect();
-        let batches = samples
-            .chunks(EVALUATION_BATCH)
-            .take_while(|_| !callbacks.interrupted());
-        let predictions = self.predict(
-            weights,
-            batches.map(|batch| self.features(split, batch)),
-            steering,
-        )?;
-        predictions.check(predictions.len())?;
-        ensure!(predictions.len() == split.len(), Interrupted);
-        Ok(predictions)
-    }
-
-    /// The table of the validation and the test split.
+    /// Predicts the validation and the test split.
     pub fn table(
         &self,
         weights: &Weights,
@@ -84,17 +63,18 @@ impl Fusion {
             test,
             tau: self.settings.tau.filter(|_| steering.is_none()),
             valid_mode: self.settings.valid_mode,
-            valid_keys: corpus.valid().keys().map(Vec::from),
+            valid_keys: corpus.valid().masks().map(Vec::from),
             steering,
         })
     }
 
+    /// The optimiser, which is the same at every step.
     pub fn optimiser(&self) -> Optimiser {
         let settings = &self.settings;
         Optimiser::adamw(settings.weight_decay, settings.grad_clip, settings.ema)
     }
 
-    /// The schedules for a training split of this size.
+    /// The learning-rate and gate schedules for a training split of this size.
     pub fn schedule(&self, samples: usize) -> Schedule {
         let settings = &self.settings;
         Schedule {
@@ -109,23 +89,30 @@ impl Fusion {
     }
 
     /// A forward and a backward pass in training mode.
-    pub fn step(&self, weights: &Weights, batch: &Batch, gate_scale: f64, draws: Draws) -> Step {
-        let pass = Pass::training(&self.backend, &self.layout, &weights.trained, draws);
-        let keys = (self.settings.norm_over == NormOver::Observed).then_some(&batch.keys[..]);
-        let (projected, statistics) =
-            self.project_over(&pass, &weights.statistics, &batch.features, keys);
-        let parts = self.losses(&pass, &projected, batch, gate_scale).parts;
-        let (_, total) = parts.last().expect("the total").clone();
-        Step {
-            gradient: pass.gradient(total),
-            statistics,
-            parts,
+    pub fn step(
+        &self,
+        weights: &Weights,
+        batch: &Batch,
+        gate_scale: f64,
+        rng: RngKey,
+    ) -> StepOutput {
+        let ctx = ForwardCtx::training(&self.backend, &self.layout, &weights.parameters, rng);
+        let masks = (self.settings.norm_over == NormOver::Observed).then_some(&batch.masks[..]);
+        let (projected, buffers) =
+            self.project_over(&ctx, &weights.buffers, &batch.features, masks);
+        let losses = self.losses(&ctx, &projected, batch, gate_scale).terms;
+        let (_, total) = losses.last().expect("the total").clone();
+        StepOutput {
+            gradient: ctx.backward(total),
+            buffers,
+            losses,
         }
     }
 
-    /// The training samples with these indices, each with the modalities of its key.
-    pub fn batch(&self, data: &Data, samples: &[usize], keys: &[Key]) -> Batch {
-        let (train, range) = (data.corpus.train(), data.corpus.label_range());
+    /// The batch of the training samples with these indices, each with the modalities of its mask.
+    pub fn batch(&self, data: &Data, samples: &[usize], masks: &[ModalityMask]) -> Batch {
+        let train = data.corpus.train();
+        let range = data.corpus.label_range();
         let unit = |labels: &[f32]| {
             samples
                 .iter()
@@ -138,7 +125,7 @@ impl Fusion {
         };
         Batch {
             features: self.features(train, samples),
-            keys: keys.to_vec(),
+            masks: masks.to_vec(),
             labels: unit(train.labels()),
             unimodal: data
                 .unimodal
@@ -150,9 +137,11 @@ impl Fusion {
         }
     }
 
-    /// Trains, from the file `checkpoint` if there is one.
+    /// Trains, resuming from the file `checkpoint` if it exists, and predicts with the best
+    /// weights.
     pub fn train(&self, data: &Data, checkpoint: &Path, callbacks: &Callbacks) -> Result<Trained> {
-        let (batch, samples) = (self.settings.batch, data.corpus.train().len());
+        let batch = self.settings.batch;
+        let samples = data.corpus.train().len();
         ensure!(
             batch <= samples,
             "`batch` is {batch}, and the training split has only {samples} samples"
@@ -161,24 +150,26 @@ impl Fusion {
             batch * self.sequences.frames > 1,
             "batch norm needs more than one frame in a batch"
         );
-        let outcome = training::train(&FusionCourse { model: self, data }, checkpoint, callbacks)?;
-        let table = self.table(&outcome.best, data.corpus, None, callbacks)?;
+        let output = training::train(&FusionTask { model: self, data }, checkpoint, callbacks)?;
+        let table = self.table(&output.best, data.corpus, None, callbacks)?;
         Ok(Trained {
-            best: outcome.best,
-            history: outcome.history,
+            best: output.best,
+            history: output.history,
             table,
         })
     }
 }
 
-struct FusionCourse<'a> {
+/// The fusion model's single training stage.
+struct FusionTask<'a> {
     model: &'a Fusion,
     data: &'a Data<'a>,
 }
 
-impl Course for FusionCourse<'_> {
-    type Detail = Visit;
-    const SAVE_INTERVAL: Duration = Duration::ZERO;
+impl TrainTask for FusionTask<'_> {
+    type Detail = BatchInfo;
+    type Validation = Option<ValidationScores>;
+    const MIN_SAVE_INTERVAL: Duration = Duration::ZERO;
 
     fn backend(&self) -> &Backend {
         &self.model.backend
@@ -188,7 +179,7 @@ impl Course for FusionCourse<'_> {
         self.model.settings.epochs
     }
 
-    fn optimiser(&self, _: &Lesson<Visit>) -> Optimiser {
+    fn optimiser(&self, _: &BatchPlan<BatchInfo>) -> Optimiser {
         self.model.optimiser()
     }
 
@@ -196,31 +187,35 @@ impl Course for FusionCourse<'_> {
         self.model.initial_weights()
     }
 
-    /// The last partial batch is dropped, as by the authors.
-    fn lessons(&self, epoch: usize) -> Vec<Lesson<Visit>> {
-        let (train, seed) = (self.data.corpus.train(), self.model.settings.seed);
+    /// The last partial batch is dropped, as in the authors' code.
+    fn batches(&self, epoch: usize) -> Vec<BatchPlan<BatchInfo>> {
+        let train = self.data.corpus.train();
+        let seed = self.model.settings.seed;
         let schedule = self.model.schedule(train.len());
         let lr = |step| schedule.lr(epoch, step);
-        Epoch::new(train, seed, epoch, None).lessons(schedule.batch, schedule.batch, lr)
+        Epoch::new(train, seed, epoch, None).batches(schedule.batch, schedule.batch, lr)
     }
 
-    fn step(
-        &self,
-        weights: &Weights,
-        Lesson {
+    fn step(&self, weights: &Weights, plan: &BatchPlan<BatchInfo>) -> StepOutput {
+        let BatchPlan {
             samples, detail, ..
-        }: &Lesson<Visit>,
-    ) -> Step {
-        let (model, train) = (self.model, self.data.corpus.train());
+        } = plan;
+        let model = self.model;
+        let train = self.data.corpus.train();
         let gate_scale = model
             .schedule(train.len())
             .gate_scale(detail.epoch, detail.step);
-        let batch = model.batch(self.data, samples, &detail.keys);
-        model.step(weights, &batch, gate_scale, detail.draws)
+        let batch = model.batch(self.data, samples, &detail.masks);
+        model.step(weights, &batch, gate_scale, detail.rng)
     }
 
-    /// By default in robust mode whenever there is a τ, though the headline test figures are not.
-    fn validate(&self, weights: &Weights, callbacks: &Callbacks) -> Result<(f64, Value)> {
+    /// By default, a model with a gate threshold τ is validated in robust mode, although the
+    /// headline test figures are in accuracy mode.
+    fn validate(
+        &self,
+        weights: &Weights,
+        callbacks: &Callbacks,
+    ) -> Result<(f64, Self::Validation)> {
         let corpus = self.data.corpus;
         let settings = &self.model.settings;
         let predictions = self
@@ -229,8 +224,8 @@ impl Course for FusionCourse<'_> {
         let scores = Scorer::new(corpus.label_range(), corpus.valid().labels()).validation(
             &predictions,
             settings.valid_mode.tau(settings.tau),
-            corpus.valid().keys(),
+            corpus.valid().masks(),
         )?;
-        Ok((scores.average.corr, serde_json::to_value(scores)?))
+        Ok((scores.average.corr, Some(scores.into())))
     }
 }

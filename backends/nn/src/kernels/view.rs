@@ -1,11 +1,11 @@
-//! Parts of a matrix that a product reads or writes without copying them.
+//! Strided views, through which a matmul reads or writes part of a buffer without a copy.
 
 use super::Matrix;
 use std::ops::Range;
 
-/// A batch of equally shaped matrices inside a buffer. All distances are in elements.
+/// A batch of equally shaped matrices inside a buffer. The offset and strides are in elements.
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
+pub struct StridedView {
     pub offset: usize,
     pub rows: usize,
     pub columns: usize,
@@ -15,9 +15,9 @@ pub struct Window {
     pub batch_stride: usize,
 }
 
-impl Window {
+impl StridedView {
     /// A row-major matrix that starts at `offset`.
-    pub fn at(offset: usize, [rows, columns]: [usize; 2]) -> Self {
+    pub fn row_major(offset: usize, [rows, columns]: [usize; 2]) -> Self {
         Self {
             offset,
             rows,
@@ -29,10 +29,12 @@ impl Window {
         }
     }
 
-    pub fn of(matrix: &Matrix) -> Self {
-        Self::at(0, matrix.dims())
+    /// The view of all of `matrix`.
+    pub fn whole(matrix: &Matrix) -> Self {
+        Self::row_major(0, matrix.dims())
     }
 
+    /// The transpose.
     pub fn t(self) -> Self {
         Self {
             rows: self.columns,
@@ -56,7 +58,7 @@ impl Window {
         self.t().rows(range).t()
     }
 
-    /// The rows cut into `batches` equal blocks.
+    /// Splits the rows into a batch of `batches` equal matrices.
     pub fn split(self, batches: usize) -> Self {
         let rows = self.rows / batches;
         Self {
@@ -77,41 +79,43 @@ impl Window {
         }
     }
 
-    /// Panics unless `a · b` fits `self`, and each of the three its buffer of `lengths` elements.
-    /// An operand of one matrix serves the whole batch.
-    pub fn assert_product(self, a: Self, b: Self, lengths: [usize; 3]) {
+    /// Panics unless `a · b` has the shape of `self`, and `a`, `b` and `self` lie within buffers of
+    /// `lengths` elements. An operand with a single matrix is broadcast over the batch.
+    pub fn assert_matmul(self, a: Self, b: Self, lengths: [usize; 3]) {
         assert_eq!(
             (a.rows, a.columns, b.columns),
             (self.rows, b.rows, self.columns)
         );
-        for (window, length) in [a, b, self].into_iter().zip(lengths) {
-            assert!(window.batches == self.batches || window.batch_stride == 0);
-            let last = window.offset
-                + (window.rows - 1) * window.row_stride
-                + (window.columns - 1) * window.column_stride
-                + (window.batches - 1) * window.batch_stride;
-            assert!(last < length, "{window:?} is outside its {length} elements");
+        for (view, length) in [a, b, self].into_iter().zip(lengths) {
+            assert!(view.batches == self.batches || view.batch_stride == 0);
+            let last = view.offset
+                + (view.rows - 1) * view.row_stride
+                + (view.columns - 1) * view.column_stride
+                + (view.batches - 1) * view.batch_stride;
+            assert!(last < length, "{view:?} is outside its {length} elements");
         }
     }
 }
 
-/// One factor of a product.
+/// One input of a matmul: a buffer and the view of it to read.
 #[derive(Clone, Copy)]
 pub struct Operand<'a> {
     pub matrix: &'a Matrix,
-    pub window: Window,
+    pub view: StridedView,
 }
 
 impl<'a> Operand<'a> {
-    pub fn of(matrix: &'a Matrix) -> Self {
-        Self::new(matrix, Window::of(matrix))
+    /// All of `matrix`.
+    pub fn whole(matrix: &'a Matrix) -> Self {
+        Self::new(matrix, StridedView::whole(matrix))
     }
 
-    pub fn new(matrix: &'a Matrix, window: Window) -> Self {
-        Self { matrix, window }
+    pub fn new(matrix: &'a Matrix, view: StridedView) -> Self {
+        Self { matrix, view }
     }
 
+    /// The transpose.
     pub fn t(self) -> Self {
-        Self::new(self.matrix, self.window.t())
+        Self::new(self.matrix, self.view.t())
     }
 }

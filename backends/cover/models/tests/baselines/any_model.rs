@@ -5,11 +5,11 @@ use cover_models::Trained;
 use cover_models::backbone;
 use cover_models::baselines::{Batch, Model};
 use cover_models::fusion::{Data, Fusion};
-use cover_protocol::RunConfig;
-use cover_protocol::corpus::{self, Corpus, Description, LabelRange, Samples, Split, SplitName};
+use cover_protocol::SavedRunConfig;
+use cover_protocol::corpus::{self, Corpus, CorpusMetadata, LabelRange, Samples, Split, SplitName};
 use cover_protocol::masks::RandomState;
-use cover_protocol::pattern::{Key, Modality};
-use cover_protocol::table::Predictions;
+use cover_protocol::modality::{Modality, ModalityMask};
+use cover_protocol::prediction_table::Predictions;
 use half::f16;
 use nn::Backend;
 use nn::parameters::Weights;
@@ -20,16 +20,19 @@ use std::path::Path;
 
 const FRAMES: usize = 10;
 const DIMS: [usize; 3] = [13, 5, 7];
-/// Nine full batches and a short one, and a test split of more than one batch.
+/// The splits' sizes. Training has nine full batches and a short one, and the test split has more
+/// than one batch.
 const SAMPLES: [usize; 3] = [76, 12, 35];
 const BATCH: usize = 8;
 
-/// Each feature is a noisy multiple of the label. `test_label` changes the stored test labels.
+/// Writes and opens a corpus in which each feature is a noisy multiple of the label. `test_label`
+/// transforms the stored test labels.
 pub fn corpus(path: &Path, test_label: fn(f32) -> f32) -> Corpus {
     let mut random = RandomState::new(1);
-    let mut uniform = || 2.0 * random.double() as f32 - 1.0;
+    let mut uniform = || 2.0 * random.next_f64() as f32 - 1.0;
     let loadings = DIMS.map(|width| Vec::from_iter((0..width).map(|_| uniform())));
-    let (mut splits, mut features) = (BTreeMap::new(), Vec::new());
+    let mut splits = BTreeMap::new();
+    let mut features = Vec::new();
     for (name, count) in SplitName::REQUIRED.into_iter().zip(SAMPLES) {
         let mut labels = Vec::from_iter((0..count).map(|_| 2.5 * uniform()));
         for (modality, loadings) in Modality::ALL.into_iter().zip(&loadings) {
@@ -52,36 +55,45 @@ pub fn corpus(path: &Path, test_label: fn(f32) -> f32) -> Corpus {
             },
         );
     }
-    let description = Description {
+    let description = CorpusMetadata {
         name: "small".into(),
         label_range: LabelRange::symmetric(3.0),
         frames: FRAMES,
         dims: DIMS,
     };
     corpus::write(path, &description, &splits, |writer| {
-        (features.iter())
-            .try_for_each(|(split, modality, values)| writer.write(*split, *modality, 0, values))
+        for (split, modality, values) in &features {
+            writer.write(*split, *modality, 0, values)?;
+        }
+        Ok(())
     })
     .unwrap();
     Corpus::open(path).unwrap()
 }
 
-pub enum Subject {
+/// The model of any method.
+pub enum AnyModel {
     Baseline(Box<Model>),
     Fusion(Box<Fusion>),
 }
 
-impl Subject {
-    /// A method's preset, dropout included, with `sizes` on top and every stage `epochs` long.
+impl AnyModel {
+    /// Builds a method from its preset, dropout included, overridden by `sizes`. Every stage has
+    /// `epochs` epochs.
     pub fn new(method: &str, sizes: &Value, epochs: usize, hidden_features: &str) -> Self {
         let backend = Backend::cpu();
         let quick = json!({ "batch": BATCH, "lr": 3e-3 });
         if cover_protocol::baselines::find(method).is_none() {
             let set = ["dataset=demo".into(), format!("method={method}")];
-            let mut settings = json!(RunConfig::preset(&set, true).unwrap().training().unwrap());
-            [&quick, &json!({ "epochs": epochs }), sizes]
-                .into_iter()
-                .for_each(|layer| merge(&mut settings, layer));
+            let mut settings = json!(
+                SavedRunConfig::preset(&set, true)
+                    .unwrap()
+                    .training()
+                    .unwrap()
+            );
+            for layer in [&quick, &json!({ "epochs": epochs }), sizes] {
+                merge(&mut settings, layer);
+            }
             let backbone =
                 backbone::open(Path::new("../../../tests/golden/cover/backbones/qwen3")).unwrap();
             let settings = serde_json::from_value(settings).unwrap();
@@ -92,8 +104,8 @@ impl Subject {
             );
         }
         let mut settings = settings(method, &[sizes]);
-        for (key, value) in settings.as_object_mut().unwrap() {
-            *value = match key.rsplit('_').next().unwrap() {
+        for (name, value) in settings.as_object_mut().unwrap() {
+            *value = match name.rsplit('_').next().unwrap() {
                 "epochs" => json!(epochs),
                 "accumulate" => json!(2),
                 end @ ("batch" | "lr") => quick[end].clone(),
@@ -108,6 +120,7 @@ impl Subject {
         )
     }
 
+    /// Trains the model, or returns `None` if it is interrupted.
     pub fn train(
         &self,
         corpus: &Corpus,
@@ -138,22 +151,28 @@ impl Subject {
         predictions.unwrap()
     }
 
-    /// One batch's predictions on the unit scale, with NaN for the features that `key` lacks.
+    /// One batch's predictions on the [0,1] scale, with NaN in place of the features that `mask`
+    /// lacks.
     pub fn predict_blind(
         &self,
         weights: &Weights,
         split: &Split,
         samples: &[usize],
-        key: Key,
+        mask: ModalityMask,
     ) -> Vec<f32> {
-        let pattern = key.pattern_index().unwrap();
-        let mut batch = Batch::of(split, FRAMES, samples, &vec![key; samples.len()]);
+        let pattern = mask.pattern_index().unwrap();
+        let mut batch = Batch::from_split(split, FRAMES, samples, &vec![mask; samples.len()]);
         match self {
             Self::Baseline(model) => {
                 // As in a table, all patterns are asked for together.
-                batch.keys.fill(Key::TAV);
+                batch.masks.fill(ModalityMask::TAV);
                 let all = model
-                    .predict(weights, model.stages.len() - 1, &batch, &Key::PATTERNS)
+                    .predict(
+                        weights,
+                        model.stages.len() - 1,
+                        &batch,
+                        &ModalityMask::PATTERNS,
+                    )
                     .unwrap();
                 let own = all.chunks(samples.len()).nth(pattern).unwrap();
                 own.iter()
