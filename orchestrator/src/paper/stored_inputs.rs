@@ -5,11 +5,11 @@ use std::path::Path;
 
 use cover_protocol::settings::stage;
 use diagnostic::Diagnostic;
+use engine::names::positions;
 use formats::hub::{Hub, ModelName};
 use store::Store;
 use sweeps::{Fingerprint, Input, JobId, Plan};
 
-use crate::names::positions;
 use crate::output::say;
 
 /// The store's plans, the latest first. A damaged plan is skipped with a warning, so that it cannot

@@ -21,12 +21,13 @@ use cover_protocol::outputs::{BEST_WEIGHTS, CORPUS, HISTORY, PREDICTIONS};
 use cover_protocol::prediction_table::PredictionTable;
 use cover_protocol::settings::{EvalSettings, input, role, stage};
 use diagnostic::UsageError;
+use engine::names::positions;
 use serde_json::Value;
 use store::Store;
 use sweeps::{Fingerprint, JobId, Plan, Run, from_params};
 
 use super::stored_inputs;
-use crate::names::{find_sweep, positions};
+use crate::names::find_sweep;
 use crate::output::{clean, counted, emit, say};
 use files::ExportFiles;
 use names::FolderNames;
