@@ -14,7 +14,7 @@ use crate::live::LogWriter;
 const FILTER_VARIABLE: &str = "ORCH_LOG";
 
 /// The crates that `-v` applies to, by the start of their names. Dependencies stay at warnings.
-const OWN_CRATES: [&str; 12] = [
+const OWN_CRATES: [&str; 13] = [
     "command",
     "cover",
     "cuda_toolkit",
@@ -22,6 +22,7 @@ const OWN_CRATES: [&str; 12] = [
     "formats",
     "http_client",
     "launch",
+    "nn",
     "orch",
     "results",
     "store",

@@ -1,4 +1,4 @@
-//! The recipes inside the binary, and `orch init`.
+//! The built-in recipes, and `orch init`.
 
 use std::fs;
 
@@ -8,6 +8,7 @@ use crate::project::{Project, assert_has, fixture, read_tree};
 
 const TINY: &str = "--set frames=2 --set epochs=1 --set seed=42 --set backbone_layers=1";
 
+/// The number of runs that a recipe plans.
 fn runs(project: &Project, recipe: &str) -> Value {
     project.json(&format!("sweep {recipe} --dry-run"))["runs"].take()
 }
@@ -35,7 +36,7 @@ fn every_shipped_file_is_built_in_and_plans_as_it_does_from_the_disk() {
 }
 
 #[test]
-fn a_built_in_sweep_is_found_by_name_and_is_the_written_recipes_too() {
+fn a_built_in_sweep_is_found_by_name_and_continued_by_its_written_recipe() {
     let project = Project::empty();
     let flags = format!("{TINY} --only LLM-Fusion");
     let cells = project.json(&format!("sweep demo {flags}"));
@@ -45,8 +46,8 @@ fn a_built_in_sweep_is_found_by_name_and_is_the_written_recipes_too() {
 
     project.write("demo.toml", "extends = 'demo'\nparams.lr = 0.1");
     for command in ["results", "gc --yes --forget"] {
-        let refusal = project.run(&format!("{command} demo.toml"), 2).stderr;
-        assert_has(&refusal, &["no sweep is called `demo.toml`"]);
+        let stderr = project.run(&format!("{command} demo.toml"), 2).stderr;
+        assert_has(&stderr, &["no sweep is called `demo.toml`"]);
     }
 
     project.run("init", 0);
@@ -61,15 +62,15 @@ fn a_built_in_sweep_is_found_by_name_and_is_the_written_recipes_too() {
 #[test]
 fn a_built_in_script_is_written_out_when_it_must_run() {
     let project = Project::empty();
-    // Whether it can run depends on NumPy, and its job's id does not.
+    // The script fails without NumPy, so only the job's id is compared, not the exit status.
     let sweep = |recipe| {
         let output = project
             .start(&format!("sweep {recipe} --only Ridge --set seed=42"))
             .end();
         (output.stderr, project.job(42))
     };
-    let (said, id) = sweep("own-method");
-    assert_has(&said, &["wrote", "recipes/ridge.py"]);
+    let (printed, id) = sweep("own-method");
+    assert_has(&printed, &["wrote", "recipes/ridge.py"]);
     project.run("init", 0);
     assert_eq!(sweep("recipes/own-method.toml").1, id);
 
@@ -96,8 +97,8 @@ fn a_users_file_comes_before_the_built_in_one() {
     project.write("deep/mine.toml", "include = ['table1', 'table3']");
     assert_eq!(runs(&project, "demo"), 2);
     assert_eq!(runs(&project, "deep/mine.toml"), 2 + 13);
-    let refusal = project.run("sweep table1", 2).stderr;
-    assert_has(&refusal, &["table1.toml or recipes/table1.toml"]);
+    let stderr = project.run("sweep table1", 2).stderr;
+    assert_has(&stderr, &["table1.toml or recipes/table1.toml"]);
 }
 
 #[test]
@@ -105,12 +106,12 @@ fn a_path_never_means_a_built_in_recipe_and_a_wrong_name_lists_them() {
     let project = Project::empty();
     project.write("recipes/mine.toml", "extends = 'table1.toml'");
     for recipe in ["recipes/table1.toml", "table1.toml", "mine"] {
-        let refusal = project.run(&format!("sweep {recipe}"), 2).stderr;
-        assert_has(&refusal, &["table1.toml", "called just `table1`"]);
+        let stderr = project.run(&format!("sweep {recipe}"), 2).stderr;
+        assert_has(&stderr, &["table1.toml", "called just `table1`"]);
     }
     for command in ["sweep", "doctor"] {
-        let refusal = project.run(&format!("{command} tabel1"), 2).stderr;
-        assert_has(&refusal, &["`tabel1`", "demo, table1", "own-method"]);
+        let stderr = project.run(&format!("{command} tabel1"), 2).stderr;
+        assert_has(&stderr, &["`tabel1`", "demo, table1", "own-method"]);
     }
 }
 

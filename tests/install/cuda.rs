@@ -1,27 +1,28 @@
-//! Finding CUDA's libraries, with stand-ins for them.
+//! The search for CUDA's libraries, tested with fake ones.
 //!
-//! A toolkit of the machine that runs these tests is found too. So the stand-ins either claim a
+//! A real toolkit on the test machine is found too. The fakes therefore either claim a
 //! release newer than any real one, or run under a driver of CUDA 12.0.
 
 use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
 
-use crate::doctor::{compile, of};
+use crate::doctor::{compile_library, findings_of};
 use crate::project::{Output, Project, assert_has};
 
+/// The `LD_LIBRARY_PATH` that `command` is given.
 fn library_path(command: &Command) -> OsString {
     let mut variables = command.get_envs();
     let path = variables.find(|(name, _)| *name == "LD_LIBRARY_PATH");
     path.unwrap().1.unwrap().to_owned()
 }
 
-/// A project with a stand-in for the driver, and nothing else of CUDA.
+/// A project with a fake CUDA driver, and no other part of CUDA.
 struct Machine(Project);
 
 impl Machine {
     fn new(project: Project) -> Self {
-        compile(&project, "fake_cuda.c", "driver/libcuda.so.1");
+        compile_library(&project, "fake_cuda.c", "driver/libcuda.so.1");
         Self(project)
     }
 
@@ -47,7 +48,7 @@ impl Machine {
         self.install([&lib, &lib, &include], release);
     }
 
-    /// `orch` under a driver for CUDA 40.4, which is on the loader's path with NVML's stand-in.
+    /// `orch` under a driver for CUDA 40.4, which is on the loader's path with the fake NVML.
     fn command(&self, arguments: &str) -> Command {
         let mut command = self.0.command(arguments);
         command.env("FAKE_DRIVER", "40040");
@@ -66,11 +67,11 @@ impl Machine {
         self.0.spawn(command).ends_with(status)
     }
 
-    /// What `doctor` says of one check.
+    /// The findings of one check of `orch doctor`. `prepare` sets the command's environment.
     fn doctor(&self, check: &str, prepare: impl FnOnce(&mut Command)) -> String {
         let mut command = self.command("doctor --format json");
         prepare(&mut command);
-        of(&self.run(&mut command, 0).stdout.parse().unwrap(), check)
+        findings_of(&self.run(&mut command, 0).stdout.parse().unwrap(), check)
     }
 }
 
@@ -183,7 +184,7 @@ fn each_part_of_cuda_that_does_not_fit_is_named() {
 fn the_kernel_cache_of_a_network_home_is_on_a_local_disk() {
     let machine = Machine::new(Project::empty());
     machine.install_toolkit("cuda", "40.4");
-    compile(&machine.0, "fake_mounts.c", "mounts.so");
+    compile_library(&machine.0, "fake_mounts.c", "mounts.so");
     for folder in ["home/.keep", "node-disk/.keep"] {
         machine.0.write(folder, "");
     }
@@ -224,9 +225,10 @@ fn a_users_program_keeps_its_library_path() {
     assert_eq!(machine.0.events("path"), [format!("{}||", given.display())]);
 }
 
-/// The stand-in ends a process as soon as the trainer starts on it, and prints what that was given.
+/// As soon as a process starts to compute, the fake driver prints the libraries that the process has
+/// loaded, and ends it.
 #[cfg(feature = "cuda")]
-mod trainer {
+mod training {
     use super::*;
 
     const SWEEP: &str = "sweep t.toml";
@@ -234,10 +236,10 @@ mod trainer {
     /// A machine with GPUs of these compute capabilities, and a recipe of two bf16 trainings.
     fn with_gpus(capabilities: &[&str]) -> Machine {
         let machine = Machine::new(Project::empty().gpus(capabilities.len()));
-        for (card, capability) in capabilities.iter().enumerate() {
+        for (gpu, capability) in capabilities.iter().enumerate() {
             machine
                 .0
-                .write(&format!("nvml/capability-{card}"), capability);
+                .write(&format!("nvml/capability-{gpu}"), capability);
         }
         machine.install_toolkit("cuda", "40.4");
         machine.0.write(
@@ -310,8 +312,14 @@ mod trainer {
         let mut doctor = machine.command("doctor --format json");
         let output = machine.run(doctor.env("CUDA_HOME", "cuda"), 1);
         let findings = output.stdout.parse().unwrap();
-        assert_has(&of(&findings, "bf16"), &["\"note\"", "GPU 0", "sm_75"]);
-        assert_has(&of(&findings, "self-test"), &["\"problem\"", "crashed"]);
+        assert_has(
+            &findings_of(&findings, "bf16"),
+            &["\"note\"", "GPU 0", "sm_75"],
+        );
+        assert_has(
+            &findings_of(&findings, "self-test"),
+            &["\"problem\"", "crashed"],
+        );
     }
 
     /// On a Slurm node too, only the worker sees the GPU.

@@ -1,4 +1,4 @@
-//! What `orch doctor` says of the store, Slurm and the corpora.
+//! `orch doctor`'s checks of the store, Slurm and the corpora.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,19 +7,20 @@ use serde_json::Value;
 
 use crate::project::{Project, assert_has, fixture};
 
-/// The verdict and the message of each finding of this check.
-pub fn of(findings: &Value, check: &str) -> String {
-    let own = findings
+/// The verdict and message of each finding of one check in `orch doctor`'s JSON, a line for each.
+pub fn findings_of(findings: &Value, check: &str) -> String {
+    let matching = findings
         .as_array()
         .unwrap()
         .iter()
         .filter(|finding| finding["check"] == check);
-    own.map(|finding| format!("{} {}\n", finding["verdict"], finding["message"]))
+    matching
+        .map(|finding| format!("{} {}\n", finding["verdict"], finding["message"]))
         .collect()
 }
 
-/// Builds a C file beside these tests as a shared library in the project.
-pub fn compile(project: &Project, source: &str, library: &str) {
+/// Compiles a C file of this folder into a shared library in the project.
+pub fn compile_library(project: &Project, source: &str, library: &str) {
     project.write(library, "");
     let mut compiler = project.program("cc");
     compiler
@@ -32,7 +33,7 @@ pub fn compile(project: &Project, source: &str, library: &str) {
 #[test]
 fn a_store_without_flock_is_a_problem_and_a_sweep_says_what_it_needs() {
     let project = Project::new(1, "");
-    compile(&project, "fake_mounts.c", "mounts.so");
+    compile_library(&project, "fake_mounts.c", "mounts.so");
     for errno in [nix::libc::ENOSYS, nix::libc::ENOLCK] {
         let run = |arguments| {
             let mut command = project.command(arguments);
@@ -41,7 +42,7 @@ fn a_store_without_flock_is_a_problem_and_a_sweep_says_what_it_needs() {
             project.spawn(&mut command).ends_with(1)
         };
         let advice = ["needs a file system with flock", "--store"];
-        let store = of(
+        let store = findings_of(
             &run("doctor --format json").stdout.parse().unwrap(),
             "store",
         );
@@ -53,6 +54,7 @@ fn a_store_without_flock_is_a_problem_and_a_sweep_says_what_it_needs() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn a_corpus_is_compared_with_its_published_sum_and_a_broken_one_is_a_problem() {
     let project = Project::empty();
     let file = "data/raw/MOSI/aligned_50.pkl";
@@ -71,15 +73,15 @@ fn a_corpus_is_compared_with_its_published_sum_and_a_broken_one_is_a_problem() {
     );
     for doctor in ["doctor", "doctor mosi"] {
         assert_has(
-            &of(&project.json(doctor), "data"),
+            &findings_of(&project.json(doctor), "data"),
             &[file, "lacks the published SHA-256"],
         );
     }
-    assert_eq!(of(&project.json("doctor demo"), "data"), "");
+    assert_eq!(findings_of(&project.json("doctor demo"), "data"), "");
 }
 
 #[test]
-fn slurm_is_asked_only_by_those_who_use_it() {
+fn slurm_is_checked_only_if_the_settings_mention_it() {
     let project = Project::with(1, "[resources]\ngpus = 1", "");
     let script = r#"#!/bin/sh
         case "$*" in
@@ -95,7 +97,7 @@ fn slurm_is_asked_only_by_those_who_use_it() {
         let output = project
             .spawn(command.env("PATH", project.path("bin")))
             .ends_with(status);
-        of(&output.stdout.parse().unwrap(), "Slurm")
+        findings_of(&output.stdout.parse().unwrap(), "Slurm")
     };
     // The recipe wants a GPU, which only the cluster has.
     assert_eq!(slurm("r.toml", 1), "");

@@ -1,9 +1,9 @@
-//! The recipes' JSON Schema, judged by taplo, the validator of editors.
+//! The recipes' JSON Schema, checked with taplo, the validator that editors use.
 
 use crate::project::{Project, require_program};
 
-/// Each of these, and of the next, follows a line that names a dataset.
-const SOUND: &[&str] = &[
+/// Valid recipes. The test puts a line that names a dataset before each.
+const VALID: &[&str] = &[
     "params.lr = '1e-4'\nparams.epochs = 30.0\nparams.batch = 1e2",
     "matrix.method = ['TFR-Net', 'CoVeR']\nmatrix.seed = 1",
     "matrix.'lora_r,lr' = [[8, 1e-4], [16, 2e-4]]",
@@ -17,7 +17,8 @@ const SOUND: &[&str] = &[
     "extends = 'program.toml'\nparams.own = 1",
 ];
 
-const MISTAKEN: &[&str] = &[
+/// Invalid recipes, which get the same first line.
+const INVALID: &[&str] = &[
     "matrx.seed = [1]",
     "params.lrate = 0.1",
     "params.lr = 0",
@@ -46,6 +47,7 @@ const MISTAKEN: &[&str] = &[
     "jobs = 2",
 ];
 
+/// Runs taplo on `files`. Returns whether they pass, and what taplo prints.
 fn lint(project: &Project, files: &str) -> (bool, String) {
     let output = project
         .spawn(project.program("taplo").args(["lint", files]))
@@ -59,13 +61,16 @@ fn every_shipped_recipe_passes() {
     require_program("taplo");
     let project = Project::empty();
     let count = project.run("init", 0).stdout.matches(".toml").count();
-    let (passes, said) = lint(&project, "recipes/*.toml");
-    assert!(passes && said.contains(&format!("total={count}")), "{said}");
+    let (passes, printed) = lint(&project, "recipes/*.toml");
+    assert!(
+        passes && printed.contains(&format!("total={count}")),
+        "{printed}"
+    );
 
-    let mistaken = project.read("recipes/demo.toml").replace("frames", "frame");
-    project.write("recipes/demo.toml", &mistaken);
-    let (passes, said) = lint(&project, "recipes/*.toml");
-    assert!(!passes && said.contains("'frame'"), "{said}");
+    let misspelt = project.read("recipes/demo.toml").replace("frames", "frame");
+    project.write("recipes/demo.toml", &misspelt);
+    let (passes, printed) = lint(&project, "recipes/*.toml");
+    assert!(!passes && printed.contains("'frame'"), "{printed}");
 }
 
 #[test]
@@ -75,21 +80,21 @@ fn the_schema_and_the_planner_agree() {
     let project = Project::empty();
     project.write("schema.json", &project.run("schema", 0).stdout);
     project.write("program.toml", "command = { run = ['true'], inputs = [] }");
-    for (cases, is_sound) in [(SOUND, true), (MISTAKEN, false)] {
+    for (cases, is_valid) in [(VALID, true), (INVALID, false)] {
         for case in cases {
             project.write(
                 "r.toml",
                 &format!("#:schema ./schema.json\nmatrix.dataset = 'CMU-MOSI'\n{case}"),
             );
-            let (passes, said) = lint(&project, "r.toml");
+            let (passes, printed) = lint(&project, "r.toml");
             assert!(
-                passes == is_sound && !said.contains("syntax"),
-                "{case}\n{said}"
+                passes == is_valid && !printed.contains("syntax"),
+                "{case}\n{printed}"
             );
             let planned = project.start("sweep r.toml --dry-run").end();
             assert_eq!(
                 planned.status == Some(0),
-                is_sound,
+                is_valid,
                 "{case}\n{}",
                 planned.stderr
             );

@@ -1,4 +1,4 @@
-//! What comes from the shell and goes to it: flags, settings, pipes, colours and completions.
+//! How `orch` behaves in a shell: flags, settings, pipes, colours and completions.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,7 +8,8 @@ use nix::pty::openpty;
 use crate::project::{Project, assert_has, fixture};
 
 #[test]
-fn no_command_minds_a_closed_pipe() {
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
+fn every_command_tolerates_a_closed_pipe() {
     let project = Project::new(1, "echo hello; metric loss 1");
     let golden = fixture("../golden/cover/e2e");
     std::os::unix::fs::symlink(golden, project.path("e2e")).unwrap();
@@ -63,7 +64,7 @@ fn no_command_minds_a_closed_pipe() {
     }
 }
 
-/// All that `orch` sends to a terminal.
+/// Runs `orch` on a pseudo-terminal, and returns everything that it writes there.
 fn on_terminal(project: &Project, arguments: &str, no_color: Option<&str>) -> String {
     let terminal = openpty(None, None).unwrap();
     let mut command = project.command(arguments);
@@ -74,8 +75,10 @@ fn on_terminal(project: &Project, arguments: &str, no_color: Option<&str>) -> St
         .stderr(terminal.slave);
     let mut child = command.spawn().unwrap();
     drop(command);
-    let (mut screen, mut shown, mut bytes) = (File::from(terminal.master), Vec::new(), [0; 4096]);
-    // A terminal's end is an error.
+    let mut screen = File::from(terminal.master);
+    let mut shown = Vec::new();
+    let mut bytes = [0; 4096];
+    // Reading a pseudo-terminal fails with EIO once the process has closed it.
     while let Ok(count @ 1..) = screen.read(&mut bytes) {
         shown.extend(&bytes[..count]);
         if String::from_utf8_lossy(&shown).contains("1 running") {
@@ -86,7 +89,7 @@ fn on_terminal(project: &Project, arguments: &str, no_color: Option<&str>) -> St
     String::from_utf8_lossy(&shown).into_owned()
 }
 
-/// Whether it sets a colour or a weight, which moving the cursor does not.
+/// Whether `text` has an escape code that sets a colour or a weight. Cursor movements do not count.
 fn is_styled(text: &str) -> bool {
     let styles = |code: &str| {
         code.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';')
@@ -97,7 +100,7 @@ fn is_styled(text: &str) -> bool {
 
 #[test]
 fn no_color_leaves_help_errors_and_the_live_view_plain() {
-    // The job waits to be seen in the live view, but not for ever.
+    // The job runs until it has appeared in the live view, or times out.
     let project = Project::with(1, "[resources]\ntimeout = '30s'", "gate go");
     project.write("bad.toml", "params.lrate = 1");
     assert!(is_styled(&on_terminal(&project, "--help", None)));
@@ -153,17 +156,18 @@ fn a_folder_may_start_with_a_tilde_and_a_setting_may_be_in_quotes() {
 fn a_bad_setting_is_traced_to_its_file_or_variable() {
     let project = Project::new(1, "");
     let mut sweep = project.command("sweep r.toml");
-    let refusal = project.spawn(sweep.env("ORCH_JOBS", "many")).ends_with(2);
-    assert_has(&refusal.stderr, &["ORCH_JOBS", "many"]);
+    let stderr = project.spawn(sweep.env("ORCH_JOBS", "many")).ends_with(2);
+    assert_has(&stderr.stderr, &["ORCH_JOBS", "many"]);
     project.write("orch.toml", "slurm.partiton = 'gpu'");
-    let refusal = project.run("sweep r.toml", 2).stderr;
+    let stderr = project.run("sweep r.toml", 2).stderr;
     assert_has(
-        &refusal,
+        &stderr,
         &["`slurm.partiton` in orch.toml", "mean `partition`"],
     );
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn help_has_examples_and_no_hidden_command() {
     let project = Project::empty();
     assert_has(&project.run("", 2).stderr, &["orch sweep demo", "table1"]);

@@ -4,8 +4,6 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use nix::unistd::{Uid, User};
-
 /// Writes absolute paths so that they reveal nothing outside the working directory.
 pub struct PublicPaths {
     working_directory: PathBuf,
@@ -15,16 +13,13 @@ pub struct PublicPaths {
 
 impl PublicPaths {
     pub fn new() -> std::io::Result<Self> {
-        let user = User::from_uid(Uid::current()).ok().flatten();
-        let names = [
-            user.map(|user| user.name.into()),
-            env::var_os("USER"),
-            env::home_dir().and_then(|home| Some(home.file_name()?.into())),
-            Some(store::hostname().into()),
-        ];
+        let mut private_names =
+            Vec::from_iter(results::user_names().into_iter().map(OsString::from));
+        private_names.push(store::hostname().into());
+        private_names.extend(env::home_dir().and_then(|home| Some(home.file_name()?.into())));
         Ok(Self {
             working_directory: env::current_dir()?,
-            private_names: names.into_iter().flatten().collect(),
+            private_names,
         })
     }
 
@@ -53,7 +48,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_lies_below_the_working_directory_is_shown() {
+    fn only_the_part_below_the_working_directory_is_shown() {
         for (working_directory, path, wanted) in [
             ("/home/ada/p", "/home/ada/p/data/a.pkl", "./data/a.pkl"),
             ("/home/ada/p", "/scratch/lab/a.pkl", "./a.pkl"),
