@@ -1,8 +1,8 @@
 //! A user's own method as one more row.
 
 use cover_protocol::corpus::Corpus;
-use cover_protocol::pattern::Key;
-use cover_protocol::table::PredictionTable;
+use cover_protocol::modality::ModalityMask;
+use cover_protocol::prediction_table::PredictionTable;
 use serde_json::{Value, json};
 
 use crate::project::{Project, assert_has};
@@ -27,7 +27,7 @@ fn rows(project: &Project) -> Vec<Value> {
     let table = PredictionTable::load(&stored(project, "predictions.safetensors")[0]).unwrap();
     let mut rows = Vec::new();
     for (split, predictions) in [(corpus.test(), table.test), (corpus.valid(), table.valid)] {
-        for (key, row) in Key::PATTERNS.iter().zip(predictions.patterns) {
+        for (key, row) in ModalityMask::PATTERNS.iter().zip(predictions.patterns) {
             for (id, unit) in split.ids().iter().zip(row).rev() {
                 let pred = corpus.label_range().to_label(unit);
                 rows.push(

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use cover_protocol::corpus::{Corpus, Samples, SplitName, hide, write};
-use cover_protocol::pattern::{Key, Modality};
-use cover_protocol::settings::{Hide, Missing};
+use cover_protocol::modality::{Modality, ModalityMask};
+use cover_protocol::settings::{HideSettings, Missing};
 use cover_protocol::{annotations, masks};
 
 use crate::support::{mean, python_json, stored, with_corpora};
 
-const INCOMPLETE: Hide = Hide {
+const INCOMPLETE: HideSettings = HideSettings {
     missing: Missing::PermanentIncomplete,
     mask_seed: 3,
 };
@@ -17,7 +17,7 @@ const INCOMPLETE: Hide = Hide {
 /// `corpus`, with other features and unimodal labels wherever `masked` hides them.
 fn spoil(corpus: &Corpus, masked: &Corpus, out: &Path) {
     let hidden = |name: SplitName, modality, index: usize| {
-        let keys = masked.split(name).unwrap().keys();
+        let keys = masked.split(name).unwrap().masks();
         keys.is_some_and(|keys| !keys[index].has(modality))
     };
     let samples = corpus.required().iter().map(|split| {
@@ -33,7 +33,7 @@ fn spoil(corpus: &Corpus, masked: &Corpus, out: &Path) {
                 ids,
                 labels,
                 unimodal: Some(unimodal),
-                keys: None,
+                masks: None,
             },
         )
     });
@@ -72,19 +72,19 @@ fn the_corpus_that_methods_get_holds_nothing_of_what_is_hidden() {
     let (whole, masked) = (open("whole"), open("masked"));
     for split in [masked.train(), masked.valid()] {
         assert_eq!(
-            split.keys().unwrap(),
+            split.masks().unwrap(),
             masks::permanent(split.len(), split.name(), 3, true)
         );
-        assert!(!split.keys().unwrap().contains(&Key::TAV));
+        assert!(!split.masks().unwrap().contains(&ModalityMask::TAV));
     }
-    assert_eq!(masked.test().keys(), None);
+    assert_eq!(masked.test().masks(), None);
     for (own, complete) in masked.required().iter().zip(whole.required()) {
         for modality in Modality::ALL {
             let same =
                 |&index: &usize| own.sample(modality, index) == complete.sample(modality, index);
             assert_eq!(
                 Vec::from_iter((0..own.len()).filter(same)),
-                own.having(modality)
+                own.indices_with(modality)
             );
         }
     }
@@ -109,7 +109,7 @@ fn experts_judge_only_what_they_see_and_supplied_annotations_only_score() {
     let corpora = stored(&project, "corpus.safetensors").into_iter();
     let corpus = corpora
         .map(|path| Corpus::open(&path).unwrap())
-        .find(|corpus| corpus.train().keys().is_some())
+        .find(|corpus| corpus.train().masks().is_some())
         .unwrap();
     let folders = stored(&project, "mosi_train.jsonl")
         .into_iter()
@@ -119,7 +119,7 @@ fn experts_judge_only_what_they_see_and_supplied_annotations_only_score() {
     let judgments = annotations::judgments(&folder, &corpus, corpus.train()).unwrap();
     for (modality, judged) in Modality::ALL.into_iter().zip(judgments) {
         let given = (0..judged.len()).filter(|&sample| judged[sample] != 0.0);
-        assert_eq!(Vec::from_iter(given), corpus.train().having(modality));
+        assert_eq!(Vec::from_iter(given), corpus.train().indices_with(modality));
     }
 
     // Each validation sample is scored under its own pattern, in training and in the table.

@@ -90,5 +90,3 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
-
-pub use read_header as header;

@@ -220,6 +220,3 @@ fn storage_dtype(class: Object) -> Result<Dtype> {
         _ => bail!("tensors in a {name:?} are not supported"),
     })
 }
-
-#[deprecated(note = "use StateDictFile")]
-pub type Archive = StateDictFile;

@@ -76,7 +76,7 @@ pub fn write(frames: usize, out: &Path) -> Result<()> {
                 ids,
                 labels,
                 unimodal: Some(unimodal),
-                keys: None,
+                masks: None,
             },
         );
         source.features.insert(name, features);

@@ -6,7 +6,6 @@ pub mod annotations;
 pub mod baselines;
 pub mod corpus;
 pub mod demo;
-mod deprecated;
 pub mod diagnosis;
 pub mod evaluate;
 pub mod gate;
@@ -26,8 +25,8 @@ pub mod settings;
 mod spelling;
 pub mod user_predictions;
 
-pub use deprecated::*;
 pub use parameters::schema::workload_schema;
-pub use planning::{CoverPlanner, DataFolder, SavedRunConfig, backbone_folder, published};
-pub use planning::{RUN_WEIGHTS, run_folder};
+pub use planning::{
+    CoverPlanner, DataFolder, RUN_WEIGHTS, SavedRunConfig, backbone_folder, published, run_folder,
+};
 pub use reporting::PaperReporter;

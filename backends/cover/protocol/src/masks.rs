@@ -147,5 +147,3 @@ pub fn folds(samples: usize, seed: u32) -> [Vec<usize>; FOLDS] {
         order.by_ref().take(size).collect()
     })
 }
-
-pub use for_epoch as of_visits;

@@ -182,6 +182,3 @@ pub fn early_late(by_layer: &[f64]) -> [f64; 2] {
 pub(crate) fn four_decimals(value: f64) -> f64 {
     (value * 1e4).round_ties_even() / 1e4
 }
-
-#[deprecated(note = "use RegressionMetrics")]
-pub type Regression = RegressionMetrics;

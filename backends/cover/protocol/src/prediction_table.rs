@@ -187,7 +187,7 @@ pub struct PredictionTable {
     /// The mode of the validation score that chose the best epoch.
     pub valid_mode: ValidMode,
     /// Under permanent missingness, the one pattern of each validation sample.
-    pub valid_keys: Option<Vec<ModalityMask>>,
+    pub valid_masks: Option<Vec<ModalityMask>>,
     /// Set if the predictions are steered.
     pub steering: Option<Steering>,
 }
@@ -199,7 +199,8 @@ struct Header {
     tau: Option<f64>,
     #[serde(default)]
     valid_mode: ValidMode,
-    valid_keys: Option<Vec<usize>>,
+    #[serde(rename = "valid_keys")]
+    valid_masks: Option<Vec<usize>>,
     steering: Option<Steering>,
 }
 
@@ -222,8 +223,8 @@ impl PredictionTable {
             format: FORMAT,
             tau: self.tau,
             valid_mode: self.valid_mode,
-            valid_keys: self
-                .valid_keys
+            valid_masks: self
+                .valid_masks
                 .as_ref()
                 .map(|masks| masks.iter().map(|mask| mask.index()).collect()),
             steering: self.steering,
@@ -251,7 +252,7 @@ impl PredictionTable {
                 test: Predictions::load(&file, "test")?,
                 tau: header.tau,
                 valid_mode: header.valid_mode,
-                valid_keys: header.valid_keys.map(masks).transpose()?,
+                valid_masks: header.valid_masks.map(masks).transpose()?,
                 steering: header.steering,
             })
         })

@@ -159,27 +159,3 @@ pub struct Steering {
     #[serde(default)]
     pub text_only: bool,
 }
-
-#[deprecated(note = "use RegressionLoss")]
-pub type Regression = RegressionLoss;
-
-#[deprecated(note = "use PrepareSettings")]
-pub type Prepare = PrepareSettings;
-
-#[deprecated(note = "use HideSettings")]
-pub type Hide = HideSettings;
-
-#[deprecated(note = "use AnnotateSettings")]
-pub type Annotate = AnnotateSettings;
-
-#[deprecated(note = "use TrainSettings")]
-pub type Training = TrainSettings;
-
-#[deprecated(note = "use PredictSettings")]
-pub type Predict = PredictSettings;
-
-#[deprecated(note = "use SteeringChoice")]
-pub type Steer = SteeringChoice;
-
-#[deprecated(note = "use EvalSettings")]
-pub type Evaluation = EvalSettings;

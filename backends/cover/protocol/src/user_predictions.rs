@@ -50,7 +50,7 @@ pub fn read(path: &Path, corpus: &Corpus) -> Result<PredictionTable> {
         let table = PredictionTable {
             valid: split_predictions(&by_sample, corpus.valid(), corpus.label_range())?,
             test: split_predictions(&by_sample, corpus.test(), corpus.label_range())?,
-            valid_keys: corpus.valid().masks().map(Vec::from),
+            valid_masks: corpus.valid().masks().map(Vec::from),
             ..PredictionTable::default()
         };
         reject_unknown_samples(&by_sample, corpus)?;

@@ -148,7 +148,7 @@ impl Stage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::history::{Scores, ValidationScores};
+    use crate::history::{StoredMetrics, ValidationScores};
 
     /// The schedule's state after each of these validations, given as correlation and MAE.
     fn schedule_states(stage: &Stage, scores: &[(f64, f64)]) -> Vec<ScheduleState> {
@@ -157,10 +157,10 @@ mod tests {
             train: Default::default(),
             train_time: 0.0,
             valid: Some(ValidationScores {
-                average: Scores {
+                average: StoredMetrics {
                     corr: Some(corr),
                     mae: Some(mae),
-                    ..Scores::default()
+                    ..StoredMetrics::default()
                 },
                 ..ValidationScores::default()
             }),

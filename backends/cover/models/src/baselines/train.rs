@@ -108,7 +108,7 @@ impl Model {
             table: PredictionTable {
                 valid,
                 test,
-                valid_keys: corpus.valid().masks().map(Vec::from),
+                valid_masks: corpus.valid().masks().map(Vec::from),
                 ..PredictionTable::default()
             },
         })

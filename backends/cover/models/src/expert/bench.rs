@@ -31,7 +31,7 @@ fn write_corpus(path: &Path) -> Result<()> {
         ids: (0..count).map(|id| id.to_string()).collect(),
         labels: random(count),
         unimodal: None,
-        keys: None,
+        masks: None,
     };
     corpus::write(
         path,

@@ -2,7 +2,7 @@
 
 use super::network::ExpertNetwork;
 use crate::epoch::{BatchInfo, Epoch};
-use crate::history::Scores;
+use crate::history::StoredMetrics;
 use anyhow::Result;
 use cover_protocol::corpus::{Corpus, Split};
 use cover_protocol::metrics::RegressionMetrics;
@@ -81,7 +81,7 @@ impl<'a> ExpertTask<'a> {
 
 impl TrainTask for ExpertTask<'_> {
     type Detail = BatchInfo;
-    type Validation = Scores;
+    type Validation = StoredMetrics;
     /// An epoch can take less time than writing its checkpoint.
     const MIN_SAVE_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -137,7 +137,7 @@ impl TrainTask for ExpertTask<'_> {
         }
     }
 
-    fn validate(&self, weights: &Weights, _: &Callbacks) -> Result<(f64, Scores)> {
+    fn validate(&self, weights: &Weights, _: &Callbacks) -> Result<(f64, StoredMetrics)> {
         let valid = self.corpus.valid();
         let visible = valid.indices_with(self.modality);
         let labels: Vec<_> = visible.iter().map(|&index| valid.labels()[index]).collect();

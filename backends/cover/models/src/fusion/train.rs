@@ -63,7 +63,7 @@ impl Fusion {
             test,
             tau: self.settings.tau.filter(|_| steering.is_none()),
             valid_mode: self.settings.valid_mode,
-            valid_keys: corpus.valid().masks().map(Vec::from),
+            valid_masks: corpus.valid().masks().map(Vec::from),
             steering,
         })
     }

@@ -46,6 +46,3 @@ pub struct CommonSettings {
     #[serde(default)]
     pub hidden_features: HiddenFeatures,
 }
-
-#[deprecated(note = "use CommonSettings")]
-pub type Common = CommonSettings;

@@ -24,7 +24,7 @@ pub fn hide(corpus: &Corpus, settings: HideSettings, out: &Path) -> Result<()> {
         .collect();
     write(out, corpus.description(), &splits, |writer| {
         for split in corpus.required() {
-            let masks = splits[&split.name()].keys.as_ref();
+            let masks = splits[&split.name()].masks.as_ref();
             for modality in Modality::ALL {
                 let zeros = vec![f16::ZERO; split.sample(modality, 0).len()];
                 for index in 0..split.len() {
@@ -58,6 +58,6 @@ fn masked_samples(split: &Split, HideSettings { missing, mask_seed }: HideSettin
         ids: split.ids().to_vec(),
         labels: split.labels().to_vec(),
         unimodal,
-        keys: masks,
+        masks,
     }
 }

@@ -132,11 +132,3 @@ pub fn find_by_spelling(written: &str) -> Option<&'static KnownCorpus> {
         |known: &&KnownCorpus| same_name(known.name, written) || same_name(known.title, written);
     CORPORA.iter().find(is_named)
 }
-
-#[deprecated(note = "use KnownCorpus")]
-pub type Known = KnownCorpus;
-
-#[deprecated(note = "use JudgmentSource")]
-pub type Judges = JudgmentSource;
-
-pub use find_by_spelling as spelled;

@@ -74,7 +74,7 @@ pub struct Samples {
     /// Human labels of text, audio and visual alone, on the label scale.
     pub unimodal: Option<[Vec<f32>; 3]>,
     /// Under permanent missingness, the one pattern of each sample.
-    pub keys: Option<Vec<ModalityMask>>,
+    pub masks: Option<Vec<ModalityMask>>,
 }
 
 impl Samples {

@@ -96,6 +96,3 @@ struct Header {
     description: CorpusMetadata,
     ids: std::collections::BTreeMap<SplitName, Vec<String>>,
 }
-
-#[deprecated(note = "use CorpusMetadata")]
-pub type Description = CorpusMetadata;

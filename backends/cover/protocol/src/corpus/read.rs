@@ -189,7 +189,7 @@ impl Split {
 
     /// Under permanent missingness, each sample's fixed mask. Masked features are zero.
     pub fn masks(&self) -> Option<&[ModalityMask]> {
-        self.samples.keys.as_deref()
+        self.samples.masks.as_deref()
     }
 
     /// The indices of the samples that have `modality`.
@@ -280,7 +280,7 @@ impl TensorFile {
         let samples = Samples {
             labels: labels(None)?,
             unimodal: unimodal.transpose()?,
-            keys: self.masks(name, ids.len())?,
+            masks: self.masks(name, ids.len())?,
             ids,
         };
         Ok(Split {

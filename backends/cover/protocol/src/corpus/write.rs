@@ -128,7 +128,7 @@ fn label_tensors(splits: &BTreeMap<SplitName, Samples>) -> Vec<(String, Vec<usiz
                 labels.clone(),
             ));
         }
-        if let Some(masks) = &samples.keys {
+        if let Some(masks) = &samples.masks {
             let flags = masks.iter().flat_map(|mask| mask.to_array().map(f32::from));
             tensors.push((name.mask_tensor(), vec![masks.len(), 3], flags.collect()));
         }

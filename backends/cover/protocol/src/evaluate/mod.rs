@@ -1,15 +1,18 @@
 //! Computes the paper's metrics from a prediction table.
 
-mod best_epoch;
-mod flat;
+mod history;
+mod named_metrics;
 mod scores;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-pub use best_epoch::{BEST_EPOCH, HistoryEntry, best_epoch, warmup_epochs};
-pub use flat::{
-    Style, VALIDATION_SCORE, metric_names, run_metrics, style, table_metrics, with_companions,
+pub use history::{
+    BEST_EPOCH, HistoryEntry, StoredMetrics, ValidationScores, best_epoch, warmup_epochs,
+};
+pub use named_metrics::{
+    MetricFormat, VALIDATION_SCORE, metric_format, metric_names, run_metrics, table_metrics,
+    with_companions,
 };
 pub use scores::{CaseScores, ScoreTable};
 
@@ -94,7 +97,7 @@ impl<'a> Scorer<'a> {
         match masks {
             Some(masks) => {
                 predictions.check_lengths(self.labels.len())?;
-                Ok(ScoreTable::of_one(self.regression(
+                Ok(ScoreTable::only_average(self.regression(
                     predictions,
                     masks,
                     tau,

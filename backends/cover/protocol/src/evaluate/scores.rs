@@ -1,4 +1,4 @@
-//! The groups of figures in a result file.
+//! The groups of scores in the authors' result files.
 
 use serde::{Serialize, Serializer};
 
@@ -12,12 +12,13 @@ pub(super) fn rate_name(rate: f64) -> String {
     format!("rate_{rate}")
 }
 
-/// Metrics by pattern or by missing rate. It serialises as one object that ends with the average.
+/// Metrics for each pattern or each missing rate. Serialises as one JSON object whose last entry is
+/// the average.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScoreTable {
     /// Each pattern's or rate's name and metrics.
     pub rows: Vec<(String, RegressionMetrics)>,
-    /// Their average.
+    /// The average over the rows.
     pub average: RegressionMetrics,
     average_name: &'static str,
 }
@@ -32,7 +33,8 @@ impl ScoreTable {
         }
     }
 
-    pub(super) fn of_one(average: RegressionMetrics) -> Self {
+    /// A table without rows, for samples that each have their own mask.
+    pub(super) fn only_average(average: RegressionMetrics) -> Self {
         Self {
             rows: Vec::new(),
             average,
@@ -56,20 +58,20 @@ impl Serialize for ScoreTable {
     }
 }
 
-/// MR-Bench-A's figures, as fractions; NaN for a group without cases.
+/// MR-Bench-A's scores, as fractions; NaN for a group without cases.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct CaseScores {
     /// The number of consensus cases.
     pub n_consensus: usize,
     /// The number of conflict cases.
     pub n_conflict: usize,
-    /// The share of consensus cases that get the label's polarity.
+    /// The fraction of consensus cases that are predicted with the label's polarity.
     #[serde(rename = "Cons")]
     pub cons: f64,
-    /// The share of conflict cases that do.
+    /// The fraction of conflict cases that are predicted with the label's polarity.
     #[serde(rename = "Conf")]
     pub conf: f64,
-    /// The share of conflict cases that get the words' polarity.
+    /// The fraction of conflict cases that are predicted with the text's polarity.
     #[serde(rename = "ShortErr")]
     pub short_err: f64,
     /// `conf` of the visual single view.
@@ -94,15 +96,15 @@ impl CaseScores {
                 .zip(predictions)
                 .filter(move |(case, _)| case.case_type == wanted)
         };
-        let giving = |wanted, answer: fn(&Case) -> i8| {
+        let rate_of = |wanted, answer: fn(&Case) -> i8| {
             fraction(group(wanted).map(|(case, &prediction)| polarity(prediction) == answer(case)))
         };
         Self {
             n_consensus: group(CaseType::Consensus).count(),
             n_conflict: group(CaseType::Conflict).count(),
-            cons: giving(CaseType::Consensus, |case| case.label_polarity),
-            conf: giving(CaseType::Conflict, |case| case.label_polarity),
-            short_err: giving(CaseType::Conflict, |case| case.shortcut_polarity),
+            cons: rate_of(CaseType::Consensus, |case| case.label_polarity),
+            conf: rate_of(CaseType::Conflict, |case| case.label_polarity),
+            short_err: rate_of(CaseType::Conflict, |case| case.shortcut_polarity),
             conf_by_v: None,
             conf_wo_t: None,
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sweeps::{Digest, JobId, Params, Value, from_params};
+use sweeps::{Digest, JobId, KeyValue, Params, Value, from_params};
 
 use super::{CoverPlanner, DataFolder, filled};
 use crate::parameters::types::parse_corpus;
@@ -261,19 +261,28 @@ fn parameter_name(key: &str) -> &str {
 /// Parses `KEY=VALUE` overrides into parameters, and the values of [`NON_PARAMETER_KEYS`].
 fn read_overrides(set: &[String], cpu: bool) -> Result<(Params, Params)> {
     let planner = CoverPlanner::new(DataFolder::default(), cpu);
-    let (mut params, mut extras) = (Params::new(), Params::new());
+    let mut params = Params::new();
+    let mut extras = Params::new();
     for setting in set {
-        let (key, value) = setting
-            .split_once('=')
-            .with_context(|| format!("--set {setting}: expected KEY=VALUE"))?;
-        let key = parameter_name(key.trim());
+        let KeyValue {
+            key,
+            appends,
+            value,
+        } = KeyValue::parse(setting)
+            .with_context(|| format!("--set {setting}: {}", KeyValue::EXPECTED))?;
+        ensure!(
+            !appends,
+            "--set {setting}: only a single value can be set here"
+        );
+        let key = parameter_name(key);
         if NON_PARAMETER_KEYS.contains(&key) {
             extras.insert(key.into(), value.trim().trim_matches(['"', '\'']).into());
         } else if key == "tau" && value.trim() == "null" {
             params.insert("gate".into(), Value::Bool(false));
         } else {
             let parsed = sweeps::parse_setting(&format!("{key}={value}"), &planner);
-            params.extend([parsed.map_err(|error| anyhow!("{error:#}"))?]);
+            let (name, value) = parsed.map_err(|error| anyhow!("{error:#}"))?;
+            params.insert(name, value);
         }
     }
     Ok((params, extras))

@@ -220,7 +220,7 @@ fn read_samples<'a>(
         ids: split.required("id", pickle::strings)?,
         labels: labels(label_key)?,
         unimodal: unimodal.transpose()?,
-        keys: None,
+        masks: None,
     })
 }
 
@@ -239,5 +239,3 @@ fn convert_mapped(input: &Path, convert: impl FnOnce(&[u8]) -> Result<()>) -> Re
         .and_then(|map| convert(&map))
         .with_context(|| format!("cannot prepare `{}`", input.display()))
 }
-
-pub use {inspect_pickle as survey, inspect_processed as survey_processed};

@@ -12,7 +12,7 @@ use sweeps::{Run, Value};
 
 /// The scale, precision and direction of the metric `name` in a table of the metrics `shown`.
 pub fn metric(name: &str, shown: &[String]) -> Metric {
-    evaluate::style(name, shown).map_or_else(
+    evaluate::metric_format(name, shown).map_or_else(
         || Metric::named(name),
         |style| Metric {
             name: name.to_owned(),

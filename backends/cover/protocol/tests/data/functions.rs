@@ -37,7 +37,7 @@ fn numbers(case: &Value, key: &str) -> Vec<f64> {
 }
 
 fn digits(masks: Vec<ModalityMask>) -> String {
-    masks.iter().map(|key| key.index().to_string()).collect()
+    masks.iter().map(|mask| mask.index().to_string()).collect()
 }
 
 #[test]

@@ -198,7 +198,7 @@ fn flat_metrics_are_those_of_the_result_file() {
         let metrics = run.metrics(&run.table(), mode, None).unwrap();
         let file = &run_file(run.name, "results")[section];
         for name in evaluate::metric_names() {
-            assert!(evaluate::style(&name, &[&name]).is_some(), "{name}");
+            assert!(evaluate::metric_format(&name, &[&name]).is_some(), "{name}");
             let expected = match name.rsplit_once('.') {
                 _ if from_other_jobs.contains(&name) => continue,
                 Some(("valid", _)) => continue,
@@ -227,7 +227,7 @@ fn the_validation_score_is_robust_whenever_training_had_a_tau() {
     assert_eq!(reported(&table, Mode::Robust, Some(0.4)), score(Some(0.4)));
 
     table.tau = None;
-    table.valid_keys = Some(vec![ModalityMask::A; corpus.valid().len()]);
+    table.valid_masks = Some(vec![ModalityMask::A; corpus.valid().len()]);
     let audio: Vec<_> = table
         .valid
         .single(Modality::Audio)
@@ -271,7 +271,7 @@ fn a_group_without_cases_is_null() {
 #[test]
 fn a_correlation_is_a_percentage_only_beside_the_cases() {
     let shown = |metrics: &[&str]| {
-        evaluate::style("Avg.Corr", metrics).map(|style| (style.scale, style.decimals))
+        evaluate::metric_format("Avg.Corr", metrics).map(|style| (style.scale, style.decimals))
     };
     assert_eq!(shown(&["Avg.Corr", "Conf"]), Some((100.0, 1)));
     assert_eq!(shown(&["Avg.Corr", "Avg.F1"]), Some((1.0, 3)));

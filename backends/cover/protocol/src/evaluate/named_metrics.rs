@@ -125,7 +125,7 @@ pub fn table_metrics(
 
     let valid = Scorer::new(corpus.label_range(), corpus.valid().labels());
     let valid_tau = tau.or(table.valid_mode.tau(table.tau).filter(|_| !steered));
-    let validation = valid.validation(&table.valid, valid_tau, table.valid_keys.as_deref())?;
+    let validation = valid.validation(&table.valid, valid_tau, table.valid_masks.as_deref())?;
     metrics.push((VALIDATION_SCORE.to_owned(), validation.average.corr));
     Ok(metrics)
 }
@@ -148,7 +148,7 @@ fn case_metrics(scores: CaseScores) -> impl Iterator<Item = (String, f64)> {
 
 /// A metric's direction, and its number format in the paper's tables.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Style {
+pub struct MetricFormat {
     /// `None` for a metric that is neither better nor worse when higher, such as a count.
     pub higher_is_better: Option<bool>,
     /// The factor that the value is multiplied by, such as 100 for a percentage.
@@ -157,13 +157,13 @@ pub struct Style {
     pub decimals: usize,
 }
 
-/// The style of one of [`metric_names`] in a table of the metrics `shown`.
+/// The format of one of [`metric_names`] in a table that has the metrics `shown`.
 ///
 /// The paper gives a correlation three decimals, but multiplies it by 100 beside MR-Bench-A's
 /// percentages.
-pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
-    let styled = |higher_is_better, scale, decimals| {
-        Some(Style {
+pub fn metric_format(name: &str, shown: &[impl AsRef<str>]) -> Option<MetricFormat> {
+    let format = |higher_is_better, scale, decimals| {
+        Some(MetricFormat {
             higher_is_better,
             scale,
             decimals,
@@ -173,24 +173,24 @@ pub fn style(name: &str, shown: &[impl AsRef<str>]) -> Option<Style> {
         .iter()
         .any(|metric| CASE_METRICS.contains(&metric.as_ref()));
     match name.split('.').next()? {
-        "auroc" => return styled(Some(true), 1.0, 3),
-        "reliance" => return styled(None, 1.0, 3),
-        "disagreement" => return styled(None, 100.0, 1),
+        "auroc" => return format(Some(true), 1.0, 3),
+        "reliance" => return format(None, 1.0, 3),
+        "disagreement" => return format(None, 100.0, 1),
         _ => {}
     }
     match name.rsplit('.').next()? {
-        "acc" => styled(Some(true), 100.0, 1),
-        "always_negative" => styled(None, 100.0, 1),
-        "n" | "n_right" | "n_misled" | "n_answered" | "n_unanswered" => styled(None, 1.0, 0),
-        "MAE" => styled(Some(false), 1.0, 3),
-        "Corr" if !has_case_metrics => styled(Some(true), 1.0, 3),
+        "acc" => format(Some(true), 100.0, 1),
+        "always_negative" => format(None, 100.0, 1),
+        "n" | "n_right" | "n_misled" | "n_answered" | "n_unanswered" => format(None, 1.0, 0),
+        "MAE" => format(Some(false), 1.0, 3),
+        "Corr" if !has_case_metrics => format(Some(true), 1.0, 3),
         "Corr" | "Acc2" | "F1" | "Cons" | "Conf" | "Conf_by_v" | "Conf_wo_t" => {
-            styled(Some(true), 100.0, 1)
+            format(Some(true), 100.0, 1)
         }
-        "ShortErr" => styled(Some(false), 100.0, 1),
-        BEST_EPOCH => styled(None, 1.0, 1),
-        TEXT_GATE_RATE => styled(None, 100.0, 1),
-        "n_consensus" | "n_conflict" => styled(None, 1.0, 0),
+        "ShortErr" => format(Some(false), 100.0, 1),
+        BEST_EPOCH => format(None, 1.0, 1),
+        TEXT_GATE_RATE => format(None, 100.0, 1),
+        "n_consensus" | "n_conflict" => format(None, 1.0, 0),
         _ => None,
     }
 }

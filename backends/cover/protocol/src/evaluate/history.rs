@@ -1,33 +1,74 @@
-//! Which epoch a training kept, and how long its warm-up was.
+//! The validation scores in a training's `history.json`, and the epoch that they choose.
 
-use serde::Deserialize;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use sweeps::{Params, from_params};
 
+use super::ScoreTable;
 use crate::baselines::Settings;
 use crate::baselines::lnln::Lnln;
+use crate::metrics::RegressionMetrics;
+use crate::parameters::RunParams;
 
 /// The metric that names the epoch whose weights were tested.
 pub const BEST_EPOCH: &str = "best_epoch";
 
-/// The fields of an entry of `history.json` that choose the epoch.
+/// The part of a `history.json` entry that [`best_epoch`] reads. The training loop writes the whole
+/// entry.
 #[derive(Debug, Deserialize)]
 pub struct HistoryEntry {
     /// `None` for a method of one stage.
     stage: Option<usize>,
     /// `None` in a stage that is not validated.
-    valid: Option<Validation>,
+    valid: Option<ValidationScores>,
 }
 
-#[derive(Debug, Deserialize)]
-struct Validation {
-    #[serde(rename = "Avg")]
-    average: Average,
-}
-
-#[derive(Debug, Deserialize)]
-struct Average {
+/// [`RegressionMetrics`] as a history stores them. An undefined metric is `None`, since JSON has no
+/// NaN.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredMetrics {
+    #[serde(rename = "MAE")]
+    pub mae: Option<f64>,
     #[serde(rename = "Corr")]
-    correlation: Option<f64>,
+    pub corr: Option<f64>,
+    #[serde(rename = "Acc2")]
+    pub acc2: Option<f64>,
+    #[serde(rename = "F1")]
+    pub f1: Option<f64>,
+}
+
+impl From<RegressionMetrics> for StoredMetrics {
+    fn from(metrics: RegressionMetrics) -> Self {
+        let [mae, corr, acc2, f1] = metrics
+            .values()
+            .map(|value| value.is_finite().then_some(value));
+        Self {
+            mae,
+            corr,
+            acc2,
+            f1,
+        }
+    }
+}
+
+/// The scores of one validation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ValidationScores {
+    /// The scores under each modality mask, by the mask's name.
+    #[serde(flatten)]
+    pub patterns: IndexMap<String, StoredMetrics>,
+    #[serde(rename = "Avg")]
+    pub average: StoredMetrics,
+}
+
+impl From<ScoreTable> for ValidationScores {
+    fn from(table: ScoreTable) -> Self {
+        let rows = table.rows.into_iter();
+        Self {
+            patterns: rows.map(|(name, metrics)| (name, metrics.into())).collect(),
+            average: table.average.into(),
+        }
+    }
 }
 
 /// The last stage's first epoch with the highest validation score, counted from 1 through all
@@ -39,7 +80,7 @@ pub fn best_epoch(history: &[HistoryEntry]) -> Option<usize> {
         if entry.stage != last_stage {
             continue;
         }
-        let score = entry.valid.as_ref()?.average.correlation?;
+        let score = entry.valid.as_ref()?.average.corr?;
         if best.is_none_or(|(_, best_score)| score > best_score) {
             best = Some((epoch, score));
         }
@@ -49,12 +90,13 @@ pub fn best_epoch(history: &[HistoryEntry]) -> Option<usize> {
 
 /// The epochs over which a run's learning rate or its gate ramps up, whichever takes longer.
 pub fn warmup_epochs(params: &Params) -> f64 {
-    if params.get("method").and_then(|method| method.as_str()) == Some(Lnln::NAME) {
+    let run = RunParams(params);
+    if run.method_name() == Some(Lnln::NAME) {
         return from_params::<Lnln>(params).map_or(0.0, |lnln| lnln.warmup_epochs() as f64);
     }
-    ["warmup_epochs", "gate_warmup"]
+    [run.warmup_epochs(), run.gate_warmup()]
         .into_iter()
-        .filter_map(|key| params.get(key)?.as_f64())
+        .flatten()
         .fold(0.0, f64::max)
 }
 
