@@ -56,7 +56,12 @@ fn assert_resumes_exactly(recipe: Option<&str>) {
 
     // A training reports its progress after its first step.
     let mut sweep = resumed.spawn(&mut on_gpu(&resumed, "sweep r.toml"));
-    while !resumed.run("status", 0).stdout.contains("loss") {
+    let has_progress = || {
+        // `status` fails until the sweep has been stored.
+        let status = resumed.command("status").output().unwrap();
+        String::from_utf8_lossy(&status.stdout).contains("loss")
+    };
+    while !has_progress() {
         assert!(
             !sweep.has_ended(),
             "the sweep ended before it was interrupted"

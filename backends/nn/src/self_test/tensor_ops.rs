@@ -7,7 +7,7 @@ use crate::expr::Expr;
 use crate::kernels::{AdamState, AdamStep, CsrMatrix, Matrix};
 use crate::parameters::{Init, ParamLayout};
 use crate::rng::RngKey;
-use burn::tensor::{DType, s};
+use burn::tensor::{DType, TensorData, s};
 
 /// Not a multiple of the alignment, so that CUDA pads the rows of burn's results.
 const WIDTH: usize = 76;
@@ -54,8 +54,14 @@ pub(super) fn checks() -> Vec<Check> {
 /// One check for each family of burn's kernels that the models launch.
 fn burn_checks() -> Vec<Check> {
     type Operation = fn(Matrix, Matrix) -> Vec<Matrix>;
-    let operations: [(&str, Operation); 13] = [
+    let operations: [(&str, Operation); 14] = [
         ("copy_kernel", |x, _| vec![x.transpose().reshape([1, -1])]),
+        ("copy_kernel_pack", |x, _| {
+            // CubeCL chooses this kernel once each thread of the GPU has several elements to copy.
+            let values = Vec::from_iter((0..1 << 20).map(|index| (index % 1021) as f32));
+            let large = Matrix::from_data(TensorData::new(values, [1024, 1024]), &x.device());
+            vec![large.transpose().reshape([1, -1])]
+        }),
         ("full_kernel", |x, _| vec![x.full_like(0.5)]),
         ("slice_kernel", |x, _| vec![x.slice(s![3..200, 5..70])]),
         ("slice_assign_kernel", |x, y| {
@@ -65,12 +71,16 @@ fn burn_checks() -> Vec<Check> {
         ("kernel_binop", |x, y| {
             vec![x.clone() * y.clone(), x.clone() - y.clone(), x / (y + 2.0)]
         }),
-        ("unary_numeric", |x, _| {
-            vec![x.clone().abs(), x.clamp_min(0.25)]
+        ("unary_numeric", |x, y| {
+            // An assignment to a tensor that has another owner first copies it with this kernel.
+            let assigned = x.clone().slice_assign(s![0..1, ..], y.slice(s![0..1, ..]));
+            vec![assigned, x.clamp(-0.25, 0.5)]
         }),
         ("unary_float", |x, _| {
             let positive = x.clone() + 2.0;
             vec![
+                x.clone().abs(),
+                x.clone().clamp_min(0.25),
                 x.clone().exp(),
                 x.clone().tanh(),
                 x.clone().sin(),
@@ -95,8 +105,7 @@ fn burn_checks() -> Vec<Check> {
             // No two elements of a column are equal, so that the greatest is the same on all
             // devices.
             let ramp = Vec::from_iter((0..ROWS).map(|row| row as f32 * 1e-6));
-            let ramp =
-                Matrix::from_data(burn::tensor::TensorData::new(ramp, [ROWS, 1]), &x.device());
+            let ramp = Matrix::from_data(TensorData::new(ramp, [ROWS, 1]), &x.device());
             let x = (x + ramp).autodiff().require_grad();
             let mut gradients = x.clone().max_dim(0).backward();
             Vec::from_iter(x.grad_remove(&mut gradients))
