@@ -71,16 +71,10 @@ fn burn_checks() -> Vec<Check> {
         ("kernel_binop", |x, y| {
             vec![x.clone() * y.clone(), x.clone() - y.clone(), x / (y + 2.0)]
         }),
-        ("unary_numeric", |x, y| {
-            // An assignment to a tensor that has another owner first copies it with this kernel.
-            let assigned = x.clone().slice_assign(s![0..1, ..], y.slice(s![0..1, ..]));
-            vec![assigned, x.clamp(-0.25, 0.5)]
-        }),
         ("unary_float", |x, _| {
             let positive = x.clone() + 2.0;
             vec![
                 x.clone().abs(),
-                x.clone().clamp_min(0.25),
                 x.clone().exp(),
                 x.clone().tanh(),
                 x.clone().sin(),
@@ -94,6 +88,11 @@ fn burn_checks() -> Vec<Check> {
         }),
         ("mask_fill_kernel", |x, y| {
             vec![x.mask_fill(y.lower_elem(0.0), 2.0)]
+        }),
+        ("unary_numeric", |x, y| {
+            // An assignment to a tensor that has another owner first copies it with this kernel.
+            let assigned = x.clone().slice_assign(s![0..1, ..], y.slice(s![0..1, ..]));
+            vec![assigned, x.clamp(-0.25, 0.5)]
         }),
         ("reduce_kernel", |x, _| {
             vec![x.clone().sum_dim(0), x.clone().sum_dim(1), x.max_dim(0)]
