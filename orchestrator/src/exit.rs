@@ -1,8 +1,6 @@
 //! Prints the error that ends a command.
 
 pub use engine::exit::{Exit, explain};
-#[allow(deprecated, unused_imports)]
-pub use engine::exit::{is_refusal, refusal, refuse};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use sweeps::RecipeError;
 

@@ -38,25 +38,6 @@ impl From<Exit> for ExitCode {
     }
 }
 
-#[deprecated(note = "use diagnostic::UsageError")]
-pub fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
-    UsageError::from_error(error).into()
-}
-
-#[deprecated(note = "use error.is::<diagnostic::UsageError>()")]
-pub fn is_refusal(error: &anyhow::Error) -> bool {
-    error.is::<UsageError>()
-}
-
-/// Deprecated: use `bail!(UsageError::new(message).hint(hint))`.
-#[macro_export]
-macro_rules! refuse {
-    ($($message:tt)*) => {
-        return Err($crate::exit::refusal(anyhow::anyhow!($($message)*)))
-    };
-}
-pub use refuse;
-
 /// Formats an error with all its causes, and adds a hint if the disk is full.
 pub fn explain(error: &anyhow::Error) -> String {
     let mut diagnostic = Diagnostic::from_error(error);

@@ -17,11 +17,6 @@ use serde::{Deserialize, Serialize};
 /// The settings from one source, such as a recipe or the flags, as they are stored with a sweep.
 pub type SettingsLayer = serde_json::Map<String, serde_json::Value>;
 
-#[deprecated(note = "use SettingsLayer")]
-pub type Layer = SettingsLayer;
-#[deprecated(note = "use ExecutorKind")]
-pub type Place = ExecutorKind;
-
 /// The folders that every command takes as flags.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Folders {
