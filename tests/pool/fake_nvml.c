@@ -1,18 +1,20 @@
 /* Stands in for libnvidia-ml.so.1. The folder $FAKE_NVML holds its state:
- *   count                 the number of cards, each of 24 GiB
- *   capability-N          card N's compute capability, such as 89; without it, NVML does not tell
- *   mode-N                its compute mode: 2 is prohibited, and 3 exclusive-process
- *   bus-N                 its PCI bus; without it, NVML does not tell
- *   GPU-fake-N.PID        the MiB that a process holds on card N, for as long as it lives
- *   GPU-fake-N.0          the MiB that a process out of our sight holds
+ *   count                 the number of GPUs, each of 24 GiB
+ *   capability-N          GPU N's compute capability, such as 89; without it, NVML does not report it
+ *   mode-N                GPU N's compute mode: 2 is prohibited, and 3 exclusive-process
+ *   bus-N                 GPU N's PCI bus; without it, NVML does not report it
+ *   lost-N                if 1, GPU N has fallen off the bus; if 2, calls about it hang
+ *   GPU-fake-N.PID        the MiB that a process holds on GPU N, for as long as it lives
+ *   GPU-fake-N.0          the MiB that a process in another namespace holds on GPU N
  */
 #include <dirent.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, MOST_HOLDERS = 64 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, MAX_HOLDERS = 64 };
 static const uint64_t MIB = 1 << 20, TOTAL = 24ull << 30;
 
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } Memory;
@@ -39,12 +41,17 @@ static unsigned setting_of(void *device, const char *setting) {
     return number_in(name);
 }
 
+static int is_lost(void *device) {
+    while (setting_of(device, "lost") == 2) usleep(10000);
+    return setting_of(device, "lost");
+}
+
 static unsigned holders_of(void *device, Holder *holders) {
-    unsigned count = 0, card, pid;
+    unsigned count = 0, gpu, pid;
     DIR *folder = opendir(getenv("FAKE_NVML"));
     if (!folder) return 0;
-    for (struct dirent *entry; count < MOST_HOLDERS && (entry = readdir(folder));)
-        if (sscanf(entry->d_name, "GPU-fake-%u.%u", &card, &pid) == 2 && card == index_of(device) &&
+    for (struct dirent *entry; count < MAX_HOLDERS && (entry = readdir(folder));)
+        if (sscanf(entry->d_name, "GPU-fake-%u.%u", &gpu, &pid) == 2 && gpu == index_of(device) &&
             (pid == 0 || kill(pid, 0) == 0))
             holders[count++] = (Holder){pid ? pid : INT32_MAX, number_in(entry->d_name) * MIB, ~0u, ~0u};
     closedir(folder);
@@ -91,7 +98,8 @@ int nvmlDeviceGetPciInfo_v3(void *device, Pci *pci) {
 }
 
 int nvmlDeviceGetMemoryInfo_v2(void *device, Memory *memory) {
-    Holder holders[MOST_HOLDERS];
+    if (is_lost(device)) return GPU_IS_LOST;
+    Holder holders[MAX_HOLDERS];
     uint64_t used = 0;
     for (unsigned count = holders_of(device, holders); count--;) used += holders[count].used;
     *memory = (Memory){memory->version, TOTAL, 0, TOTAL - used, used};
@@ -99,7 +107,8 @@ int nvmlDeviceGetMemoryInfo_v2(void *device, Memory *memory) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, Holder *out) {
-    Holder holders[MOST_HOLDERS];
+    if (is_lost(device)) return GPU_IS_LOST;
+    Holder holders[MAX_HOLDERS];
     unsigned room = *count;
     *count = holders_of(device, holders);
     if (*count > room) return INSUFFICIENT_SIZE;

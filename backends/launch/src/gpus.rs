@@ -179,6 +179,9 @@ fn schedulable_units(index: u32, device: Device<'_>) -> Result<Vec<(Gpu, Device<
         tracing::warn!("GPU {index} is left out: its compute mode is Prohibited");
         return Ok(Vec::new());
     }
+    if let Err(lost @ NvmlError::GpuLost) = device.memory_info() {
+        return Err(lost);
+    }
     let capability = device.cuda_compute_capability().ok();
     let capability = capability.map(|found| Version::new(found.major, found.minor));
     let devices = if has_mig_enabled(&device) {

@@ -47,7 +47,7 @@ impl GpuSampler {
         }
         thread::Builder::new().spawn(move || {
             let mut seen = GpuSamples::default();
-            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            loop {
                 let used = gpus.iter().map(|gpu| gpu.used_by(tag)).max();
                 seen.peak_memory = seen.peak_memory.max(used.filter(|&bytes| bytes > 0));
                 let elapsed = started.elapsed();
@@ -61,6 +61,9 @@ impl GpuSampler {
                     }
                 }
                 *shared.lock().unwrap_or_else(PoisonError::into_inner) = seen.clone();
+                if stopped.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout) {
+                    break;
+                }
             }
         })?;
         Ok(Self {

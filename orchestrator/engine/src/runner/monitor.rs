@@ -56,11 +56,23 @@ pub struct Usage {
     pub world_size: Option<usize>,
     /// The running time at which to search for ranks again.
     next_rank_search: Duration,
+    /// Started with the first sample, so that a very short job does not pay for a thread.
+    sampler: Option<GpuSampler>,
 }
 
 impl Usage {
     /// Takes a sample of a job that has been running for `elapsed`.
-    fn sample(&mut self, spec: &AttemptSpec, sampler: &GpuSampler, elapsed: Duration) {
+    fn sample(&mut self, spec: &AttemptSpec, elapsed: Duration) -> io::Result<()> {
+        let Some(sampler) = &self.sampler else {
+            // On Slurm, orch does not know for certain which of a node's GPUs a job was given.
+            let search_others = !spec.is_on_slurm();
+            self.sampler = Some(GpuSampler::start(
+                spec.tag,
+                spec.gpus.clone(),
+                search_others,
+            )?);
+            return self.sample(spec, elapsed);
+        };
         let gpus = sampler.samples();
         for gpu in &gpus.unassigned[self.gpus.unassigned.len()..] {
             tracing::warn!("{}", unassigned_gpu_note(gpu));
@@ -70,6 +82,7 @@ impl Usage {
             self.world_size = spec.tag.world_size();
             self.next_rank_search = elapsed + (elapsed / 8).min(MAX_RANK_SEARCH_PAUSE);
         }
+        Ok(())
     }
 }
 
@@ -128,8 +141,6 @@ pub fn run_to_end(
     let mut last_poll = started;
     let mut shutdown = Shutdown::default();
     let mut usage = Usage::default();
-    // On Slurm, orch does not know for certain which of a node's GPUs a job was given.
-    let sampler = GpuSampler::start(spec.tag, spec.gpus.clone(), !spec.is_on_slurm())?;
     let status = loop {
         let request = channel.recv(Some(POLL_INTERVAL))?;
         if let Some(status) = job.try_wait()? {
@@ -140,7 +151,7 @@ pub fn run_to_end(
         }
         if last_poll.elapsed() >= POLL_INTERVAL {
             last_poll = Instant::now();
-            usage.sample(spec, &sampler, started.elapsed());
+            usage.sample(spec, started.elapsed())?;
             if let Some(change) = inputs.poll() {
                 let reason = StopReason::InputChanged(change.to_string());
                 shutdown.begin(&job, reason, Duration::ZERO);
@@ -159,8 +170,9 @@ pub fn run_to_end(
         }
     };
 
-    usage.gpus = sampler.samples();
-    drop(sampler);
+    if let Some(sampler) = usage.sampler.take() {
+        usage.gpus = sampler.samples();
+    }
 
     let mut unclosed_files = Vec::new();
     if shutdown.reason.is_none() && status.success() {

@@ -228,7 +228,9 @@ impl Allocator {
     fn spare_cores(&self, candidates: &[Candidate<'_>]) -> usize {
         let mut queued = candidates.iter().map(|job| &job.demand.resources);
         let next = queued.find(|job| job.gpus > 0);
-        next.map_or(0, |job| job.min_threads * self.gpus.awaiting_reading())
+        next.map_or(0, |job| {
+            self.load.cores_of(job) * self.gpus.awaiting_reading()
+        })
     }
 
     /// Finds room for a job on top of `load`, outside the held GPUs.
@@ -279,7 +281,13 @@ impl Allocator {
     fn begin_wait(&mut self, job: Candidate<'_>) {
         let uses_gpus = |demand: &Demand| demand.resources.gpus > 0;
         let same_type = |waiter: &Waiter| uses_gpus(&waiter.demand) == uses_gpus(job.demand);
-        if !self.waiters.iter().any(same_type) && self.fits_when_drained(job) {
+        // A CPU job that declares nothing needs one core, so no smaller job can overtake it.
+        let resources = &job.demand.resources;
+        let can_be_overtaken = resources.gpus > 0
+            || resources.cpus.is_some()
+            || resources.memory.is_some()
+            || job.demand.retry_mode.alone;
+        if can_be_overtaken && !self.waiters.iter().any(same_type) && self.fits_when_drained(job) {
             self.waiters.push(Waiter {
                 demand: job.demand.clone(),
                 sequence: self.jobs_started,

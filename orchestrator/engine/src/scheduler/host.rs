@@ -92,7 +92,7 @@ impl HostLoad {
     }
 
     /// The number of cores that a job counts as.
-    fn cores_of(&self, job: &JobResources) -> usize {
+    pub fn cores_of(&self, job: &JobResources) -> usize {
         let busy = if job.gpus > 0 { job.min_threads } else { 1 };
         job.cpus.unwrap_or(1).max(busy).min(self.limits.cores)
     }
@@ -120,7 +120,8 @@ impl HostLoad {
     fn has_cores_for(&self, job: &JobResources, spare_cores: usize) -> bool {
         if job.cpus.is_some() || self.declared_jobs > 0 {
             let taken = self.declared_cores + self.cpu_jobs + self.gpu_job_cores;
-            return taken + self.cores_of(job) <= self.limits.cores;
+            let spare = if job.gpus == 0 { spare_cores } else { 0 };
+            return taken + spare + self.cores_of(job) <= self.limits.cores;
         }
         job.gpus > 0
             || self.limits.jobs.is_some()

@@ -315,9 +315,7 @@ fn a_gpu_worker_counts_as_two_cores_against_declared_ones() {
     }
     specs[0].resources.gpus = 1;
     specs[0].resources.min_threads = 2;
-    let mut harness = Harness::start(specs[..1].to_vec(), 1, None);
-    harness.add(specs[1..].to_vec());
-    assert_eq!(harness.running_jobs(), [0, 1, 2]);
+    assert_eq!(Harness::start(specs, 1, None).running_jobs(), [1, 2, 0]);
 }
 
 #[test]
