@@ -5,7 +5,6 @@
 //! coordinator if necessary. Every process of a job carries the job's [`ProcessTag`], by which it
 //! can be found even after both the coordinator and the runner were killed.
 
-mod deprecated;
 mod gpus;
 mod hold;
 mod lock_holder;
@@ -25,5 +24,3 @@ pub use runners::{RunnerEvent, RunnerId, RunnerPool, restore_process_name, self_
 pub use sampler::{GpuSampler, GpuSamples};
 pub use supervisor::{SupervisedJob, Supervisor, WakeReason};
 pub use tag::{KILL_TIMEOUT, ProcessTag};
-
-pub use deprecated::*;

@@ -51,15 +51,3 @@ pub fn git_commit(recipe: &Path) -> Option<String> {
         .success()
         .then(|| String::from_utf8_lossy(&git.stdout).trim().to_owned())
 }
-
-#[deprecated(note = "use gpu_reservations")]
-#[allow(missing_docs)]
-pub fn ledger() -> GpuReservations {
-    gpu_reservations()
-}
-
-#[deprecated(note = "use store::hostname")]
-#[allow(missing_docs)]
-pub fn host() -> String {
-    store::hostname()
-}

@@ -281,13 +281,13 @@ impl Allocator {
     fn begin_wait(&mut self, job: Candidate<'_>) {
         let uses_gpus = |demand: &Demand| demand.resources.gpus > 0;
         let same_type = |waiter: &Waiter| uses_gpus(&waiter.demand) == uses_gpus(job.demand);
-        // A CPU job that declares nothing needs one core, so no smaller job can overtake it.
+        // A CPU job that declares nothing is as small as a job can be, and needs no hold.
         let resources = &job.demand.resources;
-        let can_be_overtaken = resources.gpus > 0
+        let may_starve = resources.gpus > 0
             || resources.cpus.is_some()
             || resources.memory.is_some()
             || job.demand.retry_mode.alone;
-        if can_be_overtaken && !self.waiters.iter().any(same_type) && self.fits_when_drained(job) {
+        if may_starve && !self.waiters.iter().any(same_type) && self.fits_when_drained(job) {
             self.waiters.push(Waiter {
                 demand: job.demand.clone(),
                 sequence: self.jobs_started,
@@ -324,6 +324,11 @@ impl Allocator {
     /// The GPUs to hold for a waiter, or `None` while jobs from before its wait still block it.
     fn hold_for(&self, waiter: &Waiter, job: Candidate<'_>, previous: &GpuHold) -> Option<GpuHold> {
         let demand = job.demand;
+        // Only this sweep competes for the cores, so a CPU job has not been overtaken before the
+        // sweep has started another job.
+        if demand.resources.gpus == 0 && waiter.sequence == self.jobs_started {
+            return None;
+        }
         let mut gpus = self.gpus.drainable(demand, self.memory_request(job));
         let mut earlier_load = HostLoad::new(self.limits);
         for allocation in self.running.values() {

@@ -71,7 +71,7 @@ impl Notice {
             ),
             Self::RetryingOnOtherGpu(job) => format!("trying {} again on another GPU", title(*job)),
             Self::Quarantined(gpu) => {
-                format!("{} is set aside: jobs keep failing on it", gpus[gpu.0])
+                format!("{} is set aside: jobs keep dying on it", gpus[gpu.0])
             }
             Self::Reinstated(gpu) => format!(
                 "{} is back in use: its failed jobs fail on other GPUs too",
@@ -116,7 +116,7 @@ impl Shortage {
                         Unusable::Unsuitable => "is too small or too old for it",
                         Unusable::Removed => "is not in the pool (`orch devices add` adds it)",
                         Unusable::Lost => "does not answer",
-                        Unusable::Quarantined => "is set aside, since jobs keep failing on it",
+                        Unusable::Quarantined => "is set aside, since jobs keep dying on it",
                     };
                     text += &format!("; {} {reason}", gpus[gpu.0]);
                 }
