@@ -1,4 +1,4 @@
-//! Watching and steering a sweep from another terminal.
+//! Watching, cancelling and retrying a sweep from another terminal.
 
 use std::os::unix::process::CommandExt;
 
@@ -117,7 +117,8 @@ fn fail_fast_starts_nothing_more_but_keeps_what_is_under_way() {
 }
 
 #[test]
-fn doctor_reports_cards_and_names_what_a_recipe_lacks() {
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+fn doctor_reports_gpus_and_names_what_a_recipe_lacks() {
     let project = Project::with(1, "[resources]\ngpus = 3", "").gpus(2);
     project.write("nvml/GPU-fake-1.0", "20480");
     assert_has(

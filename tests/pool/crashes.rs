@@ -1,4 +1,4 @@
-//! Killing things at bad moments.
+//! What survives when the coordinator, its runners or its jobs are killed or signalled.
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
@@ -13,8 +13,8 @@ use serde_json::json;
 
 use crate::project::{ORCH, Project, Running, assert_has, eventually};
 
-/// Starts a grandchild that ignores SIGTERM, in a session of its own, with no environment and none
-/// of our files, and waits until it has written down its pid.
+/// Shell functions. `stray` starts a grandchild that ignores SIGTERM, in a session of its own, with no
+/// environment and no inherited files. `check` notes `survivor` if an earlier one is still alive.
 const STRAY: &str = r#"
 stray() {
     (env -i setsid /bin/sh -c 'trap "" TERM; echo $$ > stray; while :; do sleep 1; done' > /dev/null 2>&1 &)
@@ -30,6 +30,7 @@ fn kill_coordinator_and_runners(project: &Project, sweep: Running) {
     sweep.kill();
 }
 
+/// The processes that a test kills.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Victim {
     Coordinator,
@@ -63,7 +64,7 @@ fn survives_five_kills(victim: Victim, random: &mut StdRng) {
     };
     let mut finished = BTreeMap::new();
     for _ in 0..5 {
-        // No launch to wait for puts the moment into planning, storing or opening the index.
+        // With no launch to wait for, the kill hits planning, storing or the opening of the index.
         let launched = project.started().len() + random.random_range(0..4);
         let mut sweep = project.start("sweep r.toml --jobs 2 --fail-fast");
         eventually("the moment comes", || {
@@ -77,7 +78,7 @@ fn survives_five_kills(victim: Victim, random: &mut StdRng) {
             Victim::Everything => project.kill_all(""),
         }
         if matches!(victim, Victim::Runners | Victim::Jobs) {
-            // The coordinator gets to deal with it, and is then stopped to leave jobs for later.
+            // The coordinator gets to handle the kill, and is then killed too, to leave jobs for later.
             eventually("it goes on", || {
                 project.started().len() > launched + 1 || sweep.has_ended()
             });
@@ -135,7 +136,7 @@ fn jobs_that_outlive_the_coordinator_are_adopted_and_keep_their_slots() {
 }
 
 #[test]
-fn a_stray_grandchild_is_gone_before_the_card_is_used_again() {
+fn a_stray_grandchild_is_gone_before_the_gpu_is_used_again() {
     let project = Project::new(3, &format!("{STRAY} check; stray")).gpus(1);
     project.run("sweep r.toml", 0);
     assert_eq!(
@@ -147,8 +148,8 @@ fn a_stray_grandchild_is_gone_before_the_card_is_used_again() {
 
 #[test]
 fn a_stray_is_found_after_its_runner_was_killed_and_a_bystander_is_spared() {
-    // Another store's sweep knows of the first only through the card.
-    for (cards, next) in [
+    // A sweep in another store finds the stray only through its GPU's reservation.
+    for (gpus, next) in [
         (0, None),
         (0, Some("sweep r.toml")),
         (1, Some("sweep r.toml --store other")),
@@ -156,7 +157,7 @@ fn a_stray_is_found_after_its_runner_was_killed_and_a_bystander_is_spared() {
         let script = format!(
             r#"{STRAY} check; [ -e second ] && exit; stray; env > environment; note ready; gate never"#
         );
-        let project = Project::new(1, &script).gpus(cards);
+        let project = Project::new(1, &script).gpus(gpus);
         let sweep = project.start("sweep r.toml");
         project.await_events("ready", 1);
         let environment = project.read("environment");

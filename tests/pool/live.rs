@@ -8,7 +8,8 @@ use nix::pty::{Winsize, openpty};
 
 use crate::project::{Project, assert_has, eventually};
 
-/// Starts `orch`, and gives the lines that it has drawn once they hold all of `wanted`.
+/// Starts `orch` on a terminal, and waits until it has drawn all of `wanted`. Returns the process, the
+/// terminal, which must stay open, and the lines drawn.
 fn drawn(project: &Project, arguments: &str, wanted: &[&str]) -> (Child, File, Vec<String>) {
     let size = Winsize {
         ws_row: 24,
@@ -43,7 +44,7 @@ fn drawn(project: &Project, arguments: &str, wanted: &[&str]) -> (Child, File, V
 }
 
 #[test]
-fn a_sweep_and_its_watcher_show_each_card() {
+fn a_sweep_and_its_watcher_show_each_gpu() {
     let script = r#"
         hold 2048
         for row in '1, "loss": 2, "val_acc": 0.75' '2, "loss": 0.5, "val_acc": 0.25'; do metric epoch "$row"; done

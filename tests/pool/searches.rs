@@ -29,12 +29,14 @@ fn project() -> Project {
     project
 }
 
+/// The `<x><y><seed>` of every job that has started, sorted.
 fn ran(project: &Project) -> Vec<String> {
     let mut ran = project.events("ran");
     ran.sort();
     ran
 }
 
+/// The first cell's `x` and `y`, and its numbers of finished and expected runs.
 fn winner(project: &Project) -> Value {
     let cell = &project.json("results")[0];
     json!([
@@ -123,7 +125,7 @@ fn a_search_without_a_score_fails_and_says_why() {
 }
 
 #[test]
-fn a_card_that_was_removed_stays_out_in_later_rounds() {
+fn a_gpu_that_was_removed_stays_out_in_later_rounds() {
     let project = project().gpus(2);
     for held in ["201", "301", "401"] {
         project.write(&format!("hold-{held}"), "");

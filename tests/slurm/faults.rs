@@ -67,7 +67,7 @@ fn a_silent_controller_causes_no_second_submission() {
 #[ignore = "needs tests/slurm/cluster"]
 fn a_lost_submission_is_repeated_and_does_nothing_if_it_turns_up() {
     let site = Site::new(Project::new(1, "gate never"), "");
-    // Under another name, the first is nowhere to be found.
+    // The first submission gets another name, so that orch cannot find it in the queue.
     let lose = r#"real "$@" --hold --job-name=late > late; echo 'Connection reset' >&2; exit 1"#;
     site.wrap(
         "sbatch",
@@ -108,7 +108,7 @@ fn a_limit_on_submissions_is_waited_out_with_smaller_arrays() {
 #[test]
 #[ignore = "needs tests/slurm/cluster"]
 fn lack_of_memory_and_a_failed_node_are_reported_as_such() {
-    // The first is killed as the kernel would kill it, and the second loses its runner.
+    // The first job is killed as the kernel would kill it, and the second loses its runner.
     let project = Project::new(2, "[ $seed = 1 ] && kill -9 $$; kill -9 $PPID; gate never");
     let site = Site::new(project, "");
     site.wrap(
@@ -218,7 +218,7 @@ fn a_request_that_arrives_twice_runs_once_though_no_lock_holds() {
         site.tasks("F").len() + site.started().len() == 2
     });
     assert_eq!(site.started(), [1]);
-    // The twin's failure says nothing of the job.
+    // The duplicate task's failure must not count as the job's.
     site.slurm(&format!("scancel {}", site.alive()[0]));
     assert_has(&sweep.ends_with(1).stderr, &["stopped", "1 pending"]);
 }

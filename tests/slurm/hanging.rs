@@ -69,3 +69,17 @@ fn ctrl_c_is_heard_while_sbatch_hangs() {
         &["stopped", "1 pending"],
     );
 }
+
+#[test]
+#[ignore = "needs tests/slurm/cluster"]
+fn a_sweep_ends_with_its_last_job_while_squeue_hangs() {
+    let site = Site::new(Project::new(2, "gate go"), "");
+    let sweep = site.sweep();
+    site.await_events("start", 2);
+    silence_controller(&site);
+    site.await_events("hanging", 1);
+    let started = Instant::now();
+    site.open_gate("go");
+    assert_has(&sweep.ends_with(0).stderr, &["[2/2] done"]);
+    assert!(started.elapsed() < PROMPTLY);
+}

@@ -10,6 +10,7 @@ mod saving;
 mod site;
 mod submitting;
 mod sweeping;
+#[cfg(feature = "paper")]
 mod training;
 #[path = "../pool/wandb_server.rs"]
 pub mod wandb_server;

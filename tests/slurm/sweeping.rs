@@ -82,7 +82,7 @@ fn jobs_outlive_their_coordinator_and_none_runs_twice() {
         &["Slurm has 2 jobs", "--on slurm"],
     );
 
-    // Logging out leaves them as they are, too.
+    // Logging out leaves the jobs running, too.
     let sweep = site.orch("resume");
     site.await_events("start", 4);
     sweep.signal(Signal::SIGHUP);

@@ -46,7 +46,7 @@ fn a_preempted_training_ends_as_an_unbroken_one() {
     eventually("there is a checkpoint", || {
         stored(&site, "checkpoints/training.safetensors").is_some()
     });
-    // So it cannot end before it is preempted. Slurm wakes a process that it is about to stop.
+    // A suspended worker cannot finish before it is preempted. Slurm wakes a process that it is about to stop.
     for (pid, line) in site.processes() {
         if line.contains(" worker ") {
             kill(pid, Signal::SIGSTOP).unwrap();

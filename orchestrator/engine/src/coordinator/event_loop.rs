@@ -191,6 +191,8 @@ impl<E: Executor> Coordinator<E> {
             self.consult_searches();
             if should_publish {
                 self.publish();
+                // Ticks take priority, so slow ones must not follow each other without a pause.
+                ticks.reset();
             }
         }
         let halt = self.scheduler.halt();

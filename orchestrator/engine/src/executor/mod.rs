@@ -72,6 +72,19 @@ pub(crate) enum ExecutorEvent {
     Error(anyhow::Error),
 }
 
+impl ExecutorEvent {
+    /// The job that this event ends, if any.
+    fn ended_job(&self) -> Option<JobIndex> {
+        match *self {
+            Self::Finished(job, _)
+            | Self::Released(job, _)
+            | Self::Cancelled(job)
+            | Self::Requeued { job, .. } => Some(job),
+            Self::Message(_) | Self::Error(_) => None,
+        }
+    }
+}
+
 /// The job's latest attempt, if it has ended and is later than `known_attempt`.
 pub(crate) fn new_finished_attempt(
     folder: &JobFolder,

@@ -13,13 +13,13 @@ mod worker;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
-use std::{mem, thread};
+use std::{future, mem, thread};
 
 use anyhow::anyhow;
 use launch::slurm::{Client, Config, Resources, Settings};
 use store::{JobFolder, Store, SweepId};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::timeout;
+use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
 
 use super::{Executor, ExecutorEvent};
 use crate::runner::AttemptSpec;
@@ -28,6 +28,9 @@ pub(crate) use reconcile::cancel;
 pub use reconcile::{SubmittedJob, live_jobs, reconcile, submitted_jobs};
 pub use status::{PendingReasons, SlurmJobStatus, describe_pending, pending_reasons};
 use worker::{Command, Worker};
+
+/// How often the submitted jobs' folders are checked for a result.
+const FOLDER_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long one of Slurm's commands may take once the user is waiting for jobs to stop. Slurm's own
 /// `MessageTimeout` is 10 seconds by default.
@@ -71,6 +74,9 @@ impl StatusTable {
 pub(crate) struct SlurmExecutor {
     settings: Settings,
     client: Client,
+    /// The jobs whose end has not been reported yet.
+    jobs: BTreeMap<JobIndex, JobFolder>,
+    folder_polls: Interval,
     statuses: StatusTable,
     /// Commands are passed on together, so that jobs which become ready together share an array.
     outbox: Vec<Command>,
@@ -80,10 +86,15 @@ pub(crate) struct SlurmExecutor {
 }
 
 impl SlurmExecutor {
+    /// Starts the worker thread. Must be called in a runtime.
     pub fn start(cluster: Cluster, store: Store, sweep: SweepId) -> Self {
         let (commands, command_receiver) = mpsc::channel();
         let (event_sender, events) = unbounded_channel();
+        let mut folder_polls = interval(FOLDER_POLL_INTERVAL);
+        folder_polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let executor = Self {
+            jobs: BTreeMap::new(),
+            folder_polls,
             settings: cluster.settings.clone(),
             client: Client::default(),
             statuses: StatusTable::default(),
@@ -97,6 +108,45 @@ impl SlurmExecutor {
         let worker = Worker::new(cluster, client, store, sweep, statuses, event_sender);
         thread::spawn(move || worker.run(&command_receiver));
         executor
+    }
+
+    /// The next event from the worker or from the jobs' folders. Both may report a job's success.
+    async fn next_event(&mut self) -> ExecutorEvent {
+        loop {
+            tokio::select! {
+                biased;
+                event = self.events.recv() => match event {
+                    Some(event) => return event,
+                    None => return self.event_without_worker().await,
+                },
+                // A success needs no word from Slurm, so it is seen while the worker waits for one.
+                _ = self.folder_polls.tick() => {
+                    if let Some(event) = self.find_success() {
+                        self.folder_polls.reset_immediately();
+                        return event;
+                    }
+                }
+            }
+        }
+    }
+
+    fn find_success(&self) -> Option<ExecutorEvent> {
+        let (&job, folder) = self.jobs.iter().find(|(_, folder)| folder.is_done())?;
+        // If the result cannot be read, the worker will report why.
+        let attempt = folder.last_attempt().ok()??;
+        Some(ExecutorEvent::Finished(job, attempt.into()))
+    }
+
+    /// Reports that the worker has panicked, and then releases the jobs one by one. They stay in
+    /// Slurm, for the next command to adopt.
+    async fn event_without_worker(&mut self) -> ExecutorEvent {
+        if !mem::replace(&mut self.worker_died, true) {
+            return ExecutorEvent::Error(anyhow!("the thread that runs Slurm's commands has died"));
+        }
+        match self.jobs.keys().next() {
+            Some(&job) => ExecutorEvent::Released(job, JobEnd::Preempted),
+            None => future::pending().await,
+        }
     }
 
     fn flush(&mut self) {
@@ -113,12 +163,14 @@ impl Executor for SlurmExecutor {
         spec.threads = self.settings.cpus(resources(&spec));
         let status = SlurmJobStatus::Pending("not submitted yet".to_owned());
         self.statuses.lock().insert(job, status);
+        self.jobs.insert(job, spec.store.job(spec.job.id));
         self.outbox.push(Command::Submit(job, spec.into()));
         Ok(())
     }
 
     fn adopt(&mut self, job: JobIndex, folder: JobFolder, known_attempt: u32) {
         self.statuses.lock().insert(job, SlurmJobStatus::unknown());
+        self.jobs.insert(job, folder.clone());
         self.outbox.push(Command::Adopt {
             job,
             folder,
@@ -141,28 +193,26 @@ impl Executor for SlurmExecutor {
 
     async fn poll(&mut self) -> ExecutorEvent {
         self.flush();
-        if let Some(event) = self.events.recv().await {
-            return event;
-        }
-        // The worker has panicked. Its jobs stay in Slurm, for the next command to adopt.
-        if !mem::replace(&mut self.worker_died, true) {
-            return ExecutorEvent::Error(anyhow!("the thread that runs Slurm's commands has died"));
-        }
-        let job = self.statuses.lock().pop_first();
-        match job {
-            Some((job, _)) => ExecutorEvent::Released(job, JobEnd::Preempted),
-            None => std::future::pending().await,
+        loop {
+            let event = self.next_event().await;
+            if event
+                .ended_job()
+                .is_none_or(|job| self.jobs.remove(&job).is_some())
+            {
+                return event;
+            }
         }
     }
 
     fn running(&self) -> Vec<JobIndex> {
         let statuses = self.statuses.lock();
-        let running = statuses.iter().filter(|(_, status)| status.is_running());
-        running.map(|(&job, _)| job).collect()
+        let is_running = |job: &JobIndex| statuses.get(job).is_some_and(SlurmJobStatus::is_running);
+        self.jobs.keys().copied().filter(is_running).collect()
     }
 
     fn pending(&self) -> PendingReasons {
-        pending_reasons(self.statuses.lock().values())
+        let statuses = self.statuses.lock();
+        pending_reasons(self.jobs.keys().filter_map(|job| statuses.get(job)))
     }
 
     fn stop_timeout(&self, kill: bool) -> Duration {

@@ -1,6 +1,7 @@
 //! Compares the store's submitted jobs with Slurm's queue, and records the ends of their tasks.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -78,14 +79,15 @@ pub fn submitted_jobs(store: &Store, plan: &Plan) -> Result<Vec<SubmittedJob>, S
 /// Polls Slurm about submitted jobs, and remembers for how long its controller has been unreachable.
 pub(super) struct Reconciler {
     client: Client,
-    unreachable_since: Option<Instant>,
+    /// From the start of the first unanswered command to the end of the latest, until one is answered.
+    outage: Option<Range<Instant>>,
 }
 
 impl Reconciler {
     pub fn new(client: Client) -> Self {
         Self {
             client,
-            unreachable_since: None,
+            outage: None,
         }
     }
 
@@ -94,9 +96,10 @@ impl Reconciler {
         let started = Instant::now();
         let result = run(&self.client);
         if result.as_ref().is_err_and(is_unreachable) {
-            self.unreachable_since.get_or_insert(started);
+            let start = self.outage.as_ref().map_or(started, |outage| outage.start);
+            self.outage = Some(start..Instant::now());
         } else {
-            self.unreachable_since = None;
+            self.outage = None;
         }
         result
     }
@@ -104,8 +107,8 @@ impl Reconciler {
     /// Whether [`Self::poll`] will stop these jobs through their folders, because all of them are
     /// cancelled and the controller has not answered for a whole timeout.
     pub fn bypasses_slurm(&self, jobs: &[SubmittedJob]) -> bool {
-        let has_timed_out = |since: Instant| since.elapsed() >= self.client.timeout();
-        self.unreachable_since.is_some_and(has_timed_out)
+        let is_long = |outage: &Range<Instant>| outage.end - outage.start >= self.client.timeout();
+        self.outage.as_ref().is_some_and(is_long)
             && !jobs.is_empty()
             && jobs.iter().all(|job| job.is_cancelled)
     }
@@ -114,7 +117,7 @@ impl Reconciler {
     /// records the end of the tasks that are over.
     pub fn poll(&mut self, jobs: &[SubmittedJob]) -> anyhow::Result<Vec<SlurmJobStatus>> {
         if jobs.is_empty() {
-            self.unreachable_since = None;
+            self.outage = None;
             return Ok(Vec::new());
         }
         if self.bypasses_slurm(jobs) {

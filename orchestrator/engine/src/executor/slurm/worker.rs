@@ -14,13 +14,11 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::reconcile::{Reconciler, STOPPING_POLL_INTERVAL, SubmittedJob, WITHDRAWN_WARNING};
 use super::submit::{PreparedArray, copy_program};
-use super::{Cluster, SlurmJobStatus, StatusTable, resources};
+use super::{Cluster, FOLDER_POLL_INTERVAL, SlurmJobStatus, StatusTable, resources};
 use crate::executor::{ExecutorEvent, new_finished_attempt};
 use crate::runner::AttemptSpec;
 use crate::scheduler::{JobEnd, JobIndex};
 
-/// How often the submitted jobs' folders are checked for a result.
-const FOLDER_POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Jobs that become ready within this time after a submission go into one array.
 const BATCH_DELAY: Duration = Duration::from_secs(5);
 
