@@ -17,6 +17,7 @@ mod project;
 mod proxies;
 mod report;
 mod results;
+mod screens;
 mod searches;
 mod storage;
 mod sweeping;
