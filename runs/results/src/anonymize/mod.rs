@@ -60,12 +60,12 @@ pub struct Anonymizer {
 }
 
 impl Anonymizer {
-    /// An anonymizer for the current user and machine, and for the `hosts` and `folders` that a sweep has used.
+    /// An anonymizer for the current user and machine, and for further `hosts` and `folders`.
     pub fn new(mut hosts: Vec<String>, mut folders: Vec<PathBuf>) -> Self {
         hosts.push(store::hostname());
         folders.extend(env::home_dir().into_iter().chain(env::current_dir()));
-        let real = Vec::from_iter(folders.iter().flat_map(|folder| folder.canonicalize()));
-        folders.extend(real);
+        let resolved = Vec::from_iter(folders.iter().flat_map(|folder| folder.canonicalize()));
+        folders.extend(resolved);
         let secrets = env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok()?;
             let value = value.into_string().ok()?;
@@ -87,32 +87,17 @@ impl Anonymizer {
         let mut folders = Vec::from_iter(ancestors.map(|folder| folder.display().to_string()));
         folders.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         folders.dedup();
-        // A known folder is matched literally, since its name may hold any character.
-        let known = folders.iter().filter(|folder| folder.rfind('/') > Some(0));
-        let known = Vec::from_iter(known.map(|folder| regex::escape(folder) + r"\b{end-half}|"));
-        // A folder's name may contain spaces, but a space after a file name ends the path.
-        let part = format!(r"/+(?:[\w-]+(?: [\w(&][\w()&-]*){{1,3}}/+)*{NAME_CHAR}+");
-        let before = format!(r"^|_|[^\w./<)\]}}*~-]|(?:^|\s)-[A-Za-z]|{ESCAPE}");
-        let start = format!(
-            r"{}~[A-Za-z][\w.-]*{part}|/{NAME_CHAR}+{part}",
-            known.concat()
-        );
         let short_hosts = hosts.iter().filter_map(|host| host.split('.').next());
-        let names = [
-            (whole_words(short_hosts, r"(?:\.[\w-]+)*"), "${1}<host>${2}"),
-            (
-                whole_words(users.iter().map(|user| &**user), ""),
-                "${1}<user>${2}",
-            ),
-        ];
+        let mut names = Vec::new();
+        if let Some(pattern) = whole_words(short_hosts, r"(?:\.[\w-]+)*") {
+            names.push((pattern, "${1}<host>${2}"));
+        }
+        if let Some(pattern) = whole_words(users.iter().map(String::as_str), "") {
+            names.push((pattern, "${1}<user>${2}"));
+        }
         Self {
-            paths: regex(&format!(
-                "(?<before>{before})(?<path>(?:{start}){NAME_CHAR}*(?:{part})*)"
-            )),
-            names: names
-                .into_iter()
-                .filter_map(|(words, mask)| Some((words?, mask)))
-                .collect(),
+            paths: path_pattern(&folders),
+            names,
             folders,
             secrets,
         }
@@ -183,6 +168,24 @@ impl Anonymizer {
             Some(kept) => format!(".../{}", kept.join("/")),
         }
     }
+}
+
+/// The pattern for [`Anonymizer::paths`]. A path starts with one of `folders`, with `~user/`, or
+/// with two components below the root.
+fn path_pattern(folders: &[String]) -> Regex {
+    // A known folder is matched literally, since its name may contain any character.
+    let known = folders.iter().filter(|folder| folder.rfind('/') > Some(0));
+    let known: String = known
+        .map(|folder| regex::escape(folder) + r"\b{end-half}|")
+        .collect();
+    // A folder's name may contain spaces, but a space after a file name ends the path.
+    let component = format!(r"/+(?:[\w-]+(?: [\w(&][\w()&-]*){{1,3}}/+)*{NAME_CHAR}+");
+    let start = format!(r"{known}~[A-Za-z][\w.-]*{component}|/{NAME_CHAR}+{component}");
+    // What may precede a path. This excludes relative paths, fractions and closing tags.
+    let before = format!(r"^|_|[^\w./<)\]}}*~-]|(?:^|\s)-[A-Za-z]|{ESCAPE}");
+    regex(&format!(
+        "(?<before>{before})(?<path>(?:{start}){NAME_CHAR}*(?:{component})*)"
+    ))
 }
 
 /// The current user's names: the values of `USER` and `LOGNAME`, and the account's name.

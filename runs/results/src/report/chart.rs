@@ -64,7 +64,7 @@ impl Point {
 pub struct Series {
     /// The name in the legend.
     pub name: String,
-    /// An index into the palette, which all charts fraction.
+    /// An index into the palette, which all charts share.
     pub colour: usize,
     pub dashed: bool,
     /// The points, in drawing order.
@@ -219,7 +219,7 @@ impl Chart {
     }
 }
 
-/// The layout that all charts fraction, for these ranges of the axes.
+/// The layout that all charts share, for these ranges of the axes.
 fn base_layout(labels: &ChartLabels, plots: &[Plot], x: (f64, f64), y: (f64, f64)) -> Layout {
     let mut layout = Layout::auto_from_plots(plots)
         .with_theme(Theme {
