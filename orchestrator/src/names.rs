@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use diagnostic::UsageError;
 use engine::names::SHORT_ID_LENGTH;
-pub use engine::names::{Titles, short};
+pub use engine::names::{JobTitles, short};
 use store::{Store, Sweep};
 use sweeps::Plan;
 

@@ -30,7 +30,7 @@ fn other_jobs_continue_and_the_next_sweep_retries_the_failed_job() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn a_failed_jobs_dependants_are_blocked() {
     let project = Project::empty();
     // The prepared corpus is larger than a file may be.

@@ -60,7 +60,7 @@ fn users_text_is_escaped_and_every_chart_can_be_saved() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn a_chart_appears_once_the_sweep_has_its_data() {
     let script = r#"gate go; metric Cons $((seed + 1)); metric Conf 1e30; metric Conf 1; metric valid.Corr 0; metric TA.Acc2 0.5; metric rate_0.3.Acc2 0.5"#;
     let rows = "[[variant]]\nlabel = 'grid'\nmatrix = { tau = [1, 2], lambda_uni = [1, 2] }\n\
@@ -92,7 +92,7 @@ fn a_chart_appears_once_the_sweep_has_its_data() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn a_search_shows_its_trials() {
     let select =
         "[[select]]\nsearch = { tau = [1, 2], lambda_uni = [1, 2] }\nseeds = [1]\nmetric = 'acc'";

@@ -210,7 +210,7 @@ fn the_latex_compiles_with_any_characters_in_the_labels() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn a_method_that_reads_hidden_features_is_marked_in_every_format() {
     let project = Project::empty();
     let recipe = r#"

@@ -123,7 +123,7 @@ fn mistakes_exit_with_2_before_anything_runs() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn missing_corpora_are_named_with_their_source() {
     let project = Project::empty();
     let sweep = || {
@@ -154,7 +154,7 @@ fn missing_corpora_are_named_with_their_source() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn a_bf16_plan_does_not_start_on_the_cpu() {
     let mut cases = vec![(0, "reports no GPU")];
     if !cfg!(feature = "cuda") {
@@ -200,7 +200,7 @@ fn later_settings_win() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "paper"), ignore = "needs the feature `paper`")]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn a_corpus_path_is_relative_to_the_file_that_holds_it() {
     let project = Project::empty();
     project.write(

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use diagnostic::printable;
-use sweeps::{Job, JobId, Plan, Run};
+use results::{Reporter, reporter_for};
+use sweeps::{Job, JobId, Plan, Run, SEED};
 
 /// The number of hex digits of an id that are shown.
 pub const SHORT_ID_LENGTH: usize = 10;
@@ -24,52 +25,66 @@ pub fn positions(plan: &Plan) -> HashMap<JobId, usize> {
         .collect()
 }
 
-/// Describes jobs by the first run that reads them.
-pub struct Titles<'a> {
-    runs: HashMap<JobId, &'a Run>,
+/// Makes a title for each of a plan's jobs, from the first run that reads the job.
+pub struct JobTitles<'a> {
+    first_runs: HashMap<JobId, &'a Run>,
+    reporter: &'a dyn Reporter,
 }
 
-impl<'a> Titles<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
-        let runs = plan
-            .all_runs()
-            .rev()
-            .flat_map(|run| run.jobs.values().map(move |id| (*id, run)));
+impl<'a> JobTitles<'a> {
+    /// `built_in` is the reporter of the built-in workload.
+    pub fn new(plan: &'a Plan, built_in: &'a dyn Reporter) -> Self {
+        // A later entry replaces an earlier one, so the runs are visited from last to first.
+        let runs = plan.all_runs().rev();
+        let entries = runs.flat_map(|run| run.jobs.values().map(move |id| (*id, run)));
         Self {
-            runs: runs.collect(),
+            first_runs: entries.collect(),
+            reporter: reporter_for(&[plan], built_in),
         }
     }
 
-    /// Such as "train CoVeR dataset=mosi seed=42".
-    pub fn of(&self, job: &Job) -> String {
+    /// The stage of a built-in job, the label, the axes and the seed, such as
+    /// "train resnet dataset=cifar10 seed=1".
+    pub fn full(&self, job: &Job) -> String {
+        self.title(job, false)
+    }
+
+    /// A title for a narrow column, without the training stage and the names of facets, such as
+    /// "resnet cifar10 seed=1".
+    pub fn brief(&self, job: &Job) -> String {
+        self.title(job, true)
+    }
+
+    /// The short id, followed by the full title.
+    pub fn with_id(&self, job: &Job) -> String {
+        format!("{} {}", short(job.id), self.full(job))
+    }
+
+    fn title(&self, job: &Job, brief: bool) -> String {
         let mut words = Vec::new();
-        if job.is_built_in() {
-            words.push(job.stage.to_string());
+        if let Some(run) = self.first_runs.get(&job.id) {
+            let seed = job.params.get(SEED);
+            // A built-in job without a seed, such as one that prepares data, serves many labels.
+            if seed.is_some() || !job.is_built_in() {
+                words.push(run.label.to_string());
+            }
+            for (key, value) in &run.cell {
+                let is_facet = self.reporter.facets().contains(&key.as_ref());
+                if is_facet && brief {
+                    words.push(value.to_string());
+                } else if is_facet || job.params.contains_key(key) {
+                    words.push(format!("{key}={value}"));
+                }
+            }
+            if let Some(seed) = seed {
+                words.push(format!("seed={seed}"));
+            }
         }
-        if let Some(run) = self.runs.get(&job.id) {
-            // A job without a seed serves many rows: it prepares or annotates their corpus.
-            let seed = job.params.get("seed");
-            let own = seed.is_some() || !job.is_built_in();
-            words.extend(own.then(|| run.label.to_string()));
-            let axes = run
-                .cell
-                .iter()
-                .filter(|(key, _)| &***key == "dataset" || job.params.contains_key(*key));
-            words.extend(axes.map(|(key, value)| format!("{key}={value}")));
-            words.extend(seed.map(|seed| format!("seed={seed}")));
+        let is_training = self.reporter.training_stage() == Some(&job.stage);
+        let omits_stage = brief && is_training && !words.is_empty();
+        if job.is_built_in() && !omits_stage {
+            words.insert(0, job.stage.to_string());
         }
         printable(&words.join(" "))
-    }
-
-    /// The title without the words that a narrow column can spare.
-    pub fn brief(&self, job: &Job) -> String {
-        let title = self.of(job).replacen(" dataset=", " ", 1);
-        let rest = title.strip_prefix("train ").filter(|_| job.is_built_in());
-        rest.unwrap_or(&title).to_owned()
-    }
-
-    /// The title, after the start of the id.
-    pub fn with_id(&self, job: &Job) -> String {
-        format!("{} {}", short(job.id), self.of(job))
     }
 }

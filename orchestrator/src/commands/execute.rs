@@ -10,13 +10,12 @@ use indexmap::IndexSet;
 use store::{JobState, Store, Sweep};
 use sweeps::{JobId, Plan, Workload};
 
-use super::overview::Overview;
 use super::wandb::{BackgroundSync, program_envs};
 use super::{detach, results};
 use crate::exit::Exit;
 use crate::live::BackgroundStderr;
 use crate::names::short;
-use crate::output::{TableFormat, say};
+use crate::output::{Overview, TableFormat, say};
 use crate::settings::{Flags, Folders, Settings};
 use crate::{REPORTER, WORKLOADS};
 

@@ -53,7 +53,7 @@ const EXAMPLES: &[(&str, &str)] = &[
 ];
 
 /// The command line without its hidden subcommands, and with examples for the others.
-pub fn for_people() -> Command {
+pub fn public_command() -> Command {
     let all = Cli::command();
     let public = all
         .get_subcommands()
@@ -78,7 +78,7 @@ pub fn for_people() -> Command {
 /// write fails.
 pub fn completions(shell: Shell) -> Vec<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut for_people(), "orch", &mut script);
+    clap_complete::generate(shell, &mut public_command(), "orch", &mut script);
     script
 }
 
@@ -100,13 +100,13 @@ fn with_examples(command: Command, path: &str) -> Command {
 
 #[cfg(test)]
 mod tests {
+    use clap::Parser;
+
     use super::*;
 
     #[test]
-    #[cfg(feature = "paper")]
+    #[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
     fn every_example_parses() {
-        use clap::Parser;
-
         for (line, _) in EXAMPLES {
             let words = line.split(' ').take_while(|word| *word != ">");
             let parsed = Cli::try_parse_from(["orch"].into_iter().chain(words));
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example() {
-        let orch = for_people();
+        let orch = public_command();
         let public = orch.get_subcommands();
         for command in public.flat_map(|command| command.get_subcommands().chain([command])) {
             let help = command.get_after_help().unwrap().to_string();

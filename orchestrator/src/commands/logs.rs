@@ -11,7 +11,8 @@ use engine::sessions::sessions_of;
 use store::{JobFolder, JobState, Store};
 use sweeps::Job;
 
-use crate::names::{Found, Titles, find_sweep_or_job};
+use crate::built_in::REPORTER;
+use crate::names::{Found, JobTitles, find_sweep_or_job};
 use crate::output::{emit, ignore_broken_pipe, say};
 
 /// How often `--follow` checks for new output.
@@ -39,7 +40,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
         }
     };
     if found.job.is_none() {
-        let title = Titles::new(&found.plan).with_id(job);
+        let title = JobTitles::new(&found.plan, REPORTER).with_id(job);
         say(&format!("output of {title}"));
     }
     let mut printer = LogPrinter {

@@ -9,7 +9,6 @@ mod gc;
 mod help;
 mod init;
 mod logs;
-mod overview;
 mod preview;
 mod report;
 mod results;
@@ -95,7 +94,7 @@ impl Cli {
     pub fn read() -> Self {
         // An error must not suggest a hidden subcommand, so the arguments are parsed again without them.
         Self::try_parse().unwrap_or_else(|error| {
-            let shown = help::for_people().try_get_matches().err();
+            let shown = help::public_command().try_get_matches().err();
             shown.unwrap_or(error).exit()
         })
     }

@@ -12,11 +12,10 @@ use results::{Anonymizer, Query, RunResult, trials};
 use store::{IoContext, Store};
 use sweeps::{Plan, Run};
 
-use super::overview::Overview;
 use super::results::{QueryArgs, map_tables, read_results};
 use crate::REPORTER;
 use crate::names::{Found, find_sweep};
-use crate::output::{Anonymity, date, last_lines, say};
+use crate::output::{Anonymity, JobOverview, Overview, date, last_lines, say};
 
 /// The maximum number of failed jobs that the report lists.
 const MAX_FAILURES: usize = 100;
@@ -39,7 +38,7 @@ pub struct Args {
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     check_output_path(&args.out)?;
     let Found { sweep, plan, .. } = find_sweep(store, args.sweep.as_deref())?;
-    let live = !sessions_of(store, sweep.id)?.is_empty();
+    let has_coordinator = !sessions_of(store, sweep.id)?.is_empty();
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
     let provenance = Provenance::read(store, &sweep, &plan, &states)?;
@@ -59,7 +58,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
             "{}, as of {} ({})",
             overview.counts(),
             date(store::now()),
-            overview.state(live, false)
+            overview.sweep_state(has_coordinator, false)
         ),
         tables: tables.into_iter().flatten().collect(),
         failures: failures(&overview),
@@ -116,9 +115,9 @@ fn table_sections(
 
 /// The entries of [`Report::failures`].
 fn failures(overview: &Overview<'_>) -> Vec<(String, String)> {
-    let describe = |job: usize| {
-        let failure = overview.attempt(job)?.failure()?;
-        let title = overview.titles.with_id(&overview.plan.graph.jobs[job]);
+    let describe = |entry: JobOverview<'_>| {
+        let failure = entry.attempt?.failure()?;
+        let title = overview.titles.with_id(entry.job);
         Some((
             format!("{title}: {}", failure.message),
             last_lines(&failure.tail, TAIL_LINES),

@@ -7,9 +7,8 @@ use serde_json::json;
 use store::{Attempt, Outcome, StartMode, Store};
 use sweeps::{Fingerprint, Input};
 
-use super::overview::Overview;
 use crate::names::{Found, find_sweep_or_job};
-use crate::output::{Format, date, duration, emit, emit_json, say, size};
+use crate::output::{Format, Overview, date, duration, emit, emit_json, say, size};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,7 +28,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let job = &plan.graph.jobs[position];
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
-    let state = overview.word(position);
+    let state = overview.job(position).status.as_str();
     let folder = store.job(job.id);
     let attempts = folder.attempts()?;
     let success = states[position].success();
@@ -64,7 +63,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
 
     let mut fields = Fields::default();
     fields.add("job", job.id);
-    fields.add("title", overview.titles.of(job));
+    fields.add("title", overview.titles.full(job));
     fields.add("state", state);
     fields.add("folder", folder.path().display());
     if let Some(output) = output {

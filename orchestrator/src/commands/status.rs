@@ -11,15 +11,15 @@ use engine::status::{JobStatus, SweepState};
 use results::columns::grid;
 use serde::Serialize;
 use serde_json::json;
-use store::{Attempt, Store, Sweep, SweepId};
+use store::{Attempt, Lease, Store, Sweep, SweepId};
 use sweeps::{JobId, Plan};
 
-use super::overview::Overview;
 use crate::live::{LiveView, summary};
 use crate::names::{Found, find_sweep, short};
-use crate::output::{Format, clean, date, duration, emit, emit_json, say};
+use crate::output::{Format, JobOverview, Overview, clean, date, duration, emit, emit_json, say};
 
-const REDRAW: Duration = Duration::from_millis(250);
+/// How often `--watch` reads the coordinator's report.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -31,9 +31,22 @@ pub struct Args {
     /// Show each running job until the sweep ends
     #[arg(long, short)]
     watch: bool,
-    /// How to print it
+    /// The output format
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+}
+
+/// Everything that is printed about one sweep.
+struct Status<'a> {
+    sweep: &'a Sweep,
+    plan: &'a Plan,
+    state: SweepState,
+    overview: Overview<'a>,
+    /// The latest report of the coordinator that runs the sweep on this host.
+    report: Option<SweepReport>,
+    slurm_reasons: PendingReasons,
+    /// The lease of a coordinator on another host, if one is using the store.
+    remote_lease: Option<Lease>,
 }
 
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
@@ -42,69 +55,52 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     } = find_sweep(store, args.sweep.as_deref())?;
     if args.watch {
         watch(store, sweep.id)?;
+        // A search may have added jobs meanwhile.
         plan = store.plan(sweep.id)?;
     }
-    // Asked first: a sweep that is said to have ended has then committed all its jobs.
+    // The session is read before the jobs' states, so a sweep shown as ended has all its results.
     let session = sessions_of(store, sweep.id)?.into_iter().next();
     let report: Option<SweepReport> = session.as_ref().and_then(|session| session.report().ok()?);
-    let holder = store.holder_elsewhere()?;
-    let is_live = session.is_some() || holder.is_some() && sweep.host != store::host();
-    let in_slurm = if session.is_some() {
-        Vec::new()
-    } else {
-        ask_slurm(store, &plan)?
+    let remote_lease = store.remote_lease()?;
+    let runs_elsewhere = remote_lease.is_some() && sweep.host != store::hostname();
+    let in_slurm = match session {
+        Some(_) => Vec::new(),
+        None => jobs_in_slurm(store, &plan)?,
     };
-    let reasons = report.as_ref().map_or_else(
-        || slurm::pending_reasons(&in_slurm),
-        |report| report.slurm.clone(),
-    );
     let states = store.index().states(&plan)?;
     let overview = Overview::new(&plan, &states);
-    let state = overview.state(is_live, !in_slurm.is_empty());
+    let status = Status {
+        sweep: &sweep,
+        plan: &plan,
+        state: overview.sweep_state(session.is_some() || runs_elsewhere, !in_slurm.is_empty()),
+        overview,
+        slurm_reasons: match &report {
+            Some(report) => report.slurm.clone(),
+            None => slurm::pending_reasons(&in_slurm),
+        },
+        report,
+        remote_lease,
+    };
     let sweeps = store.sweeps()?;
     if args.format == Format::Json {
-        return print_json(&sweep, state, &overview, report.as_ref(), &reasons, &sweeps);
+        return Ok(emit_json(&status.to_json(&sweeps))?);
     }
-    let mut text = format!(
-        "sweep {} ({}): {state}\n{}\n",
-        sweep.name,
-        short(sweep.id),
-        overview.counts()
-    );
-    text += &report.as_ref().map(describe_report).unwrap_or_default();
-    text += &slurm::describe_pending(&reasons);
-    text += &overview.running(store);
-    text += &overview.failures();
-    text.extend(finished_rounds(&plan).map(|choice| format!("{choice}\n")));
-    if let Some(holder) = holder {
-        text += &format!("The store is in use by {holder}.\n");
-    } else if session.is_none() && state != SweepState::Done {
-        text += &format!(
-            "No coordinator runs this sweep; `orch resume {}` continues it.\n",
-            short(sweep.id)
-        );
-    }
+    let mut text = status.to_text(store);
     if args.jobs {
-        let row = |(job, entry): (usize, &sweeps::Job)| {
-            vec![
-                short(entry.id),
-                overview.word(job).to_owned(),
-                overview.titles.of(entry),
-            ]
-        };
-        text += &format!("\n{}", grid(plan.graph.jobs.iter().enumerate().map(row)));
+        text += &format!("\n{}", list_jobs(&status.overview));
     }
     if args.sweep.is_none() && sweeps.len() > 1 {
-        text += &format!("\n{}", list(&sweeps));
+        text += &format!("\n{}", list_sweeps(&sweeps));
     }
     Ok(emit(clean(&text))?)
 }
 
-/// The jobs that Slurm still has, for a sweep with no coordinator here to tell.
-fn ask_slurm(store: &Store, plan: &Plan) -> anyhow::Result<Vec<SlurmJobStatus>> {
+/// The status of each job that Slurm still has, for a sweep without a coordinator on this host.
+fn jobs_in_slurm(store: &Store, plan: &Plan) -> anyhow::Result<Vec<SlurmJobStatus>> {
     let jobs = slurm::submitted_jobs(store, plan)?;
-    // A coordinator must see for itself how a job ends, or it would take a cancelled one for lost.
-    if store.holder_elsewhere()?.is_none() && store.sessions()?.is_empty() {
+    // Asking Slurm also records the jobs that have ended. While any coordinator runs, that is left
+    // to the coordinator, which would otherwise mistake a cancelled job for a lost one.
+    if store.remote_lease()?.is_none() && store.sessions()?.is_empty() {
         match slurm::live_jobs(&jobs) {
             Ok(statuses) => return Ok(statuses),
             Err(error) => say(&format!("warning: {error:#}")),
@@ -113,62 +109,35 @@ fn ask_slurm(store: &Store, plan: &Plan) -> anyhow::Result<Vec<SlurmJobStatus>> 
     Ok(vec![SlurmJobStatus::Running; jobs.len()])
 }
 
-/// Returns when no coordinator is left. Without a terminal, it writes a line at each change.
+/// Shows the live view until no coordinator runs the sweep. Without a terminal, prints a line
+/// whenever the counts of jobs change.
 fn watch(store: &Store, sweep: SweepId) -> anyhow::Result<()> {
-    let (view, mut last) = (LiveView::open(), None);
+    let view = LiveView::open();
+    let mut last_counts = None;
     while let Some(session) = sessions_of(store, sweep)?.first() {
         while session.is_alive()? {
-            match (session.report::<SweepReport>()?, &view) {
-                (Some(report), Some(view)) => view.draw(&report),
-                (Some(SweepReport { progress, .. }), None) => {
-                    let counts = (progress.done, progress.running, progress.failed);
-                    if last.replace(counts) != Some(counts) {
-                        say(&summary(&progress));
-                    }
+            if let Some(report) = session.report::<SweepReport>()? {
+                let progress = &report.progress;
+                let counts = Some((progress.done, progress.running, progress.failed));
+                if let Some(view) = &view {
+                    view.draw(&report);
+                } else if counts != last_counts {
+                    say(&summary(progress));
                 }
-                (None, _) => {}
+                last_counts = counts;
             }
-            thread::sleep(REDRAW);
+            thread::sleep(POLL_INTERVAL);
         }
     }
     Ok(())
 }
 
-fn describe_report(report: &SweepReport) -> String {
-    let left = report
-        .seconds_left()
-        .map(|left| format!("about {} left\n", duration(left)));
-    let gpus = report
-        .gpus
-        .iter()
-        .map(|entry| format!("{} ({}): {}\n", entry.gpu, entry.gpu.name, entry.describe()));
-    let waits = report
-        .progress
-        .waiting
-        .iter()
-        .map(|(wait, count)| format!("{count} waiting {}\n", wait.description()));
-    left.into_iter().chain(gpus).chain(waits).collect()
-}
-
-fn list(sweeps: &[Sweep]) -> String {
-    let header = ["sweep", "recipe", "runs", "last started", ""]
-        .map(str::to_owned)
-        .to_vec();
-    let rows = sweeps.iter().map(|sweep| {
-        let note = if sweep.own {
-            ""
-        } else {
-            "with --set or --only"
-        };
-        vec![
-            short(sweep.id),
-            sweep.name.clone(),
-            sweep.runs.to_string(),
-            date(sweep.started),
-            note.to_owned(),
-        ]
-    });
-    grid([header].into_iter().chain(rows))
+/// The output of `--format json`. The jobs are typed, because a `Value` for each would be slow.
+#[derive(Serialize)]
+struct StatusJson<'a> {
+    #[serde(flatten)]
+    sweep: serde_json::Value,
+    jobs: Vec<JobJson<'a>>,
 }
 
 #[derive(Serialize)]
@@ -181,55 +150,108 @@ struct JobJson<'a> {
     attempt: Option<&'a Attempt>,
 }
 
-fn print_json(
-    sweep: &Sweep,
-    state: SweepState,
-    overview: &Overview<'_>,
-    report: Option<&SweepReport>,
-    reasons: &PendingReasons,
-    sweeps: &[Sweep],
-) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct Whole<'a> {
-        #[serde(flatten)]
-        head: serde_json::Value,
-        jobs: Vec<JobJson<'a>>,
+impl Status<'_> {
+    fn to_text(&self, store: &Store) -> String {
+        let id = short(self.sweep.id);
+        let mut text = format!("sweep {} ({id}): {}\n", self.sweep.name, self.state);
+        text += &format!("{}\n", self.overview.counts());
+        if let Some(report) = &self.report {
+            text += &describe_report(report);
+        }
+        text += &slurm::describe_pending(&self.slurm_reasons);
+        text += &self.overview.running(store);
+        text += &self.overview.failures();
+        for round in finished_rounds(self.plan) {
+            text += &format!("{round}\n");
+        }
+        if let Some(lease) = &self.remote_lease {
+            text += &format!("The store is in use by {lease}.\n");
+        } else if !matches!(self.state, SweepState::Running | SweepState::Done) {
+            text += &format!("No coordinator runs this sweep; `orch resume {id}` continues it.\n");
+        }
+        text
     }
-    let counts = JobStatus::ALL.map(|status| {
-        (
-            status.as_str().to_owned(),
-            overview.with_status(status).count().into(),
-        )
-    });
-    let waiting = report.iter().flat_map(|report| &report.progress.waiting);
-    let listed = |sweep: &Sweep| json!({"id": sweep.id, "name": sweep.name, "runs": sweep.runs, "own": sweep.own, "started": sweep.started});
-    let head = json!({
-        "sweep": sweep.id,
-        "name": sweep.name,
-        "state": state,
-        "counts": serde_json::Map::from_iter(counts),
-        "choices": finished_rounds(overview.plan).collect::<Vec<_>>(),
-        "seconds_left": report.and_then(SweepReport::seconds_left),
-        "waiting": waiting.map(|(wait, count)| json!({"for": wait, "jobs": count})).collect::<Vec<_>>(),
-        "slurm": reasons,
-        "devices": report.map_or(&[][..], |report| &report.gpus),
-        "sweeps": sweeps.iter().map(listed).collect::<Vec<_>>(),
-    });
-    let jobs = overview
-        .plan
-        .graph
-        .jobs
-        .iter()
-        .enumerate()
-        .map(|(position, job)| JobJson {
-            id: job.id,
-            stage: &job.stage,
-            title: overview.titles.of(job),
-            state: overview.word(position),
-            attempt: overview.attempt(position),
+
+    /// `sweeps` are all the sweeps in the store.
+    fn to_json(&self, sweeps: &[Sweep]) -> StatusJson<'_> {
+        let mut counts = serde_json::Map::new();
+        for status in JobStatus::ALL {
+            counts.insert(status.as_str().into(), self.overview.count(status).into());
+        }
+        let report = self.report.as_ref();
+        let waiting = report.iter().flat_map(|report| &report.progress.waiting);
+        let waiting = waiting.map(|(reason, count)| json!({"for": reason, "jobs": count}));
+        let sweeps = sweeps.iter().map(|sweep| {
+            json!({
+                "id": sweep.id,
+                "name": sweep.name,
+                "runs": sweep.runs,
+                "own": sweep.own,
+                "started": sweep.started,
+            })
         });
-    Ok(emit_json(&Whole {
-        head,
-        jobs: jobs.collect(),
-    })?)
+        let sweep = json!({
+            "sweep": self.sweep.id,
+            "name": self.sweep.name,
+            "state": self.state,
+            "counts": counts,
+            "choices": Vec::from_iter(finished_rounds(self.plan)),
+            "seconds_left": report.and_then(SweepReport::seconds_left),
+            "waiting": Vec::from_iter(waiting),
+            "slurm": self.slurm_reasons,
+            "devices": report.map_or(&[][..], |report| &report.gpus),
+            "sweeps": Vec::from_iter(sweeps),
+        });
+        let jobs = self.overview.jobs().map(|entry| JobJson {
+            id: entry.job.id,
+            stage: &entry.job.stage,
+            title: self.overview.titles.full(entry.job),
+            state: entry.status.as_str(),
+            attempt: entry.attempt,
+        });
+        StatusJson {
+            sweep,
+            jobs: jobs.collect(),
+        }
+    }
+}
+
+/// The time left, a line for each GPU, and a line for each reason for which jobs wait.
+fn describe_report(report: &SweepReport) -> String {
+    let mut text = String::new();
+    if let Some(seconds) = report.seconds_left() {
+        text += &format!("about {} left\n", duration(seconds));
+    }
+    for entry in &report.gpus {
+        text += &format!("{} ({}): {}\n", entry.gpu, entry.gpu.name, entry.describe());
+    }
+    for (reason, count) in &report.progress.waiting {
+        text += &format!("{count} waiting {}\n", reason.description());
+    }
+    text
+}
+
+fn list_jobs(overview: &Overview<'_>) -> String {
+    grid(overview.jobs().map(|JobOverview { job, status, .. }| {
+        let title = overview.titles.full(job);
+        vec![short(job.id), status.as_str().to_owned(), title]
+    }))
+}
+
+fn list_sweeps(sweeps: &[Sweep]) -> String {
+    let header = ["sweep", "recipe", "runs", "last started"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for sweep in sweeps {
+        let mut row = vec![
+            short(sweep.id),
+            sweep.name.clone(),
+            sweep.runs.to_string(),
+            date(sweep.started),
+        ];
+        if !sweep.own {
+            row.push("with --set or --only".to_owned());
+        }
+        rows.push(row);
+    }
+    grid(rows)
 }

@@ -2,6 +2,7 @@
 //! A closed stream must never end a sweep.
 
 mod anonymity;
+mod overview;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 
@@ -10,6 +11,7 @@ use serde::Serialize;
 
 pub use anonymity::Anonymity;
 pub use engine::output::{clean, counted, date, duration, last_lines, size};
+pub use overview::{JobOverview, Overview};
 
 pub use crate::live::say;
 

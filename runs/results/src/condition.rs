@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use sweeps::{Literal, Value};
+use sweeps::{KeyValue, Literal, Value};
 
 /// A key, and the value or list of values that it must have.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,10 +16,11 @@ impl FromStr for Condition {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (key, written) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+        let parsed = KeyValue::parse(text).filter(|parsed| !parsed.appends);
+        let KeyValue { key, value, .. } = parsed.ok_or(KeyValue::EXPECTED)?;
         Ok(Self {
-            key: key.trim().to_owned(),
-            wanted: Literal::parse(written.trim()),
+            key: key.to_owned(),
+            wanted: Literal::parse(value.trim()),
         })
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use diagnostic::UsageError;
+use results::Reporter;
 use store::{JobFolder, JobState, Store, SweepId};
 use sweeps::{Digest, Input, InputId, Job, JobId, Name, Params, Plan};
 use tracing::Span;
@@ -14,7 +15,7 @@ use wandb::ProgramEnv;
 
 use super::Observer;
 use crate::machine::{self, Gpus};
-use crate::names::{Titles, short};
+use crate::names::{JobTitles, short};
 use crate::output::counted;
 use crate::runner::clear_abandoned;
 use crate::scheduler::{InitialState, JobIndex, JobResources, JobSpec, JobStats};
@@ -81,6 +82,8 @@ pub struct LoaderConfig {
     pub on_slurm: bool,
     /// Whether no other coordinator ran the sweep when this one started.
     pub is_only_coordinator: bool,
+    /// The built-in workload's reporter, for the jobs' titles.
+    pub reporter: &'static dyn Reporter,
     /// Downloads and locates the jobs' inputs.
     pub workload: Box<dyn sweeps::Workload + Send>,
     pub program_envs: ProgramEnvs,
@@ -165,7 +168,7 @@ impl JobLoader {
         for (job, ..) in &to_run {
             self.check(job)?;
         }
-        let titles = Titles::new(plan);
+        let titles = JobTitles::new(plan, self.config.reporter);
         let params: HashMap<_, _> = plan
             .graph
             .jobs

@@ -144,6 +144,7 @@ pub fn prepare(config: SweepConfig, settings: &Settings) -> anyhow::Result<Prepa
         sweep: sweep.id,
         gpus,
         on_slurm: cluster.is_some(),
+        reporter: config.reporter,
         is_only_coordinator: store
             .sessions()?
             .iter()
