@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use diagnostic::{UsageError, printable};
 use indexmap::IndexMap;
-use results::{Condition, Query, RunResult, SweepResults, Table, merge_sweeps, reporter_for};
+use results::{
+    Anonymizer, Condition, Query, RunResult, SweepResults, Table, merge_sweeps, reporter_for,
+};
 use store::{Index, JobState, Store};
 use sweeps::{JobId, Plan, Run};
 
@@ -174,7 +176,9 @@ impl TablePrinter<'_> {
     fn print_table(&self, mut table: Table, plans: &[&Plan]) -> anyhow::Result<()> {
         let merge_cells = self.format != TableFormat::Json;
         reporter_for(plans, REPORTER).finish_table(&mut table, merge_cells);
-        self.anonymity.apply(self.store, &mut table, self.format)?;
+        let rewrite = |anonymizer: &Anonymizer| anonymizer.table(&mut table);
+        self.anonymity
+            .apply(Some(self.store), self.format, rewrite)?;
         if self.format.is_machine_readable() {
             say(&table.all_notes().join("\n"));
         }

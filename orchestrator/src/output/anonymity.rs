@@ -1,6 +1,6 @@
 //! `--no-anonymize`, and anonymizing the formats that are meant to be published.
 
-use results::{Anonymizer, SimpleTable, Table};
+use results::Anonymizer;
 use store::Store;
 
 use super::{TableFormat, say};
@@ -39,17 +39,22 @@ impl Anonymity {
         !self.no_anonymize && matches!(format, TableFormat::Md | TableFormat::Latex)
     }
 
-    /// Anonymizes a table that is about to be printed, and prints a notice if anything changed.
+    /// Anonymizes a table that is about to be printed, if the format calls for it. `rewrite` changes
+    /// the table, and returns whether anything changed. `store` is where the results come from.
     pub fn apply(
         self,
-        store: &Store,
-        table: &mut Table,
+        store: Option<&Store>,
         format: TableFormat,
+        rewrite: impl FnOnce(&Anonymizer) -> bool,
     ) -> anyhow::Result<()> {
-        if self.applies_to(format)
-            && let Some(anonymizer) = self.anonymizer(store, Vec::new())?
-            && anonymizer.table(table)
-        {
+        if !self.applies_to(format) {
+            return Ok(());
+        }
+        let anonymizer = match store {
+            Some(store) => self.anonymizer(store, Vec::new())?,
+            None => Some(Anonymizer::new(Vec::new(), Vec::new())),
+        };
+        if anonymizer.as_ref().is_some_and(rewrite) {
             say(NOTICE);
         }
         Ok(())
@@ -61,14 +66,6 @@ impl Anonymity {
             Anonymizer::new(Vec::new(), Vec::new()).text(text)
         } else {
             text.to_owned()
-        }
-    }
-
-    /// As [`Self::apply`], for a table that comes from no store.
-    #[cfg_attr(not(feature = "paper"), expect(dead_code))]
-    pub fn apply_to_simple(self, table: &mut SimpleTable, format: TableFormat) {
-        if self.applies_to(format) && Anonymizer::new(Vec::new(), Vec::new()).simple_table(table) {
-            say(NOTICE);
         }
     }
 }

@@ -55,7 +55,9 @@ type Scored = (Value, SimpleTable);
 
 pub fn run(args: &Args, folders: &Folders) -> Result<()> {
     let (json, mut table) = score(args, folders)?;
-    args.anonymity.apply_to_simple(&mut table, args.format);
+    args.anonymity.apply(None, args.format, |anonymizer| {
+        anonymizer.simple_table(&mut table)
+    })?;
     Ok(match args.format {
         TableFormat::Table => emit(table.terminal(terminal_width())),
         TableFormat::Md => emit(table.markdown()),
