@@ -75,7 +75,7 @@ pub fn cancel_sweep(
         wait_for_coordinator(session, COORDINATOR_TIMEOUT)?;
     }
     // Jobs outlive a coordinator that was killed. A search may have started any job of its outcomes.
-    let plan = match store.outcomes(sweep)? {
+    let plan = match store.full_plan(sweep)? {
         Some(outcomes) => outcomes,
         None => store.plan(sweep)?,
     };
@@ -208,7 +208,7 @@ pub(crate) fn force_stop(folder: &JobFolder) -> anyhow::Result<bool> {
     let JobState::Running(attempt) = folder.state()? else {
         return Ok(false);
     };
-    let tag: ProcessTag = attempt.mark.parse().map_err(anyhow::Error::msg)?;
+    let tag: ProcessTag = attempt.process_tag.parse().map_err(anyhow::Error::msg)?;
     if attempt.slurm_job.is_some() || !tag.has_processes() {
         return Ok(false);
     }

@@ -98,7 +98,7 @@ fn resume(
     let settings = Settings::load(&[&sweep.settings, &sweep.flags], &options.flags)?;
     let target = Target {
         only_job: job.map(|job| plan.graph.jobs[job].id),
-        plan: store.outcomes(sweep.id)?.unwrap_or(plan),
+        plan: store.full_plan(sweep.id)?.unwrap_or(plan),
         planner: Box::new(built_in::planner(&settings, folders)),
         sweep,
         settings,

@@ -128,7 +128,7 @@ impl Fields {
         if let Some(id) = &attempt.slurm_job {
             self.add("  Slurm job", id);
         }
-        for gpu in &attempt.cards {
+        for gpu in &attempt.gpus {
             let description = format!("GPU {}, {}, {}", gpu.index, gpu.name, gpu.uuid);
             self.add("  device", description);
         }

@@ -140,10 +140,10 @@ impl<'a> Overview<'a> {
 fn describe_device(attempt: &Attempt) -> String {
     if let Some(id) = &attempt.slurm_job {
         format!("{} (Slurm job {id})", attempt.host)
-    } else if attempt.cards.is_empty() {
+    } else if attempt.gpus.is_empty() {
         "CPU".to_owned()
     } else {
-        let gpus = attempt.cards.iter().map(|gpu| format!("GPU {}", gpu.index));
+        let gpus = attempt.gpus.iter().map(|gpu| format!("GPU {}", gpu.index));
         Vec::from_iter(gpus).join(", ")
     }
 }

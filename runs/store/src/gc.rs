@@ -82,7 +82,7 @@ impl Store {
         let mut kept_jobs = HashMap::new();
         for sweep in self.sweeps()? {
             if !options.forget.contains(&sweep.id) {
-                let plans = [Some(self.plan(sweep.id)?), self.outcomes(sweep.id)?];
+                let plans = [Some(self.plan(sweep.id)?), self.full_plan(sweep.id)?];
                 let jobs = plans.iter().flatten().flat_map(|plan| &plan.graph.jobs);
                 kept_jobs.extend(jobs.map(|job| (job.id, job.is_built_in())));
             }

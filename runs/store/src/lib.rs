@@ -10,7 +10,6 @@
 //! Every file that must not be lost is written atomically and synced to disk.
 
 mod checked_json;
-mod deprecated;
 mod error;
 mod files;
 mod gc;
@@ -22,7 +21,6 @@ mod store;
 mod sweep;
 
 pub use self::store::{FORMAT, Store};
-pub use deprecated::*;
 pub use error::{IoContext, StoreError};
 pub use files::{
     modified_since, read_json, replace_json, save, save_json, save_new, sync, try_lock_folder,

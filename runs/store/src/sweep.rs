@@ -11,7 +11,7 @@ use crate::{IoContext, Store, StoreError, checked_json, read_json};
 
 const RECORD_FILE: &str = "sweep.json";
 const PLAN_FILE: &str = "plan.json";
-const OUTCOMES_FILE: &str = "outcomes.json";
+const FULL_PLAN_FILE: &str = "outcomes.json";
 
 /// The id of a sweep, which is the id of its plan.
 pub type SweepId = Digest;
@@ -68,7 +68,7 @@ impl Store {
     }
 
     /// Saves a sweep's record and plan, and creates the store if needed.
-    pub fn save(&self, sweep: &Sweep, plan: &Plan) -> Result<(), StoreError> {
+    pub fn save_sweep(&self, sweep: &Sweep, plan: &Plan) -> Result<(), StoreError> {
         let folder = self.sweep_folder(sweep.id);
         fs::create_dir_all(&folder).io_context("create", &folder)?;
         self.initialize()?;
@@ -108,17 +108,17 @@ impl Store {
             .io_context("read", &path)
     }
 
-    /// Saves the plan that has the jobs for every possible outcome of a sweep's searches. The plan
-    /// of [`Self::save`] has only the outcomes that are decided so far.
-    pub fn save_outcomes(&self, id: SweepId, plan: &Plan) -> Result<(), StoreError> {
+    /// Saves the full plan, which has the jobs for every possible outcome of a sweep's searches.
+    /// The plan of [`Self::save_sweep`] has only the outcomes that are decided so far.
+    pub fn save_full_plan(&self, id: SweepId, plan: &Plan) -> Result<(), StoreError> {
         let folder = self.sweep_folder(id);
         fs::create_dir_all(&folder).io_context("create", &folder)?;
-        let path = folder.join(OUTCOMES_FILE);
+        let path = folder.join(FULL_PLAN_FILE);
         files::save(&path, &checked_json::encode(plan, &path)?)
     }
 
-    /// Reads the plan of [`Self::save_outcomes`]. Returns `None` if the sweep has no search.
-    pub fn outcomes(&self, id: SweepId) -> Result<Option<Plan>, StoreError> {
-        checked_json::read(&self.sweep_folder(id).join(OUTCOMES_FILE))
+    /// Reads the plan of [`Self::save_full_plan`]. Returns `None` if the sweep has no search.
+    pub fn full_plan(&self, id: SweepId) -> Result<Option<Plan>, StoreError> {
+        checked_json::read(&self.sweep_folder(id).join(FULL_PLAN_FILE))
     }
 }

@@ -196,7 +196,7 @@ impl JobLoader {
                 wandb: envs.remove(&job.id).unwrap_or_default(),
                 gpu_count: self.config.gpus.count_for(job),
                 known_attempt: match (&submission, state) {
-                    (Some(submission), _) => submission.after,
+                    (Some(submission), _) => submission.previous_attempt,
                     (None, JobState::Failed(attempt)) => attempt.number,
                     (None, _) => 0,
                 },

@@ -95,7 +95,7 @@ impl AttemptTracker {
         }
         let mut job = JobProgress {
             title: entry.brief_title.clone(),
-            gpus: attempt.cards.iter().map(|gpu| gpu.index).collect(),
+            gpus: attempt.gpus.iter().map(|gpu| gpu.index).collect(),
             ..JobProgress::default()
         };
         if !entry.job.is_built_in() {
@@ -107,10 +107,10 @@ impl AttemptTracker {
             self.latest = progress.values.into_iter().collect();
             self.best = self.latest.get("best").copied().flatten();
         }
-        if let Ok(tag) = attempt.mark.parse() {
+        if let Ok(tag) = attempt.process_tag.parse() {
             let own = gpus
                 .iter()
-                .filter(|gpu| attempt.cards.iter().any(|used| used.uuid == gpu.uuid));
+                .filter(|gpu| attempt.gpus.iter().any(|used| used.uuid == gpu.uuid));
             job.memory = Some(own.map(|gpu| gpu.used_by(tag)).sum()).filter(|&bytes| bytes > 0);
         }
         if let Some(Some(epoch)) = self.latest.get("epoch") {

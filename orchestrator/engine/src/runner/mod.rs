@@ -129,6 +129,6 @@ pub fn clear_abandoned(folder: &JobFolder) -> anyhow::Result<()> {
 
 /// Kills the processes of an attempt whose runner has died, and waits until they are gone.
 fn kill_orphans(attempt: &Attempt) -> anyhow::Result<()> {
-    let tag: ProcessTag = attempt.mark.parse().map_err(anyhow::Error::msg)?;
+    let tag: ProcessTag = attempt.process_tag.parse().map_err(anyhow::Error::msg)?;
     Ok(tag.kill_all(KILL_TIMEOUT)?)
 }

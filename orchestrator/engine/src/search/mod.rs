@@ -44,7 +44,7 @@ pub fn awaits_winner(plan: &Plan) -> bool {
 /// [`save_plan`].
 pub(crate) fn save_outcomes(store: &Store, id: SweepId, outcomes: &Plan) -> anyhow::Result<()> {
     if outcomes.has_searches() {
-        store.save_outcomes(id, outcomes)?;
+        store.save_full_plan(id, outcomes)?;
     }
     for part in &outcomes.parts {
         save_outcomes(store, part.id(), part)?;
@@ -56,7 +56,7 @@ pub(crate) fn save_outcomes(store: &Store, id: SweepId, outcomes: &Plan) -> anyh
 /// every command finds it by name.
 pub(crate) fn save_plan(store: &Store, sweep: &Sweep, plan: &Plan) -> anyhow::Result<()> {
     let runs = plan.table_runs().count();
-    store.save(
+    store.save_sweep(
         &Sweep {
             runs,
             ..sweep.clone()

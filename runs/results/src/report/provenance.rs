@@ -30,7 +30,7 @@ impl Provenance {
         let mut gpu_seconds = 0.0;
         for attempt in &attempts {
             seconds += attempt.seconds();
-            gpu_seconds += attempt.seconds() * attempt.cards.len() as f64;
+            gpu_seconds += attempt.seconds() * attempt.gpus.len() as f64;
         }
         let gpu_hours = format!(
             "{:.2} (failed attempts count, and a shared GPU counts for each of its jobs)",
@@ -43,7 +43,7 @@ impl Provenance {
         let commits = attempts.iter().flat_map(|attempt| &attempt.git_commit);
         let versions = attempts.iter().map(|attempt| &attempt.version);
         let hosts = attempts.iter().map(|attempt| &attempt.host);
-        let gpus = attempts.iter().flat_map(|attempt| &attempt.cards);
+        let gpus = attempts.iter().flat_map(|attempt| &attempt.gpus);
         let inputs = plan.graph.inputs.iter().flat_map(describe_input);
         let mut entries = vec![
             ("GPU hours", vec![gpu_hours]),

@@ -23,7 +23,8 @@ pub struct Attempt {
     pub sweep: SweepId,
     /// The tag in the environment of the attempt's processes, by which they can be found and
     /// killed.
-    pub mark: String,
+    #[serde(rename = "mark")]
+    pub process_tag: String,
     /// The version of orch that ran the attempt.
     pub version: String,
     /// The checked-out commit of the recipe's repository.
@@ -34,7 +35,8 @@ pub struct Attempt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_job: Option<String>,
     /// The attempt's GPUs; empty if it ran on the CPU.
-    pub cards: Vec<GpuInfo>,
+    #[serde(rename = "cards")]
+    pub gpus: Vec<GpuInfo>,
     /// The number of CPU threads that the job was told to use.
     pub threads: usize,
     /// In seconds since the Unix epoch.

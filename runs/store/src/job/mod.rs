@@ -179,7 +179,7 @@ impl JobFolder {
         let is_in_use = number > 0 && self.is_in_use()?;
         let is_queued = self
             .submission()?
-            .is_some_and(|submission| submission.after >= number);
+            .is_some_and(|submission| submission.previous_attempt >= number);
         if let Some(success) = self.success()? {
             return Ok(JobState::Done(success));
         }

@@ -33,9 +33,11 @@ pub struct Submission {
     /// The array's Slurm job id, once `sbatch` has returned it.
     pub array: Option<u64>,
     /// The number of the job's latest attempt at the time of submission.
-    pub after: u32,
+    #[serde(rename = "after")]
+    pub previous_attempt: u32,
     /// The time of submission, in seconds since the Unix epoch.
-    pub at: f64,
+    #[serde(rename = "at")]
+    pub submitted_at: f64,
 }
 
 /// The content of `slurm.json`.

@@ -45,7 +45,7 @@ impl SubmittedJob {
     /// The number of the job's latest attempt, if this submission has started one.
     pub(super) fn started_attempt(&self) -> Result<Option<u32>, StoreError> {
         let number = self.folder.latest_attempt_number()?;
-        Ok((number > self.submission.after).then_some(number))
+        Ok((number > self.submission.previous_attempt).then_some(number))
     }
 
     /// Has a running job killed by its own runner, which unlike Slurm gives it no time to save.

@@ -176,7 +176,7 @@ pub(super) fn update_status(
     }
     let last = folder
         .last_attempt()?
-        .filter(|last| last.number > submission.after);
+        .filter(|last| last.number > submission.previous_attempt);
     let classified = classify_listing(job, listing, last.as_ref(), listed_at)?;
     if let Ok(status) = &classified
         && !status.is_over()
@@ -258,7 +258,7 @@ fn status_while_missing(
     listed_at: f64,
 ) -> anyhow::Result<Option<SlurmJobStatus>> {
     let submission = &job.submission;
-    if last.is_none() && listed_at - submission.at < ARRIVAL_TIMEOUT.as_secs_f64() {
+    if last.is_none() && listed_at - submission.submitted_at < ARRIVAL_TIMEOUT.as_secs_f64() {
         let reason = match submission.array {
             Some(_) => "`squeue` does not list it yet",
             None => "its submission is not confirmed",
@@ -314,12 +314,12 @@ fn unstarted_attempt(submission: &Submission, number: u32) -> Attempt {
     Attempt {
         number,
         sweep: submission.sweep,
-        mark: ProcessTag::random().to_string(),
+        process_tag: ProcessTag::random().to_string(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         git_commit: None,
         host: store::hostname(),
         slurm_job: submission.array.map(|array| array.to_string()),
-        cards: Vec::new(),
+        gpus: Vec::new(),
         threads: 0,
         started: store::now(),
         end: None,

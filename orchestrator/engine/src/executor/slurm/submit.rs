@@ -63,8 +63,8 @@ impl PreparedArray {
             name: self.name.clone(),
             index: self.jobs.len(),
             array: None,
-            after: folder.latest_attempt_number()?,
-            at: store::now(),
+            previous_attempt: folder.latest_attempt_number()?,
+            submitted_at: store::now(),
         };
         store::replace_json(&folder.path().join(task::SPEC_FILE), spec)?;
         lock.submit(submission.clone())?;
