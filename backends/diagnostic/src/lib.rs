@@ -1,4 +1,4 @@
-//! The one way in which orch attaches a hint to an error.
+//! Error messages for users: hints, usage errors, and the quoting of user-supplied text.
 
 mod text;
 mod usage;
@@ -7,6 +7,11 @@ use std::fmt;
 
 pub use text::{printable, quoted_list};
 pub use usage::UsageError;
+
+/// A known name is suggested only if its [`similarity`] to the written one is above this.
+const MIN_SIMILARITY: f64 = 0.75;
+/// If no name is similar enough, up to this many are listed instead.
+const MAX_LISTED_NAMES: usize = 16;
 
 /// An error message with an optional hint, which is displayed on a second line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,22 +55,25 @@ impl Diagnostic {
     pub fn suggest<S: AsRef<str>>(self, written: &str, known: impl IntoIterator<Item = S>) -> Self {
         let known: Vec<S> = known.into_iter().collect();
         let written = written.to_lowercase();
-        let nearest = (known.iter().map(S::as_ref))
+        let nearest = known
+            .iter()
+            .map(S::as_ref)
             .map(|name| (similarity(&written, &name.to_lowercase()), name))
-            .filter(|(similarity, _)| *similarity > 0.75)
+            .filter(|(similarity, _)| *similarity > MIN_SIMILARITY)
             .max_by(|a, b| a.0.total_cmp(&b.0));
         match nearest {
             Some((_, name)) => self.hint(format!("did you mean `{name}`?")),
-            None if (1..=16).contains(&known.len()) => {
-                let names: Vec<_> = known.iter().map(|n| format!("`{}`", n.as_ref())).collect();
-                self.hint(format!("expected one of {}", names.join(", ")))
+            None if (1..=MAX_LISTED_NAMES).contains(&known.len()) => {
+                let names = quoted_list(known.iter().map(S::as_ref));
+                self.hint(format!("expected one of {names}"))
             }
             None => self,
         }
     }
 }
 
-/// Jaro-Winkler similarity, which by itself misses two swapped letters in a short name.
+/// Jaro-Winkler similarity, raised for names that are one edit apart, because Jaro-Winkler misses
+/// two swapped letters in a short name.
 fn similarity(a: &str, b: &str) -> f64 {
     // Both measures take quadratic time, and nothing so long is a mistyped name.
     if a.len().max(b.len()) > 200 {

@@ -12,7 +12,7 @@ use crate::digest::Encoder;
 use crate::{Digest, Input, Job, JobGraph, JobId, Name, Params, SearchState, Value};
 
 /// Everything that is needed to run a sweep and print its table, without the recipe. Its JSON form
-/// is `stored::StoredPlan`.
+/// is defined in `stored.rs`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     /// The recipe's name: its file's stem.

@@ -1,3 +1,5 @@
+//! A user's command: its arguments, its job ids and its input files.
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -18,9 +20,10 @@ fn project() -> Project {
     project
 }
 
-fn check(project: &Project, plan: &Plan) -> Result<std::path::PathBuf, String> {
+/// Where the plan's first input is now, or why it cannot be used.
+fn resolve_input(project: &Project, plan: &Plan) -> Result<std::path::PathBuf, String> {
     plan.graph.inputs[0]
-        .resolve(&Toy, &project.host())
+        .resolve(&Toy, &project.context())
         .map_err(|error| error.to_string())
 }
 
@@ -84,7 +87,7 @@ fn a_project_can_move_but_two_folders_are_two_programs() {
     let (here, there) = (project(), project());
     let planned = here.plan(RECIPE, &[]).unwrap();
     assert_eq!(ids(&planned), ids(&there.plan(RECIPE, &[]).unwrap()));
-    assert_eq!(check(&there, &planned), Ok(there.path("")));
+    assert_eq!(resolve_input(&there, &planned), Ok(there.path("")));
 
     let recipe = "[command]\nrun = ['./run']\ninputs = []";
     here.write("a [1]/r.toml", recipe).write("b/r.toml", recipe);
@@ -95,26 +98,26 @@ fn a_project_can_move_but_two_folders_are_two_programs() {
 }
 
 #[test]
-fn a_changed_input_is_named() {
+fn the_error_names_the_changed_input() {
     let project = project();
     let plan = project.plan(RECIPE, &[]).unwrap();
-    let names = |file: &str| {
-        let message = check(&project, &plan).unwrap_err();
+    let assert_names = |file: &str| {
+        let message = resolve_input(&project, &plan).unwrap_err();
         assert!(
             message.starts_with("input changed") && message.contains(file),
             "{message}"
         );
     };
     project.write("src/b.py", "");
-    names("src/b.py is new");
+    assert_names("src/b.py is new");
     project.write("train.py", "9");
-    names("train.py is not what it was");
+    assert_names("train.py is not what it was");
     fs::remove_file(project.path("src/deep/a.py")).unwrap();
-    names("a.py is gone");
+    assert_names("a.py is gone");
 }
 
 #[test]
-fn what_a_run_leaves_behind_is_no_change() {
+fn files_that_a_run_creates_do_not_change_its_inputs() {
     for pattern in ["**/*", ".", "src/**", "src"] {
         let project = project();
         let plan = project
@@ -127,9 +130,13 @@ fn what_a_run_leaves_behind_is_no_change() {
             .write("store/jobs/out.py", "")
             .write("src/__pycache__/a.pyc", "")
             .write("src/.a.swp", "");
-        assert_eq!(check(&project, &plan), Ok(project.path("")), "{pattern}");
+        assert_eq!(
+            resolve_input(&project, &plan),
+            Ok(project.path("")),
+            "{pattern}"
+        );
         project.write("src/deep/a.py", "edited");
-        assert!(check(&project, &plan).is_err(), "{pattern}");
+        assert!(resolve_input(&project, &plan).is_err(), "{pattern}");
     }
 }
 
@@ -177,7 +184,7 @@ fn a_pattern_that_matches_nothing_is_missing() {
 }
 
 #[test]
-fn a_large_files_digest_is_remembered_but_not_by_a_dry_run() {
+fn a_large_files_digest_is_cached_but_not_by_a_dry_run() {
     let project = project();
     let write_old = |byte: u8| {
         project.write("train.py", vec![byte; 2 << 20]);
@@ -188,7 +195,7 @@ fn a_large_files_digest_is_remembered_but_not_by_a_dry_run() {
     let recipe = Recipe::load(&project.write("r.toml", RECIPE).path("r.toml")).unwrap();
     let dry = PlanContext {
         dry_run: true,
-        ..project.host()
+        ..project.context()
     };
     let first = ids(&sweeps::plan(
         &recipe,
@@ -201,17 +208,43 @@ fn a_large_files_digest_is_remembered_but_not_by_a_dry_run() {
 
     let now = || ids(&project.plan(RECIPE, &[]).unwrap());
     assert_eq!(now(), first);
-    let memo = fs::read_dir(project.host().digests)
+    let cache_entry = fs::read_dir(project.context().digests)
         .unwrap()
         .next()
         .unwrap()
         .unwrap()
         .path();
-    fs::write(&memo, "torn").unwrap();
+    fs::write(&cache_entry, "torn").unwrap();
     assert_eq!(now(), first);
-    fs::write(&memo, "0".repeat(32)).unwrap();
-    assert_ne!(now(), first, "the memo was not consulted");
+    fs::write(&cache_entry, "0".repeat(32)).unwrap();
+    assert_ne!(now(), first, "the cache was not consulted");
     fs::rename(project.path("train.py"), project.path("old.py")).unwrap();
     write_old(1);
-    assert_eq!(now(), first, "another file's memo was consulted");
+    assert_eq!(now(), first, "another file's cache entry was consulted");
+}
+
+#[test]
+fn a_build_without_a_built_in_workload_plans_only_commands() {
+    let project = project();
+    let plan = |text: &str| {
+        let recipe = Recipe::load(&project.write("r.toml", text).path("r.toml"))?;
+        let mut planner = CommandPlanner::without_built_in();
+        sweeps::plan(
+            &recipe,
+            &Overrides::default(),
+            &mut planner,
+            &project.context(),
+        )
+    };
+    let recipe = format!("params.lr = 1.0\nreport.metrics = 'acc'\n{RECIPE}");
+    assert_eq!(plan(&recipe).unwrap(), project.plan(&recipe, &[]).unwrap());
+    for (recipe, expected) in [
+        ("params.lr = 1", "r.toml:1: the row `r` has no `[command]`"),
+        ("\n[[variant]]\nlabel = 'a'", "r.toml:3: the row `a` has no"),
+        (&format!("{RECIPE}\nscored = true"), "`scored = true`"),
+    ] {
+        let message = plan(recipe).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+        assert!(message.contains("built without the built-in methods"));
+    }
 }

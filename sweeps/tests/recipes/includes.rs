@@ -1,4 +1,4 @@
-//! `include`, and rows with programs of their own.
+//! `include`, and variants with commands of their own.
 
 use crate::{Project, plan, values};
 
@@ -26,7 +26,7 @@ fn included_recipes_keep_their_plans_and_share_their_jobs() {
 }
 
 #[test]
-fn flags_reach_the_recipes_that_they_fit() {
+fn a_flag_applies_to_the_included_recipes_that_accept_it() {
     let project = project();
     let deep = project.plan_file("both.toml", &["depth=3"]).unwrap();
     assert_eq!(values(&deep.parts[1], &["depth"]), ["-", "-", "3", "3"]);
@@ -48,7 +48,7 @@ fn flags_reach_the_recipes_that_they_fit() {
 }
 
 #[test]
-fn what_one_sweep_cannot_hold_is_refused() {
+fn conflicting_includes_are_refused() {
     let project = project();
     project
         .write("sub/a.toml", "devices = 'cpu'")
@@ -91,7 +91,7 @@ fn a_rows_program_has_its_own_keys_and_its_own_inputs() {
 }
 
 #[test]
-fn a_recipe_that_many_ways_lead_to_is_read_once() {
+fn a_recipe_that_is_included_many_times_is_read_once() {
     let project = Project::new();
     project.write("0.toml", "[matrix]\nseed = [1, 2]");
     for level in 1..=64 {

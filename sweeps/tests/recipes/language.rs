@@ -1,3 +1,5 @@
+//! The matrix, variants, rules, inheritance, `--set` and `--only`.
+
 use std::time::Duration;
 
 use sweeps::{Plan, Recipe, Resources};
@@ -31,7 +33,7 @@ fn the_matrix_is_a_product_in_the_files_order() {
 }
 
 #[test]
-fn later_layers_win() {
+fn more_specific_tables_override_general_ones() {
     let mut recipe = String::new();
     for (layer, expected) in [
         ("", "10"),
@@ -133,7 +135,7 @@ fn a_list_can_be_one_value() {
 }
 
 #[test]
-fn only_keeps_rows_without_renaming_their_jobs() {
+fn only_keeps_rows_without_changing_their_job_ids() {
     let recipe = format!("[params]\ndepth = 2\n{TWO_ROWS}");
     let (all, linear) = (plan(&recipe, &[]), plan(&recipe, &["--only Linear"]));
     assert_eq!(
@@ -151,7 +153,7 @@ fn only_keeps_rows_without_renaming_their_jobs() {
 }
 
 #[test]
-fn set_may_leave_a_recipes_key_idle() {
+fn set_may_leave_a_recipes_key_unread() {
     let plan = plan("[params]\nmodel = 'deep'\ndepth = 2", &["model=linear"]);
     assert_eq!(values(&plan, &["depth"]), ["-"]);
 }
@@ -220,7 +222,7 @@ fn settings_and_report_merge_by_key() {
 }
 
 #[test]
-fn resources_layer_and_stay_out_of_job_ids() {
+fn resources_override_each_other_and_stay_out_of_job_ids() {
     let recipe = format!(
         "[resources]\ngpus = 1\ntimeout = '6h'\n{TWO_ROWS}resources = {{ gpu_memory = '8GiB' }}\n\
          [[when]]\nmatch = {{ corpus = 'b' }}\nresources = {{ gpus = 0, retries = 2.0 }}"
@@ -265,4 +267,18 @@ fn a_plan_survives_json_and_its_id_follows_its_content() {
     let id = |recipe: &str| project.plan(recipe, &[]).unwrap().id();
     assert_eq!(id(TWO_ROWS), id(&format!("# a comment\n{TWO_ROWS}")));
     assert_ne!(id(TWO_ROWS), id(&TWO_ROWS.replace("Deep", "Deeper")));
+}
+
+#[test]
+fn cpus_and_memory_change_the_plans_id_but_no_jobs_id() {
+    let project = Project::new();
+    let without = project.plan(TWO_ROWS, &[]).unwrap();
+    let recipe =
+        format!("resources = {{ cpus = 8, memory = '32GiB' }}\n{TWO_ROWS}resources.cpus = 2");
+    let with = project.plan(&recipe, &[]).unwrap();
+    let requests = [0, 7].map(|job| with.graph.jobs[job].resources);
+    assert_eq!(requests.map(|request| request.cpus), [Some(8), Some(2)]);
+    assert_eq!(requests.map(|request| request.memory), [Some(32 << 30); 2]);
+    assert_eq!(ids(&with), ids(&without));
+    assert_ne!(with.id(), without.id());
 }

@@ -6,6 +6,7 @@ mod language;
 mod mistakes;
 mod properties;
 mod searches;
+mod stored;
 mod values;
 
 use std::fs;
@@ -17,7 +18,8 @@ use sweeps::{
     RecipeError, RunOutputs, Value, Workload,
 };
 
-/// A workload with presets, a key that only one model reads, and a key that only scores.
+/// A small workload. The default of `epochs` depends on `model`, only the model `deep` reads
+/// `depth`, and `cutoff` affects only the scoring.
 struct Toy;
 
 impl Workload for Toy {
@@ -25,10 +27,10 @@ impl Workload for Toy {
         const KEYS: [&str; 8] = [
             "model", "corpus", "seed", "lr", "depth", "epochs", "cutoff", "range",
         ];
-        match KEYS.contains(&key) {
-            true => Ok(()),
-            false => Err(Diagnostic::new(format!("unknown parameter `{key}`")).suggest(key, KEYS)),
+        if KEYS.contains(&key) {
+            return Ok(());
         }
+        Err(Diagnostic::new(format!("unknown parameter `{key}`")).suggest(key, KEYS))
     }
 
     fn canonical(&self, key: &str, value: &Value, _folder: &Path) -> Result<Value, Diagnostic> {
@@ -67,7 +69,7 @@ impl Workload for Toy {
         let (evaluation, params) = params
             .clone()
             .into_iter()
-            .partition(|(key, _)| &**key == "cutoff");
+            .partition(|(key, _)| key.as_ref() == "cutoff");
         let fit = graph.job(JobSpec {
             stage: "fit".into(),
             params,
@@ -80,7 +82,7 @@ impl Workload for Toy {
     }
 }
 
-/// A folder with recipes and a store.
+/// A temporary folder with recipes and a store.
 struct Project(tempfile::TempDir);
 
 impl Project {
@@ -98,7 +100,7 @@ impl Project {
         self
     }
 
-    fn host(&self) -> PlanContext {
+    fn context(&self) -> PlanContext {
         PlanContext {
             store: self.path("store"),
             digests: self.path("store/digests"),
@@ -119,20 +121,22 @@ impl Project {
             &Recipe::load(&self.path(name))?,
             &overrides,
             &mut CommandPlanner::new(Toy),
-            &self.host(),
+            &self.context(),
         )
     }
 
+    /// Writes the recipe to `r.toml`, and plans it.
     fn plan(&self, recipe: &str, flags: &[&str]) -> Result<Plan, RecipeError> {
         self.write("r.toml", recipe).plan_file("r.toml", flags)
     }
 }
 
+/// Plans a valid recipe in a project of its own.
 fn plan(recipe: &str, flags: &[&str]) -> Plan {
     Project::new().plan(recipe, flags).unwrap()
 }
 
-/// Each run's values of these keys, such as `a 1 -`, with a dash for one that it lacks.
+/// Each run's values of these keys, such as `a 1 -`, with a dash for a key that the run lacks.
 fn values(plan: &Plan, keys: &[&str]) -> Vec<String> {
     let row = |run: &sweeps::Run| {
         let value = |key: &&str| run.params.get(*key).map_or("-".into(), Value::to_string);
@@ -141,6 +145,7 @@ fn values(plan: &Plan, keys: &[&str]) -> Vec<String> {
     plan.table.runs.iter().map(row).collect()
 }
 
+/// The ids of a plan's jobs.
 fn ids(plan: &Plan) -> std::collections::BTreeSet<JobId> {
     plan.graph.jobs.iter().map(|job| job.id).collect()
 }

@@ -1,3 +1,5 @@
+//! The error message and location for each kind of invalid recipe or flag.
+
 use crate::Project;
 
 /// A recipe, and a part of the error with its hint. `;` stands for a line break.
@@ -103,6 +105,14 @@ const BAD_RECIPES: &[(&str, &str)] = &[
         "r.toml:2: `gpus` must be a whole number",
     ),
     ("[resources];gpu_memory = 8", "with a unit"),
+    (
+        "[resources];cpus = 0",
+        "`cpus` must be a whole number, 1 or more",
+    ),
+    (
+        "[resources];memory = 32",
+        "`memory` must be a size with a unit",
+    ),
     ("[resources];timeout = 60", "with a unit"),
     ("[command];run = ['x']", "has no `inputs`"),
     ("[command];inputs = []", "has no `run`"),
@@ -154,7 +164,7 @@ fn assert_refused(project: &Project, recipe: &str, flags: &[&str], expected: &st
 }
 
 #[test]
-fn bad_recipes_are_refused_with_their_place() {
+fn bad_recipes_are_refused_with_their_location() {
     let project = Project::new();
     project.write("loop.toml", "extends = './r.toml'");
     project.write("base.toml", "[matrix]\nseed = [1]");
@@ -196,8 +206,8 @@ fn too_many_runs_are_refused_without_expanding_them() {
 }
 
 #[test]
-fn each_limit_is_named() {
-    let each = |count: usize, line: fn(usize) -> String| String::from_iter((0..count).map(line));
+fn each_limit_has_its_own_error() {
+    let repeat = |count: usize, line: fn(usize) -> String| String::from_iter((0..count).map(line));
     let command = "[command];run = ['x'];inputs = [];";
     let thousand = format!("{:?}", Vec::from_iter(0..1000));
     let round = |_| "[[select]];metric = 'm';search = { lr = 1 };".into();
@@ -211,22 +221,22 @@ fn each_limit_is_named() {
             "up to 1000 bytes",
         ),
         (
-            format!("[data];{}", each(1001, |n| format!("k{n} = 1;"))),
+            format!("[data];{}", repeat(1001, |n| format!("k{n} = 1;"))),
             "up to 1000 keys",
         ),
         (
             format!(
                 "[params];{}",
-                each(600, |n| format!("a.k{n} = 1;b.k{n} = 1;"))
+                repeat(600, |n| format!("a.k{n} = 1;b.k{n} = 1;"))
             ),
             "up to 1000 keys",
         ),
         ("#".repeat((4 << 20) + 1), "larger than 4 MiB"),
-        (each(21, round), "up to 20 rounds"),
+        (repeat(21, round), "up to 20 rounds"),
         (
             format!(
                 "{command}[matrix];a = {thousand};b = {thousand};[params];{}",
-                each(30, |n| format!("k{n} = 1;"))
+                repeat(30, |n| format!("k{n} = 1;"))
             ),
             "32000000 values in all its runs",
         ),

@@ -1,3 +1,5 @@
+//! Property tests on generated recipes.
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
@@ -12,6 +14,7 @@ fn axes() -> impl Strategy<Value = Vec<(String, Vec<i32>)>> {
     prop::collection::btree_map("[a-e]{1,2}", values, 1..5).prop_map(Vec::from_iter)
 }
 
+/// A recipe with these axes, in which `spell` formats each value.
 fn recipe<'a>(
     axes: impl IntoIterator<Item = &'a (String, Vec<i32>)>,
     spell: fn(&i32) -> String,
@@ -26,8 +29,8 @@ fn recipe<'a>(
     format!("[command]\nrun = ['x']\ninputs = []\n[matrix]\n{lines}")
 }
 
-/// Lines that are valid TOML one by one, so that a jumble gets past the parser.
-fn jumble() -> impl Strategy<Value = Vec<String>> {
+/// Lines that are valid TOML one by one, so that a random sequence often gets past the parser.
+fn random_lines() -> impl Strategy<Value = Vec<String>> {
     let tables = [
         "[params]",
         "[matrix]",
@@ -44,6 +47,7 @@ fn jumble() -> impl Strategy<Value = Vec<String>> {
     )
 }
 
+/// A random `key=value`.
 fn entry() -> impl Strategy<Value = String> {
     let keys = "lr seed range label match set skip matrix 'lr,seed' ',' '' run inputs unset gpus columns resources é";
     let values = "1|0.5|true|'深'|'{{lr}}'|''|[]|[1,2]|[[1,2]]|[[]]|{}|{lr=1}|{label=[]}|[{}]|1979-05-27|'params.lr'";
@@ -94,15 +98,15 @@ proptest! {
             recipe += &format!("[[when]]\nmatch = {{ {} }}\nset = {{ last = {number} }}\n", conditions.join(", "));
         }
         for run in plan(&recipe, &[]).table.runs {
-            let own = [run.params["a"].to_string(), run.params["b"].to_string(), run.label.to_string()];
-            let passes = |(pair, own): (&Option<_>, &String)| pair.is_none_or(|pair| accepted(pair).contains(&own.parse().unwrap()));
-            let last = rules.iter().rposition(|rule| rule.iter().zip(&own).all(passes));
+            let actual = [run.params["a"].to_string(), run.params["b"].to_string(), run.label.to_string()];
+            let passes = |(pair, value): (&Option<_>, &String)| pair.is_none_or(|pair| accepted(pair).contains(&value.parse().unwrap()));
+            let last = rules.iter().rposition(|rule| rule.iter().zip(&actual).all(passes));
             prop_assert_eq!(&run.params["last"], &sweeps::Value::Int(last.map_or(-1, |last| last as i64)));
         }
     }
 
     #[test]
-    fn any_recipe_gives_a_plan_or_an_error_that_can_be_shown(lines in jumble(), set in prop::option::of(prop_oneof![entry(), "\\PC{0,8}"])) {
+    fn any_recipe_gives_a_plan_or_an_error_that_can_be_shown(lines in random_lines(), set in prop::option::of(prop_oneof![entry(), "\\PC{0,8}"])) {
         match Project::new().plan(&lines.join("\n"), set.as_deref().as_slice()) {
             Ok(plan) => prop_assert!(plan.table.runs.iter().flat_map(|run| run.jobs.values()).all(|id| ids(&plan).contains(id))),
             Err(error) => {

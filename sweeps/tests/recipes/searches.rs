@@ -1,4 +1,4 @@
-//! `select`.
+//! `[[select]]`: the rounds of a search, and the choice of winners.
 
 use sweeps::{Plan, Run, Value};
 
@@ -25,8 +25,8 @@ fn decide(plan: &Plan, score: impl Fn(&Run, &str) -> Option<f64>) -> Plan {
         .unwrap()
 }
 
-/// Corpus `a` likes high values and `b` low ones. Longer trainings lose less.
-fn taste(run: &Run, metric: &str) -> Option<f64> {
+/// `score` favours high values on corpus `a` and low ones on `b`. `loss` falls with `epochs`.
+fn toy_score(run: &Run, metric: &str) -> Option<f64> {
     let sign = if run.params["corpus"] == "a".into() {
         1.0
     } else {
@@ -38,6 +38,7 @@ fn taste(run: &Run, metric: &str) -> Option<f64> {
     })
 }
 
+/// The winning values of each cell.
 fn winners(plan: &Plan) -> Vec<String> {
     let mut winners = values(plan, &["corpus", "lr", "depth", "epochs"]);
     winners.dedup();
@@ -58,7 +59,7 @@ fn only_the_first_round_has_jobs_until_it_has_ended() {
     );
     assert!(first.search.pending["fit"] > 0);
     let all_but_one = decide(&whole, |run, metric| {
-        taste(run, metric).filter(|_| number(run, "lr") != 2.0)
+        toy_score(run, metric).filter(|_| number(run, "lr") != 2.0)
     });
     assert_eq!(all_but_one, first);
     assert_eq!(first.id(), whole.id());
@@ -66,13 +67,13 @@ fn only_the_first_round_has_jobs_until_it_has_ended() {
 
 #[test]
 fn each_cell_has_its_own_winners_and_the_last_runs_on_all_seeds() {
-    let done = decide(&plan(RECIPE, &[]), taste);
+    let done = decide(&plan(RECIPE, &[]), toy_score);
     assert_eq!(
         winners(&done),
         ["a 3 5 30", "b 1 4 30", "a 3 - 30", "b 1 - 30"]
     );
     assert_eq!(values(&done, &["seed"])[..3], ["1", "2", "3"]);
-    // Of each cell's second round one trial is the first's winner, and so is one of its final runs.
+    // In each cell, one trial of round 2 and one final run reuse the job of an earlier winner.
     assert_eq!(
         (done.graph.jobs.len(), done.search.pending.len()),
         (18 + 4 * (3 + 2), 0)
@@ -84,7 +85,7 @@ fn each_cell_has_its_own_winners_and_the_last_runs_on_all_seeds() {
 }
 
 #[test]
-fn the_first_of_equals_wins_and_nothing_that_is_not_finite() {
+fn the_first_candidate_wins_a_tie_and_a_score_that_is_not_finite_never_wins() {
     let whole = plan(RECIPE, &["corpus=a", "--only Deep"]);
     assert_eq!(winners(&decide(&whole, |_, _| Some(0.0))), ["a 1 4 10"]);
     for bad in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY] {
@@ -97,7 +98,7 @@ fn the_first_of_equals_wins_and_nothing_that_is_not_finite() {
             if is_bad(run) {
                 Some(bad)
             } else {
-                taste(run, metric)
+                toy_score(run, metric)
             }
         });
         assert_eq!(winners(&done), ["a 2 5 10"]);
@@ -115,7 +116,7 @@ fn the_first_of_equals_wins_and_nothing_that_is_not_finite() {
 fn a_variant_a_rule_and_a_set_each_win_over_the_search() {
     let recipe = RECIPE.replace(r#""Linear""#, r#""Linear", lr = 9"#)
         + "when = [{ match = { corpus = 'b', epochs = 30 }, set = { epochs = 15 } }]";
-    let done = decide(&plan(&recipe, &["depth=8"]), taste);
+    let done = decide(&plan(&recipe, &["depth=8"]), toy_score);
     assert_eq!(
         winners(&done),
         ["a 3 8 30", "b 1 8 15", "a 9 - 30", "b 9 - 15"]
@@ -124,7 +125,7 @@ fn a_variant_a_rule_and_a_set_each_win_over_the_search() {
 }
 
 #[test]
-fn a_plan_is_named_by_how_it_chooses() {
+fn the_metric_and_direction_are_part_of_the_plans_id() {
     let project = Project::new();
     let id = |recipe: &str| project.plan(recipe, &[]).unwrap().id();
     assert_eq!(id(RECIPE), id(RECIPE));
@@ -146,7 +147,7 @@ fn a_child_replaces_appends_to_or_unsets_the_rounds() {
             .plan(&format!("extends = 'base.toml'\n{child}"), &[])
             .unwrap();
         assert_eq!(
-            decide(&whole, taste).search.rounds.len(),
+            decide(&whole, toy_score).search.rounds.len(),
             4 * rounds,
             "{child}"
         );

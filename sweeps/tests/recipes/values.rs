@@ -1,4 +1,4 @@
-//! Values on their way from a recipe or `--set` to a user's program.
+//! How a value in a recipe or in `--set` reaches a user's program.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -13,7 +13,7 @@ use crate::{Project, ids, plan, values};
 const COMMAND: &str = "command = { run = ['p', '{{x}}'], inputs = [] }\n";
 
 /// Each job's `x` as `ORCH_PARAMS` has it, separated by spaces.
-fn given(plan: &Plan) -> String {
+fn x_values(plan: &Plan) -> String {
     let values = plan
         .graph
         .jobs
@@ -108,9 +108,9 @@ fn set_reads_a_value_by_the_type_in_the_recipe() {
         ("'abc'", "x,y=[[1.10,1],[2,2]]", r#""1.10" "2""#),
     ] {
         let plan = plan(&format!("{COMMAND}matrix.x = [{written}]"), &[typed]);
-        assert_eq!(given(&plan), expected, "{typed} over {written}");
+        assert_eq!(x_values(&plan), expected, "{typed} over {written}");
     }
-    assert_eq!(given(&plan(COMMAND, &["x=[flip,1.0]"])), r#""flip" 1.0"#);
+    assert_eq!(x_values(&plan(COMMAND, &["x=[flip,1.0]"])), r#""flip" 1.0"#);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn a_label_keeps_its_spelling_and_a_rule_matches_either_kind_of_number() {
 }
 
 #[test]
-fn a_job_knows_the_keys_that_only_its_params_file_carries() {
+fn a_job_lists_the_keys_that_only_its_params_file_carries() {
     let rule = "when = [{ match = { size = 'l' }, set = { x = 2 } }]";
     // More of the recipe, the flags, and the last job's required and other unpassed keys.
     for (more, flags, expected) in [
@@ -168,7 +168,7 @@ fn a_job_knows_the_keys_that_only_its_params_file_carries() {
 }
 
 #[test]
-fn a_rule_that_matches_no_run_is_named() {
+fn a_rule_that_matches_no_run_gives_a_warning() {
     let recipe =
         format!("{COMMAND}params.x = 'resnet'\nwhen = {{ match.x = 'resent', skip = true }}");
     let warnings = plan(&recipe, &[]).preview.warnings;
@@ -188,7 +188,7 @@ fn a_rule_that_matches_no_run_is_named() {
 }
 
 #[test]
-fn no_row_limits_a_job_that_it_shares() {
+fn a_shared_job_gets_the_most_generous_resources() {
     let shared = |first: &str, second: &str| {
         let rows = format!(
             "variant = [{{ label = 'a', resources = {{ {first} }} }}, {{ label = 'b', resources = {{ {second} }} }}]"
