@@ -5,8 +5,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The parameter whose values are repeats of one experiment, and are averaged.
 pub const SEED: &str = "seed";
@@ -19,8 +19,8 @@ pub type Params = BTreeMap<Name, Value>;
 
 /// A parameter's value. `1` and `1.0` are different values, since a user's program can tell them
 /// apart. Compare [`Value::normalized`] forms where only the number matters.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged, try_from = "serde_json::Value")]
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
 pub enum Value {
     Bool(bool),
     Int(i64),
@@ -138,6 +138,48 @@ impl TryFrom<serde_json::Value> for Value {
             }
             Json::Null | Json::Object(_) => Err(format!("{json} is not a parameter's value")),
         }
+    }
+}
+
+/// Written by hand because a derived untagged enum buffers each value, and a plan has millions.
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number, a string, a boolean or a list of them")
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(Value::Bool(flag))
+    }
+
+    fn visit_i64<E>(self, integer: i64) -> Result<Value, E> {
+        Ok(Value::Int(integer))
+    }
+
+    fn visit_u64<E>(self, integer: u64) -> Result<Value, E> {
+        Ok(i64::try_from(integer).map_or(Value::Float(integer as f64), Value::Int))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        Ok(Value::Float(number))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Value, A::Error> {
+        let items = std::iter::from_fn(|| sequence.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Value::List)
     }
 }
 

@@ -149,7 +149,14 @@ impl<'de> Deserialize<'de> for Job {
 impl Serialize for Plan {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut templates = IndexSet::new();
-        let store_job = |job| StoredJob::new(job, |template| templates.insert_full(template).0);
+        let mut position_of = |template| {
+            // Consecutive jobs mostly share a template, and comparing is quicker than hashing.
+            if templates.last() == Some(&template) {
+                return templates.len() - 1;
+            }
+            templates.insert_full(template).0
+        };
+        let store_job = |job| StoredJob::new(job, &mut position_of);
         let jobs = self.graph.jobs.iter().map(store_job).collect();
         let stored = StoredPlan {
             name: Cow::from(&self.name),

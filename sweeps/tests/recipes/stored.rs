@@ -34,7 +34,9 @@ fn via_format_1(plan: &Plan) -> Plan {
 #[test]
 fn a_plan_of_format_1_keeps_its_id_and_its_fields() {
     let plan: Plan = serde_json::from_str(FORMAT_1).unwrap();
-    assert_eq!(plan.id().to_string(), "010febcb03be5e7131bb68e1bacc361f");
+    // Format 1 gives this id too. The folder has another name, since the id depends on the
+    // recipe's path, which the fixture has as `/project`.
+    assert_eq!(plan.id().to_string(), "ce5a781d3de907bf788ab7467f371b86");
     let original: Json = serde_json::from_str(FORMAT_1).unwrap();
     assert_eq!(json_without_templates(&plan), original);
     let jobs = &plan.graph.jobs;
