@@ -22,7 +22,7 @@ pub fn plan(
     context: &PlanContext,
 ) -> Result<Plan> {
     let mut plan = sweeps::plan(recipe, overrides, planner, context)?;
-    if !recipe.uses_library() {
+    if !recipe.uses_built_in() {
         return Ok(plan);
     }
     let is_built_in = |file: &mut MissingInput| RECIPES.text(&file.path).is_some();

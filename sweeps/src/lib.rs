@@ -46,24 +46,3 @@ pub use search::direction::higher_is_better;
 pub use search::{CandidateScore, RoundResult, SearchState, SearchTree};
 pub use value::{Name, Params, SEED, Value, differing_keys, from_params};
 pub use workload::{RunOutputs, ScoringSetup, Workload};
-
-#[deprecated(note = "use Name")]
-pub type Key = Name;
-#[deprecated(note = "use RunOutputs")]
-pub type Reads = RunOutputs;
-#[deprecated(note = "use ScoringSetup")]
-pub type Scoring = ScoringSetup;
-#[deprecated(note = "use RoundResult")]
-pub type Choice = RoundResult;
-#[deprecated(note = "use GraphBuilder")]
-pub type Graph<'a> = GraphBuilder<'a>;
-#[deprecated(note = "use PlanContext")]
-pub type Host = PlanContext;
-#[deprecated(note = "use WorkloadSchema")]
-pub type Vocabulary = WorkloadSchema;
-#[deprecated(note = "use MissingInput")]
-pub type Missing = MissingInput;
-#[deprecated(note = "use ReportSpec")]
-pub type Report = ReportSpec;
-#[deprecated(note = "use Fingerprint")]
-pub type Content = Fingerprint;

@@ -129,5 +129,5 @@ pub struct ScoringSetup {
     /// The jobs that the command depends on, by role.
     pub needs: BTreeMap<Name, JobId>,
     /// The run's outputs, apart from the command's own job.
-    pub reads: RunOutputs,
+    pub outputs: RunOutputs,
 }

@@ -68,7 +68,7 @@ impl Recipe {
     }
 
     /// Whether any of the recipe's files came from [`BuiltInRecipes`].
-    pub fn uses_library(&self) -> bool {
+    pub fn uses_built_in(&self) -> bool {
         self.uses_built_in
     }
 

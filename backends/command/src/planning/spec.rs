@@ -85,7 +85,7 @@ impl CommandSpec {
             gpu: true,
             resources: Default::default(),
         });
-        let mut outputs = setup.reads;
+        let mut outputs = setup.outputs;
         outputs.jobs.insert(role, job);
         Ok(outputs)
     }

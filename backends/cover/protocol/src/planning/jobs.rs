@@ -100,7 +100,7 @@ impl RunBuilder<'_> {
         Ok(ScoringSetup {
             params,
             needs: by_role([(stage::PREPARE, Some(corpus.visible))]),
-            reads: RunOutputs {
+            outputs: RunOutputs {
                 jobs: corpus.roles(),
                 evaluation,
             },
