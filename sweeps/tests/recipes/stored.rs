@@ -37,7 +37,11 @@ fn a_plan_of_format_1_keeps_its_id_and_its_fields() {
     // Format 1 gives this id too. The folder has another name, since the id depends on the
     // recipe's path, which the fixture has as `/project`.
     assert_eq!(plan.id().to_string(), "ce5a781d3de907bf788ab7467f371b86");
-    let original: Json = serde_json::from_str(FORMAT_1).unwrap();
+    let mut original: Json = serde_json::from_str(FORMAT_1).unwrap();
+    // The fixture is older than the field `version`, which defaults to 0.
+    for job in original["jobs"].as_array_mut().unwrap() {
+        job["version"] = 0.into();
+    }
     assert_eq!(json_without_templates(&plan), original);
     let jobs = &plan.graph.jobs;
     assert_eq!(jobs[1].argv().unwrap(), ["sh", "job.sh", "2"]);
