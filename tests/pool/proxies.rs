@@ -93,6 +93,7 @@ fn wandb_takes_the_proxy_of_its_scheme_and_then_all_proxy() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "paper"), ignore = "needs the feature paper")]
 fn the_hub_is_reached_through_https_proxy_though_all_proxy_is_set() {
     let project = Project::empty();
     let server = Server::start();
