@@ -95,7 +95,7 @@ def gpu_compiled(bench: Bench) -> Iterator[str]:
 
 
 def matrix_rate() -> float:
-    """The card's operations per second on a large bf16 product."""
+    """The GPU's operations per second on a large bf16 matmul."""
     import torch
 
     size, repeats = 8192, 50
@@ -111,13 +111,13 @@ def matrix_rate() -> float:
 
 def gpu_rate(bench: Bench) -> Iterator[str]:
     """A lower bound: the time is that of the whole step, with the head and the optimiser."""
-    card = matrix_rate()
+    peak = matrix_rate()
     for method in ("cover", "no_gate", "learned_gate"):
         report = bench.orch(f"{GPU_STEPS} --valid-samples 0 --method {method}")
         rate = report["operations_per_step"] / report["step_s"]
         yield (
             f"{method} step: {report['step_s']:.4g} s; decoder at least {rate / 1e12:.0f} of "
-            f"{card / 1e12:.0f} TFLOP/s: {rate / card:.0%} (target 50%)"
+            f"{peak / 1e12:.0f} TFLOP/s: {rate / peak:.0%} (target 50%)"
         )
 
 

@@ -46,7 +46,8 @@ impl Toolkit {
     /// CubeCL's own key leaves out the compiler, whose PTX an older driver would refuse.
     pub fn kernel_cache(&self) -> Option<PathBuf> {
         let cache = CacheFolder::find().filter(|cache| cache.is_local)?;
-        let (nvrtc, headers) = (self.nvrtc.version, self.headers.version);
+        let nvrtc = self.nvrtc.version;
+        let headers = self.headers.version;
         let name = format!("kernels/nvrtc-{nvrtc}-headers-{headers}");
         Some(cache.path.join(name))
     }

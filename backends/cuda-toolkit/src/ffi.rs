@@ -47,7 +47,8 @@ pub(crate) use call;
 
 pub fn nvrtc_version(file: &Path) -> Result<Version, String> {
     let library = Loaded::open(file)?;
-    let (mut major, mut minor) = (0, 0);
+    let mut major = 0;
+    let mut minor = 0;
     // SAFETY: the types are those of nvrtc.h.
     unsafe { call!(library, "nvrtcVersion", &mut major => *mut c_int, &mut minor => *mut c_int) };
     Ok(Version::new(major, minor))
@@ -81,7 +82,8 @@ pub fn compile_headers(nvrtc: &Library, include: &Path, capability: Version) -> 
     ];
     let options = options.map(|option| CString::new(option).unwrap_or_default());
     let options = options.each_ref().map(|option| option.as_ptr());
-    let (mut program, mut length) = (null_mut(), 0);
+    let mut program = null_mut();
+    let mut length = 0;
     // SAFETY: the types are those of nvrtc.h, and the log has the length that NVRTC asks for.
     let (status, log) = unsafe {
         call!(library, "nvrtcCreateProgram", &mut program => *mut *mut c_void, SOURCE.as_ptr() => Text,

@@ -69,6 +69,7 @@ struct Found<T> {
     item: T,
 }
 
+/// A search of `locations` for CUDA libraries that fit the driver and the GPU.
 struct Search<'a> {
     locations: &'a [Location],
     driver: Version,
@@ -217,7 +218,8 @@ impl Search<'_> {
         } else {
             return true;
         };
-        let (name, file) = (component.name(), library.file.display());
+        let name = component.name();
+        let file = library.file.display();
         let message = format!("{name} {version} {reason} ({file})");
         self.problems.push((component, message));
         false

@@ -151,7 +151,8 @@ fn has_entries(json: &Value) -> bool {
 pub fn overrides_rope_parameters(folder: &Path) -> Result<bool> {
     let text = fs::read_to_string(folder.join(CONFIG))?;
     let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-    let (scaling, parameters) = (&json["rope_scaling"], &json["rope_parameters"]);
+    let scaling = &json["rope_scaling"];
+    let parameters = &json["rope_parameters"];
     Ok(has_entries(scaling) && !parameters.is_null() && scaling != parameters)
 }
 

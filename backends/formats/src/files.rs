@@ -87,6 +87,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |mut file| Ok(file.write_all(bytes)?))
 }
 
+/// Creates the folder that is to contain `path`, and its ancestors.
 pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }

@@ -81,6 +81,7 @@ struct TensorLocation {
 }
 
 impl TensorLocation {
+    /// A view of the tensor in the bytes of its file.
     fn array<'a>(&self, file: &'a [u8]) -> Result<Array<'a>> {
         let bytes = file
             .get(self.bytes.clone())

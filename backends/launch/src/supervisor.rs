@@ -117,7 +117,7 @@ impl SupervisedJob {
     }
 
     /// Whether any process is left in the job's process group.
-    pub fn group_lives(&mut self) -> io::Result<bool> {
+    pub fn group_has_processes(&mut self) -> io::Result<bool> {
         // No signal is sent, so it does no harm if the pid has been reused.
         Ok(self.reap()? && killpg(self.pid, None).is_ok())
     }
@@ -139,7 +139,8 @@ impl SupervisedJob {
         let sruns: Vec<Pid> = sruns.map(|(pid, _)| *pid).collect();
         if sruns.is_empty() {
             self.signal(Signal::SIGTERM);
-            return self.signal(Signal::SIGCONT);
+            self.signal(Signal::SIGCONT);
+            return;
         }
         let spared = slurm::terminate_steps(&sruns);
         for (pid, stat) in group {
@@ -167,7 +168,7 @@ impl SupervisedJob {
     }
 
     /// Kills whatever is left of the job, and returns once all of it is gone.
-    pub fn clear(&mut self) -> io::Result<()> {
+    pub fn kill_and_wait(&mut self) -> io::Result<()> {
         let supervisor = getpid();
         let deadline = Instant::now() + KILL_TIMEOUT;
         // The supervisor adopts the orphans of each round, so the loop works down the whole tree.
@@ -206,7 +207,7 @@ impl SupervisedJob {
 
 impl Drop for SupervisedJob {
     fn drop(&mut self) {
-        if let Err(error) = self.clear() {
+        if let Err(error) = self.kill_and_wait() {
             tracing::warn!("{error}");
         }
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::process;
 
-/// The top bits of every tag, so that an ordinary limit is never mistaken for a tag.
+/// The top bits of every tag, so that an ordinary `RLIMIT_LOCKS` is never mistaken for a tag.
 const PREFIX: u64 = 0x4f52 << RANDOM_BITS;
 const RANDOM_BITS: u32 = 48;
 
@@ -58,9 +58,10 @@ impl ProcessTag {
         // SAFETY: no new limit is passed, and `limit` outlives the call.
         let status =
             unsafe { libc::prlimit64(pid.as_raw(), libc::RLIMIT_LOCKS, ptr::null(), &mut limit) };
-        (status == 0)
-            .then_some(limit.rlim_cur)
-            .and_then(Self::from_limit)
+        if status != 0 {
+            return None;
+        }
+        Self::from_limit(limit.rlim_cur)
     }
 
     fn processes(self) -> io::Result<impl Iterator<Item = Pid>> {

@@ -135,7 +135,9 @@ pub fn auroc(scores: &[f64], positive: &[bool]) -> f64 {
     assert_eq!(scores.len(), positive.len(), "one class for each score");
     let mut cases: Vec<_> = scores.iter().zip(positive).collect();
     cases.sort_by(|a, b| a.0.total_cmp(b.0));
-    let (mut positives, mut negatives, mut wins) = (0.0, 0.0, 0.0);
+    let mut positives = 0.0;
+    let mut negatives = 0.0;
+    let mut wins = 0.0;
     for tied in cases.chunk_by(|a, b| a.0 == b.0) {
         let tied_positives = tied.iter().filter(|case| *case.1).count() as f64;
         let tied_negatives = tied.len() as f64 - tied_positives;

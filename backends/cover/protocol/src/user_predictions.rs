@@ -13,6 +13,7 @@ use crate::modality::ModalityMask;
 use crate::prediction_table::{PredictionTable, Predictions};
 use formats::jsonl;
 
+/// One line of a user's predictions file: the prediction for one sample under one pattern.
 #[derive(Deserialize)]
 struct Row {
     split: SplitName,
@@ -83,7 +84,7 @@ fn split_predictions(
         for (row, pattern) in table.patterns.iter_mut().zip(ModalityMask::PATTERNS) {
             let sample = (
                 split.name(),
-                &**id,
+                id.as_str(),
                 split.masks().map_or(pattern, |masks| masks[index]),
             );
             let label = by_sample

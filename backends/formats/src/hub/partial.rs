@@ -11,6 +11,7 @@ use crate::backbone;
 use crate::files::create_parent;
 use crate::torch::StateDictFile;
 
+/// The path of a file that is still being downloaded.
 pub(super) struct PartialFile(pub PathBuf);
 
 impl PartialFile {

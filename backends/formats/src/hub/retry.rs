@@ -1,4 +1,4 @@
-//! When to retry a request to the hub, by the rules of `huggingface_hub`.
+//! When to retry a request to the Hugging Face Hub, by the rules of `huggingface_hub`.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ const MAX_RETRIES: u32 = 5;
 const MAX_BACKOFF_SECONDS: u64 = 8;
 /// The hub counts requests in windows of five minutes. A longer wait is reported as an error.
 const MAX_WAIT: Duration = Duration::from_secs(600);
-const TRANSIENT: [u16; 6] = [408, 429, 500, 502, 503, 504];
+const TRANSIENT_STATUSES: [u16; 6] = [408, 429, 500, 502, 503, 504];
 
 /// How long to wait before repeating a request that has already been repeated `retries` times.
 /// `None` if the response is final.
 pub(super) fn delay(status: StatusCode, headers: &HeaderMap, retries: u32) -> Option<Duration> {
-    if retries >= MAX_RETRIES || !TRANSIENT.contains(&status.as_u16()) {
+    if retries >= MAX_RETRIES || !TRANSIENT_STATUSES.contains(&status.as_u16()) {
         return None;
     }
     let header = |name: &str| headers.get(name)?.to_str().ok();

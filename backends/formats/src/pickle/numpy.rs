@@ -34,7 +34,9 @@ fn from_latin1(utf8: &[u8]) -> Result<Vec<u8>> {
     let is_lead = |byte: u8| byte & 0xfe == 0xc2;
     let characters = utf8.iter().filter(|&&byte| !is_lead(byte)).count();
     let mut bytes = vec![0; characters + 1];
-    let (mut filled, mut previous, mut valid) = (0, 0, true);
+    let mut filled = 0;
+    let mut previous = 0;
+    let mut valid = true;
     for &byte in utf8 {
         let continues = byte & 0xc0 == 0x80;
         valid &= (continues == is_lead(previous)) & ((byte < 0xc0) | is_lead(byte));
@@ -156,7 +158,8 @@ impl<'a> Ndarray<'a> {
         let packed = match (module, call.name, call.state) {
             (Some("multiarray"), "_reconstruct", Some(state)) => {
                 let [_version, shape, dtype, fortran, data] = state.unpack()?;
-                let (shape, dtype) = (shape.sizes()?, NumpyDtype::parse(dtype)?);
+                let shape = shape.sizes()?;
+                let dtype = NumpyDtype::parse(dtype)?;
                 if dtype.kind == 'O' {
                     return Ok(Some(Self::Objects { shape, items: data }));
                 }

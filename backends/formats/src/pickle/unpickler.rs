@@ -39,6 +39,7 @@ pub(super) fn load(bytes: &[u8]) -> Result<Pickle<'_>> {
     )
 }
 
+/// The state of pickle's stack machine, which builds `nodes` one opcode at a time.
 #[derive(Default)]
 struct Unpickler<'a> {
     /// The input that is not read yet.

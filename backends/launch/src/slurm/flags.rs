@@ -44,6 +44,7 @@ impl TryFrom<String> for Flag {
 }
 
 impl Flag {
+    /// The flag's name without dashes, and its value, which is empty if it has none.
     fn split(&self) -> (&str, &str) {
         let flag = self.0.trim_start_matches('-');
         flag.split_once('=').unwrap_or((flag, ""))

@@ -59,7 +59,8 @@ impl DecoderLayer {
         specs: &mut Vec<ParamSpec>,
     ) -> Result<Self> {
         let config = &backbone.config;
-        let (hidden, inner) = (config.hidden_size, config.intermediate_size);
+        let hidden = config.hidden_size;
+        let inner = config.intermediate_size;
         let queries = config.heads * config.head_dim;
         let keys = config.kv_heads * config.head_dim;
         let full_names = |parts: &[(&str, usize)]| -> Vec<_> {

@@ -49,6 +49,7 @@ pub enum Operation {
 #[derive(Clone)]
 pub struct Expr<const D: usize>(Rc<Node<D>>);
 
+/// One operation in the graph of an [`Expr`], with its inputs and the shape of its result.
 struct Node<const D: usize> {
     operation: Operation,
     operands: Vec<Expr<D>>,

@@ -50,7 +50,7 @@ pub struct RmsNorm {
     pub epsilon: f32,
 }
 
-/// A dropout mask. Each element's fate is a hash of its index, so the mask is never stored.
+/// A dropout mask. A hash of an element's index decides whether it is kept, so no mask is stored.
 #[derive(Clone, Copy, Debug)]
 pub struct DropoutMask {
     pub key: [u32; 2],

@@ -45,6 +45,7 @@ impl StridedView {
         }
     }
 
+    /// Narrows the view to a range of its rows.
     pub fn rows(self, range: Range<usize>) -> Self {
         assert!(range.end <= self.rows);
         Self {
@@ -54,6 +55,7 @@ impl StridedView {
         }
     }
 
+    /// Narrows the view to a range of its columns.
     pub fn columns(self, range: Range<usize>) -> Self {
         self.t().rows(range).t()
     }

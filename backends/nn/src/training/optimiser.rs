@@ -33,8 +33,8 @@ pub enum WeightDecay {
 #[derive(Clone, Debug)]
 pub struct ParamSegment {
     pub range: Range<usize>,
-    /// The group whose norm it is clipped by. `None` freezes it: no update, no decay and no step
-    /// count.
+    /// The group by whose norm the segment is clipped. `None` freezes the segment: no update, no
+    /// decay and no step count.
     pub group: Option<usize>,
 }
 
@@ -51,7 +51,7 @@ pub struct Optimiser {
     pub segments: Vec<ParamSegment>,
     /// The number of Adam steps to take with the gradient accumulated so far.
     pub updates: usize,
-    /// Whether the next batch adds to that gradient. Only for use with [`GradClip::Value`].
+    /// Whether the next batch adds to the accumulated gradient. Needs [`GradClip::Value`].
     pub accumulate: bool,
 }
 
@@ -110,6 +110,7 @@ impl Optimiser {
 #[derive(Clone)]
 pub struct TrainState {
     pub adam: AdamState,
+    /// The model's state that has no gradient, such as a batch norm's running statistics.
     pub buffers: Matrix,
     /// The Adam steps that each of [`Optimiser::segments`] has taken.
     pub step_counts: Vec<u64>,
@@ -141,6 +142,7 @@ struct UpdateSpan {
     count: u64,
 }
 
+/// A range of a flat buffer, which is a matrix of one row.
 fn columns(row: &Matrix, range: &Range<usize>) -> Matrix {
     row.clone().slice(s![.., range.clone()])
 }
@@ -148,7 +150,7 @@ fn columns(row: &Matrix, range: &Range<usize>) -> Matrix {
 /// Reads the losses and each span's gradient size (the sum of squares, or of magnitudes under
 /// [`GradClip::Value`]), and fails if any is not finite. This is the only time that a step waits
 /// for the device.
-fn measure(
+fn read_step_metrics(
     backend: &Backend,
     step: &StepOutput,
     spans: &[UpdateSpan],
@@ -177,9 +179,9 @@ fn measure(
             "the loss is not finite: `{name}` is {value}"
         );
     }
-    let gradient_norm = match (clip, sizes.iter().sum::<f32>()) {
-        (GradClip::Norm(_), squares) => squares.sqrt(),
-        (GradClip::Value(_), magnitudes) => magnitudes,
+    let gradient_norm = match clip {
+        GradClip::Norm(_) => sizes.iter().sum::<f32>().sqrt(),
+        GradClip::Value(_) => sizes.iter().sum::<f32>(),
     };
     ensure!(
         gradient_norm.is_finite(),
@@ -298,7 +300,7 @@ impl TrainState {
         lr: f64,
     ) -> Result<(Self, StepMetrics)> {
         let spans = self.advance_step_counts(&optimiser);
-        let (metrics, squares) = measure(backend, &step, &spans, optimiser.clip)?;
+        let (metrics, squares) = read_step_metrics(backend, &step, &spans, optimiser.clip)?;
         let mut accumulated = match self.accumulated {
             Some(earlier) => step.gradient + earlier,
             None => step.gradient,

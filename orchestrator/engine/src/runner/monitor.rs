@@ -197,7 +197,7 @@ pub fn run_to_end(
     if let Some(deadline) = shutdown.kill_at {
         wait_for_process_group(&mut job, deadline, files, channel)?;
     }
-    job.clear()?;
+    job.kill_and_wait()?;
     Ok(ProcessReport {
         status,
         stop_reason: shutdown.reason,
@@ -214,7 +214,7 @@ fn wait_for_process_group(
     files: &AttemptFolder,
     channel: &mut ControlChannel,
 ) -> io::Result<()> {
-    while Instant::now() < deadline && job.group_lives()? {
+    while Instant::now() < deadline && job.group_has_processes()? {
         let request = channel.recv(Some(POLL_INTERVAL))?;
         if matches!(request, Some(RunnerRequest::Stop { at_once: true }))
             || files.stop_requested() == Some(true)

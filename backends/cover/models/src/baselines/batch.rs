@@ -100,15 +100,11 @@ impl Batch {
 
     /// Each row's index in [`Self::rows_with`], or `None` if the row lacks the modality.
     pub fn indices_with(&self, modality: Modality) -> Vec<Option<usize>> {
-        let mut next = 0..;
-        let index = |mask: &ModalityMask| {
-            if mask.has(modality) {
-                next.next()
-            } else {
-                None
-            }
-        };
-        self.masks.iter().map(index).collect()
+        let mut indices = vec![None; self.size()];
+        for (index, row) in self.rows_with(modality).into_iter().enumerate() {
+            indices[row] = Some(index);
+        }
+        indices
     }
 
     /// `predictions` minus the labels, `[rows, 1]`.

@@ -270,7 +270,8 @@ impl Encoder {
             let normed = layer.norms[0].layer_norm(ctx, x.clone());
             let mut queries = normed.clone();
             if index + 1 == self.layers.len() {
-                (x, queries) = (keep(x), keep(queries));
+                x = keep(x);
+                queries = keep(queries);
             }
             let keys_values = layer.keys_values(ctx, [normed.clone(), normed]);
             x = layer.forward(ctx, &self.config, [x, queries], keys_values, samples);

@@ -285,7 +285,7 @@ impl Baseline for Misa {
         let settings = &self.settings;
         vec![Stage {
             clip: GradClip::Value(settings.grad_clip),
-            updates: Accumulation::Every(settings.accumulate),
+            accumulation: Accumulation::Every(settings.accumulate),
             early_stop: Some(settings.early_stop),
             ..Stage::new(settings.epochs, settings.batch, settings.lr)
         }]

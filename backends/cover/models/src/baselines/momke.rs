@@ -63,6 +63,7 @@ pub struct Momke {
     routers: [GeluMlp; 3],
     fuse: Linear,
     pub head: Linear,
+    /// Whether training may use the features that a sample's mask hides.
     reads_hidden: bool,
     settings: momke::Momke,
 }

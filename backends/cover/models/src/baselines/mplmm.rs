@@ -100,13 +100,15 @@ pub struct Mplmm {
     generative_prompts: ParamId,
     /// For each modality, `[prompt length, width]` as a row.
     pattern_prompts: ParamId,
+    /// Whether training may use the features that a sample's mask hides.
     reads_hidden: bool,
     settings: mplmm::Mplmm,
 }
 
 impl Mplmm {
     pub fn new(spec: &mut ModelSpec, settings: mplmm::Mplmm) -> Self {
-        let (width, prompt) = (settings.width, settings.prompt_length);
+        let width = settings.width;
+        let prompt = settings.prompt_length;
         let config = MultConfig {
             encoder: EncoderConfig {
                 attention_dropout: settings.attention_dropout,

@@ -298,7 +298,7 @@ impl Baseline for Mult {
         let settings = &self.settings;
         vec![Stage {
             clip: GradClip::Value(settings.grad_clip),
-            updates: Accumulation::Every(settings.accumulate),
+            accumulation: Accumulation::Every(settings.accumulate),
             plateau: Some(Plateau {
                 patience: settings.plateau,
                 factor: settings.plateau_factor,

@@ -45,10 +45,11 @@ pub struct Stage {
     pub plateau: Option<Plateau>,
     /// The patience of early stopping: the stage ends this many epochs after its best one.
     pub early_stop: Option<usize>,
+    /// Adam's decay rate for the mean of the gradients.
     pub beta1: f64,
     pub decay: WeightDecay,
     pub clip: GradClip,
-    pub updates: Accumulation,
+    pub accumulation: Accumulation,
     /// Gives the clipping group of the tensor with this name in this epoch, or `None` to freeze it.
     pub group: fn(&str, usize) -> Option<usize>,
     /// Whether the stage trains and validates with all modalities, whatever the samples' masks.
@@ -69,7 +70,7 @@ impl Stage {
             beta1: 0.9,
             decay: WeightDecay::Decoupled(0.0),
             clip: GradClip::Value(0.0),
-            updates: Accumulation::Every(1),
+            accumulation: Accumulation::Every(1),
             group: |_, _| Some(0),
             complete: false,
             start: Start::Best,
@@ -84,7 +85,7 @@ impl Stage {
         step: usize,
         steps: usize,
     ) -> Optimiser {
-        let (always, size) = match self.updates {
+        let (updates_per_batch, size) = match self.accumulation {
             Accumulation::Every(size) => (0, size),
             Accumulation::Running(size) => (1, size),
         };
@@ -95,7 +96,7 @@ impl Stage {
             clip: self.clip,
             ema: 0.0,
             segments: self.segments(layout, epoch),
-            updates: always + usize::from(ends_group),
+            updates: updates_per_batch + usize::from(ends_group),
             accumulate: !ends_group && step + 1 < steps,
         }
     }
@@ -125,7 +126,8 @@ impl Stage {
             let score = average.corr.unwrap_or(f64::NAN);
             let error = average.mae.unwrap_or(f64::NAN);
             if score > best_score {
-                (best_epoch, best_score) = (epoch, score);
+                best_epoch = epoch;
+                best_score = score;
             }
             bad_epochs += 1;
             if error < best_error * (1.0 - PLATEAU_THRESHOLD) {

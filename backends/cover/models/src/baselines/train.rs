@@ -129,7 +129,7 @@ impl StageTask<'_> {
 
     /// Fails if the stage has too few batches for a single optimiser step.
     fn check(&self) -> Result<()> {
-        let needed = match self.stage().updates {
+        let needed = match self.stage().accumulation {
             Accumulation::Every(size) => size,
             Accumulation::Running(_) => 1,
         };

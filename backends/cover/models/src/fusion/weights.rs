@@ -34,6 +34,7 @@ impl Module for Fusion {
 }
 
 impl Fusion {
+    /// Checks that a checkpoint's embedding table has this backbone's shape and prompt embeddings.
     fn check_embeddings(&self, (shape, values): (Vec<usize>, Vec<f32>)) -> Result<()> {
         let expected = [
             self.decoder.config.vocab_size,

@@ -70,7 +70,7 @@ fn score(backend: &Backend) {
         );
         let [x, condition] = ["probe.x", "probe.cond"]
             .map(|name| backend.matrix(case.values(name).to_vec(), [48, 8]));
-        let network = diffusion.scores[1].at(ctx, times);
+        let network = diffusion.scores[1].prepare(ctx, times);
         let states = network.states(x, network.conditions(condition, 3), 3, None);
         for (name, level) in [
             ("probe.gnorm1", 0),

@@ -25,7 +25,7 @@ macro_rules! on_devices {
         #[cfg(feature = "cuda")]
         mod cuda {$(
             #[test]
-            #[ignore = "needs a CUDA card, or tests/cuda/run"]
+            #[ignore = "needs a CUDA GPU, or tests/cuda/run"]
             fn $test() {
                 super::$test(&cover_models::cuda_backend(cover_protocol::settings::Precision::F32).unwrap());
             }
@@ -293,7 +293,8 @@ impl Case {
         let mut losses = Vec::new();
         for epoch in 0..epochs {
             for (index, masks) in all_masks.chunks(batch.size()).enumerate() {
-                (batch.epoch, batch.masks) = (epoch, masks.to_vec());
+                batch.epoch = epoch;
+                batch.masks = masks.to_vec();
                 let step = model.step(&train_state.weights(), 0, &batch, RngKey::new(0));
                 let optimiser = stage.optimiser(&model.spec.layout, epoch, index, steps);
                 let (next, metrics) = train_state

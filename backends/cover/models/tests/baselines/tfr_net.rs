@@ -118,7 +118,8 @@ impl Baseline for Probe {
 
 fn step(backend: &Backend) {
     let case = Case::open(backend, "tfr-net");
-    let (batch, blind) = (second_epoch(case.batch()), second_epoch(case.blind()));
+    let batch = second_epoch(case.batch());
+    let blind = second_epoch(case.blind());
     let (plain, weights) = model(&case, "never");
     case.assert_step("nogen.", (&plain, &weights), 0, &blind, [VALUES, GRADIENTS]);
 

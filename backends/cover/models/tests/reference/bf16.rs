@@ -12,7 +12,7 @@ use nn::self_test;
 use serde_json::json;
 
 #[test]
-#[ignore = "needs a CUDA card, or tests/cuda/run"]
+#[ignore = "needs a CUDA GPU, or tests/cuda/run"]
 fn lora_on_tensor_cores_is_the_cpus() {
     let distances =
         crate::agreement::lora_distances(&cover_models::cuda_backend(Precision::Bf16).unwrap());
@@ -23,7 +23,7 @@ fn lora_on_tensor_cores_is_the_cpus() {
 }
 
 #[test]
-#[ignore = "needs a CUDA card, or tests/cuda/run"]
+#[ignore = "needs a CUDA GPU, or tests/cuda/run"]
 fn attention_on_tensor_cores_is_the_cpus() {
     let mut groups: Vec<PrefixGroup> = Vec::new();
     for (prefix, count, suffix) in [
@@ -72,7 +72,7 @@ fn attention_on_tensor_cores_is_the_cpus() {
 
 /// `benches/precision_peer.py` writes the folder that `PEER_CASE` names.
 #[test]
-#[ignore = "needs a CUDA card or tests/cuda/run, and the PyTorch peer"]
+#[ignore = "needs a CUDA GPU or tests/cuda/run, and the PyTorch peer"]
 fn a_step_is_within_twice_the_peers_distance_from_f32() {
     let folder = std::path::PathBuf::from(std::env::var_os("PEER_CASE").expect("PEER_CASE is set"));
     let backend = cover_models::cuda_backend(Precision::Bf16).unwrap();

@@ -57,13 +57,13 @@ macro_rules! on_device {
 on_device!(cpu = nn::Backend::cpu());
 #[cfg(feature = "cuda")]
 on_device!(
-    #[ignore = "needs a CUDA card, or tests/cuda/run"]
+    #[ignore = "needs a CUDA GPU, or tests/cuda/run"]
     cuda = cover_models::cuda_backend(cover_protocol::settings::Precision::F32).unwrap()
 );
 
 #[cfg(feature = "cuda")]
 #[test]
-#[ignore = "needs a CUDA card, or tests/cuda/run"]
+#[ignore = "needs a CUDA GPU, or tests/cuda/run"]
 fn formulas_on_cuda_are_the_cpus() {
     let precision = cover_protocol::settings::Precision::F32;
     expressions::agree_with_the_cpus(&cover_models::cuda_backend(precision).unwrap());

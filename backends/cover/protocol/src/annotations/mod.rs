@@ -92,6 +92,7 @@ fn ids(path: &Path) -> Result<Vec<String>> {
     })
 }
 
+/// A row of an annotation file, of which only the sample id is read.
 #[derive(Deserialize)]
 struct RowId {
     #[serde(deserialize_with = "jsonl::id")]

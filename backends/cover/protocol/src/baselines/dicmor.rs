@@ -3,6 +3,8 @@
 use super::declare::*;
 use anyhow::{Result, ensure};
 
+// Each field is `name: type = allowed values => [preset]`. Five presets are for MOSI, MOSEI,
+// CH-SIMS, CH-SIMSv2 and IEMOCAP.
 settings! {
     /// DiCMoR (Wang, Cui and Li, 2023).
     pub struct Dicmor {

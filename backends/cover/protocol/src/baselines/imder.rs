@@ -4,6 +4,8 @@ use super::declare::*;
 use super::dicmor::{check_refiner, projected_steps};
 use anyhow::{Result, ensure};
 
+// Each field is `name: type = allowed values => [preset]`. Five presets are for MOSI, MOSEI,
+// CH-SIMS, CH-SIMSv2 and IEMOCAP.
 settings! {
     /// IMDer (Wang, Li and Cui, 2023).
     pub struct Imder {

@@ -1,5 +1,6 @@
-//! MMIN's settings: its authors' for IEMOCAP, and CIF-MMIN's MOSI recipe for the other corpora.
-//! The head is MMIN's own, 128 and 128 wide, on every corpus. CIF-MMIN's student has 128 and 64.
+//! MMIN's settings. IEMOCAP uses those of MMIN's authors, and the other corpora use those that
+//! CIF-MMIN has for MOSI. The exception is the head, whose widths are MMIN's 128 and 128 on every
+//! corpus, not CIF-MMIN's 128 and 64.
 
 use super::declare::*;
 use anyhow::{Result, ensure};
@@ -7,6 +8,8 @@ use anyhow::{Result, ensure};
 /// The kernel sizes of the text's convolutions.
 pub const KERNELS: [usize; 3] = [3, 4, 5];
 
+// Each field is `name: type = allowed values => [preset]`. Five presets are for MOSI, MOSEI,
+// CH-SIMS, CH-SIMSv2 and IEMOCAP.
 settings! {
     /// MMIN (Zhao et al., 2021). The first stage trains the teacher, the second the student.
     pub struct Mmin {

@@ -3,6 +3,8 @@
 use super::declare::*;
 use anyhow::Result;
 
+// Each field is `name: type = allowed values => [preset]`. Five presets are for MOSI, MOSEI,
+// CH-SIMS, CH-SIMSv2 and IEMOCAP.
 settings! {
     /// MoMKE (Xu et al., 2024). The first stage trains each expert on its own modality.
     pub struct Momke {

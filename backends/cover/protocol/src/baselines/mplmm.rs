@@ -3,6 +3,7 @@
 use super::declare::*;
 use anyhow::Result;
 
+// Each field is `name: type = allowed values => [preset]`.
 settings! {
     /// MPLMM (Guo, Jin and Zhao, 2024).
     pub struct Mplmm {

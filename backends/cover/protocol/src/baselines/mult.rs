@@ -3,6 +3,8 @@
 use super::declare::*;
 use anyhow::{Result, ensure};
 
+// Each field is `name: type = allowed values => [preset]`. Five presets are for MOSI, MOSEI,
+// CH-SIMS, CH-SIMSv2 and IEMOCAP.
 settings! {
     /// MulT (Tsai et al., 2019).
     pub struct Mult {

@@ -3,6 +3,8 @@
 use super::declare::*;
 use anyhow::{Result, ensure};
 
+// Each field is `name: type = allowed values => [preset]`. Five presets are for MOSI, MOSEI,
+// CH-SIMS, CH-SIMSv2 and IEMOCAP.
 settings! {
     /// TFR-Net (Yuan et al., 2021). Undocumented parameters mean the same as in
     /// [`super::mult::Mult`].

@@ -1,5 +1,5 @@
-//! The `hide` stage. Permanent missingness is a separate corpus file without the hidden features,
-//! so that no method can read them by mistake.
+//! The `hide` stage, for experiments in which each sample permanently lacks some modalities. The
+//! stage writes a copy of the corpus without those features, so no method can read them by mistake.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use crate::masks;
 use crate::modality::Modality;
 use crate::settings::{HideSettings, Missing};
 
-/// Writes `corpus` without its pool, and with one fixed mask for each training and validation
+/// Writes the required splits of `corpus`, with one fixed mask for each training and validation
 /// sample. The features and unimodal labels of the masked modalities become 0.
 pub fn hide(corpus: &Corpus, settings: HideSettings, out: &Path) -> Result<()> {
     ensure!(

@@ -49,6 +49,7 @@ pub struct FeatureWriter<'a> {
 }
 
 impl<'a> FeatureWriter<'a> {
+    /// Writes the safetensors header, after which the tensors can be written in any order.
     fn start(file: &'a File, metadata: Metadata) -> Result<Self> {
         let mut json = serde_json::to_vec(&metadata)?;
         json.resize(json.len().next_multiple_of(8), b' ');
@@ -97,6 +98,7 @@ impl<'a> FeatureWriter<'a> {
     }
 }
 
+/// Checks the number of frames, that no required split is missing, and the samples of each split.
 fn check(description: &CorpusMetadata, splits: &BTreeMap<SplitName, Samples>) -> Result<()> {
     ensure!(
         (1..=MAX_FRAMES).contains(&description.frames),

@@ -215,10 +215,11 @@ fn differences(ours: &Params, published: &Params) -> Vec<String> {
     let keys: BTreeSet<&str> = ours
         .keys()
         .chain(published.keys())
-        .map(|key| &**key)
+        .map(|key| key.as_ref())
         .collect();
     let difference = |key| {
-        let (ours, published) = (shown(ours, key), shown(published, key));
+        let ours = shown(ours, key);
+        let published = shown(published, key);
         (ours != published).then(|| format!("`{key}` is {ours} (the paper: {published})"))
     };
     (keys

@@ -168,7 +168,7 @@ impl SavedRunConfig {
     pub fn export(params: &Params) -> Result<serde_json::Map<String, serde_json::Value>> {
         let mut params = params.clone();
         let is_language_model = RunParams(&params).baseline().is_none();
-        params.retain(|key, _| !EVALUATION_ONLY.contains(&&**key));
+        params.retain(|key, _| !EVALUATION_ONLY.contains(&key.as_ref()));
         let mut config = serde_json::Map::new();
         if is_language_model {
             // What the authors write for a setting that the method does not read.

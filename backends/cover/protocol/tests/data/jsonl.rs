@@ -54,7 +54,8 @@ fn mrbench_a(edit: (&str, &str)) -> anyhow::Result<[f64; 2]> {
 
 fn mrbench_h(edit: (&str, &str)) -> anyhow::Result<Value> {
     let (_folder, [items, answers]) = edited([ITEMS, ANSWERS], edit);
-    let (items, answers) = (Item::read_all(&items)?, Answer::read_all(&answers)?);
+    let items = Item::read_all(&items)?;
+    let answers = Answer::read_all(&answers)?;
     Ok(Scores::new(&items, &answers).results().into())
 }
 

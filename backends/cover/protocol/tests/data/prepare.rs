@@ -53,7 +53,8 @@ fn pickles_are_preprocessed_as_the_authors_do() {
                     .iter()
                     .zip(theirs.features(modality))
                 {
-                    let (a, b) = (a.to_f32(), b.to_f32());
+                    let a = a.to_f32();
+                    let b = b.to_f32();
                     assert!(
                         (a - b).abs() <= 1e-5 + 1e-3 * b.abs(),
                         "{name} {modality:?}: {a} is not {b}"
@@ -156,7 +157,8 @@ fn a_failed_download_is_named_and_leaves_nothing() {
     ];
     for (bytes, cause) in cases {
         let folder = TempDir::new().unwrap();
-        let (input, out) = (folder.path().join("download"), folder.path().join("out"));
+        let input = folder.path().join("download");
+        let out = folder.path().join("out");
         fs::write(&input, bytes).unwrap();
         if !bytes.starts_with(b"PK") {
             assert_rejected(

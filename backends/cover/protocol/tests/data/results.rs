@@ -27,7 +27,8 @@ fn run_file(run: &str, name: &str) -> Value {
 
 impl ReferenceRun {
     fn open(name: &'static str) -> Self {
-        let (config, views) = (run_file(name, "config"), run_file(name, "test_views"));
+        let config = run_file(name, "config");
+        let views = run_file(name, "test_views");
         let prepared = TestCorpus::reference(config["dataset"].as_str().unwrap());
         let corpus = &prepared.corpus;
         let cases = (corpus.name() != "meld").then(|| {

@@ -70,7 +70,8 @@ proptest! {
     #[test]
     fn a_row_is_read_in_order(row in prop::collection::vec((0..40_u8, encoding()), 1..30)) {
         let folder = tempfile::tempdir().unwrap();
-        let (input, out) = (folder.path().join("input"), folder.path().join("out"));
+        let input = folder.path().join("input");
+        let out = folder.path().join("out");
         std::fs::write(&input, corpus_of(&list(&row))).unwrap();
         cover_protocol::prepare::from_pickle(&input, "custom", LabelRange::symmetric(1.0), 1, &out).unwrap();
         let corpus = Corpus::open(&out).unwrap();

@@ -76,7 +76,8 @@ impl MockHub {
         );
         stream.write_all(head.as_bytes()).unwrap();
         if method == "GET" {
-            let (start, mut sent) = (from.unwrap_or(0), body.len());
+            let start = from.unwrap_or(0);
+            let mut sent = body.len();
             if stored && name == WEIGHTS {
                 self.starts.push(start);
                 sent = self.disconnect_at.pop().map_or(sent, |cut| cut - start);

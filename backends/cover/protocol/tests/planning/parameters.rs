@@ -30,7 +30,7 @@ fn presets_are_the_authors() {
         let training = serde_json::to_value(training(&plan)).unwrap();
         let of_run = |key: &str| plan.table.runs[0].params.get(key).cloned();
         for (key, expected) in case["expected"].as_object().unwrap() {
-            let found = match &**key {
+            let found = match key.as_ref() {
                 "llm_path" => of_run("backbone"),
                 "num_workers" => of_run("rate_streams"),
                 "recipe" => of_run("preset"),

@@ -62,7 +62,8 @@ impl Kernels for Cpu {
         at: StridedView,
         write: WriteMode,
     ) {
-        let (left, right) = (HostSlice::new(a.matrix), HostSlice::new(b.matrix));
+        let left = HostSlice::new(a.matrix);
+        let right = HostSlice::new(b.matrix);
         let threads = rayon::current_num_threads();
         modify(out, |out| {
             math::matmul((&left, a.view), (&right, b.view), (out, at), write, threads)

@@ -25,10 +25,8 @@ vectorised! {
         for ((activated, input), recurrent) in activated.iter_mut().zip(input).zip(recurrent) {
             *activated = sigmoid(input + recurrent);
         }
-        let (input, recurrent) = (
-            &input[2 * width..][..width],
-            &recurrent[2 * width..][..width],
-        );
+        let input = &input[2 * width..][..width];
+        let recurrent = &recurrent[2 * width..][..width];
         let reset = &activated[..width];
         let update = &activated[width..][..width];
         let new = &mut new[..width];
@@ -55,7 +53,8 @@ vectorised! {
         let update = &mut update[..width];
         let new = &mut new[..width];
         let recurrent_new = &mut recurrent_new[..width];
-        let (before, output) = (&before[..width], &output[..width]);
+        let before = &before[..width];
+        let output = &output[..width];
         for i in 0..width {
             let state = carried[i] + output[i];
             let grad_new = state * (1.0 - update[i]) * (1.0 - new[i] * new[i]);

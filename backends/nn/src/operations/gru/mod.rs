@@ -19,6 +19,7 @@ pub struct Gru {
     recurrent: [ParamId; 2],
 }
 
+/// The sizes of one GRU call: sequence length, batch size and hidden width.
 #[derive(Clone, Copy)]
 struct GruShape {
     frames: usize,

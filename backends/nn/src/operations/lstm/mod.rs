@@ -61,6 +61,7 @@ impl Lstm {
     }
 }
 
+/// The sizes of one LSTM call: sequence length, batch size, hidden width and directions.
 #[derive(Clone, Copy)]
 struct LstmShape {
     frames: usize,

@@ -131,7 +131,7 @@ impl Generator for Diffusion {
         let noise = ctx.backend.matrix(draw(Purpose::Loss, each), [count, each]);
         let added = (noise.clone() * ctx.backend.matrix(deviations, [count, 1])).reshape(shape);
 
-        let network = self.scores[target].at(ctx, &times);
+        let network = self.scores[target].prepare(ctx, &times);
         let condition = self.conditions(ctx, recovery, target, requests) + added.clone();
         let conditions = network.conditions(condition, count);
         let errors =

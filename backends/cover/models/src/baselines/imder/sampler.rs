@@ -36,7 +36,7 @@ impl Diffusion {
             if requests.is_empty() {
                 return None;
             }
-            let network = self.scores[target].at(ctx, &times);
+            let network = self.scores[target].prepare(ctx, &times);
             let run = |requests| self.run(ctx, &network, (recovery, target, requests));
             if !ctx.on_cpu() {
                 return Some(run(requests));

@@ -13,7 +13,7 @@ use std::f32::consts::TAU;
 const FREQUENCY_SCALE: f32 = 30.0;
 /// The number of levels on the way down, and on the way up. Each level on the way up except the
 /// first has a skip connection.
-const DOWN: usize = 4;
+const DEPTH: usize = 4;
 
 /// The time embedding and group norm that end every level except the last.
 struct LevelNorm {
@@ -32,11 +32,12 @@ struct Level {
 }
 
 impl Level {
+    /// Level `index`, counted along the data's path: first the levels down, then those up.
     fn new(layout: &mut ParamLayout, prefix: &str, settings: &Imder, index: usize) -> Self {
-        let transposed = index >= DOWN;
-        let last = index + 1 == 2 * DOWN;
+        let transposed = index >= DEPTH;
+        let last = index + 1 == 2 * DEPTH;
         let (t, number) = if transposed {
-            ("t", 2 * DOWN - index)
+            ("t", 2 * DEPTH - index)
         } else {
             ("", index + 1)
         };
@@ -52,7 +53,7 @@ impl Level {
             let name = format!("{prefix}.{t}conv{number}{suffix}");
             Conv1d::new(layout, &name, [first, outer], geometry, last)
         };
-        let main = convolution("", if index > DOWN { 2 * inner } else { inner });
+        let main = convolution("", if index > DEPTH { 2 * inner } else { inner });
         let condition = (index > 0).then(|| convolution("_cond", inner));
 
         let width = if transposed { outer } else { inner };
@@ -93,7 +94,7 @@ impl ScoreNetwork {
         Self {
             frequencies: layout.add(format!("{name}.embed.0.W"), &[width / 2], init),
             time: Linear::new(layout, &format!("{name}.embed.1"), &[width, width]),
-            levels: Vec::from_iter((0..2 * DOWN).map(|i| Level::new(layout, name, settings, i))),
+            levels: Vec::from_iter((0..2 * DEPTH).map(|i| Level::new(layout, name, settings, i))),
         }
     }
 
@@ -106,8 +107,8 @@ impl ScoreNetwork {
     }
 
     /// Precomputes what all calls at these diffusion times share.
-    pub fn at<'a>(&'a self, ctx: &'a ForwardCtx, times: &[f32]) -> PreparedScore<'a> {
-        let code = self.time_embedding(ctx, times);
+    pub fn prepare<'a>(&'a self, ctx: &'a ForwardCtx, times: &[f32]) -> PreparedScore<'a> {
+        let embedding = self.time_embedding(ctx, times);
         let prepare = |level: &'a Level| PreparedLevel {
             level,
             main: level.main.prepare(ctx),
@@ -115,7 +116,7 @@ impl ScoreNetwork {
             times: level
                 .level_norm
                 .as_ref()
-                .map(|level_norm| level_norm.time.forward(ctx, code.clone())),
+                .map(|level_norm| level_norm.time.forward(ctx, embedding.clone())),
         };
         PreparedScore {
             ctx,
@@ -184,8 +185,8 @@ impl PreparedScore<'_> {
         let mut states = Vec::<Matrix>::new();
         for (index, (prepared, condition)) in self.levels.iter().zip(conditions.0).enumerate() {
             let mut input = states.last().unwrap_or(&x).clone();
-            if index > DOWN {
-                input = Matrix::cat(vec![input, states[2 * DOWN - 1 - index].clone()], 1);
+            if index > DEPTH {
+                input = Matrix::cat(vec![input, states[2 * DEPTH - 1 - index].clone()], 1);
             }
             let Level {
                 encoder,

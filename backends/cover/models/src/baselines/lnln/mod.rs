@@ -56,6 +56,7 @@ pub struct Lnln {
     head: Linear,
     reconstructors: [TokenEncoder; 3],
     discriminator: LeakyMlp,
+    /// Whether training may use the features that a sample's mask hides.
     reads_hidden: bool,
     settings: lnln::Lnln,
 }
@@ -71,7 +72,8 @@ impl Lnln {
     pub fn new(spec: &mut ModelSpec, settings: lnln::Lnln) -> Self {
         let layout = &mut spec.layout;
         let s = &settings;
-        let (width, n) = (s.width, s.tokens);
+        let width = s.width;
+        let n = s.tokens;
         Self {
             encoders: [0, 1, 2].map(|m| {
                 let name = format!("encoder.{}", NAMES[m]);

@@ -72,7 +72,8 @@ pub struct Encoders {
 
 impl Encoders {
     pub fn new(layout: &mut ParamLayout, prefix: &str, dims: [usize; 3], settings: &Mmin) -> Self {
-        let (channels, width) = (settings.text_channels, settings.width);
+        let channels = settings.text_channels;
+        let width = settings.width;
         Self {
             convolutions: KERNELS.map(|kernel| {
                 dense(

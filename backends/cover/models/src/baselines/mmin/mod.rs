@@ -59,7 +59,8 @@ pub struct Mmin {
     pub imagine: Autoencoder,
     /// The autoencoder of the cycle loss, or `None` if it shares `imagine`.
     cycle: Option<Autoencoder>,
-    codes: Mutex<Option<TeacherCache>>,
+    teacher_cache: Mutex<Option<TeacherCache>>,
+    /// Whether training may use the features that a sample's mask hides.
     reads_hidden: bool,
     settings: mmin::Mmin,
 }
@@ -77,7 +78,7 @@ impl Mmin {
             imagine: Autoencoder::new(&mut spec.layout, "student.imagine", &settings),
             cycle: (!settings.shared_cycle)
                 .then(|| Autoencoder::new(&mut spec.layout, "student.cycle", &settings)),
-            codes: Mutex::default(),
+            teacher_cache: Mutex::default(),
             reads_hidden: spec.reads_hidden,
             settings,
         }
@@ -95,8 +96,8 @@ impl Mmin {
         let mut frozen = ctx.no_grad("teacher");
         frozen.rng = None;
         let encode = |sources: &[Source]| self.teacher.encoders.complete(&frozen, batch, sources);
-        let mut codes = self.codes.lock().expect("no step has panicked");
-        let TeacherCache { table, rows } = codes.get_or_insert_with(|| TeacherCache {
+        let mut cache = self.teacher_cache.lock().expect("no step has panicked");
+        let TeacherCache { table, rows } = cache.get_or_insert_with(|| TeacherCache {
             table: encode(&[None]),
             rows: HashMap::new(),
         });
@@ -116,6 +117,7 @@ impl Mmin {
             );
             *table = Matrix::cat(vec![table.clone(), new], 0);
         }
+        // Each row of the table holds three blocks, one per modality. Row 0 embeds zeros.
         let blocks = batch
             .samples
             .iter()
@@ -140,6 +142,7 @@ impl Mmin {
         mean(errors.square() * ctx.backend.matrix(known.collect(), [blocks, 1]))
     }
 
+    /// The teacher's predictions in stage 0, and the student's in stage 1.
     fn predict_views(
         &self,
         ctx: &ForwardCtx,
@@ -148,26 +151,30 @@ impl Mmin {
         views: &Views,
     ) -> Matrix {
         if stage == 0 {
-            let codes = self.teacher.encoders.forward(ctx, batch, views);
-            return self
-                .teacher
-                .head
-                .forward_relu(ctx, codes, self.settings.stage1_head_dropout);
+            let embeddings = self.teacher.encoders.forward(ctx, batch, views);
+            return self.teacher.head.forward_relu(
+                ctx,
+                embeddings,
+                self.settings.stage1_head_dropout,
+            );
         }
-        let codes = self.student.encoders.forward(ctx, batch, views);
+        let embeddings = self.student.encoders.forward(ctx, batch, views);
         self.student
             .head
-            .forward_relu(ctx, self.imagine.encode(ctx, codes).joined(), 0.0)
+            .forward_relu(ctx, self.imagine.encode(ctx, embeddings).joined(), 0.0)
     }
 
     /// A stage whose learning rate is constant, and then falls linearly over the last `decay_share`
     /// of the epochs.
     fn stage(&self, epochs: usize, decay_share: f64, beta1: f64, clip: f64) -> Stage {
         let lr = self.settings.lr;
-        let falling = (epochs as f64 * decay_share).round() as usize;
-        let fallen = move |epoch: usize| (epoch + 1).saturating_sub(epochs - falling) as f64;
+        let decay_epochs = (epochs as f64 * decay_share).round() as usize;
+        let epochs_decayed =
+            move |epoch: usize| (epoch + 1).saturating_sub(epochs - decay_epochs) as f64;
         Stage {
-            lr: Box::new(move |epoch| lr * (1.0 - fallen(epoch) / (falling + 1) as f64)),
+            lr: Box::new(move |epoch| {
+                lr * (1.0 - epochs_decayed(epoch) / (decay_epochs + 1) as f64)
+            }),
             beta1,
             clip: GradClip::Norm(clip),
             ..Stage::new(epochs, self.settings.batch, lr)
@@ -214,14 +221,15 @@ impl Baseline for Mmin {
             let predictions = self.predict_views(ctx, stage, batch, &views);
             return with_total([("task", batch.mean_squared_error(ctx, predictions), 1.0)]);
         }
-        let codes = self.student.encoders.forward(ctx, batch, &views);
-        let latents = self.imagine.encode(ctx, codes.clone());
+        let embeddings = self.student.encoders.forward(ctx, batch, &views);
+        let latents = self.imagine.encode(ctx, embeddings.clone());
         let predictions =
             self.student
                 .head
                 .forward_relu(ctx, latents.joined(), settings.stage2_head_dropout);
         let imagined = self.imagine.finish(ctx, &latents);
-        let cycle = mean((self.cycled(ctx, imagined.clone()) - codes.without_autodiff()).square());
+        let cycle =
+            mean((self.cycled(ctx, imagined.clone()) - embeddings.without_autodiff()).square());
         with_total([
             ("task", batch.mean_squared_error(ctx, predictions), 1.0),
             (
@@ -245,7 +253,7 @@ impl Baseline for Mmin {
 
     /// The student starts with the teacher's encoders.
     fn prepare_next_stage(&self, weights: &mut StateDict, _: &StateDict) {
-        *self.codes.lock().expect("no step has panicked") = None;
+        *self.teacher_cache.lock().expect("no step has panicked") = None;
         let copies = weights.iter().filter_map(|(name, tensor)| {
             let part = name.strip_prefix("teacher.")?;
             let encoder = NAMES.iter().any(|modality| part.starts_with(modality));

@@ -100,6 +100,7 @@ pub struct Recovery<G> {
     pub network: MultNetwork,
     pub generator: G,
     refiners: [Refiner; 3],
+    /// Whether training may use the features that a sample's mask hides.
     reads_hidden: bool,
     config: RecoveryConfig,
 }
@@ -174,7 +175,7 @@ impl<G: Generator> Baseline for Recovery<G> {
     fn stages(&self) -> Vec<Stage> {
         let [mut first, mut second] = self.config.stages.map(|(epochs, lr)| Stage {
             clip: GradClip::Value(self.config.grad_clip),
-            updates: Accumulation::Every(self.config.accumulate),
+            accumulation: Accumulation::Every(self.config.accumulate),
             plateau: Some(self.config.plateau),
             early_stop: Some(self.config.early_stop),
             ..Stage::new(epochs, self.config.batch, lr)

@@ -35,7 +35,8 @@ fn moments(ctx: &ForwardCtx, x: Matrix, rows: usize) -> [Matrix; 3] {
     let mean = ctx.sum(x.clone(), 0) * share;
     let zeros = (rows - shape[0]) as f32;
     let centred = x - ctx.broadcast(mean.clone(), shape);
-    let (squares, mean_square) = (centred.clone().square(), mean.clone().square());
+    let squares = centred.clone().square();
+    let mean_square = mean.clone().square();
     let second = ctx.sum(squares.clone(), 0) + mean_square.clone() * zeros;
     let third = ctx.sum(squares * centred, 0) - mean_square * mean.clone() * zeros;
     [mean, second * share, third * share]

@@ -191,7 +191,7 @@ impl Baseline for TfrNet {
             min_batch: 2,
             decay: WeightDecay::Coupled(settings.weight_decay),
             clip: GradClip::Value(settings.grad_clip),
-            updates: Accumulation::Running(settings.accumulate),
+            accumulation: Accumulation::Running(settings.accumulate),
             group: |name, epoch| (epoch > 0 || !Generator::owns(name)).then_some(0),
             plateau: Some(Plateau {
                 patience: settings.plateau,
