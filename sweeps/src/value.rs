@@ -148,6 +148,7 @@ impl<'de> Deserialize<'de> for Value {
     }
 }
 
+/// Deserialises a [`Value`].
 struct ValueVisitor;
 
 impl<'de> Visitor<'de> for ValueVisitor {

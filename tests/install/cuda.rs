@@ -44,7 +44,8 @@ impl Machine {
     }
 
     fn install_toolkit(&self, root: &str, release: &str) {
-        let (lib, include) = (format!("{root}/lib64"), format!("{root}/include"));
+        let lib = format!("{root}/lib64");
+        let include = format!("{root}/include");
         self.install([&lib, &lib, &include], release);
     }
 

@@ -1,4 +1,4 @@
-//! `-v` and `ORCH_LOG`.
+//! Tests of `-v` and `ORCH_LOG`.
 
 use crate::project::{Project, assert_has};
 

@@ -117,10 +117,10 @@ fn check(project: &Project, block: &Block) -> CheckResult {
 /// The first failure, since later examples may build on earlier ones.
 fn check_page(page: &Page) -> CheckResult {
     let project = Project::empty();
-    let check = |block: &Block| {
-        check(&project, block).map_err(|stderr| format!("{}\n{stderr}", block.line))
-    };
-    page.blocks.iter().try_for_each(check)
+    for block in &page.blocks {
+        check(&project, block).map_err(|stderr| format!("{}\n{stderr}", block.line))?;
+    }
+    Ok(())
 }
 
 #[test]

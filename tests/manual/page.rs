@@ -40,7 +40,9 @@ pub struct Page {
 
 impl Page {
     pub fn parse(markdown: &str) -> Self {
-        let (mut page, mut comment, mut text) = (Self::default(), String::new(), String::new());
+        let mut page = Self::default();
+        let mut comment = String::new();
+        let mut text = String::new();
         for (event, span) in Parser::new_ext(markdown, Options::ENABLE_TABLES).into_offset_iter() {
             match event {
                 Event::Html(html) => comment = html.to_string(),

@@ -179,10 +179,8 @@ fn any_models_predictions_get_mrbench_as_figures() {
     let project = with_corpora("");
     let run = authors("results/runs/sims/cover_s42");
     let corpus = cover_protocol::corpus::known::find("sims").unwrap();
-    let (annotations, views) = (
-        rows(&project.read("data/mrbench_a/sims_test.jsonl")),
-        python_json(&run.join("test_views.json")),
-    );
+    let annotations = rows(&project.read("data/mrbench_a/sims_test.jsonl"));
+    let views = python_json(&run.join("test_views.json"));
     let pairs = annotations
         .as_array()
         .unwrap()

@@ -62,10 +62,8 @@ fn the_override_and_steering_files_are_reproduced() {
 
 #[test]
 fn a_checkpoint_with_a_bf16_embedding_table_gives_the_same() {
-    let (run, copy) = (
-        authors("results/runs/mosi/cover_s42"),
-        tempfile::tempdir().unwrap(),
-    );
+    let run = authors("results/runs/mosi/cover_s42");
+    let copy = tempfile::tempdir().unwrap();
     for (from, to) in [
         ("config.json", "config.json"),
         ("best_bf16_embed.pt", "best.pt"),

@@ -106,7 +106,8 @@ fn hub() -> String {
                 std::fs::read(authors("results/runs").join(path.split_once('/')?.1)).ok()
             });
             let (status, body) = file.map_or((404, Vec::new()), |body| (200, body));
-            let (commit, length) = ("ab".repeat(20), body.len());
+            let commit = "ab".repeat(20);
+            let length = body.len();
             write!(stream, "HTTP/1.1 {status} -\r\nx-repo-commit: {commit}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n").unwrap();
             if head[0].starts_with("GET") {
                 stream.write_all(&body).unwrap();
@@ -118,7 +119,8 @@ fn hub() -> String {
 
 #[test]
 fn a_released_run_is_evaluated_by_its_hub_name_and_then_offline() {
-    let (project, endpoint) = (Project::empty(), hub());
+    let project = Project::empty();
+    let endpoint = hub();
     let eval = |name: &str, offline: &str, status| {
         let mut command = project.command(&format!("eval {name}"));
         command
@@ -151,7 +153,8 @@ fn a_store_and_an_export_keep_their_backbones_commit_when_the_branch_moves() {
     );
     let cache = "home/.cache/huggingface/hub/models--org--tiny";
     let publish = |digit: &str, backbone: &str| {
-        let (commit, folder) = (digit.repeat(40), project.path(cache).join("snapshots"));
+        let commit = digit.repeat(40);
+        let folder = project.path(cache).join("snapshots");
         project.write(&format!("{cache}/refs/main"), &commit);
         std::fs::create_dir_all(&folder).unwrap();
         std::os::unix::fs::symlink(authors("../backbones").join(backbone), folder.join(commit))
@@ -181,10 +184,8 @@ fn an_export_has_no_private_path_and_is_still_evaluated_on_its_own_corpus() {
         .prefix("ada-lab")
         .tempdir()
         .unwrap();
-    let (corpus, model) = (
-        elsewhere.path().join("mine.pkl"),
-        elsewhere.path().join("model"),
-    );
+    let corpus = elsewhere.path().join("mine.pkl");
+    let model = elsewhere.path().join("model");
     std::fs::copy(authors("data/raw/SIMS/unaligned_39.pkl"), &corpus).unwrap();
     std::os::unix::fs::symlink(authors("../backbones/qwen2"), &model).unwrap();
     let project = with_corpora(&format!(

@@ -24,9 +24,12 @@ fn spoil(corpus: &Corpus, masked: &Corpus, out: &Path) {
         let mut unimodal = split.unimodal_labels().unwrap().clone();
         for (modality, labels) in Modality::ALL.into_iter().zip(&mut unimodal) {
             let spoilt = (0..split.len()).filter(|&index| hidden(split.name(), modality, index));
-            spoilt.for_each(|index| labels[index] *= -0.5);
+            for index in spoilt {
+                labels[index] *= -0.5;
+            }
         }
-        let (ids, labels) = (split.ids().to_vec(), split.labels().to_vec());
+        let ids = split.ids().to_vec();
+        let labels = split.labels().to_vec();
         (
             split.name(),
             Samples {
@@ -69,7 +72,8 @@ fn the_corpus_that_methods_get_holds_nothing_of_what_is_hidden() {
     let open = |name: &str| Corpus::open(&path(name)).unwrap();
     cover_protocol::demo::write(3, &path("whole")).unwrap();
     hide(&open("whole"), INCOMPLETE, &path("masked")).unwrap();
-    let (whole, masked) = (open("whole"), open("masked"));
+    let whole = open("whole");
+    let masked = open("masked");
     for split in [masked.train(), masked.valid()] {
         assert_eq!(
             split.masks().unwrap(),

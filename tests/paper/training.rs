@@ -43,7 +43,8 @@ pub fn result(project: &Project) -> (Vec<Vec<u8>>, Value) {
 
 #[test]
 fn after_an_interrupt_and_a_kill_the_result_is_bit_for_bit_the_same() {
-    let (uninterrupted, resumed) = (project(), project());
+    let uninterrupted = project();
+    let resumed = project();
     uninterrupted.run("sweep r.toml", 0);
     let checkpoint = || {
         stored(&resumed, "training.safetensors")

@@ -146,7 +146,8 @@ fn the_same_job_id_gives_the_same_figures() {
     }
     let mut problems = Vec::new();
     for run in runs {
-        let (label, jobs) = (run["label"].as_str().unwrap(), &run["jobs"]);
+        let label = run["label"].as_str().unwrap();
+        let jobs = &run["jobs"];
         let job = jobs
             .get("predict")
             .unwrap_or(&jobs["train"])

@@ -98,7 +98,8 @@ fn survives_five_kills(victim: Victim, random: &mut StdRng) {
     }
     eventually("the last runners exit", || project.processes().is_empty());
     project.run("sweep r.toml --jobs 2", 0);
-    let (seeds, processes) = (project.values("seed"), project.values("process"));
+    let seeds = project.values("seed");
+    let processes = project.values("process");
     for seed in 1..=SEEDS {
         assert_eq!(seeds[seed.to_string()], seed as f64, "{victim:?}");
     }
@@ -237,7 +238,8 @@ fn a_shutdown_that_signals_every_process_commits_no_half_result() {
         .split(' ')
         .map(|pid| Pid::from_raw(pid.parse().unwrap()))
         .collect();
-    let (job, runner) = (pids[0], pids[1]);
+    let job = pids[0];
+    let runner = pids[1];
     // The job is quicker to act on its signal than the runner.
     for (pid, signal) in [
         (runner, Signal::SIGSTOP),
@@ -283,10 +285,8 @@ fn a_second_ctrl_c_stops_at_once() {
 
 #[test]
 fn a_sweep_goes_on_with_its_own_program_when_orch_is_replaced() {
-    let (project, folder) = (
-        Project::new(2, "gate go"),
-        tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
-    );
+    let project = Project::new(2, "gate go");
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let installed = folder.path().join("orch");
     fs::hard_link(ORCH, &installed).unwrap();
     let sweep = project.spawn(

@@ -25,7 +25,8 @@ fn drawn(project: &Project, arguments: &str, wanted: &[&str]) -> (Child, File, V
         .stderr(terminal.slave);
     let child = command.spawn().unwrap();
     drop(command);
-    let (mut screen, mut shown) = (File::from(terminal.master), Vec::new());
+    let mut screen = File::from(terminal.master);
+    let mut shown = Vec::new();
     eventually(&format!("{wanted:?} is drawn"), || {
         let mut bytes = [0; 4096];
         let count = screen.read(&mut bytes).unwrap();

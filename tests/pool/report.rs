@@ -1,4 +1,4 @@
-//! `orch report`.
+//! Tests of `orch report`.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 

@@ -1,4 +1,4 @@
-//! `orch results`.
+//! Tests of `orch results`.
 
 use serde_json::{Value, json};
 

@@ -71,7 +71,7 @@ fn a_job_that_is_killed_on_request_has_not_reached_its_time_limit() {
     let site = Site::new(Project::new(1, "note ready; gate never"), "");
     let sweep = site.sweep();
     site.await_events("ready", 1);
-    // The runner obeys the request in the job's folder, and Slurm never hears of it.
+    // The runner reads the request from the job's folder, so Slurm is not involved.
     site.wrap("scancel", "");
     site.orch("cancel --now").ends_with(0);
     sweep.ends_with(130);

@@ -18,19 +18,16 @@ pub enum Request {
         #[serde(rename = "at_once")]
         kill: bool,
     },
+    /// Stop one job.
     CancelJob(JobId),
     /// Run one failed or cancelled job again, or all of them.
     Retry(Option<JobId>),
+    /// Let the sweep start jobs on another GPU.
     #[serde(rename = "add_card")]
-    AddGpu {
-        uuid: String,
-    },
+    AddGpu { uuid: String },
     /// Start no more jobs on a GPU. With `evict`, also stop its running jobs.
     #[serde(rename = "remove_card")]
-    RemoveGpu {
-        uuid: String,
-        evict: bool,
-    },
+    RemoveGpu { uuid: String, evict: bool },
 }
 
 /// The running coordinators of a sweep, and of any sweep that includes it.

@@ -1,4 +1,4 @@
-//! `orch cancel`.
+//! `orch cancel`: stops a sweep or one job.
 
 use anyhow::bail;
 use diagnostic::UsageError;

@@ -1,4 +1,4 @@
-//! `orch devices`.
+//! `orch devices`: lists the GPUs of running sweeps, or adds or removes one.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `orch logs`.
+//! `orch logs`: prints a job's output.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -108,7 +108,7 @@ struct LogPrinter {
     folder: JobFolder,
     /// The number of the attempt that is being printed; 0 before the first.
     attempt: u32,
-    /// That attempt's log, at the position up to which it has been printed.
+    /// The log of `attempt`, at the position up to which it has been printed.
     log: Option<File>,
 }
 

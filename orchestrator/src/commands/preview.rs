@@ -30,7 +30,7 @@ type CountsByStage<'a> = IndexMap<&'a str, JobCounts>;
 struct Sharing {
     /// The number of runs that need a built-in training.
     runs: usize,
-    /// That number minus the number of distinct training jobs.
+    /// `runs` minus the number of distinct training jobs.
     saved: usize,
 }
 

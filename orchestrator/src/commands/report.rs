@@ -1,4 +1,4 @@
-//! `orch report`.
+//! `orch report`: writes a sweep's table and charts as one HTML page.
 
 use std::fs;
 use std::path::{Path, PathBuf};

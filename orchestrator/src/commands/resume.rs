@@ -1,4 +1,4 @@
-//! `orch resume` and `orch retry`.
+//! `orch resume` continues a sweep, and `orch retry` runs its failed jobs again.
 
 use anyhow::bail;
 use diagnostic::UsageError;

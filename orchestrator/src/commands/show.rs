@@ -1,4 +1,4 @@
-//! `orch show`.
+//! `orch show`: prints the parameters, inputs and attempts of a job.
 
 use anyhow::bail;
 use diagnostic::UsageError;

@@ -1,4 +1,4 @@
-//! `orch status`.
+//! `orch status`: prints the state of a sweep, its jobs and its GPUs.
 
 use std::thread;
 use std::time::Duration;
@@ -140,6 +140,7 @@ struct StatusJson<'a> {
     jobs: Vec<JobJson<'a>>,
 }
 
+/// One job in the output of `--format json`.
 #[derive(Serialize)]
 struct JobJson<'a> {
     id: JobId,
@@ -231,6 +232,7 @@ fn describe_report(report: &SweepReport) -> String {
     text
 }
 
+/// A table of each job's id, status and title.
 fn list_jobs(overview: &Overview<'_>) -> String {
     grid(overview.jobs().map(|JobOverview { job, status, .. }| {
         let title = overview.titles.full(job);
@@ -238,6 +240,7 @@ fn list_jobs(overview: &Overview<'_>) -> String {
     }))
 }
 
+/// A table of the store's sweeps.
 fn list_sweeps(sweeps: &[Sweep]) -> String {
     let header = ["sweep", "recipe", "runs", "last started"];
     let mut rows = vec![header.map(String::from).to_vec()];

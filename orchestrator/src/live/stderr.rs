@@ -124,6 +124,7 @@ impl Drop for BackgroundStderr {
     }
 }
 
+/// Queues the coordinator's messages for stderr. Log lines are dropped if a live view is shown.
 struct QueueObserver {
     has_live_view: bool,
 }

@@ -35,6 +35,7 @@ impl Anonymity {
         Ok(Some(Anonymizer::new(hosts, folders)))
     }
 
+    /// Whether output in this format is anonymized.
     fn applies_to(self, format: TableFormat) -> bool {
         !self.no_anonymize && matches!(format, TableFormat::Md | TableFormat::Latex)
     }

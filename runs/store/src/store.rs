@@ -30,6 +30,7 @@ const TOP_LEVEL_NAMES: [&str; 8] = [
     "digests",
 ];
 
+/// The contents of the file that records the version of the store's layout.
 #[derive(Serialize, Deserialize)]
 struct FormatFile {
     format: u64,

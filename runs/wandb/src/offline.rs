@@ -167,12 +167,14 @@ fn append_record(mut record: &[u8], file: &mut Vec<u8>) {
 
 // The messages of W&B's wandb_internal.proto, reduced to the fields that orch writes.
 
+/// One entry of an offline run file.
 #[derive(Message)]
 struct Record {
     #[prost(oneof = "Body", tags = "2, 3, 17, 18, 20")]
     body: Option<Body>,
 }
 
+/// What a [`Record`] holds.
 #[derive(Oneof)]
 enum Body {
     #[prost(message, tag = 2)]
@@ -187,6 +189,7 @@ enum Body {
     Final(()),
 }
 
+/// A run's identity and configuration.
 #[derive(Message)]
 struct Run {
     #[prost(string, tag = 1)]
@@ -207,6 +210,7 @@ struct Run {
     started: Option<Number>,
 }
 
+/// A history row, a summary or a configuration.
 #[derive(Message)]
 struct Values {
     #[prost(message, repeated, tag = 1)]
@@ -216,6 +220,7 @@ struct Values {
     step: Option<Number>,
 }
 
+/// A key, and its value as JSON text.
 #[derive(Message)]
 struct Item {
     #[prost(string, tag = 1)]
@@ -231,6 +236,7 @@ struct Number {
     value: i64,
 }
 
+/// A run's exit code and duration.
 #[derive(Message)]
 struct Exit {
     #[prost(int32, tag = 1)]

@@ -89,8 +89,11 @@ fn merge_settings(settings: &mut Settings, later: &Settings) -> Vec<Vec<String>>
                 path.insert(0, key.clone());
                 changed.push(path);
             }
-        } else if std::mem::replace(current, value.clone()) != *value {
-            changed.push(vec![key.clone()]);
+        } else {
+            if current != value {
+                changed.push(vec![key.clone()]);
+            }
+            *current = value.clone();
         }
     }
     changed

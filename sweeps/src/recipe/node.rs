@@ -19,6 +19,7 @@ pub struct Node {
     pub(crate) body: Body,
 }
 
+/// The value of a [`Node`].
 #[derive(Clone, Debug)]
 pub(crate) enum Body {
     Scalar(Value),

@@ -84,7 +84,8 @@ fn an_id_follows_arguments_parameters_and_inputs() {
 
 #[test]
 fn a_project_can_move_but_two_folders_are_two_programs() {
-    let (here, there) = (project(), project());
+    let here = project();
+    let there = project();
     let planned = here.plan(RECIPE, &[]).unwrap();
     assert_eq!(ids(&planned), ids(&there.plan(RECIPE, &[]).unwrap()));
     assert_eq!(resolve_input(&there, &planned), Ok(there.path("")));

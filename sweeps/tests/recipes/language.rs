@@ -137,7 +137,8 @@ fn a_list_can_be_one_value() {
 #[test]
 fn only_keeps_rows_without_changing_their_job_ids() {
     let recipe = format!("[params]\ndepth = 2\n{TWO_ROWS}");
-    let (all, linear) = (plan(&recipe, &[]), plan(&recipe, &["--only Linear"]));
+    let all = plan(&recipe, &[]);
+    let linear = plan(&recipe, &["--only Linear"]);
     assert_eq!(
         (all.table.runs.len(), linear.table.runs.len(), linear.own),
         (8, 4, false)

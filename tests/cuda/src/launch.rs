@@ -1,4 +1,4 @@
-//! A kernel launch: the card's limits on it, and its blocks one after the other.
+//! A kernel launch: the GPU's limits on it, and its blocks one after the other.
 
 use anyhow::{Context, Result, ensure};
 

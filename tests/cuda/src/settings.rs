@@ -27,7 +27,7 @@ pub struct Settings {
     pub memory: usize,
     /// Bytes that are reported as free but cannot be allocated.
     pub unavailable_memory: usize,
-    /// Kernels whose name starts with this give wrong results, as on a faulty card or driver.
+    /// Kernels whose name starts with this give wrong results, as on a faulty GPU or driver.
     pub faulty: Option<String>,
     /// Whether to print each kernel's counts at exit.
     pub profile: bool,
@@ -40,7 +40,7 @@ impl Settings {
             count_only: env::var_os(COUNT_ONLY).is_some(),
             driver: version(DRIVER),
             compute_capability: version("EMULATED_GPU_CAPABILITY").unwrap_or((8, 9)),
-            // What a process can allocate of the card's 24,564 MiB.
+            // What a process can allocate of the GPU's 24,564 MiB.
             memory: mebibytes("EMULATED_GPU_MIB", 23_500),
             unavailable_memory: mebibytes("EMULATED_GPU_UNAVAILABLE_MIB", 0),
             faulty: parse("EMULATED_GPU_FAULTY"),

@@ -152,7 +152,8 @@ fn each_baseline_keeps_within_its_recorded_memory_on_mosei() {
         run(on_gpu(&project, "sweep r.toml").env(COUNT_ONLY, "1"), 0);
 
         let [log] = gpu_logs(&project).try_into().unwrap();
-        let (peak, recorded) = (counted(&log, "MiB at the peak"), baseline.gpu_mib);
+        let peak = counted(&log, "MiB at the peak");
+        let recorded = baseline.gpu_mib;
         println!("{}: {peak} MiB", baseline.name);
         assert!(
             (recorded * 3 / 4..=recorded).contains(&peak),

@@ -46,7 +46,8 @@ fn eval_gives_the_authors_diagnosis() {
 }
 
 fn assert_resumes_exactly(recipe: Option<&str>) {
-    let (uninterrupted, resumed) = (project(), project());
+    let uninterrupted = project();
+    let resumed = project();
     if let Some(recipe) = recipe {
         uninterrupted.write("r.toml", recipe);
         resumed.write("r.toml", recipe);

@@ -291,7 +291,7 @@ impl JobLoader {
         let input = &plan.graph.inputs[id.0];
         workload.fetch(input, &mut |line| observer.message(line))?;
         let path = input
-            .resolve(&**workload, &machine::planning_host(store, false))
+            .resolve(workload.as_ref(), &machine::planning_host(store, false))
             .map_err(|error| {
                 UsageError::new(error.to_string())
                     .hint("put it back to continue this sweep, or plan anew with `orch sweep`")

@@ -8,7 +8,7 @@ use crate::executor::slurm::PendingReasons;
 use crate::output::size;
 use crate::scheduler::{GpuState, SweepProgress};
 
-/// What a running sweep knows beyond its jobs' files.
+/// The live state of a running sweep: its progress, its GPUs and its running jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SweepReport {
     /// When the report was made; see [`store::now`].

@@ -74,6 +74,7 @@ pub struct PreparedSweep {
     work: Work,
 }
 
+/// What is left to do for a sweep.
 enum Work {
     /// Every job has a result, with these states.
     Nothing(Vec<JobState>),

@@ -27,6 +27,7 @@ pub enum Behaviour {
 /// Decides the behaviour of an attempt, given its number.
 type Script = Box<dyn FnMut(&AttemptSpec, u32) -> Behaviour>;
 
+/// An attempt that has begun and not ended. It holds the job's lock, as a runner would.
 struct FakeAttempt {
     spec: AttemptSpec,
     record: Attempt,

@@ -65,7 +65,7 @@ fn lock_and_run(
             return Ok(AttemptResult::Ended(previous.into()));
         }
         if previous.end.is_none() {
-            // That attempt's runner was killed, and its processes may still be writing checkpoints.
+            // The previous runner was killed, and its job may still be writing checkpoints.
             kill_orphans(&previous)?;
         }
         previous_world_size = previous.world_size;

@@ -12,6 +12,7 @@ const SUSPECT_FAILURES: usize = 3;
 /// count against that GPU as well.
 const UNSHARED_FAILURES: usize = 2;
 
+/// The outcomes of the jobs that have run on one GPU.
 #[derive(Clone, Debug, Default)]
 struct Record {
     has_succeeded: bool,

@@ -53,6 +53,7 @@ enum Priority {
     },
 }
 
+/// The first queued job of a group. Entries are ordered by priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
     priority: Priority,

@@ -58,7 +58,7 @@ impl TrialScorer {
         let mut successes = Vec::new();
         for (role, &job) in &run.jobs {
             if let Some(success) = self.store.job(job).success()? {
-                successes.push((&**role, success));
+                successes.push((role.as_ref(), success));
             } else if self.will_not_succeed(job, unsettled)? {
                 return Ok(Some(f64::NAN));
             }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::exit::explain;
 
+/// How a check turned out. A note matters only to some sweeps, and a problem would stop a sweep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Verdict {
@@ -15,6 +16,7 @@ enum Verdict {
     Problem,
 }
 
+/// The result of one check.
 #[derive(Debug, Serialize)]
 struct Finding {
     /// What was checked, such as "GPU" or "store".

@@ -108,7 +108,7 @@ impl<'a> FinishedRun<'a> {
             let Some(folder) = store.job(id).finished_output()? else {
                 return Ok(None);
             };
-            outputs.insert(&**role, folder);
+            outputs.insert(role.as_ref(), folder);
         }
         let Some(training) = outputs.get(stage::TRAIN) else {
             return Ok(None);

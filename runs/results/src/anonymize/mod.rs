@@ -158,7 +158,7 @@ impl Anonymizer {
         let known = known.map_or(0, |folder| Path::new(folder).iter().count());
         let account = parts
             .iter()
-            .position(|part| ["home", "Users"].contains(&&**part));
+            .position(|part| part == "home" || part == "Users");
         let private = known.max(account.map_or(0, |position| position + 2));
         // The top folders, as in /scratch/alice, name the site and the user.
         let top = 3.min(parts.len() - 1);

@@ -39,7 +39,7 @@ impl Anonymizer {
                 *value = renamed(value, &values[key]);
             }
             for (old, new) in &metrics {
-                if let Some(statistic) = cell.metrics.shift_remove(&**old) {
+                if let Some(statistic) = cell.metrics.shift_remove(old.as_ref()) {
                     cell.metrics.insert(new.to_string(), statistic);
                 }
             }
@@ -60,7 +60,7 @@ impl Anonymizer {
     /// Rewrites a table's text fields. Returns whether any has changed.
     pub fn simple_table(&self, table: &mut SimpleTable) -> bool {
         let text = |entry: &TableValue| match entry {
-            TableValue::Text(text) => Some(Name::from(&**text)),
+            TableValue::Text(text) => Some(Name::from(text.as_str())),
             _ => None,
         };
         let renames = self.renames(table.rows.iter().flatten().filter_map(text).collect());

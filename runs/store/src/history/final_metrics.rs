@@ -68,7 +68,7 @@ impl HistoryReader {
             "the last value is unknown, because its line was cut off when an attempt ended, and the next attempt did not report it again",
         );
         result.note(
-            averaged.disagreed.iter().map(|name| &**name),
+            averaged.disagreed.iter().map(|name| name.as_ref()),
             "the ranks report different values for one step, and their mean is used",
         );
         result.note(
@@ -81,7 +81,7 @@ impl HistoryReader {
             "reported as text or as a list, which is not a metric",
         );
         let reported: HashSet<&str> = self.entries().flat_map(|entry| entry.row.names()).collect();
-        let known = self.names.iter().map(|name| &**name);
+        let known = self.names.iter().map(|name| name.as_ref());
         result.note(
             known.filter(|name| !reported.contains(name)),
             "left out, because it was reported only after the checkpoint from which the job continued",

@@ -58,7 +58,9 @@ pub struct MetricsRow {
 impl MetricsRow {
     /// The row's metrics. `None` stands for NaN or infinity.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
-        self.values.iter().map(|(name, value)| (&**name, *value))
+        self.values
+            .iter()
+            .map(|(name, value)| (name.as_ref(), *value))
     }
 
     /// The names of the row's metrics.

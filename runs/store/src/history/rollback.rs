@@ -99,7 +99,7 @@ impl Rollback {
         {
             inherited.truncate(later_steps.unwrap_or(inherited.len()));
             let old = &mut inherited[first_match].row;
-            match old.filtered(|(name, _)| is_counter(name) || !names.contains(&**name)) {
+            match old.filtered(|(name, _)| is_counter(name) || !names.contains(name.as_ref())) {
                 Some(rest) => *old = rest,
                 None => {
                     inherited.remove(first_match);

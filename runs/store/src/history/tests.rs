@@ -282,7 +282,8 @@ fn buffered_rows(rank: usize) -> String {
 
 #[test]
 fn ranks_that_flush_full_buffers_of_short_rows_give_the_last_steps_mean() {
-    let (first, second) = (buffered_rows(0), buffered_rows(1));
+    let first = buffered_rows(0);
+    let second = buffered_rows(1);
     for cut in 4096..4160 {
         for text in [
             [&first[..cut], &second, &first[cut..]].concat(),
@@ -312,7 +313,8 @@ fn ranks_that_flush_full_buffers_of_short_rows_give_the_last_steps_mean() {
 
 #[test]
 fn a_last_step_that_lacks_a_ranks_row_is_no_result() {
-    let (first, second) = (buffered_rows(0), buffered_rows(1));
+    let first = buffered_rows(0);
+    let second = buffered_rows(1);
     let cut = first.len() - 8;
     let job = TestJob::with_attempts(&[""]);
     job.append(

@@ -84,7 +84,8 @@ impl UnreadableLine {
             let Some((key, value)) = field.split_once([':', '=']) else {
                 continue;
             };
-            let (key, value) = (key.trim().trim_matches(['"', '\'']), value.trim());
+            let key = key.trim().trim_matches(['"', '\'']);
+            let value = value.trim();
             // The last value may have lost digits.
             let is_complete = fields.peek().is_some();
             if is_counter(key) {

@@ -88,7 +88,8 @@ unsafe fn copy(destination: Place, source: Place, size: usize) -> c_int {
             Place::Host(pointer) => anyhow::Ok(pointer),
             Place::Device(address) => Ok(device.memory.bytes(address, size)?.as_mut_ptr()),
         };
-        let (to, from) = (pointer(destination)?, pointer(source)?);
+        let to = pointer(destination)?;
+        let from = pointer(source)?;
         let to_host = matches!(destination, Place::Host(_));
         if to_host {
             device.counters.bytes_to_host += size as u64;
@@ -124,7 +125,7 @@ fn attribute(attribute: c_int) -> u32 {
         10 => LANES as u32,
         // MULTIPROCESSOR_COUNT
         16 => 128,
-        // COMPUTE_MODE, where 0 lets processes share the card.
+        // COMPUTE_MODE, where 0 lets processes share the GPU.
         20 => 0,
         75 => SETTINGS.compute_capability.0,
         76 => SETTINGS.compute_capability.1,

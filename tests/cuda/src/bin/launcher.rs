@@ -35,7 +35,7 @@ fn main() -> Result<()> {
     if count_only {
         command.env(COUNT_ONLY, "1");
     }
-    // Without a toolkit the command still runs, and reports what is missing as it would with a card.
+    // Without a toolkit the command still runs, and reports what is missing as it would with a GPU.
     if let Ok(toolkit) = find_toolkit() {
         command.envs(toolkit.environment()?);
         if SETTINGS.driver.is_none() {

@@ -88,7 +88,7 @@ fn approximate(decoder: &mut Decoder) -> Result<Operation> {
         "rsqrt" => |x| x.sqrt().recip(),
         "ex2" => f32::exp2,
         "lg2" => f32::log2,
-        // A card's `sin`, `cos` and `tanh` are far less exact than the host's, which would hide their error.
+        // A GPU's `sin`, `cos` and `tanh` are far less exact than the host's, which would hide their error.
         _ => bail!("the opcode is not implemented with `.approx`"),
     };
     decoder.unary(move |x| flush(function(flush(x))))

@@ -203,8 +203,10 @@ impl Access {
                 for (index, &element) in elements.iter().enumerate() {
                     insert(&mut bytes, index, warp.registers.read::<T>(element));
                 }
-                lanes(mask)
-                    .try_for_each(|lane| store(warp, block, lane, addresses[lane], bytes[lane]))
+                for lane in lanes(mask) {
+                    store(warp, block, lane, addresses[lane], bytes[lane])?;
+                }
+                Ok(())
             }));
         }
         let broadcast = address.uniform && address.window == PARAM_WINDOW;

@@ -174,7 +174,7 @@ fn load_matrices(decoder: &mut Decoder) -> Result<Operation> {
 }
 
 /// `d = a · b + c`, with a 16×16 `a` and a 16×8 `b` in bf16. Products are exact and are added in
-/// f32, in the order of k. A card adds them in an order of its own.
+/// f32, in the order of k. A GPU adds them in an order of its own.
 fn mma(decoder: &mut Decoder) -> Result<Operation> {
     decoder.require(&["m16n8k16", "row", "col", "f32", "bf16", "bf16", "f32"])?;
     let d: [Register; 4] = decoder.vector(0)?[..].try_into()?;

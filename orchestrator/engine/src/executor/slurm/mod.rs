@@ -119,7 +119,7 @@ impl SlurmExecutor {
                     Some(event) => return event,
                     None => return self.event_without_worker().await,
                 },
-                // A success needs no word from Slurm, so it is seen while the worker waits for one.
+                // A success is read from the job's folder, even while Slurm does not answer.
                 _ = self.folder_polls.tick() => {
                     if let Some(event) = self.find_success() {
                         self.folder_polls.reset_immediately();
@@ -130,6 +130,7 @@ impl SlurmExecutor {
         }
     }
 
+    /// The event for the first job whose folder shows that it has succeeded.
     fn find_success(&self) -> Option<ExecutorEvent> {
         let (&job, folder) = self.jobs.iter().find(|(_, folder)| folder.is_done())?;
         // If the result cannot be read, the worker will report why.
@@ -140,7 +141,8 @@ impl SlurmExecutor {
     /// Reports that the worker has panicked, and then releases the jobs one by one. They stay in
     /// Slurm, for the next command to adopt.
     async fn event_without_worker(&mut self) -> ExecutorEvent {
-        if !mem::replace(&mut self.worker_died, true) {
+        if !self.worker_died {
+            self.worker_died = true;
             return ExecutorEvent::Error(anyhow!("the thread that runs Slurm's commands has died"));
         }
         match self.jobs.keys().next() {
@@ -149,6 +151,7 @@ impl SlurmExecutor {
         }
     }
 
+    /// Sends the commands in `outbox` to the worker.
     fn flush(&mut self) {
         if !self.outbox.is_empty() {
             let _ = self.commands.send(mem::take(&mut self.outbox));
