@@ -52,6 +52,21 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("completions fish > ~/.config/fish/completions/orch.fish", ""),
 ];
 
+/// What the examples say in place of the paper's names in a build without the paper. The
+/// replacements are applied in order.
+const WITHOUT_PAPER: &[(&str, &str)] = &[
+    (
+        "Table 1 on synthetic data: no download, no GPU",
+        "run the recipe mine.toml",
+    ),
+    ("then edit recipes/table1.toml", "write recipes/schema.json"),
+    ("demo", "mine"),
+    ("table1", "mine"),
+    ("CoVeR", "ours"),
+    ("LLM-Fusion", "baseline"),
+    ("mosi", "cifar10"),
+];
+
 /// The command line without its hidden subcommands, and with examples for the others.
 pub fn public_command() -> Command {
     let all = Cli::command();
@@ -91,7 +106,15 @@ fn with_examples(command: Command, path: &str) -> Command {
             .filter(|(line, _)| format!("{line} ").starts_with(&path));
         let row = |(line, about): &(&str, &str)| {
             let comment = (!about.is_empty()).then(|| format!("# {about}"));
-            vec![format!("  orch {line}"), comment.unwrap_or_default()]
+            let mut cells = vec![format!("  orch {line}"), comment.unwrap_or_default()];
+            if !cfg!(feature = "paper") {
+                for (name, replacement) in WITHOUT_PAPER {
+                    for cell in &mut cells {
+                        *cell = cell.replace(name, replacement);
+                    }
+                }
+            }
+            cells
         };
         let text = format!("Examples:\n{}", grid(examples.map(row)));
         with_examples(command.after_help(text), &path)
