@@ -153,7 +153,7 @@ fn gaps_wrong_answers_and_seeds_are_scored_as_by_the_authors() {
     assert_eq!(splits.collect::<Value>(), vectors["processed_split"]);
 
     project.write(
-        "strangers",
+        "unknown_uid",
         r#"{"uid": "x", "model": "m", "view": "full", "polarity": 1}"#,
     );
     project.write(
@@ -161,7 +161,7 @@ fn gaps_wrong_answers_and_seeds_are_scored_as_by_the_authors() {
         r#"{"uid": "u01", "model": "m", "view": "full", "polarity": "negative"}"#,
     );
     for (file, cause) in [
-        ("strangers", "uid of an item"),
+        ("unknown_uid", "uid of an item"),
         ("words", "line 1"),
         ("absent", "absent"),
     ] {

@@ -32,7 +32,7 @@ fn kill_coordinator_and_runners(project: &Project, sweep: Running) {
 
 /// The processes that a test kills.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Victim {
+enum KillTarget {
     Coordinator,
     Runners,
     Jobs,
@@ -41,18 +41,18 @@ enum Victim {
 
 #[test]
 fn a_hundred_kills_lose_and_repeat_nothing() {
-    let victims = [
-        Victim::Coordinator,
-        Victim::Runners,
-        Victim::Jobs,
-        Victim::Everything,
+    let targets = [
+        KillTarget::Coordinator,
+        KillTarget::Runners,
+        KillTarget::Jobs,
+        KillTarget::Everything,
     ];
-    for (seed, victim) in (0..20).zip(victims.into_iter().cycle()) {
-        survives_five_kills(victim, &mut StdRng::seed_from_u64(seed));
+    for (seed, target) in (0..20).zip(targets.into_iter().cycle()) {
+        survives_five_kills(target, &mut StdRng::seed_from_u64(seed));
     }
 }
 
-fn survives_five_kills(victim: Victim, random: &mut StdRng) {
+fn survives_five_kills(target: KillTarget, random: &mut StdRng) {
     const SEEDS: usize = 24;
     let project = Project::new(SEEDS, "metric seed $seed; sleep 0.01; metric process $$");
     let launches = |seed: &str| {
@@ -71,13 +71,13 @@ fn survives_five_kills(victim: Victim, random: &mut StdRng) {
             project.started().len() >= launched || sweep.has_ended()
         });
         thread::sleep(Duration::from_micros(random.random_range(0..25_000)));
-        match victim {
-            Victim::Coordinator => {}
-            Victim::Runners => project.kill_all("orch runner"),
-            Victim::Jobs => project.kill_all("job.sh"),
-            Victim::Everything => project.kill_all(""),
+        match target {
+            KillTarget::Coordinator => {}
+            KillTarget::Runners => project.kill_all("orch runner"),
+            KillTarget::Jobs => project.kill_all("job.sh"),
+            KillTarget::Everything => project.kill_all(""),
         }
-        if matches!(victim, Victim::Runners | Victim::Jobs) {
+        if matches!(target, KillTarget::Runners | KillTarget::Jobs) {
             // The coordinator gets to handle the kill, and is then killed too, to leave jobs for later.
             eventually("it goes on", || {
                 project.started().len() > launched + 1 || sweep.has_ended()
@@ -101,16 +101,16 @@ fn survives_five_kills(victim: Victim, random: &mut StdRng) {
     let seeds = project.values("seed");
     let processes = project.values("process");
     for seed in 1..=SEEDS {
-        assert_eq!(seeds[seed.to_string()], seed as f64, "{victim:?}");
+        assert_eq!(seeds[seed.to_string()], seed as f64, "{target:?}");
     }
     for (seed, then) in finished {
         assert_eq!(
             (processes[&seed].clone(), launches(&seed)),
             then,
-            "{victim:?}, seed {seed}"
+            "{target:?}, seed {seed}"
         );
     }
-    if victim == Victim::Coordinator {
+    if target == KillTarget::Coordinator {
         assert_eq!(project.started(), Vec::from_iter(1..=SEEDS));
     }
     assert_eq!(project.processes(), []);

@@ -242,7 +242,7 @@ fn a_job_that_runs_out_of_memory_gets_the_gpu_to_itself() {
 
 #[test]
 fn a_gpu_on_which_every_job_dies_is_quarantined() {
-    let project = Project::new(12, "[ $card = 0 ] && exit 1; gate go; metric x $seed").gpus(2);
+    let project = Project::new(12, "[ $gpu = 0 ] && exit 1; gate go; metric x $seed").gpus(2);
     let sweep = project.start("sweep r.toml");
     project.await_status("set aside");
     project.open_gate("go");
@@ -272,7 +272,7 @@ fn a_recipe_that_fails_everywhere_stops_early() {
 
 #[test]
 fn gpus_are_added_and_taken_out_during_a_sweep() {
-    let project = Project::new(4, "gate go; note finished $seed $card").gpus(3);
+    let project = Project::new(4, "gate go; note finished $seed $gpu").gpus(3);
     let sweep = project.start("sweep r.toml --devices 0");
     project.await_events("start", 1);
     project.run("devices add 1,2", 0);
@@ -311,7 +311,7 @@ fn long_jobs_start_first_and_their_times_give_the_time_left() {
 
 #[test]
 fn a_faulty_gpu_is_found_under_jobs_with_two_gpus() {
-    let script = "case $card in *3*) exit 1;; esac; sleep 0.3; metric x $seed";
+    let script = "case $gpu in *3*) exit 1;; esac; sleep 0.3; metric x $seed";
     let project = Project::with(12, "[resources]\ngpus = 2", script).gpus(4);
     let stderr = project.run("sweep r.toml", 0).stderr;
     assert_has(&stderr, &["GPU 3 is set aside"]);

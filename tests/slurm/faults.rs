@@ -209,12 +209,12 @@ fn a_request_that_arrives_twice_runs_once_though_no_lock_holds() {
     site.disable_locks_on_the_node();
     site.wrap(
         "sbatch",
-        r#"cat > script; real "$@" --hold < script > twin; real "$@" < script"#,
+        r#"cat > script; real "$@" --hold < script > duplicate; real "$@" < script"#,
     );
     let sweep = site.sweep();
     site.await_events("start", 1);
-    site.slurm(&format!("scontrol release {}", site.read("twin")));
-    eventually("the twin has acted", || {
+    site.slurm(&format!("scontrol release {}", site.read("duplicate")));
+    eventually("the duplicate has acted", || {
         site.tasks("F").len() + site.started().len() == 2
     });
     assert_eq!(site.started(), [1]);

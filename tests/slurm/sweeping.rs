@@ -56,7 +56,7 @@ fn a_job_gets_its_words_its_setup_and_its_gpu() {
     let log = orch("logs").stdout;
     assert!(
         [0, 1]
-            .map(|card| format!("{text}|north|{card}"))
+            .map(|gpu| format!("{text}|north|{gpu}"))
             .contains(&log),
         "{log}"
     );

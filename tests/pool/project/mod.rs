@@ -20,7 +20,7 @@ pub use running::{Output, Running};
 /// The path of the binary under test.
 pub const ORCH: &str = env!("CARGO_BIN_EXE_orch");
 
-/// The start of every job script. It defines these shell functions:
+/// The start of every job script. It sets `$seed` and `$gpu`, and defines these shell functions:
 ///
 /// - `note WORD…` appends a line to the file `events`, for [`Project::events`].
 /// - `metric NAME VALUE` reports a metric.
@@ -29,13 +29,13 @@ pub const ORCH: &str = env!("CARGO_BIN_EXE_orch");
 ///
 /// It also opens `ORCH_PARAMS`, so that a recipe may have axes that no argument passes.
 const PRELUDE: &str = r#"
-seed=$1 card=$CUDA_VISIBLE_DEVICES
+seed=$1 gpu=$CUDA_VISIBLE_DEVICES
 note() { echo "$*" >> events; }
 metric() { echo "{\"$1\": $2}" >> "$ORCH_METRICS"; }
 gate() { until [ -e "$1" ]; do [ -e job.sh ] || exit 1; sleep 0.03; done; }
 hold() { echo "$1" > "$FAKE_NVML/$ORCH_GPU_UUIDS.$$"; }
 : < "$ORCH_PARAMS"
-note start "$seed" $card
+note start "$seed" $gpu
 "#;
 
 /// The folder of the fake NVML library. Every test loads it, so that none touches a real GPU.

@@ -58,7 +58,7 @@ class Call:
         return (print, ("called",))
 
 
-def with_strangers() -> dict[str, Any]:
+def with_extra_objects() -> dict[str, Any]:
     corpus: dict[str, Any] = collections.OrderedDict(plain())
     loop: list[Any] = []
     loop.append((loop,))
@@ -95,7 +95,7 @@ def same() -> dict[str, Any]:
             regression_labels=np.ndarray.tolist,
         ),
         "scalars": each(regression_labels=list, id=lambda a: [int(name) for name in a]),
-        "strangers": with_strangers(),
+        "extra_objects": with_extra_objects(),
     }
 
 

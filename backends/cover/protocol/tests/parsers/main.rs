@@ -18,7 +18,7 @@ const PICKLES: &[&str] = &[
     "same/lists_protocol5.pkl",
     "same/floats_protocol2.pkl",
     "same/scalars_protocol2.pkl",
-    "same/strangers_protocol5.pkl",
+    "same/extra_objects_protocol5.pkl",
 ];
 const TENSORS: &[&str] = &["../../../../formats/tests/files/views.pt", "processed.pt"];
 const RECIPES: &[&str] = &[
