@@ -23,6 +23,7 @@ pub struct Found {
 }
 
 impl Found {
+    /// The sweep with its stored plan, and no job selected.
     fn load(store: &Store, sweep: &Sweep) -> Result<Self> {
         Ok(Self {
             sweep: sweep.clone(),

@@ -117,6 +117,7 @@ impl Encoder {
         self.map(digests, Self::digest)
     }
 
+    /// Adds a value to the digest, with a tag that tells its type.
     pub fn value(&mut self, value: &Value) -> &mut Self {
         match value {
             Value::Bool(flag) => self.tag(u8::from(*flag)),

@@ -48,6 +48,7 @@ pub fn temp_file_in(folder: &Path) -> io::Result<NamedTempFile> {
         .tempfile_in(folder)
 }
 
+/// Fills a temporary file, syncs it, moves it to `path` with `rename`, and syncs the folder.
 fn write_synced<E: From<io::Error>>(
     path: &Path,
     fill: impl FnOnce(&mut File) -> Result<(), E>,

@@ -45,6 +45,7 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+/// Loads the NVRTC library at `file`, and asks for its version.
 pub fn nvrtc_version(file: &Path) -> Result<Version, String> {
     let library = Loaded::open(file)?;
     let mut major = 0;
@@ -54,6 +55,7 @@ pub fn nvrtc_version(file: &Path) -> Result<Version, String> {
     Ok(Version::new(major, minor))
 }
 
+/// Loads the cuBLAS library at `file`, and asks for its version.
 pub fn cublas_version(file: &Path) -> Result<Version, String> {
     let library = Loaded::open(file)?;
     let mut numbers = [0; 2];

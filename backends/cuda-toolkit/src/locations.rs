@@ -96,6 +96,7 @@ pub fn variable(name: &str) -> Option<PathBuf> {
     value.map(PathBuf::from)
 }
 
+/// The folders in `LD_LIBRARY_PATH`, except those of stubs.
 fn library_path() -> Vec<PathBuf> {
     let list = variable("LD_LIBRARY_PATH").unwrap_or_default();
     let folders = env::split_paths(&list);

@@ -36,6 +36,7 @@ pub fn hint(driver: Version, capability: Option<Version>, has_wheels: bool) -> S
     }
 }
 
+/// The command that installs NVRTC, the runtime and cuBLAS of one CUDA release.
 fn install_line(release: Version) -> String {
     // From CUDA 13 on, the wheels' names have no suffix.
     let suffix = if release.major == 12 { "-cu12" } else { "" };

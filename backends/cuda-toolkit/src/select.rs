@@ -24,6 +24,7 @@ impl Toolkit {
         Self::find_in(&locations::all(), driver, capability)
     }
 
+    /// Selects from `locations` a toolkit that suits the driver and the GPU's compute capability.
     pub(crate) fn find_in(
         locations: &[Location],
         driver: Version,
@@ -130,6 +131,7 @@ impl Search<'_> {
         None
     }
 
+    /// The CUDA headers of every location. Records a problem if there are none.
     fn all_headers(&mut self) -> Vec<Found<Headers>> {
         let mut found = Vec::new();
         for (

@@ -144,6 +144,7 @@ impl<'a> Array<'a> {
         }
     }
 
+    /// Fills `out` with every `stride`-th element from the element at `offset`, as `f32`.
     fn read_strided(&self, offset: usize, stride: usize, out: &mut [f32]) {
         let bytes = &self.bytes[offset * self.layout.dtype.size()..];
         let read = StridedRead {
@@ -178,6 +179,7 @@ struct StridedRead<'a> {
 }
 
 impl StridedRead<'_> {
+    /// Fills `out`, converting each element's little-endian bytes with `little_endian`.
     fn decode<const SIZE: usize>(self, little_endian: impl Fn([u8; SIZE]) -> f32) {
         let (elements, _) = self.bytes.as_chunks::<SIZE>();
         if self.stride == 1 && !self.big_endian {

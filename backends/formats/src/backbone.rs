@@ -111,6 +111,7 @@ impl DecoderConfig {
     }
 }
 
+/// Fails if the config asks for a feature that the decoder does not implement.
 fn reject_unsupported(json: &Value, qkv_bias: bool) -> Result<()> {
     if let Some(activation) = json["hidden_act"].as_str() {
         ensure!(
@@ -156,6 +157,7 @@ pub fn overrides_rope_parameters(folder: &Path) -> Result<bool> {
     Ok(has_entries(scaling) && !parameters.is_null() && scaling != parameters)
 }
 
+/// The RoPE frequency of each pair of a head's channels, after any scaling in the config.
 fn rope_frequencies(json: &Value, head_dim: usize) -> Result<Vec<f64>> {
     // As in transformers, `rope_scaling` takes precedence unless it is empty.
     let rope = match &json["rope_scaling"] {

@@ -99,6 +99,7 @@ pub struct TorchFile<'a> {
 }
 
 impl<'a> TorchFile<'a> {
+    /// Lists the members of the archive in `file`, and parses its pickle.
     pub fn parse(file: &'a [u8]) -> Result<Self> {
         if !file.starts_with(b"PK") {
             return Err(wrong_format_error(

@@ -30,6 +30,7 @@ pub struct Weights {
 pub type Layouts<'a> = [&'a ParamLayout; 2];
 
 impl Weights {
+    /// Copies the parameters and the buffers to the device.
     fn upload(backend: &Backend, [parameters, mut buffers]: [Vec<f32>; 2]) -> Self {
         // A device cannot hold an empty tensor.
         buffers.resize(buffers.len().max(1), 0.0);

@@ -18,7 +18,7 @@ pub struct Args {
     now: bool,
 }
 
-/// Returns once the sweep or job has stopped.
+/// Cancels the sweep or job, and returns once it has stopped.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     store.check_no_remote_lease()?;
     let found = find_sweep_or_job(store, args.target.as_deref())?;
@@ -26,10 +26,10 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     if let Some(position) = found.job {
         let job = found.plan.graph.jobs[position].id;
         let cancellation = cancel_job(store, sweep.id, job, args.now)?;
-        print(&format!("job {}", short(job)), &cancellation);
+        print_outcome(&format!("job {}", short(job)), &cancellation);
     } else {
         let cancellation = cancel_whole_sweep(store, sweep, args.now)?;
-        print(
+        print_outcome(
             &format!("sweep {} ({})", sweep.name, short(sweep.id)),
             &cancellation,
         );
@@ -37,7 +37,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Refuses a sweep that runs as a part of another.
+/// Cancels a sweep, but refuses one that runs as a part of another.
 fn cancel_whole_sweep(store: &Store, sweep: &Sweep, kill: bool) -> anyhow::Result<Cancellation> {
     let sessions = sessions_of(store, sweep.id)?;
     if let Some(whole) = sessions.iter().find(|session| session.sweep != sweep.id) {
@@ -48,7 +48,8 @@ fn cancel_whole_sweep(store: &Store, sweep: &Sweep, kill: bool) -> anyhow::Resul
     cancel_sweep(store, sweep.id, &sessions, kill)
 }
 
-fn print(target: &str, cancellation: &Cancellation) {
+/// Prints the cancellation's warnings, and whether `target` was running.
+fn print_outcome(target: &str, cancellation: &Cancellation) {
     for warning in &cancellation.warnings {
         say(warning);
     }

@@ -71,6 +71,7 @@ pub fn start(
     Ok(Exit::Done)
 }
 
+/// Passes `--devices`, `--jobs` and `--fail-fast` on to the detached process.
 fn add_options(command: &mut Command, options: &Options) {
     if let Some(devices) = &options.flags.devices {
         command.arg(format!("--devices={devices}"));

@@ -44,6 +44,7 @@ enum Change {
     },
 }
 
+/// Applies the requested change, if any, and then lists the GPUs of the running sweeps.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let sessions = match &args.sweep {
         Some(name) => sessions_of(store, find_sweep(store, Some(name))?.sweep.id)?,
@@ -114,6 +115,7 @@ fn send_requests(change: &Change, session: &SessionHandle) -> anyhow::Result<Vec
     Ok(uuids)
 }
 
+/// Waits until the session reports that the GPUs in `uuids` have been added or removed.
 fn wait_for_change(
     change: &Change,
     session: &SessionHandle,

@@ -21,6 +21,7 @@ pub struct Args {
     forget: Vec<String>,
 }
 
+/// Lists the store's garbage, and deletes it if `--yes` is given.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     if !args.forget.is_empty() && !store.sessions()?.is_empty() {
         bail!(in_use(

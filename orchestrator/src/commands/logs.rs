@@ -27,6 +27,7 @@ pub struct Args {
     follow: bool,
 }
 
+/// Prints a job's output, and with `--follow` keeps printing it while the job runs.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let found = find_sweep_or_job(store, args.target.as_deref())?;
     let job = loop {

@@ -34,6 +34,7 @@ struct Sharing {
     saved: usize,
 }
 
+/// Prints the dry run's summary of `plan`, as text or JSON.
 pub fn print(plan: &Plan, store: &Store, format: Format) -> anyhow::Result<()> {
     let stages = count_jobs(plan, store)?;
     match format {
@@ -51,6 +52,7 @@ pub fn list_missing(plan: &Plan) -> String {
         .collect()
 }
 
+/// Counts each stage's jobs: all of them, those done, and those that will follow a search.
 fn count_jobs<'a>(plan: &'a Plan, store: &Store) -> anyhow::Result<CountsByStage<'a>> {
     // One listing of the store saves a file lookup for each job that has never run.
     let stored: HashSet<_> = store.job_ids()?.into_iter().collect();
@@ -68,7 +70,8 @@ fn count_jobs<'a>(plan: &'a Plan, store: &Store) -> anyhow::Result<CountsByStage
     Ok(stages)
 }
 
-fn sharing(plan: &Plan) -> Sharing {
+/// Counts the runs that train, and the trainings saved because runs share a job.
+fn count_shared_trainings(plan: &Plan) -> Sharing {
     let stage = REPORTER.training_stage();
     let trainings = Vec::from_iter(plan.all_runs().filter_map(|run| run.jobs.get(stage?)));
     let distinct: HashSet<_> = trainings.iter().collect();
@@ -78,18 +81,20 @@ fn sharing(plan: &Plan) -> Sharing {
     }
 }
 
+/// The dry run's summary for `--format json`.
 fn to_json(plan: &Plan, stages: &CountsByStage) -> serde_json::Value {
     let missing = plan.preview.missing.iter();
     json!({
         "runs": plan.table_runs().count(),
         "jobs": stages,
         "pending": plan.search.pending.values().sum::<usize>(),
-        "trainings_saved": sharing(plan).saved,
+        "trainings_saved": count_shared_trainings(plan).saved,
         "missing": Vec::from_iter(missing.map(|file| file.path.to_string_lossy())),
         "downloads": plan.preview.downloads,
     })
 }
 
+/// The dry run's summary as text: a table of stages, then notes, missing files and downloads.
 fn to_text(plan: &Plan, stages: &CountsByStage) -> String {
     let mut rows = vec![
         ["stage", "jobs", "done", "to run"]
@@ -106,7 +111,7 @@ fn to_text(plan: &Plan, stages: &CountsByStage) -> String {
     }
     let runs = counted(plan.table_runs().count(), "run");
     let mut text = format!("{}: {runs}\n{}", plan.name, grid(rows));
-    let Sharing { runs, saved } = sharing(plan);
+    let Sharing { runs, saved } = count_shared_trainings(plan);
     if saved > 0 {
         text += &format!("sharing saves {saved} of {runs} trainings\n");
     }

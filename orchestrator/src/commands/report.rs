@@ -35,6 +35,7 @@ pub struct Args {
     anonymity: Anonymity,
 }
 
+/// Builds the sweep's report, and writes it to `--out`.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     check_output_path(&args.out)?;
     let Found { sweep, plan, .. } = find_sweep(store, args.sweep.as_deref())?;

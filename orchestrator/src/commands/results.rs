@@ -80,6 +80,7 @@ impl From<QueryArgs> for Query {
     }
 }
 
+/// Prints the table of one sweep, or with `--all` one table of every sweep.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let printer = TablePrinter {
         store,
@@ -137,6 +138,7 @@ impl TablePrinter<'_> {
         Ok(())
     }
 
+    /// Prints one table of the merged runs of every sweep in the store.
     fn print_all_sweeps(&self) -> anyhow::Result<()> {
         let mut plans = Vec::new();
         for sweep in all_sweeps(self.store)?.iter().rev() {

@@ -19,6 +19,7 @@ pub struct Args {
     format: Format,
 }
 
+/// Prints one job's details, as text or JSON.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let Found { plan, job, .. } = find_sweep_or_job(store, Some(&args.job))?;
     let Some(position) = job else {
@@ -99,6 +100,7 @@ impl Fields {
         self.0.push(vec![name.into(), value.to_string()]);
     }
 
+    /// Adds an input's path, and the digests or the commit that identify its content.
     fn add_input(&mut self, role: &str, input: &Input) {
         self.add(format!("input {role}"), input.path.display());
         match &input.content {
@@ -112,6 +114,7 @@ impl Fields {
         }
     }
 
+    /// Adds an attempt's outcome, host, devices, times, metrics and notes.
     fn add_attempt(&mut self, attempt: &Attempt) {
         let outcome = match attempt.end.as_ref().map(|end| &end.outcome) {
             Some(Outcome::Succeeded(_)) => "succeeded".to_owned(),

@@ -49,6 +49,7 @@ struct Status<'a> {
     remote_lease: Option<Lease>,
 }
 
+/// Prints the sweep's status. With `--watch`, first follows the sweep until it ends.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let Found {
         sweep, mut plan, ..
@@ -152,6 +153,7 @@ struct JobJson<'a> {
 }
 
 impl Status<'_> {
+    /// The status as text: counts, running jobs, failures, finished rounds and how to continue.
     fn to_text(&self, store: &Store) -> String {
         let id = short(self.sweep.id);
         let mut text = format!("sweep {} ({id}): {}\n", self.sweep.name, self.state);

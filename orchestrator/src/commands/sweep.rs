@@ -32,6 +32,7 @@ pub struct Args {
     options: Options,
 }
 
+/// Plans the recipe, and then previews the plan (`--dry-run`) or executes it.
 pub fn run(args: Args, store: &Store, folders: &Folders) -> anyhow::Result<Exit> {
     let Args {
         recipe,

@@ -116,6 +116,7 @@ fn rows(report: &SweepReport) -> Vec<Row> {
     rows.into_iter().map(|(_, row)| row).collect()
 }
 
+/// A running job's row: device, title, epoch, loss, best score, memory and time left.
 fn job_row(job: &JobProgress) -> Row {
     let gpus: Vec<_> = job.gpus.iter().map(u32::to_string).collect();
     let device = if gpus.is_empty() {
@@ -134,6 +135,7 @@ fn job_row(job: &JobProgress) -> Row {
     ]
 }
 
+/// The row of a GPU that runs none of this sweep's jobs, with the reason if there is one.
 fn idle_gpu_row(entry: &GpuReport) -> Row {
     let state = match (entry.state, entry.usage) {
         (GpuState::Quarantined, _) => "(set aside)".to_owned(),

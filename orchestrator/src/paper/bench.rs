@@ -149,6 +149,7 @@ impl Args {
         Ok((model, free))
     }
 
+    /// Builds the fusion model, and measures its speed and peak memory.
     fn time_fusion(&self, device: Device, config: BenchConfig) -> Result<Measurement> {
         let (model, free) = self.fusion_model(device)?;
         let timings = bench::run(&model, config)?;
@@ -169,6 +170,7 @@ impl Args {
         })
     }
 
+    /// Builds a baseline with its MOSI preset. Fails on flags that only a fusion model has.
     fn baseline_model(&self, baseline: &Baseline, device: Device) -> Result<Model, UsageError> {
         if self.backbone.is_some()
             || self.mode.is_some()
@@ -199,6 +201,7 @@ impl Args {
         )?)
     }
 
+    /// Builds a baseline, and measures its speed and peak memory.
     fn time_baseline(
         &self,
         baseline: &Baseline,
@@ -244,6 +247,7 @@ fn time_expert(args: &Args, modality: Modality) -> Result<()> {
     )?)
 }
 
+/// Times the requested method or expert, and prints the measurements as JSON.
 pub fn run(args: &Args) -> Result<()> {
     rayon::ThreadPoolBuilder::new()
         .num_threads(args.threads.map_or(0, NonZeroUsize::get))

@@ -53,6 +53,7 @@ enum Benchmark {
 /// A benchmark's scores, as the authors' JSON and as a table.
 type Scored = (Value, SimpleTable);
 
+/// Scores the predictions, and prints the scores in the requested format.
 pub fn run(args: &Args, folders: &Folders) -> Result<()> {
     let (json, mut table) = score(args, folders)?;
     args.anonymity.apply(None, args.format, |anonymizer| {
@@ -107,6 +108,7 @@ fn count(count: usize) -> TableValue {
     TableValue::Number(count as f64, 0)
 }
 
+/// Scores a predictions file on MR-Bench-A, as JSON and as a table.
 fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<Scored> {
     let scores = annotations::score(annotations, predictions)?;
     let unannotated = annotations::count_unannotated(annotations, predictions)?;
@@ -135,6 +137,7 @@ fn mrbench_a(annotations: &Path, predictions: &Path) -> Result<Scored> {
     Ok((serde_json::to_value(scores)?, table))
 }
 
+/// Scores the pooled answers of `files` on MR-Bench-H, as JSON and as a table.
 fn mrbench_h(items: &Path, files: &[PathBuf], format: TableFormat) -> Result<Scored> {
     let items = Item::read_all(items)?;
     let mut answers = Vec::new();

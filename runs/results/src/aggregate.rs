@@ -159,6 +159,7 @@ impl Cell {
         cell
     }
 
+    /// Adds a run to the cell, with its metrics if it is done.
     fn add(&mut self, run: CellRun, result: &RunResult) {
         match result {
             RunResult::Missing => {}

@@ -182,6 +182,7 @@ fn find_reference<'a>(
     }
 }
 
+/// The paired t-test of `metric` between two cells, over the seeds that they share.
 fn difference(cell: &Cell, reference: &Cell, metric: &str) -> Difference {
     let reference_means = means_by_seed(reference, metric);
     let differences: Vec<f64> = means_by_seed(cell, metric)

@@ -66,6 +66,7 @@ pub fn done(metrics: &Metrics) -> JobState {
     JobState::Done(serde_json::from_value::<Success>(success).unwrap())
 }
 
+/// A job that runs `command`, with an id derived from the command line and the parameters.
 fn job(command: &str, params: Params) -> Job {
     let template: sweeps::Template = command.split(' ').map(Argument::parse).collect();
     let digest = blake3::hash(&hash_key(&(template.expand(&params), &params)));

@@ -98,6 +98,7 @@ impl SeedGroup<'_> {
     }
 }
 
+/// Every job of the sweeps by id, with its version and the digests of its inputs.
 fn index_jobs<'a>(sweeps: &[SweepResults<'a>]) -> JobsById<'a> {
     let mut jobs = HashMap::new();
     for graph in sweeps.iter().map(|sweep| &sweep.plan.graph) {

@@ -63,6 +63,7 @@ pub fn run_metrics(
     }
 }
 
+/// A run's result: failed if any job failed, missing until all are done, and else its metrics.
 fn run_result(
     reporter: &dyn Reporter,
     index: &mut Index<'_>,

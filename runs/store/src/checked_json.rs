@@ -41,6 +41,7 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreE
     })
 }
 
+/// Whether the file starts with a checksum that does not match. A file without one passes.
 fn has_wrong_checksum(bytes: &[u8]) -> bool {
     let Some(rest) = bytes.strip_prefix(FIELD_START) else {
         return false;

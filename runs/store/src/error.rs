@@ -74,6 +74,7 @@ impl StoreError {
         }
     }
 
+    /// The error's message, with a hint if there is a remedy.
     fn diagnostic(&self) -> Diagnostic {
         match self {
             Self::Io {

@@ -152,6 +152,7 @@ pub fn is_locked(path: &Path) -> Result<bool, StoreError> {
     }
 }
 
+/// Whether an attempt to lock `path` succeeded; `false` if the lock is held elsewhere.
 fn is_acquired(result: Result<(), TryLockError>, path: &Path) -> Result<bool, StoreError> {
     match result {
         Ok(()) => Ok(true),

@@ -57,6 +57,7 @@ impl<'a> Index<'a> {
             .collect()
     }
 
+    /// A job's state. A success is cached until its result file changes.
     fn state(&mut self, job: JobId) -> Result<JobState, StoreError> {
         let folder = self.store.job(job);
         let path = folder.result_file();

@@ -64,6 +64,8 @@ impl BackgroundThread {
         })
     }
 
+    /// Runs `work` on a new thread, with a channel that closes at the sweep's end and a progress
+    /// callback.
     fn spawn(work: impl FnOnce(&Receiver<()>, &dyn Fn()) + Send + 'static) -> io::Result<Self> {
         let (sweep_running, running_receiver) = mpsc::channel();
         let (progress_sender, progress) = mpsc::channel();

@@ -55,6 +55,7 @@ pub fn export(
     Ok(counts)
 }
 
+/// Writes one ended run as an offline folder in `out`, unless it is there already or is locked.
 fn export_run(
     store: &Store,
     project: &Project,
@@ -106,7 +107,7 @@ fn records(
         id,
         entity: project.entity.clone().unwrap_or_default(),
         project: project.name.clone(),
-        config: Some(values(config.collect(), None)),
+        config: Some(to_values(config.collect(), None)),
         group: run.group.clone(),
         name: run.name.clone(),
         tags: vec![run.tag.clone()],
@@ -116,21 +117,22 @@ fn records(
     }));
     let history = (0..)
         .zip(run.rows(0))
-        .map(|(step, row)| Body::History(values(row, Some(step))));
+        .map(|(step, row)| Body::History(to_values(row, Some(step))));
     let exit = Exit {
         code: end.exit_code,
         seconds: end.seconds as i32,
     };
     // Without `Final`, releases of `wandb sync` up to 0.28 report every run as a success.
     let last = [
-        Body::Summary(values(run.summary(), None)),
+        Body::Summary(to_values(run.summary(), None)),
         Body::Exit(exit),
         Body::Final(()),
     ];
     [first].into_iter().chain(history).chain(last)
 }
 
-fn values(items: JsonFields, step: Option<i64>) -> Values {
+/// The fields as the protobuf message of a config, a history row or a summary.
+fn to_values(items: JsonFields, step: Option<i64>) -> Values {
     Values {
         items: items
             .into_iter()

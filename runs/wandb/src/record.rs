@@ -29,6 +29,7 @@ pub struct RunRecord {
 }
 
 impl RunRecord {
+    /// The record of a run that has a fresh id, and of which nothing has been sent.
     pub fn with_new_id() -> Self {
         Self {
             id: new_run_id(),

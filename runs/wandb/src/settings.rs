@@ -120,6 +120,7 @@ impl ModeSetting {
 }
 
 impl Mode {
+    /// The mode that a W&B settings file sets, if any.
     fn in_file(file: &Path) -> Result<Option<Self>, UsageError> {
         if let Some(word) = read_setting(file, "mode")? {
             return Self::parse(&word, &format!("`mode` in {}", file.display())).map(Some);

@@ -76,6 +76,7 @@ impl Uploader {
         Ok(())
     }
 
+    /// Makes one attempt to send what the server lacks of `run`, and updates the run's record.
     fn try_send(&mut self, run: &RunData) -> Result<SendStatus, UploadError> {
         let mut open = match self.open_runs.remove(&run.key) {
             Some(open) => open,

@@ -62,6 +62,7 @@ impl Row {
         row
     }
 
+    /// Overrides the row's parameters with those of `later`, and adds its axes except `seed`.
     fn override_with(&mut self, later: &ParamTable) {
         self.params.override_with(&later.bindings);
         // An axis that is later fixed to one value stays an axis, so that the value heads a column.
@@ -97,6 +98,7 @@ pub(super) struct GridSize {
 }
 
 impl GridSize {
+    /// Adds the row's runs and their parameter values to the totals.
     pub fn add(&mut self, row: &Row, rounds: &[Round]) {
         let runs = row.run_count(rounds);
         let tables = row.search_spaces.iter().chain([&row.params]);

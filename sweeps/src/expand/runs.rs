@@ -49,6 +49,7 @@ impl RunBuilder<'_, '_> {
         Ok(runs)
     }
 
+    /// A run of the grid's row `row`, with the jobs and the evaluation in `outputs`.
     pub fn new_run(&self, row: usize, params: Params, cell: Params, outputs: RunOutputs) -> Run {
         Run {
             label: self.grid.rows[row].label.clone(),

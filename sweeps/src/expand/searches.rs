@@ -53,6 +53,7 @@ impl<'a, 'context> SearchBuilder<'a, 'context> {
         cells.values().map(|base| self.add_search(base)).collect()
     }
 
+    /// Builds the search tree of one cell, with a placeholder run for each seed of `base`.
     fn add_search(&mut self, base: &[RunConfig]) -> Result<SearchTree> {
         let grid = self.runs.grid;
         let mut placeholders = Vec::new();
@@ -149,6 +150,7 @@ impl<'a, 'context> SearchBuilder<'a, 'context> {
         Ok(candidates)
     }
 
+    /// Adds a candidate's trials, and the subtree that follows if it wins `round`.
     fn add_candidate(
         &mut self,
         base: &[RunConfig],

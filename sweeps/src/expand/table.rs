@@ -227,6 +227,7 @@ impl TablePlanner<'_> {
     }
 }
 
+/// The text of each item. An error from `check` points at the item in the recipe.
 fn read_names(
     items: &[Node],
     check: impl Fn(&str) -> Result<(), Diagnostic>,

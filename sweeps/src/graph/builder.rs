@@ -107,6 +107,7 @@ impl<'a> GraphBuilder<'a> {
         id
     }
 
+    /// A job's id: the digest of its stage, version, parameters, needs, inputs and command line.
     fn job_id(&self, spec: &JobSpec) -> JobId {
         let mut encoder = Encoder::new("job");
         encoder

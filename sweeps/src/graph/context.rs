@@ -50,6 +50,7 @@ impl PlanContext {
         files.iter().map(entry).collect()
     }
 
+    /// The file's digest, from the cache if possible. Only large files not changed lately are cached.
     fn cached_digest(&self, path: &Path) -> io::Result<Digest> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;

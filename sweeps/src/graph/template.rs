@@ -107,6 +107,7 @@ impl Argument {
         self.0.push(Segment::Placeholder { param: name.into() });
     }
 
+    /// Appends the argument with its placeholders filled in. One without a value stays as written.
     fn expand_into(&self, expanded: &mut String, params: &Params) {
         for segment in &self.0 {
             // Writing to a `String` cannot fail.

@@ -139,6 +139,7 @@ impl Plan {
         self.tables().iter().flat_map(Self::runs_without_parts)
     }
 
+    /// This plan's table runs, trials and possible search outcomes, but not those of its parts.
     fn runs_without_parts(&self) -> impl DoubleEndedIterator<Item = &Run> {
         let outcomes = self
             .search

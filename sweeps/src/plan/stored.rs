@@ -104,6 +104,7 @@ impl<'a, T> StoredJob<'a, T> {
         })
     }
 
+    /// The job, as a user's command if it has a `template`, and else as a built-in stage.
     fn into_job(self, template: Option<Template>) -> Job {
         let action = match template {
             None => Action::BuiltIn,

@@ -99,6 +99,7 @@ fn merge_settings(settings: &mut Settings, later: &Settings) -> Vec<Vec<String>>
     changed
 }
 
+/// Whether `settings` has a value at the nested keys `key_path`.
 fn contains_setting(settings: &Settings, key_path: &[String]) -> bool {
     let mut value = settings.get(&key_path[0]);
     for key in &key_path[1..] {

@@ -23,6 +23,7 @@ impl Literal {
         Self::parse_nested(text, MAX_DEPTH)
     }
 
+    /// Parses `text`, splitting lists down to `levels_left` levels of nesting.
     fn parse_nested(text: &str, levels_left: usize) -> Self {
         let items = split_list(text.trim()).filter(|_| levels_left > 0);
         let parse_item = |item| Self::parse_nested(item, levels_left - 1);
@@ -111,6 +112,7 @@ impl Literal {
         self.to_scalar(key, examples)
     }
 
+    /// The text as a boolean or a number if `examples` are such, and else as a TOML scalar or a string.
     fn to_scalar(&self, key: &str, examples: &[Value]) -> Result<Value, Diagnostic> {
         let text = self.text.trim();
         if nonempty_and_all(examples, |example| matches!(example, Value::Bool(_)))
@@ -159,6 +161,7 @@ impl Literal {
         Some(DeValue::parse(text).ok()?.get_ref().as_str()?.to_owned())
     }
 
+    /// The text as a boolean, if it is true/false, yes/no, on/off or 1/0.
     fn boolean(&self) -> Option<bool> {
         match self.text.trim().to_lowercase().as_str() {
             "true" | "yes" | "on" | "1" => Some(true),

@@ -44,6 +44,7 @@ impl Loader {
         Ok(builder.finish())
     }
 
+    /// Loads the recipe that an `include` names, once for each file. Fails on a cycle.
     fn load_included(&mut self, name: &Node) -> Result<Recipe> {
         let file = self.find(name)?;
         match self.included.get(&paths::canonical(&file.path)) {
@@ -90,6 +91,7 @@ impl Loader {
     }
 }
 
+/// Reads a recipe file as a TOML tree. `reference` is where another recipe names it, for errors.
 fn parse(file: &RecipeFile, reference: Option<&Span>) -> Result<Node> {
     let path = &file.path;
     let text = match file.built_in_text {

@@ -43,6 +43,7 @@ impl Nesting {
         }
     }
 
+    /// Fails if a value is nested too deeply, or its key is too long.
     fn check(self, key: &str, key_span: &Span, span: &Span) -> Result<()> {
         if self.depth > MAX_DEPTH {
             return Err(span.error(format!("lists and tables may nest up to {MAX_DEPTH} deep")));
@@ -126,6 +127,7 @@ impl Node {
         }
     }
 
+    /// Converts a parsed TOML value and everything in it, keeping the spans.
     fn from_toml(
         key: &Name,
         key_span: &Span,

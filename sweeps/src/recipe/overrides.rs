@@ -57,6 +57,7 @@ pub(crate) struct Assignment {
 }
 
 impl Assignment {
+    /// Parses the `KEY=VALUE` or `KEY+=VALUE` of one `--set`.
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start();
         let source = Source::new(SET_FLAG, text, paths::canonical(".".as_ref()));

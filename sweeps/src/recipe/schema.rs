@@ -157,6 +157,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// The JSON Schema of the value of the key `name`.
     fn shape(&self, name: &str, shape: &Shape) -> Json {
         match shape {
             Text => json!({"type": ["string", "number", "boolean"]}),
@@ -170,6 +171,7 @@ impl Writer<'_> {
         }
     }
 
+    /// Each field's JSON Schema and description, by name.
     fn properties(&self, fields: &[Field]) -> Map<String, Json> {
         let property = |Field(name, shape, description): &Field| {
             let schema = json!({"description": description, "allOf": [self.shape(name, shape)]});
@@ -178,6 +180,7 @@ impl Writer<'_> {
         fields.iter().map(property).collect()
     }
 
+    /// The JSON Schema of a table that has these fields and no others.
     fn table(&self, fields: &[Field], required: &[&str]) -> Json {
         json!({
             "type": "object",

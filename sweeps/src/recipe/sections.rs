@@ -25,6 +25,7 @@ pub struct Variant {
 }
 
 impl Variant {
+    /// Reads one `[[variant]]` table.
     pub(crate) fn read(node: &Node) -> Result<Self> {
         let fields = node.fields()?;
         let Some(label) = node.get(LABEL) else {
@@ -80,6 +81,7 @@ pub(crate) struct Round {
 }
 
 impl Round {
+    /// Reads one `[[select]]` table.
     pub fn read(node: &Node) -> Result<Self> {
         node.allow_only(&schema::keys(schema::ROUND))?;
         let missing = |key: &str| node.span.error(format!("this `select` has no `{key}`"));
@@ -141,6 +143,7 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
+    /// Reads one `[[when]]` table.
     pub fn read(node: &Node) -> Result<Self> {
         node.allow_only(&schema::keys(schema::RULE))?;
         let Some(pattern) = node.get("match") else {

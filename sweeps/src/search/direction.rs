@@ -86,6 +86,7 @@ pub(crate) fn is_probably_loss(metric: &str) -> bool {
         && !metric.starts_with(['-', '1'])
 }
 
+/// Whether `word` names a metric for which higher is better; `None` if the word is unknown.
 fn direction_of_word(word: &str) -> Option<bool> {
     let without_number = word.trim_end_matches(|c: char| c.is_ascii_digit());
     let is_in = |list: &[&str]| list.contains(&word) || list.contains(&without_number);

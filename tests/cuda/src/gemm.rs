@@ -55,6 +55,7 @@ impl Matrices {
         }
     }
 
+    /// The bytes of one stored column of the matrix at index `batch`.
     fn column<'a>(
         &self,
         memory: &'a mut GlobalMemory,
@@ -67,6 +68,7 @@ impl Matrices {
         memory.bytes(self.address + (offset * size) as u64, rows * size)
     }
 
+    /// Checks the leading dimension and the alignment, and that the last column is allocated.
     fn check(&self, memory: &mut GlobalMemory, shape: [usize; 2], batches: usize) -> Result<()> {
         let [rows, columns] = self.stored_shape(shape);
         ensure!(

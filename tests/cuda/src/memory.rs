@@ -52,6 +52,7 @@ impl GlobalMemory {
         Ok(())
     }
 
+    /// Frees the allocation that starts at `address`.
     pub(crate) fn free(&mut self, address: u64) -> Result<()> {
         ensure!(
             split_address(address).1 == 0,

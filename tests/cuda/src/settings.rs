@@ -58,6 +58,7 @@ impl Settings {
     }
 }
 
+/// The parsed value of an environment variable, if set. An invalid value stops the process.
 fn parse<T: FromStr>(name: &str) -> Option<T> {
     let text = env::var(name).ok()?;
     match text.parse() {
@@ -66,6 +67,7 @@ fn parse<T: FromStr>(name: &str) -> Option<T> {
     }
 }
 
+/// The major and minor version in an environment variable, if set. An invalid one stops the process.
 fn version(name: &str) -> Option<(u32, u32)> {
     let text: String = parse(name)?;
     match parse_version(&text) {

@@ -110,6 +110,7 @@ impl SharedMemory {
         self.clock.now += TICK;
     }
 
+    /// Reads `N` bytes for `lane`. Fails if they are unwritten, or the read races with a write.
     #[inline(always)]
     pub fn read<const N: usize>(&mut self, lane: usize, offset: usize) -> Result<[u8; N]> {
         let clock = self.clock;
@@ -152,6 +153,7 @@ impl SharedMemory {
         Ok(value)
     }
 
+    /// Writes `N` bytes for `lane`. Fails if the write races with another thread's access.
     #[inline(always)]
     pub fn write<const N: usize>(
         &mut self,

@@ -27,6 +27,7 @@ pub(super) struct RecipeCommands {
 }
 
 impl RecipeCommands {
+    /// Reads each variant's command, and notes which parameters the commands use.
     pub fn read(
         recipe: &Recipe,
         set_keys: &[Name],

@@ -94,7 +94,8 @@ fn measure<T>(model: &Fusion, operation: impl FnOnce() -> Result<T>) -> Result<(
     Ok((result, std::array::from_fn(|i| after[i] - before[i])))
 }
 
-fn features(model: &Fusion, samples: usize, rng: RngKey) -> [Matrix; 3] {
+/// Random features of each modality, on the model's device.
+fn random_features(model: &Fusion, samples: usize, rng: RngKey) -> [Matrix; 3] {
     DIMS.map(|width| {
         model.backend.matrix(
             Init::Normal(1.0).sample(
@@ -125,7 +126,7 @@ fn batch(model: &Fusion, step: i64, complete: bool, rng: RngKey) -> Batch {
             .collect()
     };
     Batch {
-        features: features(model, size, rng),
+        features: random_features(model, size, rng),
         masks: (0..size).map(mask).collect(),
         labels: labels(size, "labels"),
         unimodal: labels(3 * size, "unimodal"),
@@ -167,7 +168,7 @@ pub fn run(model: &Fusion, config: BenchConfig) -> Result<Timings> {
     let validate = |sizes: &[usize]| {
         let batches: Vec<_> = sizes
             .iter()
-            .map(|&size| features(model, size, RngKey::new(1)))
+            .map(|&size| random_features(model, size, RngKey::new(1)))
             .collect();
         measure(model, || {
             model.predict(&train_state.ema_weights(), batches.into_iter(), None)

@@ -36,6 +36,7 @@ impl Predictor {
         })
     }
 
+    /// The fusion model, or an error if the network is a baseline.
     fn fusion(&self) -> Result<&Fusion> {
         match &self.network {
             Network::Fusion(model) => Ok(model),

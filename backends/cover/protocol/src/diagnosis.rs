@@ -60,6 +60,7 @@ impl Probe {
     }
 }
 
+/// Cosine similarity, with each norm clamped to at least 1e-8.
 fn cosine(a: &[f32], b: &[f32]) -> f64 {
     let dot = |a: &[f32], b: &[f32]| -> f64 {
         let products = a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b));

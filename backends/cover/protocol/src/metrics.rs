@@ -64,6 +64,7 @@ impl RegressionMetrics {
     }
 }
 
+/// The Pearson correlation of predictions and labels, or 0 if either is constant.
 fn pearson(pairs: &[(f64, f64)]) -> f64 {
     let prediction_mean = mean(pairs.iter().map(|pair| pair.0));
     let label_mean = mean(pairs.iter().map(|pair| pair.1));

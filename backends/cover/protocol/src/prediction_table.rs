@@ -111,6 +111,7 @@ impl Predictions {
         self.patterns.iter().chain(self.singles.iter().flatten())
     }
 
+    /// Checks that every row of the table has one value for each sample.
     pub(crate) fn check_lengths(&self, samples: usize) -> Result<()> {
         let flags = self.text_gate.iter().flatten().map(Vec::len);
         for found in self.rows().map(Vec::len).chain(flags) {
@@ -142,6 +143,7 @@ impl Predictions {
             .collect()
     }
 
+    /// Reads and checks one split's predictions.
     fn load(file: &SafeTensors, split: &str) -> Result<Self> {
         let flags = |row: Vec<f32>| row.into_iter().map(|flag| flag != 0.0).collect();
         let loaded = Self {

@@ -74,6 +74,7 @@ fn reject_unknown_samples(by_sample: &RowsBySample, corpus: &Corpus) -> Result<(
     Ok(())
 }
 
+/// Builds one split's predictions. Fails if a sample lacks a row for a pattern that it needs.
 fn split_predictions(
     by_sample: &RowsBySample,
     split: &Split,

@@ -111,6 +111,7 @@ impl Client {
         Ok(Some(Transfer { start, body }))
     }
 
+    /// The URL of the file `name` at one revision of the model's repository.
     fn url(&self, model: &ModelName, revision: &str, name: &str) -> String {
         let revision = revision.replace('/', "%2F");
         format!(
@@ -184,6 +185,7 @@ fn resolve(url: &str, location: &str) -> Result<String> {
         .to_string())
 }
 
+/// Whether two URLs have the same scheme, host and port.
 fn is_same_origin(first: &str, second: &str) -> bool {
     match (first.parse::<Uri>(), second.parse::<Uri>()) {
         (Ok(first), Ok(second)) => {

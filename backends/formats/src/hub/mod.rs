@@ -88,6 +88,7 @@ impl Hub {
         self.cached_commit_with(model, CONFIG)
     }
 
+    /// The commit of the model's revision, if the cache has `file` at that commit.
     fn cached_commit_with(&self, model: &ModelName, file: &str) -> Option<String> {
         let commit = if model.is_pinned() {
             model.revision.clone()
@@ -185,6 +186,7 @@ impl Hub {
         Ok(lock)
     }
 
+    /// The HTTP client, or an error in offline mode.
     fn online_client(&self) -> Result<&Client> {
         if let Some(variable) = self.offline {
             let cache = self.cache.display();
@@ -193,6 +195,7 @@ impl Hub {
         Ok(&self.client)
     }
 
+    /// Downloads a file, and fails if the repository does not have it.
     fn download_required(
         &self,
         model: &ModelName,

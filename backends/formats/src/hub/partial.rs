@@ -42,6 +42,7 @@ impl PartialFile {
         Ok(fs::rename(&self.0, path)?)
     }
 
+    /// Checks that the download is a valid file of the kind that `path`'s extension names.
     fn check(&self, path: &Path) -> Result<()> {
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("json") => serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(&self.0)?)

@@ -120,6 +120,7 @@ impl Flattener {
         Ok(Vec::new())
     }
 
+    /// Appends the numbers in a list's items, which must all have one shape. Returns the list's shape.
     fn append_items(&mut self, list: Object, depth: usize) -> Result<Vec<usize>> {
         let mut count = 0;
         let mut first_shape = None;

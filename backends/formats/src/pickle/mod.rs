@@ -124,6 +124,7 @@ impl<'a> Object<'a> {
         anyhow::anyhow!("expected {wanted}, found {found}")
     }
 
+    /// The content of a string, or of bytes that are UTF-8.
     pub(crate) fn text(self) -> Result<&'a str> {
         match self.node() {
             Node::Text(bytes) | Node::Bytes(bytes) => {

@@ -61,6 +61,7 @@ struct NumpyDtype {
 }
 
 impl NumpyDtype {
+    /// Reads a pickled `numpy.dtype`.
     fn parse(object: Object) -> Result<Self> {
         let Some(Call {
             module: "numpy",
@@ -84,6 +85,7 @@ impl NumpyDtype {
         })
     }
 
+    /// The corresponding numeric type. Booleans are read as bytes.
     fn to_dtype(self) -> Result<Dtype> {
         Ok(match (self.kind, self.size) {
             ('f', 2) => Dtype::F16,
@@ -221,6 +223,7 @@ impl<'a> PackedArray<'a> {
         })
     }
 
+    /// The array with its axes in the order `axes`, as `numpy.transpose` gives it.
     fn transposed(self, axes: &[usize]) -> Result<Self> {
         let rank = self.shape.len();
         ensure!(
@@ -235,6 +238,7 @@ impl<'a> PackedArray<'a> {
         })
     }
 
+    /// The array as numbers, or an error if its dtype is not numeric.
     pub fn into_numbers(self) -> Result<Array<'a>> {
         let Self {
             dtype,
@@ -253,6 +257,7 @@ impl<'a> PackedArray<'a> {
         )
     }
 
+    /// The elements as strings. Every axis after the first must have size 1.
     pub fn strings(&self) -> Result<Vec<String>> {
         ensure!(
             self.shape.iter().skip(1).all(|&size| size == 1),

@@ -52,6 +52,7 @@ struct Unpickler<'a> {
 }
 
 impl<'a> Unpickler<'a> {
+    /// Executes one opcode.
     fn step(&mut self, opcode: u8) -> Result<()> {
         match opcode {
             op::PROTO => {
@@ -163,6 +164,7 @@ impl<'a> Unpickler<'a> {
         Ok(())
     }
 
+    /// Reads the module and name of a `GLOBAL` from the input, or of a `STACK_GLOBAL` from the stack.
     fn global(&mut self, opcode: u8) -> Result<Node<'a>> {
         if opcode == op::GLOBAL {
             let module = self.read_line()?;
@@ -202,6 +204,7 @@ impl<'a> Unpickler<'a> {
         })
     }
 
+    /// The index in the memo that `opcode` writes or reads.
     fn memo_slot(&mut self, opcode: u8) -> Result<usize> {
         match opcode {
             op::MEMOIZE => Ok(self.memo.len()),
@@ -262,6 +265,7 @@ impl<'a> Unpickler<'a> {
         self.take(count)
     }
 
+    /// Consumes a line of at most `MAX_NAME` bytes, and returns it without the newline.
     fn read_line(&mut self) -> Result<&'a [u8]> {
         let end = self
             .rest

@@ -45,7 +45,8 @@ impl Source for Shards {
     }
 }
 
-fn shard(path: &Path) -> Result<(Mmap, usize, Metadata)> {
+/// Maps a safetensors file, and returns it with the offset of its data and its header.
+fn open_shard(path: &Path) -> Result<(Mmap, usize, Metadata)> {
     // SAFETY: a model's files are not written while a job reads them.
     let file = unsafe { Mmap::map(&File::open(path)?) }?;
     let (header, metadata) =
@@ -65,9 +66,9 @@ impl Backbone {
     /// Opens a Hugging Face model's folder, and tokenizes `prompts` with its tokenizer.
     pub fn open(folder: &Path, prompts: &[String]) -> Result<Self> {
         let config = DecoderConfig::read(folder)?;
-        let shards = weight_files(folder)?
-            .into_iter()
-            .map(|path| shard(&path).with_context(|| format!("cannot read {}", path.display())));
+        let shards = weight_files(folder)?.into_iter().map(|path| {
+            open_shard(&path).with_context(|| format!("cannot read {}", path.display()))
+        });
         let source = Box::new(Shards(shards.collect::<Result<_>>()?));
         let path = folder.join("tokenizer.json");
         let prompts = tokenize(&path, prompts)

@@ -126,6 +126,7 @@ impl Decoder {
             .map(|count| count.load(Ordering::Relaxed))
     }
 
+    /// The numbers of query and key heads, and their width.
     fn heads(&self) -> Heads {
         Heads {
             queries: self.config.heads,

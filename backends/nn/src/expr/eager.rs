@@ -5,6 +5,7 @@ use crate::context::ForwardCtx;
 use burn::tensor::activation::{relu, sigmoid};
 use burn::tensor::{Int, Tensor};
 
+/// Computes the graph's nodes in order, and returns its results.
 pub(super) fn evaluate<const D: usize>(ctx: &ForwardCtx, graph: &Graph<D>) -> Vec<Tensor<D>> {
     let mut values = Vec::<Tensor<D>>::new();
     for (expr, operands) in &graph.nodes {

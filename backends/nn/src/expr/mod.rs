@@ -86,6 +86,7 @@ impl<const D: usize> Expr<D> {
         )
     }
 
+    /// An expression that applies `operation` to `operands`.
     fn node(
         operation: Operation,
         operands: &[&Self],
@@ -258,6 +259,7 @@ impl<const D: usize> Graph<D> {
         graph
     }
 
+    /// Computes the results: with fused kernels on a GPU, and node by node on the CPU.
     fn evaluate(&self, ctx: &ForwardCtx) -> Vec<Tensor<D>> {
         #[cfg(feature = "cuda")]
         if !ctx.on_cpu() {

@@ -140,6 +140,7 @@ pub struct PreparedConv {
 }
 
 impl PreparedConv {
+    /// Convolves each of the `samples` sequences in `x` along time.
     pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
         let [rows, inputs] = x.dims();
         let kernel = self.geometry.kernel;

@@ -91,6 +91,7 @@ vectorised! {
     }
 }
 
+/// Composes the `count` couplings with tensor operations, which run on any device.
 fn tensor_form(ctx: &ForwardCtx, couplings: Matrix, count: usize) -> Matrix {
     let [rows, width] = couplings.dims();
     let [logits, shifts] = halves(couplings).map(|x| x.reshape([count as i64, -1]));

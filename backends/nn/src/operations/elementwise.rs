@@ -97,6 +97,7 @@ pub fn gelu(ctx: &ForwardCtx, x: Matrix) -> Matrix {
     }
 }
 
+/// The hyperbolic tangent, with a kernel of its own on the CPU.
 pub fn tanh(ctx: &ForwardCtx, x: Matrix) -> Matrix {
     if ctx.on_cpu() {
         cpu_kernel(x, tanh_forward, tanh_backward)

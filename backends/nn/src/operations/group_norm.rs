@@ -82,6 +82,7 @@ impl GroupNorm {
         x
     }
 
+    /// Computes the norm and SiLU with tensor operations, which run on any device.
     fn tensor_form(&self, ctx: &ForwardCtx, x: Matrix) -> Matrix {
         let [rows, width] = x.dims();
         let shape @ [_, _, groups, group_width] = [

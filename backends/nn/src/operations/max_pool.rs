@@ -19,6 +19,7 @@ pub fn conv_max_pool(ctx: &ForwardCtx, x: Matrix, weight: Matrix, samples: usize
     }
 }
 
+/// Computes the convolution and its maximum with tensor operations, which run on any device.
 fn tensor_form(ctx: &ForwardCtx, x: Matrix, weight: Matrix, samples: usize) -> Matrix {
     let [rows, inputs] = x.dims();
     let [channels, span] = weight.dims();

@@ -82,6 +82,7 @@ vectorised! {
     }
 }
 
+/// Layer norm on the CPU, with its backward pass. `parents` are the input, scale and shift.
 fn cpu_kernel(parents: [Matrix; 3]) -> Matrix {
     let shape = parents[0].dims();
     let [x, scale, shift] = parents.each_ref().map(HostSlice::new);

@@ -25,6 +25,7 @@ const GROUPS: [PrefixGroup; 2] = [
     },
 ];
 
+/// A check for each of the decoder's kernels that a model of this shape uses.
 pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
     let DecoderShape {
         hidden,
@@ -33,7 +34,7 @@ pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
         qk_norm,
         lora_rank,
     } = shape;
-    let stream = move |backend: &Backend, name| activations(backend, name, [ROWS, hidden]);
+    let hidden_states = move |backend: &Backend, name| activations(backend, name, [ROWS, hidden]);
     let norm = move |backend: &Backend| RmsNorm {
         scale: activations(backend, "scale", [1, hidden]),
         epsilon: EPSILON,
@@ -56,15 +57,15 @@ pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
         }),
         Check::new("add_rms_norm", move |backend| {
             let (sum, normed) = backend.add_rms_norm(
-                &stream(backend, "x"),
-                &stream(backend, "delta"),
+                &hidden_states(backend, "x"),
+                &hidden_states(backend, "delta"),
                 &norm(backend),
             );
             vec![sum, normed]
         }),
         Check::new("rms_norm_backward", move |backend| {
             let [x, gradient, residual] =
-                ["x", "gradient", "residual"].map(|name| stream(backend, name));
+                ["x", "gradient", "residual"].map(|name| hidden_states(backend, name));
             vec![backend.rms_norm_backward(&x, &norm(backend), &gradient, &residual)]
         }),
         Check::new("swiglu", move |backend| {
@@ -75,11 +76,11 @@ pub(super) fn checks(shape: DecoderShape) -> Vec<Check> {
             vec![backend.swiglu_backward(&gate_up(backend), &gradient)]
         }),
         Check::new("dropout", move |backend| {
-            vec![backend.dropout(&stream(backend, "x"), 3, mask)]
+            vec![backend.dropout(&hidden_states(backend, "x"), 3, mask)]
         }),
         Check::new("dropout_backward", move |backend| {
             let copies = activations(backend, "copies", [3 * ROWS, hidden]);
-            vec![backend.dropout_backward(&copies, mask, stream(backend, "sum"))]
+            vec![backend.dropout_backward(&copies, mask, hidden_states(backend, "sum"))]
         }),
         Check::new("attention (rope or attend)", move |backend| {
             attention(backend, heads, &GROUPS, qk_norm, false)

@@ -81,6 +81,7 @@ impl Gemm {
     }
 }
 
+/// A check for each transposition of a few products, including the decoder's if one is given.
 pub(super) fn checks(decoder: Option<DecoderShape>) -> Vec<Check> {
     let small = Gemm {
         m: 50,

@@ -16,6 +16,7 @@ fn input(backend: &Backend, name: &str) -> Matrix {
     random(backend, name, [ROWS, WIDTH], 1.0)
 }
 
+/// The checks of burn's kernels, followed by those of our own.
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = burn_checks();
     checks.extend([

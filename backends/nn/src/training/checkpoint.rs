@@ -68,6 +68,7 @@ impl<V: Serialize + DeserializeOwned> Checkpoint<V> {
         }
     }
 
+    /// Reads the tensors from the device, and writes them to `path` with a header and a checksum.
     fn write(self, backend: &Backend, path: &Path) -> Result<()> {
         let TrainState {
             adam,

@@ -26,6 +26,7 @@ pub struct Args {
     format: Format,
 }
 
+/// Runs every check and prints the findings. Returns `Exit::Failed` if any is a problem.
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<Exit> {
     let mut findings = Findings::default();
     let recipe = match &args.recipe {

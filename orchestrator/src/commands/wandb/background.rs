@@ -103,6 +103,7 @@ impl Drop for BackgroundSync {
     }
 }
 
+/// The message for an upload event. `catch_up_advice` follows the error of a failed upload.
 fn event_message(event: Event, project_name: &str, catch_up_advice: &str) -> String {
     match event {
         Event::Retrying(error) => {

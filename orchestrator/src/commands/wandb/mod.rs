@@ -46,6 +46,7 @@ pub struct Target {
     wandb: Option<String>,
 }
 
+/// Runs `orch wandb sync` or `orch wandb export`.
 pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     let (Args::Sync(target) | Args::Export { target, .. }) = args;
     let sweep = find_sweep(store, target.sweep.as_deref())?.sweep;
@@ -62,6 +63,7 @@ pub fn run(args: &Args, store: &Store) -> anyhow::Result<()> {
     }
 }
 
+/// Uploads what W&B lacks of the sweep's runs, and prints how many were sent.
 fn sync(runs: SweepRuns, sweep: &Sweep, project: Option<Project>) -> anyhow::Result<()> {
     let Some(project) = project else {
         bail!(UsageError::new("no W&B project is named").hint("give --wandb PROJECT"));
@@ -88,6 +90,7 @@ fn sync(runs: SweepRuns, sweep: &Sweep, project: Option<Project>) -> anyhow::Res
     upload.check_rejections()
 }
 
+/// Writes the runs to `out` as W&B's offline files, and prints how many were written.
 fn export(runs: SweepRuns, project: Option<Project>, out: &Path) -> anyhow::Result<()> {
     let project = match project {
         Some(project) => project,
@@ -148,6 +151,7 @@ pub fn check(settings: &Settings) -> anyhow::Result<Connection> {
     Ok(Connection::Verified(format!("{message}, as {user}")))
 }
 
+/// Explains which setting keeps the runs from being uploaded.
 fn not_online_message(setting: &ModeSetting) -> String {
     format!(
         "nothing is uploaded, since {} sets the mode `{}`",
@@ -163,6 +167,7 @@ fn sent_message(runs: usize, project_name: &str) -> String {
     )
 }
 
+/// Says how many offline runs were written, and why the others were not.
 fn export_message(counts: ExportCounts, out: &Path) -> String {
     let mut message = format!(
         "{} written to {}",

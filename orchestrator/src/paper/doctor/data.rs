@@ -119,6 +119,7 @@ fn verify(path: &Path, published: Option<&str>) -> anyhow::Result<Checksum> {
     })
 }
 
+/// The file's SHA-256, in hexadecimal.
 fn sha256(path: &Path) -> std::io::Result<String> {
     let mut file = BufReader::with_capacity(1 << 18, File::open(path)?);
     let mut hasher = Sha256::new();

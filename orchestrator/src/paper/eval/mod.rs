@@ -60,6 +60,7 @@ impl Args {
     }
 }
 
+/// Loads the run, and prints its results, its MR-Bench-H answers or its diagnosis.
 pub fn run(args: &Args, folders: &Folders) -> Result<()> {
     let settings = Settings::load(&[], &Flags::default())?;
     // This may restart the process, so it comes before the temporary folder is created.
@@ -152,6 +153,7 @@ impl LoadedRun {
         Ok(answers)
     }
 
+    /// Diagnoses the model under `pattern`, which needs the test split's annotations.
     fn diagnose(&self, pattern: ModalityMask) -> Result<Diagnosis, UsageError> {
         let Some(cases) = self.inputs.cases(&self.predictor.corpus)? else {
             return Err(

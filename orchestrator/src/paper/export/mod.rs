@@ -44,6 +44,7 @@ pub struct Args {
     out: PathBuf,
 }
 
+/// Writes the folders of the sweep's finished trainings, and lists them.
 pub fn run(args: &Args, store: &Store) -> Result<()> {
     let plan = find_sweep(store, args.sweep.as_deref())?.plan;
     let mut export = Export {
@@ -143,6 +144,7 @@ impl<'a> FinishedRun<'a> {
             .filter(|&tau| Some(tau) != self.table.tau)
     }
 
+    /// The scorer of the run's test split, with its annotated cases.
     fn scorer(&self) -> Scorer<'_> {
         let AnnotatedCorpus { corpus, cases } = &*self.data;
         Scorer {
@@ -242,6 +244,7 @@ impl Export<'_> {
         Ok(())
     }
 
+    /// Names a training's folder, and adds its config, results, weights, history and annotations.
     fn add_training(&mut self, job: JobId, finished: &FinishedRun) -> Result<()> {
         let FinishedRun { run, outputs, .. } = finished;
         let corpus = finished.data.corpus.name();

@@ -75,6 +75,7 @@ impl Anonymizer {
         Self::from_parts(&hosts, &user_names(), &folders, secrets.collect())
     }
 
+    /// An anonymizer that hides these hosts, users and secrets, and these folders and their ancestors.
     fn from_parts(
         hosts: &[String],
         users: &[String],

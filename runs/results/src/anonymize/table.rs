@@ -113,6 +113,7 @@ fn collect_texts(value: &Value, texts: &mut IndexSet<Name>) {
     }
 }
 
+/// The value with each text in it replaced according to `renames`.
 fn renamed(value: &Value, renames: &Renames) -> Value {
     match value {
         Value::Text(text) => Value::Text(renames.get(text).unwrap_or(text).clone()),

@@ -233,8 +233,8 @@ fn base_layout(labels: &ChartLabels, plots: &[Plot], x: (f64, f64), y: (f64, f64
         .with_x_axis_max(x.1)
         .with_y_axis_min(y.0)
         .with_y_axis_max(y.1)
-        .with_x_tick_format(ticks(x))
-        .with_y_tick_format(ticks(y))
+        .with_x_tick_format(tick_format(x))
+        .with_y_tick_format(tick_format(y))
         .with_ticks(5)
         .with_font_family("Helvetica, Arial, 'Liberation Sans', sans-serif")
         .with_title_size(15)
@@ -247,11 +247,12 @@ fn base_layout(labels: &ChartLabels, plots: &[Plot], x: (f64, f64), y: (f64, f64
 
 /// The format of an axis's ticks. The library's own stops at three decimals, which mislabels the
 /// ticks of a narrow range.
-fn ticks((low, high): (f64, f64)) -> TickFormat {
-    TickFormat::Custom(Arc::new(move |value| tick(value, high - low)))
+fn tick_format((low, high): (f64, f64)) -> TickFormat {
+    TickFormat::Custom(Arc::new(move |value| tick_label(value, high - low)))
 }
 
-fn tick(value: f64, span: f64) -> String {
+/// The label of a tick on an axis of length `span`, without rounding error.
+fn tick_label(value: f64, span: f64) -> String {
     if value.abs() < span * 1e-6 {
         return "0".to_owned();
     }
@@ -359,7 +360,7 @@ fn shorten_and_escape(text: &str, longest: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::tick;
+    use super::tick_label;
 
     #[test]
     fn tick_labels_are_exact_but_omit_rounding_error() {
@@ -371,7 +372,7 @@ mod tests {
             (2.5e-7, 1e-6),
         ];
         assert_eq!(
-            ticks.map(|(value, span)| tick(value, span)),
+            ticks.map(|(value, span)| tick_label(value, span)),
             ["0.9125", "0.3", "0", "2e20", "2.5e-7"]
         );
     }

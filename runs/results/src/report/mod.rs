@@ -112,6 +112,7 @@ impl Report {
         page.into_string()
     }
 
+    /// The section that lists the failures, which is empty if there are none.
     fn failures_html(&self) -> Markup {
         html! {
             @if !self.failures.is_empty() { h2 { "Failures" } }
@@ -124,6 +125,7 @@ impl Report {
 }
 
 impl TableSection {
+    /// The section's heading, tables and charts.
     fn html(&self) -> Markup {
         html! {
             h2 { (printable(&self.title)) }
@@ -137,6 +139,7 @@ impl TableSection {
     }
 }
 
+/// The table as HTML, followed by its notes.
 fn table_html(table: &TextTable) -> Markup {
     html! {
         div.scrolls { table {
@@ -167,6 +170,7 @@ fn table_html(table: &TextTable) -> Markup {
     }
 }
 
+/// The chart as an inline SVG figure, with a link that saves it.
 fn chart_html(chart: &Chart) -> Markup {
     let words = chart
         .title

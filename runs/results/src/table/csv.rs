@@ -11,6 +11,7 @@ use crate::{Cell, Difference, LABEL, Statistic};
 /// A column's heading, and its field in each row.
 type CsvColumn = (String, Vec<String>);
 
+/// The table as CSV: each cell's label, parameters and run counts, then each metric's columns.
 pub fn render(table: &Table) -> String {
     let column = |name: &str, field: &dyn Fn(&Cell) -> String| {
         (escape(name), table.cells.iter().map(field).collect())
@@ -69,6 +70,7 @@ fn parameter_keys(table: &Table) -> Vec<Name> {
     [axes, others].concat()
 }
 
+/// One metric's columns: mean, std and n, then any comparison, case count and published value.
 fn metric_columns(table: &Table, metric: &str) -> Vec<CsvColumn> {
     let column = |suffix: &str, value: &dyn Fn(&Statistic) -> Option<f64>| -> CsvColumn {
         let field = |cell: &Cell| match cell.metrics.get(metric).and_then(value) {
@@ -109,6 +111,7 @@ fn has_values((_, fields): &CsvColumn) -> bool {
     fields.iter().any(|field| !field.is_empty())
 }
 
+/// A parameter's value as a CSV field, which is empty if there is no value.
 fn format_parameter(value: Option<Value>) -> String {
     match value {
         Some(Value::Text(text)) => escape(&text),

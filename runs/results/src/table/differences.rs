@@ -4,6 +4,7 @@ use super::text_table::{Column, TextTable};
 use super::{Metric, Table, key_columns};
 use crate::{Cell, Difference};
 
+/// The table of each cell's differences from the reference, which `against` names in the note.
 pub fn format(table: &Table, against: &str) -> TextTable {
     let mut cells: Vec<&Cell> = Vec::new();
     let mut rows: Vec<(&Metric, &Difference)> = Vec::new();
@@ -52,6 +53,7 @@ fn magnitude(difference: &Difference) -> f64 {
     numbers.map(f64::abs).fold(0.0, f64::max)
 }
 
+/// A p-value with three decimals, or `<0.001`.
 fn format_p_value(p: f64) -> String {
     if p < 0.001 {
         "<0.001".to_owned()

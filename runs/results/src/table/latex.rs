@@ -35,6 +35,7 @@ const SYMBOLS: [(char, &str); 24] = [
     ('ω', "omega"),
 ];
 
+/// The table as a `tabular`, followed by its notes.
 pub fn render(table: &TextTable) -> String {
     let line = |texts: Vec<String>| format!("{} \\\\\n", texts.join(" & "));
     let mut text = format!(
@@ -73,6 +74,7 @@ pub fn render(table: &TextTable) -> String {
     text
 }
 
+/// A numeric field in LaTeX, with true minus signs, and bold if it is the best.
 fn render_number(field: &Field) -> String {
     let text = match &*field.text {
         NO_VALUE => "--".to_owned(),
@@ -85,6 +87,7 @@ fn render_number(field: &Field) -> String {
     }
 }
 
+/// Escapes text so that LaTeX prints it as written.
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for character in printable(text).chars() {

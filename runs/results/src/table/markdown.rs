@@ -4,6 +4,7 @@ use diagnostic::printable;
 
 use super::text_table::{Column, Field, TextTable};
 
+/// The table in Markdown, followed by its notes.
 pub fn render(table: &TextTable) -> String {
     let line = |texts: Vec<String>| format!("| {} |\n", texts.join(" | "));
     let heading = |column: &Column| escape(format!("{} {}", column.group, column.heading()).trim());
@@ -21,6 +22,7 @@ pub fn render(table: &TextTable) -> String {
     text
 }
 
+/// A field in Markdown, bold if it is the best.
 fn render_field(field: &Field) -> String {
     if field.is_best {
         format!("**{}**", escape(&field.text))
@@ -29,6 +31,7 @@ fn render_field(field: &Field) -> String {
     }
 }
 
+/// Escapes the characters that Markdown or HTML would take for markup.
 fn escape(text: &str) -> String {
     let characters: Vec<char> = printable(text).chars().collect();
     let is_letter = |at: usize| characters.get(at).is_some_and(|c| c.is_alphanumeric());

@@ -13,6 +13,7 @@ use crate::{Cell, Published, Statistic, hash_key};
 /// A set of a table's cells, by address.
 type CellSet = HashSet<*const Cell>;
 
+/// Lays out the means, with a group of columns for each value of the table's column keys.
 pub fn format(table: &Table) -> TextTable {
     let column_keys = Vec::from_iter(table.columns.iter().map(String::as_str));
     let mut axes = table.axes_of(&Vec::from_iter(&table.cells));

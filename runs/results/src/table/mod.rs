@@ -114,6 +114,7 @@ impl Table {
         notes
     }
 
+    /// Renders each text table with `render`, and joins them with `separator`.
     fn render(&self, separator: &str, render: impl Fn(&TextTable) -> String) -> String {
         Vec::from_iter(self.text_tables().iter().map(render)).join(separator)
     }

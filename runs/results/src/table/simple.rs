@@ -49,6 +49,7 @@ impl SimpleTable {
         csv::write(&Vec::from_iter(columns))
     }
 
+    /// Formats the values. The leading text columns become the keys.
     fn text_table(&self) -> TextTable {
         let field = |value: &TableValue| match value {
             TableValue::Text(text) => Some(text.clone()),

@@ -8,6 +8,7 @@ use crate::columns::{column_widths, grid, total_width};
 /// No column is wrapped to less than this width.
 const MIN_WRAP_WIDTH: usize = 6;
 
+/// The table and its notes as text, split into blocks of columns that fit `width`.
 pub fn render(table: &TextTable, width: Option<usize>) -> String {
     let width = width.unwrap_or(usize::MAX);
     let blocks = split_into_blocks(table, width);

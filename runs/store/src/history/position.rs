@@ -56,6 +56,7 @@ pub(super) fn is_counter(name: &str) -> bool {
 pub(super) struct Position([Option<u64>; COUNTERS.len()]);
 
 impl Position {
+    /// The position that the counters in `row` give.
     pub fn of(row: &MetricsRow) -> Self {
         let mut position = Self::default();
         for (name, value) in row.iter() {

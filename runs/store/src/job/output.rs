@@ -43,6 +43,7 @@ struct Checksum {
 /// The checksums of an output folder, by each file's percent-encoded relative path.
 type Checksums = BTreeMap<String, Checksum>;
 
+/// The file's size and its modification and change times, which reveal a later write.
 fn stamp(file: &File) -> io::Result<FileStamp> {
     let metadata = file.metadata()?;
     let times = [
@@ -156,6 +157,7 @@ impl JobFolder {
         Ok(path)
     }
 
+    /// Checks a file against its checksum, unless it is untouched and either large or checked already.
     fn verify(&self, path: &Path, checksum: &Checksum) -> Result<(), StoreError> {
         let damaged = |change| StoreError::DamagedOutput {
             path: path.into(),

@@ -71,6 +71,7 @@ pub fn has_opened_params(folder: &JobFolder) -> Option<bool> {
     read_json(&record_file(folder)).ok().flatten()
 }
 
+/// The file that records whether the job has opened `ORCH_PARAMS`.
 fn record_file(folder: &JobFolder) -> PathBuf {
     folder.path().join("params-opened.json")
 }

@@ -68,6 +68,7 @@ enum Place {
 }
 
 impl Rows {
+    /// The host or device address at which the copy's row `row` starts.
     fn row(&self, row: usize) -> Place {
         let offset = (self.y + row) * self.pitch + self.x_bytes;
         if self.memory_type == MEMORY_TYPE_HOST {
@@ -108,6 +109,7 @@ unsafe fn copy(destination: Place, source: Place, size: usize) -> c_int {
     })
 }
 
+/// Whether `CUDA_VISIBLE_DEVICES` is unset, or names the emulated GPU first.
 fn is_visible() -> bool {
     let Ok(list) = env::var("CUDA_VISIBLE_DEVICES") else {
         return true;
@@ -138,6 +140,7 @@ fn attribute(attribute: c_int) -> u32 {
     }
 }
 
+/// The name that CUDA gives an error code.
 fn error_name(error: c_int) -> &'static CStr {
     match error {
         OUT_OF_MEMORY => c"CUDA_ERROR_OUT_OF_MEMORY",
@@ -156,6 +159,7 @@ fn wait() -> c_int {
     })
 }
 
+/// Checks and executes a kernel launch, and counts its work. Returns CUDA's status code.
 fn run(function: &Function, launch: Launch, stream: Handle) -> c_int {
     let kernel = &function.module.kernel;
     with_device(|device| {

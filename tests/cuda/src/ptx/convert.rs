@@ -9,6 +9,7 @@ use super::registers::per_lane;
 use super::scalar::{Scalar, Type, pack_bf16x2, with_integer_type};
 use super::{LANES, Operation};
 
+/// Decodes `mov`, `selp` or `cvt`.
 pub fn decode(decoder: &mut Decoder) -> Result<Operation> {
     let result_type = decoder.take_type()?;
     let wide = result_type.bits() == 64;
@@ -65,6 +66,7 @@ fn unpack(decoder: &mut Decoder, whole_type: Type) -> Result<Operation> {
     }))
 }
 
+/// Decodes a `cvt` between any two types.
 fn convert(decoder: &mut Decoder, result_type: Type, source_type: Type) -> Result<Operation> {
     match (result_type.is_float(), source_type.is_float()) {
         (false, false) => {
@@ -96,10 +98,11 @@ fn convert(decoder: &mut Decoder, result_type: Type, source_type: Type) -> Resul
                 _ => bail!("not implemented for {source_type:?}"),
             })
         }
-        (true, true) => between_floats(decoder, result_type, source_type),
+        (true, true) => convert_between_floats(decoder, result_type, source_type),
     }
 }
 
+/// Takes the modifier that rounds to an integer, if there is one, and returns its function.
 fn integer_rounding(decoder: &mut Decoder) -> Option<fn(f64) -> f64> {
     Some(match decoder.take_any(&["rni", "rzi", "rmi", "rpi"])? {
         "rni" => f64::round_ties_even,
@@ -109,7 +112,8 @@ fn integer_rounding(decoder: &mut Decoder) -> Option<fn(f64) -> f64> {
     })
 }
 
-fn between_floats(
+/// Decodes a `cvt` from one floating-point type to another.
+fn convert_between_floats(
     decoder: &mut Decoder,
     result_type: Type,
     source_type: Type,

@@ -18,6 +18,7 @@ pub struct Decoder<'a, 'n> {
     pub member_mask: Option<Register>,
 }
 
+/// Decodes the instruction `text`. Fails on any modifier that is not implemented.
 pub fn decode<'a>(names: &mut Names<'a>, line: usize, text: &'a str) -> Result<Instruction> {
     let (guard, rest) = match text.strip_prefix('@') {
         Some(guarded) => {
@@ -63,6 +64,7 @@ fn predicate<'a>(names: &mut Names<'a>, text: &'a str) -> Result<Predicate> {
 }
 
 impl<'a> Decoder<'a, '_> {
+    /// Decodes control flow itself, and passes any other opcode to the module that implements it.
     fn action(&mut self) -> Result<Action> {
         let operation = match self.opcode {
             "bra" => {

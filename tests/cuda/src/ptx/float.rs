@@ -8,11 +8,12 @@ use super::Operation;
 use super::decoder::Decoder;
 use super::scalar::{Type, unpack_bf16x2};
 
+/// Decodes an arithmetic instruction on a floating-point type.
 pub fn decode(decoder: &mut Decoder, operand_type: Type) -> Result<Operation> {
     match operand_type {
-        Type::F32 => single(decoder),
-        Type::F64 => double(decoder),
-        _ => bfloat(decoder, operand_type),
+        Type::F32 => decode_f32(decoder),
+        Type::F64 => decode_f64(decoder),
+        _ => decode_bf16(decoder, operand_type),
     }
 }
 
@@ -39,17 +40,18 @@ macro_rules! basic_arithmetic {
     };
 }
 
-fn double(decoder: &mut Decoder) -> Result<Operation> {
+fn decode_f64(decoder: &mut Decoder) -> Result<Operation> {
     decoder.take("rn");
     basic_arithmetic!(decoder, f64)
 }
 
-fn single(decoder: &mut Decoder) -> Result<Operation> {
+/// Decodes an instruction on `f32`.
+fn decode_f32(decoder: &mut Decoder) -> Result<Operation> {
     if let Some(direction) = Direction::take(decoder) {
-        return directed(decoder, direction);
+        return decode_directed(decoder, direction);
     }
     if decoder.take_any(&["rn", "approx", "full"]) == Some("approx") {
-        return approximate(decoder);
+        return decode_approximate(decoder);
     }
     if decoder.take("NaN") {
         let keep_nan = |a: f32, b: f32, result| {
@@ -78,7 +80,8 @@ pub fn flush_to_zero(x: f32) -> f32 {
     }
 }
 
-fn approximate(decoder: &mut Decoder) -> Result<Operation> {
+/// Decodes an `f32` instruction that has the modifier `.approx`.
+fn decode_approximate(decoder: &mut Decoder) -> Result<Operation> {
     let ftz = decoder.take("ftz");
     let flush = move |x| if ftz { flush_to_zero(x) } else { x };
     let function: fn(f32) -> f32 = match decoder.opcode {
@@ -128,7 +131,8 @@ impl Direction {
     }
 }
 
-fn directed(decoder: &mut Decoder, direction: Direction) -> Result<Operation> {
+/// Decodes an `f32` `add`, `mul` or `fma` that rounds in `direction`.
+fn decode_directed(decoder: &mut Decoder, direction: Direction) -> Result<Operation> {
     let fma = move |a, b, c| directed_fma(a, b, c, direction);
     match decoder.opcode {
         "add" => decoder.binary(move |a, b| fma(a, 1.0, b)),
@@ -161,7 +165,7 @@ fn bf16_fma(a: f32, b: f32, c: f32) -> u32 {
 }
 
 /// sm_89 has no other bf16 arithmetic than `fma`: the headers add and multiply with it too.
-fn bfloat(decoder: &mut Decoder, operand_type: Type) -> Result<Operation> {
+fn decode_bf16(decoder: &mut Decoder, operand_type: Type) -> Result<Operation> {
     decoder.take("rn");
     match (decoder.opcode, operand_type) {
         ("fma", Type::Bf16) => {

@@ -7,6 +7,7 @@ use super::decoder::Decoder;
 use super::registers::per_lane;
 use super::scalar::{Type, with_integer_type};
 
+/// Decodes an instruction on an integer type or on predicates.
 pub fn decode(decoder: &mut Decoder, operand_type: Type) -> Result<Operation> {
     if operand_type == Type::Predicate {
         return predicate_logic(decoder);
@@ -50,6 +51,7 @@ pub fn decode(decoder: &mut Decoder, operand_type: Type) -> Result<Operation> {
     }
 }
 
+/// Decodes `and`, `or`, `xor` or `not` on predicates.
 fn predicate_logic(decoder: &mut Decoder) -> Result<Operation> {
     match decoder.opcode {
         "and" => decoder.binary(|a: bool, b: bool| a & b),
@@ -60,6 +62,7 @@ fn predicate_logic(decoder: &mut Decoder) -> Result<Operation> {
     }
 }
 
+/// Decodes `mul` or `mad`, which keeps the product's low half, its high half or all of it.
 #[expect(clippy::unnecessary_cast, reason = "`T` is each integer type in turn")]
 fn multiply(decoder: &mut Decoder, operand_type: Type) -> Result<Operation> {
     let part = decoder.take_any(&["lo", "hi", "wide"]);

@@ -22,6 +22,7 @@ const HINTS: [&str; 9] = [
     "L1::no_allocate",
 ];
 
+/// Decodes `ld`, `st`, `atom`, `red`, `cp` or `cvta`.
 pub fn decode(decoder: &mut Decoder) -> Result<Operation> {
     while decoder.take_any(&HINTS).is_some() {}
     if decoder.opcode == "cp" {
@@ -68,6 +69,7 @@ pub struct Address {
 }
 
 impl Address {
+    /// Decodes the operand at `index`, which is `[base]` or `[base+offset]`.
     pub fn decode(decoder: &mut Decoder, index: usize, window: u64) -> Result<Self> {
         let text = decoder.operand(index)?.trim_matches(['[', ']']);
         let (base, offset) = text.split_once('+').unwrap_or((text, "0"));
@@ -101,6 +103,7 @@ impl Address {
     }
 }
 
+/// Reads `N` bytes for one lane, from the memory space that `address` lies in.
 #[inline(always)]
 fn load<const N: usize>(
     warp: &mut Warp,
@@ -120,6 +123,7 @@ fn load<const N: usize>(
     Ok(bytes.try_into()?)
 }
 
+/// Writes `N` bytes for one lane, to the memory space that `address` lies in.
 #[inline(always)]
 fn store<const N: usize>(
     warp: &mut Warp,
@@ -185,6 +189,7 @@ impl Access {
         }
     }
 
+    /// Decodes an `ld` or `st` of `N` bytes, as elements of type `T` with a register each.
     fn transfer_elements<T: Scalar, const N: usize>(
         &self,
         decoder: &mut Decoder,

@@ -135,6 +135,7 @@ struct Variable<'a> {
 }
 
 impl<'a> Variable<'a> {
+    /// Parses a declaration such as `.shared .align 4 .b8 tile[256]`.
     fn parse(declaration: &'a str) -> Result<Self> {
         let words: Vec<_> = declaration.split_whitespace().collect();
         let element = words
@@ -177,13 +178,14 @@ struct Loader<'a, 'g> {
 }
 
 impl<'a> Loader<'a, '_> {
+    /// Adds one statement of the module's text to the kernel being loaded.
     fn add(&mut self, line: usize, statement: Statement<'a>) -> Result<()> {
         match statement {
-            Statement::Signature(text) => self.signature(text)?,
+            Statement::Signature(text) => self.add_signature(text)?,
             Statement::OpenScope => self.names.scopes.push(Scope::default()),
             Statement::CloseScope => drop(self.names.scopes.pop()),
             Statement::Label(_) => {}
-            Statement::Directive(text) => self.directive(text)?,
+            Statement::Directive(text) => self.add_directive(text)?,
             Statement::Instruction(text) => {
                 for variable in self.dynamic_shared.drain(..) {
                     let offset = variable.append_to(&mut self.kernel.static_shared_bytes);
@@ -197,7 +199,8 @@ impl<'a> Loader<'a, '_> {
         Ok(())
     }
 
-    fn signature(&mut self, text: &'a str) -> Result<()> {
+    /// Reads the kernel's name, parameters and thread limit from its `.entry`.
+    fn add_signature(&mut self, text: &'a str) -> Result<()> {
         let Some((_, entry)) = text.split_once(".entry") else {
             bail!("functions that are not inlined are not implemented: `{text}`");
         };
@@ -228,7 +231,8 @@ impl<'a> Loader<'a, '_> {
         Ok(())
     }
 
-    fn directive(&mut self, text: &'a str) -> Result<()> {
+    /// Declares the registers or the variable that a directive names.
+    fn add_directive(&mut self, text: &'a str) -> Result<()> {
         if text.starts_with(".pragma") {
             return Ok(());
         }
@@ -252,6 +256,7 @@ impl<'a> Loader<'a, '_> {
         Ok(())
     }
 
+    /// Adds the registers of a `.reg` directive to the innermost scope.
     fn declare_registers(&mut self, declaration: &'a str) -> Result<()> {
         let (type_name, names) = declaration
             .split_once(char::is_whitespace)
@@ -268,6 +273,7 @@ impl<'a> Loader<'a, '_> {
         Ok(())
     }
 
+    /// Allocates and initialises a `.global` variable, and returns its address.
     fn allocate_global(&mut self, variable: &Variable, initializer: &str) -> Result<u64> {
         let address = self.global.allocate(variable.bytes)?;
         let bytes = self.global.bytes(address, variable.bytes)?;

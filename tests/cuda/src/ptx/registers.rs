@@ -36,6 +36,7 @@ pub enum SpecialRegister {
 }
 
 impl SpecialRegister {
+    /// The special register with a name such as `%tid.x`, if it is implemented.
     pub fn parse(name: &str) -> Option<Self> {
         if name == "%laneid" {
             return Some(Self::Lane);
@@ -116,6 +117,7 @@ pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
 pub struct Registers(Vec<Slot>);
 
 impl Registers {
+    /// The register's value in every lane.
     #[inline(always)]
     pub fn read<T: Scalar>(&self, register: Register) -> [T; LANES] {
         let low = &self.0[register.slot].0;
@@ -138,6 +140,7 @@ impl Registers {
         }
     }
 
+    /// Writes `values` to a 32-bit slot, in the lanes of `mask` only.
     #[inline(always)]
     fn write_slot(&mut self, slot: usize, values: [u32; LANES], mask: Mask) {
         let old = &mut self.0[slot].0;

@@ -12,6 +12,7 @@ use super::{LANES, Mask, Operation};
 use crate::memory::{SHARED_WINDOW, split_address};
 use crate::shared_memory::SEVERAL_LANES;
 
+/// Decodes `activemask`, `shfl`, `vote`, `ldmatrix`, `movmatrix`, `mma` or `bar.warp`.
 pub fn decode(decoder: &mut Decoder) -> Result<Operation> {
     if decoder.opcode == "activemask" {
         decoder.require(&["b32"])?;
@@ -48,6 +49,7 @@ pub fn decode(decoder: &mut Decoder) -> Result<Operation> {
     }
 }
 
+/// Decodes `shfl`, in which each lane reads another lane's value.
 fn shuffle(decoder: &mut Decoder) -> Result<Operation> {
     decoder.require(&["b32"])?;
     // Given a lane, the instruction's operand and the bits that select the lane's segment.
@@ -90,6 +92,7 @@ fn shuffle(decoder: &mut Decoder) -> Result<Operation> {
     }))
 }
 
+/// Decodes `vote`, which combines a predicate over the member lanes.
 fn vote(decoder: &mut Decoder) -> Result<Operation> {
     decoder.take_type()?;
     let result: fn(Mask, Mask) -> u32 = match decoder.take_any(&["all", "any", "ballot"]) {
@@ -129,6 +132,7 @@ fn transpose(matrix: [u32; LANES]) -> [u32; LANES] {
     })
 }
 
+/// Decodes `movmatrix`, which transposes an 8 × 8 matrix that is spread over the warp.
 fn move_matrix(decoder: &mut Decoder) -> Result<Operation> {
     decoder.require(&["m8n8", "trans", "b16"])?;
     let [d, a] = decoder.registers()?;

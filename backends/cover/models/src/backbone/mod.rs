@@ -16,6 +16,7 @@ const PROMPT_LENGTHS: [u32; 8] = [80, 74, 74, 72, 74, 72, 72, 74];
 /// read.
 const VOCABULARY: u32 = 1000;
 
+/// The config of a decoder with these sizes, and defaults for everything else.
 fn config(
     model_type: &str,
     vocabulary: usize,

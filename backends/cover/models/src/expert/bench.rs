@@ -19,6 +19,7 @@ fn random(length: usize) -> Vec<f32> {
     Init::Uniform(1.0).sample(length, RngKey::new(length as u64))
 }
 
+/// Writes a prepared corpus of random features and labels.
 fn write_corpus(path: &Path) -> Result<()> {
     let description = CorpusMetadata {
         name: "random".into(),

@@ -36,6 +36,7 @@ impl Fusion {
         Ok(probes)
     }
 
+    /// Runs the decoder on one batch under `pattern`, and returns each sample's probe.
     fn probe_batch(
         &self,
         ctx: &ForwardCtx,

@@ -55,6 +55,7 @@ fn hide_modalities(context: &StageContext) -> Result<()> {
     corpus::hide(&open_corpus(context)?, settings, &context.out.join(CORPUS))
 }
 
+/// Runs the `annotate` stage, from human labels, a supplied file or newly trained experts.
 fn annotate(context: &StageContext, callbacks: &Callbacks) -> Result<()> {
     let corpus = open_corpus(context)?;
     let out = &context.out;

@@ -35,6 +35,7 @@ pub fn run(context: &StageContext, callbacks: &Callbacks) -> Result<()> {
     }
 }
 
+/// Trains a baseline, and saves it in the job's output folder.
 fn train_baseline(context: &StageContext, callbacks: &Callbacks) -> Result<()> {
     let corpus = open_corpus(context)?;
     let model = network::new_baseline(context.device, &context.job.params, &corpus)?;
@@ -44,6 +45,7 @@ fn train_baseline(context: &StageContext, callbacks: &Callbacks) -> Result<()> {
     save(&model, &trained, &context.out)
 }
 
+/// Trains and saves a fusion model. If memory runs out, the next attempt leaves more of it free.
 fn train_fusion(context: &StageContext, callbacks: &Callbacks) -> Result<()> {
     let settings: TrainSettings = from_params(&context.job.params)?;
     let corpus = open_corpus(context)?;

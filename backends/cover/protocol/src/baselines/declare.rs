@@ -87,6 +87,7 @@ pub struct Baseline {
 }
 
 impl Baseline {
+    /// The baseline that the settings type `S` declares.
     pub(super) const fn of<S: Settings>() -> Self {
         Self {
             name: S::NAME,

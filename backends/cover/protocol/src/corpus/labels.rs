@@ -95,6 +95,7 @@ impl Samples {
         }
     }
 
+    /// Checks that each id has a label, and that the labels are on the corpus's scale.
     fn check_labels(&self, labels: &[f32], kind: &str, corpus: &CorpusMetadata) -> Result<()> {
         ensure!(
             labels.len() == self.ids.len(),

@@ -62,6 +62,7 @@ impl SplitName {
         format!("{self}.mask")
     }
 
+    /// The name of the tensor of one modality's labels, or for `None` of the overall labels.
     fn labels_tensor(self, modality: Option<Modality>) -> String {
         match modality {
             Some(modality) => format!("{self}.y_{}", modality.letter()),

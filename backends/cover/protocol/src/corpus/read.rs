@@ -219,6 +219,7 @@ struct TensorFile {
 }
 
 impl TensorFile {
+    /// Reads the safetensors header of a mapped file.
     fn parse(map: Mmap) -> Result<Self> {
         let (header_bytes, metadata) =
             SafeTensors::read_metadata(&map).context("it is not a whole prepared corpus")?;
@@ -244,6 +245,7 @@ impl TensorFile {
         Ok(bytes)
     }
 
+    /// The modality mask of each sample of a split, if the file stores masks.
     fn masks(&self, name: SplitName, samples: usize) -> Result<Option<Vec<ModalityMask>>> {
         if self.metadata.info(&name.mask_tensor()).is_none() {
             return Ok(None);
@@ -254,6 +256,7 @@ impl TensorFile {
         Ok(Some(rows.iter().map(to_mask).collect()))
     }
 
+    /// Reads a split's labels and masks, and locates its features in the file.
     fn split(
         &self,
         name: SplitName,

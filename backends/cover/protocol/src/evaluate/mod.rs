@@ -160,6 +160,8 @@ impl<'a> Scorer<'a> {
         Ok(results)
     }
 
+    /// All scores at one gate threshold: by pattern, and by missing rate and on MR-Bench-A if
+    /// available.
     fn mode_results(
         &self,
         predictions: &Predictions,
@@ -184,6 +186,7 @@ impl<'a> Scorer<'a> {
         vec![mask; self.labels.len()]
     }
 
+    /// Each sample's prediction under its mask, converted to the label scale.
     fn on_label_scale(
         &self,
         predictions: &Predictions,
@@ -197,6 +200,7 @@ impl<'a> Scorer<'a> {
             .collect())
     }
 
+    /// The regression metrics of the predictions under `masks`.
     fn regression(
         &self,
         predictions: &Predictions,

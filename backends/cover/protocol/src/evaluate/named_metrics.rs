@@ -130,6 +130,7 @@ pub fn table_metrics(
     Ok(metrics)
 }
 
+/// The scores as pairs of metric name and value, without those that are absent.
 fn case_metrics(scores: CaseScores) -> impl Iterator<Item = (String, f64)> {
     let values = [
         Some(scores.cons),

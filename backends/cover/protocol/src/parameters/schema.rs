@@ -26,6 +26,7 @@ pub fn workload_schema() -> WorkloadSchema {
     }
 }
 
+/// The JSON Schema of a parameter's value. A number or a boolean may be written as a string.
 fn type_schema(param_type: ParamType) -> Value {
     let number = |json_type: &str, mut bounds: Value| {
         bounds["type"] = json!([json_type, "string"]);

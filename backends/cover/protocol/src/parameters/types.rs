@@ -120,6 +120,7 @@ fn parse_number(value: &Value) -> Option<f64> {
     number.is_finite().then_some(number)
 }
 
+/// The canonical spelling of `written` among `names`, or an error that suggests a similar name.
 fn parse_choice(key: &str, written: &str, names: &[&str]) -> Result<Value, Diagnostic> {
     match names.iter().find(|name| same_name(name, written)) {
         Some(&name) => Ok(name.into()),
@@ -129,6 +130,7 @@ fn parse_choice(key: &str, written: &str, names: &[&str]) -> Result<Value, Diagn
     }
 }
 
+/// A `dataset` in canonical form: `demo`, a corpus's name, or a path resolved against `folder`.
 fn parse_dataset(written: &str, folder: &Path) -> Result<Value, Diagnostic> {
     if written.eq_ignore_ascii_case(DEMO) {
         Ok(DEMO.into())

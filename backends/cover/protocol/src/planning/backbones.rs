@@ -68,6 +68,7 @@ impl PinnedBackbone {
         Ok(Self::without_config(&model.repository, files))
     }
 
+    /// Checks a local model folder and adds its files as an input, or records that it is missing.
     fn pin_folder(name: &str, graph: &mut GraphBuilder) -> Result<Self, Diagnostic> {
         let folder = Path::new(name);
         if !folder.exists() {

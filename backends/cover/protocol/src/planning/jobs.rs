@@ -135,6 +135,7 @@ impl RunBuilder<'_> {
             && self.unimodal_labels() == Some(JudgmentSource::Experts)
     }
 
+    /// Adds the jobs that precede training: prepare, annotate and, for permanent missingness, hide.
     fn add_corpus_jobs(&self, graph: &mut GraphBuilder) -> Result<CorpusJobs, Diagnostic> {
         self.note_unused(graph);
         let complete = graph.job(self.prepare_job()?);
@@ -208,6 +209,7 @@ impl RunBuilder<'_> {
         Ok(())
     }
 
+    /// The job that converts the dataset into a prepared corpus.
     fn prepare_job(&self) -> Result<JobSpec, Diagnostic> {
         let range = (self.dataset.label_range.or(self.params.label_range()))
             .expect("a pickle without a `label_range` has been rejected");
@@ -235,6 +237,7 @@ impl RunBuilder<'_> {
         })
     }
 
+    /// The job that permanently hides modalities of the prepared corpus's samples.
     fn hide_job(&self, prepare: JobId) -> Result<JobSpec, Diagnostic> {
         let settings = HideSettings {
             missing: filled(self.params.missing()),
@@ -250,6 +253,7 @@ impl RunBuilder<'_> {
         })
     }
 
+    /// The job that annotates the corpus, from human labels, a supplied file or trained experts.
     fn annotate_job(
         &self,
         prepare: JobId,
@@ -330,6 +334,7 @@ impl RunBuilder<'_> {
         by_role([(input::BACKBONE, self.backbone.files)])
     }
 
+    /// The job that trains the run's model. It needs `annotate` only if it reads annotations.
     fn train_job(&self, prepare: JobId, annotate: JobId) -> JobSpec {
         if let Some(baseline) = self.params.baseline() {
             return JobSpec {

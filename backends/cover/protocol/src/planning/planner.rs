@@ -227,6 +227,7 @@ impl Workload for CoverPlanner {
     }
 }
 
+/// The run's dataset, pinned once for each name and number of frames.
 fn pin_dataset<'a>(
     data: &DataFolder,
     pinned: &'a mut HashMap<(String, usize), PinnedDataset>,

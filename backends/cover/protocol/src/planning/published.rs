@@ -50,6 +50,7 @@ struct PublishedCorpus {
     cases: Option<[usize; 2]>,
 }
 
+/// A corpus whose split sizes are published.
 const fn corpus(
     name: &'static str,
     splits: [usize; 3],
@@ -105,6 +106,7 @@ pub fn check_corpus(dataset: &str, corpus: &Corpus) -> Result<()> {
     check_shape(dataset, sizes, corpus.dims())
 }
 
+/// Checks a corpus's split sizes and feature widths against the published ones.
 fn check_shape(dataset: &str, splits: [usize; 3], widths: [usize; 3]) -> Result<()> {
     let known = find_corpus(dataset)?;
     for (what, ours, published) in [

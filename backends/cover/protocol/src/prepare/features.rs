@@ -138,6 +138,7 @@ enum Normalisation {
 }
 
 impl Normalisation {
+    /// Chooses a modality's normalisation: clipping for text, else the training split's moments.
     fn fit(source: &RawCorpus, modality: Modality, frames: usize) -> Result<Self> {
         if modality == Modality::Text {
             return Ok(Self::Clip);
@@ -152,6 +153,7 @@ impl Normalisation {
         Ok(Self::Standardise { means, stds })
     }
 
+    /// Normalises whole rows of features in place.
     fn apply(&self, values: &mut [f32]) {
         let Self::Standardise { means, stds } = self else {
             for value in values {

@@ -52,6 +52,7 @@ pub fn inspect_pickle(input: &Path) -> Result<CorpusSummary> {
     })
 }
 
+/// The axis order of a split's `text_bert`, or `None` if the split is empty or has none.
 fn text_bert_order(split: Object) -> Result<Option<AxisOrder>> {
     if is_empty(split)? {
         return Ok(None);
@@ -61,6 +62,7 @@ fn text_bert_order(split: Object) -> Result<Option<AxisOrder>> {
     })
 }
 
+/// Reads a split's ids and labels, and each modality's sequences with their lengths.
 fn read_split(split: Object<'_>) -> Result<(Samples, [Sequences<'_>; 3])> {
     let samples = read_samples(split, LABEL_KEY, UNIMODAL_KEYS, pickle::numbers)?;
     let features = Modality::try_map(|modality| -> Result<_> {

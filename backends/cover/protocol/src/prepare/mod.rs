@@ -224,6 +224,7 @@ fn read_samples<'a>(
     })
 }
 
+/// Whether the split has at least one of `keys`.
 fn has_any(split: Object, keys: [&str; 3]) -> Result<bool> {
     for key in keys {
         if split.get(key)?.is_some() {

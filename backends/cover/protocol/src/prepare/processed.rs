@@ -81,6 +81,7 @@ fn fit_float16(values: &[f32]) -> bool {
     (values.iter()).fold(true, |so_far, value| so_far & (value.abs() <= largest))
 }
 
+/// Reads a split's ids and labels, and each modality's sequences, which must have `frames` steps.
 fn read_split<'a>(
     file: &TorchFile<'a>,
     split: Object<'a>,

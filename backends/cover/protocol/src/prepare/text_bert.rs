@@ -39,6 +39,7 @@ impl AxisOrder {
         }
     }
 
+    /// The length of each sample's text, according to its attention mask.
     fn lengths(self, array: &Array) -> Result<Vec<f32>> {
         let steps = self.steps(array);
         let mut inputs = vec![0.0; INPUTS * steps];

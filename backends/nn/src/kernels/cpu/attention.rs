@@ -285,6 +285,7 @@ impl<'a> Task<'a> {
         matmul(queries, keys, (&mut self.scores, block.scores), write, 1);
     }
 
+    /// Writes the attention output and the scores' log-sum-exp for each of this task's queries.
     fn forward(&mut self, output: &SharedOutput, logsumexp: &SharedOutput, all_rows: usize) {
         let Heads { queries, width, .. } = self.input.attention.heads;
         for (rows, position) in self.group.segments() {

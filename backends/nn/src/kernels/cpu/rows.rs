@@ -87,6 +87,7 @@ vectorised! {
         }
     }
 
+    /// Writes the gradient of `silu(gate) * up` with respect to `gate_up`: the gate, then `up`.
     pub fn swiglu_backward(out: &mut [f32], gate_up: &[f32], gradient: &[f32]) {
         let width = gradient.len();
         let (gate, up) = gate_up[..2 * width].split_at(width);
@@ -98,6 +99,7 @@ vectorised! {
         }
     }
 
+    /// Applies one AdamW step to the weights and their two moments, in place.
     pub fn adamw(
         weights: &mut [f32],
         exp_avg: &mut [f32],

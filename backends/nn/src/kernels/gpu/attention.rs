@@ -23,6 +23,7 @@ pub struct GpuAttention {
     rope_table: Matrix,
 }
 
+/// The tile sizes of the attention kernels for these heads.
 fn tiling(heads: Heads, tensor_cores: bool) -> Tiling {
     // At a head width of 128, either choice fits in the 99 KB of shared memory of an RTX 4090's
     // cube.

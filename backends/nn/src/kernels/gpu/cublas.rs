@@ -64,6 +64,7 @@ struct GemmOperand {
 }
 
 impl GemmOperand {
+    /// The operand's element type, as cuBLAS names it.
     fn data_type(&self) -> sys::cudaDataType {
         if self.dtype == DType::BF16 {
             sys::cudaDataType::CUDA_R_16BF

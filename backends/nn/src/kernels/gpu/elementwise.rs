@@ -11,6 +11,7 @@ fn sigmoid<N: Size>(x: Vector<f32, N>) -> Vector<f32, N> {
     Vector::new(1.0f32) / (Vector::new(1.0f32) + (-x).exp())
 }
 
+/// Computes `silu(gate) * up`. Each row of `gate_up` holds the gate and then `up`.
 #[cube(launch_unchecked)]
 pub fn swiglu<E: Float, N: Size>(
     gate_up: &[Vector<E, N>],
@@ -26,6 +27,7 @@ pub fn swiglu<E: Float, N: Size>(
     }
 }
 
+/// Writes the gradient of `swiglu` with respect to `gate_up`.
 #[cube(launch_unchecked)]
 pub fn swiglu_backward<E: Float, N: Size>(
     gate_up: &[Vector<E, N>],
@@ -84,6 +86,7 @@ pub fn factors<N: Size>(index: usize, mask: &DeviceMask) -> Vector<f32, N> {
     factors
 }
 
+/// Writes `copies` copies of `x`, each with its own dropout.
 #[cube(launch_unchecked)]
 pub fn dropout<E: Float, N: Size>(
     x: &[Vector<E, N>],
@@ -102,6 +105,7 @@ pub fn dropout<E: Float, N: Size>(
     }
 }
 
+/// Adds to `sum` the gradients `x` of all the copies, each through its dropout mask.
 #[cube(launch_unchecked)]
 pub fn dropout_backward<E: Float, N: Size>(
     x: &[Vector<E, N>],
@@ -170,6 +174,7 @@ pub struct DeviceAdamStep {
     pub ema_decay: f32,
 }
 
+/// Applies one AdamW step, and updates the weights' moving average.
 #[cube(launch_unchecked)]
 pub fn adamw<N: Size>(
     gradient: &[Vector<f32, N>],

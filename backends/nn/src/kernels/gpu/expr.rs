@@ -48,6 +48,7 @@ struct StridedTensor {
 
 #[cube]
 impl StridedTensor {
+    /// The index in `values` of the element at `position` along the line with coordinates `line`.
     fn index(&self, line: &Sequence<usize>, position: usize) -> usize {
         let mut index = position * self.along;
         #[unroll]
@@ -65,6 +66,7 @@ struct Arguments {
     scalars: Sequence<f32>,
 }
 
+/// Applies an instruction that has one tensor operand.
 #[cube]
 fn unary(x: f32, scalars: &Sequence<f32>, #[comptime] instruction: Instruction) -> f32 {
     let scalar = comptime![instruction.argument];
@@ -123,6 +125,7 @@ fn evaluate(
     values
 }
 
+/// Evaluates `instructions` on each line along the reduced axis: reductions first, then results.
 #[cube(launch_unchecked)]
 fn fused_expr(
     arguments: &Arguments,
@@ -217,6 +220,7 @@ impl<const D: usize> FusedKernel<D> {
         (0..D).rev().filter(|&axis| Some(axis) != self.axis)
     }
 
+    /// The tensor as a kernel argument, with a stride of 0 along each axis that is broadcast.
     fn strided(&self, tensor: CubeTensor) -> StridedTensorLaunch {
         let (shape, strides) = (tensor.meta.shape(), tensor.meta.strides());
         assert_eq!(tensor.dtype, DType::F32);

@@ -83,6 +83,7 @@ struct HeadLayouts {
     output: HeadLayout,
 }
 
+/// Where the queries, keys, values and output of this cube's head lie in their rows.
 #[cube]
 fn head_layouts(#[comptime] tiling: Tiling) -> HeadLayouts {
     let head = CUBE_POS_X as usize;

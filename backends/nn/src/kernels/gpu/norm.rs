@@ -36,6 +36,7 @@ pub fn lane_sum(value: f32, #[comptime] lanes: usize) -> f32 {
     total
 }
 
+/// The dot product of two vectors.
 #[cube]
 pub fn dot<N: Size>(a: Vector<f32, N>, b: Vector<f32, N>) -> f32 {
     let mut total = 0.0f32;
@@ -96,6 +97,7 @@ fn mean_product<N: Size>(
     lane_sum(total, split.lanes) / comptime![(split.vectors * size) as f32]
 }
 
+/// Multiplies this lane's part of a row by `factor`, element by element.
 #[cube]
 fn multiply<N: Size>(
     x: &mut Array<Vector<f32, N>>,
@@ -235,6 +237,7 @@ impl<N: Size> Halves<N> {
         }
     }
 
+    /// Stores this lane's part of both halves of `head` in `out`.
     fn write<E: Float>(&self, out: &mut [Vector<E, N>], head: usize, #[comptime] half: RowSplit) {
         #[unroll]
         for step in 0..half.steps {
@@ -255,6 +258,7 @@ impl<N: Size> Halves<N> {
                 + mean_product::<N>(&self.high, &other.high, half))
     }
 
+    /// Multiplies both halves by `factor`, and by `scales` element by element.
     fn scale(&mut self, scales: &Halves<N>, factor: f32, #[comptime] half: RowSplit) {
         #[unroll]
         for step in 0..half.steps {

@@ -69,6 +69,7 @@ pub struct RowRange {
 
 #[cube]
 impl RowRange {
+    /// The rows from `first` to `last`, with no jump.
     pub fn consecutive(first: usize, last: usize) -> RowRange {
         RowRange {
             first,

@@ -21,6 +21,7 @@ pub fn pair<E: Float>(first: E, second: E) -> Vector<E, Pair> {
     both
 }
 
+/// An array of `length` zeros.
 #[cube]
 pub fn zeros(#[comptime] length: usize) -> Array<f32> {
     let mut values = Array::<f32>::new(length);

@@ -54,6 +54,7 @@ impl AttentionShape {
         (self.head_dim as f32).sqrt().recip()
     }
 
+    /// Splits the queries of one sample and head into blocks of at most `LANES`.
     fn blocks(self, sample: usize, head: usize) -> impl Iterator<Item = Block> {
         (0..self.queries).step_by(LANES).map(move |first| {
             let count = LANES.min(self.queries - first);

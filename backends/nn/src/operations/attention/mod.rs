@@ -33,6 +33,7 @@ impl Attention {
         }
     }
 
+    /// The sizes and the dropout mask of attention over these inputs.
     fn sizes(self, ctx: &ForwardCtx, [q, k, _]: &[Matrix; 3], purpose: &str) -> AttentionShape {
         let [queries, keys] = [q, k].map(|x| x.dims()[0] / self.samples);
         AttentionShape {
@@ -49,6 +50,7 @@ impl Attention {
         }
     }
 
+    /// Computes attention with tensor operations, which run on any device.
     fn tensor_form(
         self,
         ctx: &ForwardCtx,
@@ -77,8 +79,10 @@ impl Attention {
         let mut scores =
             Expr::new(scores.reshape([samples * heads, queries, keys])) * sizes.scale();
         if lookahead + 1 < keys {
-            let hidden = |at: usize| f32::from(at % keys > at / keys + lookahead) * -1e30;
-            let bias = ctx.backend.row((0..queries * keys).map(hidden).collect());
+            let causal_bias = |at: usize| f32::from(at % keys > at / keys + lookahead) * -1e30;
+            let bias = ctx
+                .backend
+                .row((0..queries * keys).map(causal_bias).collect());
             scores = scores + bias.reshape([1, queries, keys]);
         }
         let probs = scores.softmax(2).evaluate(ctx);

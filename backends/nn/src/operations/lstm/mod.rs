@@ -56,6 +56,7 @@ impl Lstm {
         ]
     }
 
+    /// The layer's output at every frame of the time-major sequences `x`.
     pub fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
         lstm(ctx, x, samples, self.weights(ctx))
     }
@@ -120,7 +121,8 @@ pub fn lstm(ctx: &ForwardCtx, x: Matrix, samples: usize, weights: [Matrix; 3]) -
     }
 }
 
-/// The tensor form. Both directions take each step together, because launches dominate on a GPU.
+/// Computes the LSTM with tensor operations, which run on any device. Both directions take each
+/// step together, because launches dominate on a GPU.
 fn tensor_form(
     ctx: &ForwardCtx,
     sizes: LstmShape,
@@ -144,19 +146,19 @@ fn tensor_form(
     let mut outputs = Vec::<Matrix>::new();
     let mut cell = None;
     for mut gates in inputs.chunk(frames, 0) {
-        if let Some(before) = outputs.last() {
-            gates = gates + ctx.linear(before.clone(), recurrent.clone());
+        if let Some(previous) = outputs.last() {
+            gates = gates + ctx.linear(previous.clone(), recurrent.clone());
         }
         let gates = gates.reshape([samples * directions, 4 * hidden]);
         let activated = sigmoid(gates.clone());
-        let quarter = |x: &Matrix, n: usize| x.clone().slice(s![.., n * hidden..(n + 1) * hidden]);
-        let mut now = quarter(&activated, 0) * quarter(&gates, 2).tanh();
-        if let Some(before) = cell.take() {
-            now = now + quarter(&activated, 1) * before;
+        let gate = |x: &Matrix, n: usize| x.clone().slice(s![.., n * hidden..(n + 1) * hidden]);
+        let mut new_cell = gate(&activated, 0) * gate(&gates, 2).tanh();
+        if let Some(previous) = cell.take() {
+            new_cell = new_cell + gate(&activated, 1) * previous;
         }
-        let output = quarter(&activated, 3) * now.clone().tanh();
+        let output = gate(&activated, 3) * new_cell.clone().tanh();
         outputs.push(output.reshape([samples, directions * hidden]));
-        cell = Some(now);
+        cell = Some(new_cell);
     }
     sizes.reorder(ctx, Matrix::cat(outputs, 0))
 }

@@ -32,6 +32,7 @@ pub struct NoiseRequest<'a> {
 
 /// A source of the diffusion's random numbers. The reference tests substitute recorded values.
 pub trait Noise: Send + Sync {
+    /// Fills `values` with the random numbers that a request needs for `purpose`.
     fn fill(
         &self,
         ctx: &ForwardCtx,

@@ -33,6 +33,7 @@ fn weight_only(layout: &mut ParamLayout, name: String, shape: [usize; 2]) -> Par
     layout.add(format!("{name}.weight"), &shape, Init::fan_in(shape[1]))
 }
 
+/// Multi-head attention over the projected queries, keys and values.
 fn attend(ctx: &ForwardCtx, projected: [Matrix; 3], samples: usize, heads: usize) -> Matrix {
     let attention = Attention {
         samples,

@@ -124,6 +124,7 @@ impl Lnln {
         })
     }
 
+    /// Estimates how complete each view's text is, from 0 to 1.
     fn completeness(&self, ctx: &ForwardCtx, [text, ..]: &Encoded, views: &Views) -> Matrix {
         let (stack, mlp) = &self.completeness;
         compute_deduplicated(ctx, &views.sources(Modality::Text), |sources| {
@@ -134,6 +135,7 @@ impl Lnln {
         })
     }
 
+    /// Generates a stand-in for each view's text from its audio and visual features.
     fn proxy(&self, ctx: &ForwardCtx, [_, audio, visual]: &Encoded, views: &Views) -> Matrix {
         let pairs = std::iter::zip(
             views.sources(Modality::Audio),

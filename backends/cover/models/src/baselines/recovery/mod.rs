@@ -106,6 +106,7 @@ pub struct Recovery<G> {
 }
 
 impl<G: Generator> Recovery<G> {
+    /// Declares MulT and a refiner for each modality, to work with `generator`.
     pub(super) fn with(spec: &mut ModelSpec, generator: G, config: RecoveryConfig) -> Self {
         let refiners = LETTERS.map(|letter| {
             Refiner::new(
@@ -142,6 +143,7 @@ impl<G: Generator> Recovery<G> {
         })
     }
 
+    /// MulT's prediction for each view, with `recovered` in place of the missing modalities.
     fn predictions(
         &self,
         ctx: &ForwardCtx,

@@ -31,6 +31,7 @@ impl Block {
         }
     }
 
+    /// Adds to `x` the output of two convolutions, scaled per channel by squeeze-and-excitation.
     fn forward(&self, ctx: &ForwardCtx, x: Matrix, samples: usize) -> Matrix {
         let [rows, width] = x.dims();
         let hidden = relu(ctx, self.convolutions[0].forward(ctx, x.clone(), samples));
@@ -72,6 +73,7 @@ impl Refiner {
         }
     }
 
+    /// Refines generated sequences: widens them, applies the blocks, and narrows them again.
     pub fn forward(&self, ctx: &ForwardCtx, generated: Matrix, samples: usize) -> Matrix {
         let first = self.widen.forward(ctx, generated);
         let state = self

@@ -66,6 +66,7 @@ impl GatedGruEncoder {
             .fold(aligned, |x, layer| layer.forward(ctx, x, samples))
     }
 
+    /// Summarises each sample's sequence as one row: the maximum over its gated steps.
     fn forward(&self, ctx: &ForwardCtx, aligned: Matrix, samples: usize) -> Matrix {
         let states = self.states(ctx, aligned.clone(), samples);
         let gate = sigmoid(self.gate.forward(ctx, states.clone(), samples));
