@@ -82,7 +82,7 @@ impl<'a> JobTitles<'a> {
         }
         let is_training = self.reporter.training_stage() == Some(&job.stage);
         let omits_stage = brief && is_training && !words.is_empty();
-        if job.is_built_in() && !omits_stage {
+        if job.is_built_in() && !omits_stage || words.is_empty() {
             words.insert(0, job.stage.to_string());
         }
         printable(&words.join(" "))

@@ -49,7 +49,7 @@ pub struct Context {
 pub struct Finished {
     /// The plan as far as its searches were decided.
     pub plan: Arc<Plan>,
-    /// The jobs that the sweep was to run.
+    /// The jobs that the scheduler was given to run.
     pub jobs: HashSet<JobId>,
     pub halt: Option<Halt>,
     /// Why the search driver could not go on, if it could not.
@@ -74,6 +74,8 @@ pub struct Coordinator<E> {
     known_attempts: HashMap<JobIndex, u32>,
     /// The jobs that run under another coordinator's runner.
     external: BTreeSet<JobIndex>,
+    /// The jobs that left the plan before they started, and run only if they return to it.
+    skipped: HashSet<JobId>,
     /// The jobs that were told to stop, and have not ended yet.
     stopping: BTreeSet<JobIndex>,
     /// When an interrupted sweep stops waiting for those jobs.
@@ -112,6 +114,7 @@ impl<E: Executor> Coordinator<E> {
             indices: HashMap::new(),
             known_attempts: HashMap::new(),
             external: BTreeSet::new(),
+            skipped: HashSet::new(),
             stopping: BTreeSet::new(),
             stop_deadline: None,
             events: VecDeque::new(),
@@ -345,6 +348,11 @@ impl<E: Executor> Coordinator<E> {
     }
 
     fn stop(&mut self, job: JobIndex, kill: bool) -> anyhow::Result<()> {
+        // Requests reach the scheduler before queued ends. By now another sweep may have the job.
+        let ends_job = |event: &Event| matches!(event, Event::Ended(ended, _) if *ended == job);
+        if self.events.iter().any(ends_job) {
+            return Ok(());
+        }
         let entry = &self.jobs[&job];
         tracing::debug!(parent: &entry.span, kill, "stopping");
         self.stopping.insert(job);
@@ -515,9 +523,24 @@ impl<E: Executor> Coordinator<E> {
                 gpu(uuid).map(|gpu| Event::RemoveGpu { gpu, evict })
             }
         };
+        if let Some(Event::Retry(only)) = event {
+            self.halt_on_error(self.clear_cancellations(only));
+        }
         if let Some(event) = event {
             self.step(event);
         }
+    }
+
+    /// Clears the records of cancellation of the jobs that a retry of `only`, or of all jobs, runs
+    /// again. A job that is still stopping is not retried, and keeps its record.
+    fn clear_cancellations(&self, only: Option<JobIndex>) -> anyhow::Result<()> {
+        let jobs = only.map_or_else(|| self.jobs.range(..), |job| self.jobs.range(job..=job));
+        for (&job, entry) in jobs {
+            if self.scheduler.is_settled(job) {
+                entry.folder.clear_cancellation()?;
+            }
+        }
+        Ok(())
     }
 
     fn consult_searches(&mut self) {
@@ -539,6 +562,7 @@ impl<E: Executor> Coordinator<E> {
         match update {
             Ok(update) => {
                 self.plan = update.plan;
+                self.update_skipped_jobs(&update.dropped);
                 for job in update.requeue.iter().filter_map(|id| self.indices.get(id)) {
                     tracing::debug!(parent: &self.jobs[job].span, "requeued after a kill");
                     self.scheduler.requeue(*job);
@@ -553,6 +577,25 @@ impl<E: Executor> Coordinator<E> {
                 }
                 self.search_error = Some(error);
                 self.events.push_front(Event::Halt(Halt::StoreError));
+            }
+        }
+    }
+
+    /// Skips the `dropped` jobs that have not started, and requeues those that are back in the plan.
+    /// Running jobs go on, since their candidate may yet win.
+    fn update_skipped_jobs(&mut self, dropped: &[JobId]) {
+        for id in dropped {
+            if self.scheduler.skip(self.indices[id]) {
+                self.skipped.insert(*id);
+                self.total -= 1;
+                self.searches.invalidate();
+            }
+        }
+        for job in &self.plan.graph.jobs {
+            if self.skipped.remove(&job.id) {
+                self.scheduler.requeue(self.indices[&job.id]);
+                self.total += 1;
+                self.searches.invalidate();
             }
         }
     }

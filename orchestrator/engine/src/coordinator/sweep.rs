@@ -317,6 +317,7 @@ impl JobsToRun {
         signals: UnboundedReceiver<StopSignal>,
     ) -> anyhow::Result<SweepOutcome> {
         let store = self.context.store.clone();
+        let runs_whole_plan = self.context.runs_later_rounds;
         let session = store.begin_session(self.context.sweep)?;
         for round in finished_rounds(&plan) {
             self.context.observer.message(&round.to_string());
@@ -346,8 +347,9 @@ impl JobsToRun {
         }
         let states = store.index().states(&finished.plan)?;
         let mut jobs = finished.plan.graph.jobs.iter().zip(&states);
-        let is_complete =
-            jobs.all(|(job, state)| state.success().is_some() || !finished.jobs.contains(&job.id));
+        // A halted sweep stores a round's winner without loading its jobs, which still count.
+        let was_to_run = |job| runs_whole_plan || finished.jobs.contains(&job);
+        let is_complete = jobs.all(|(job, state)| state.success().is_some() || !was_to_run(job.id));
         Ok(SweepOutcome::Finished {
             plan: finished.plan,
             states,

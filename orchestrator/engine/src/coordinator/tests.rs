@@ -11,7 +11,9 @@ use std::time::Duration;
 use diagnostic::Diagnostic;
 use results::{JobResults, Reporter};
 use store::{ExitStatus, Metrics, Store, Sweep};
-use sweeps::{GraphBuilder, JobSpec, Overrides, Params, Plan, Recipe, Run, RunOutputs, Value};
+use sweeps::{
+    GraphBuilder, Job, JobId, JobSpec, Overrides, Params, Plan, Recipe, Run, RunOutputs, Value,
+};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::signals::StopSignal;
@@ -80,15 +82,25 @@ impl Reporter for Toy {
     }
 }
 
+type LogHook = Box<dyn Fn(&str) + Send + Sync>;
+
+/// Collects the messages, and passes each line of the log to a hook.
 #[derive(Default)]
-struct Messages(Mutex<String>);
+struct Messages {
+    text: Mutex<String>,
+    on_log: Option<LogHook>,
+}
 
 impl Observer for Messages {
     fn message(&self, text: &str) {
-        *self.0.lock().unwrap() += &format!("{text}\n");
+        *self.text.lock().unwrap() += &format!("{text}\n");
     }
 
-    fn log(&self, _text: &str) {}
+    fn log(&self, text: &str) {
+        if let Some(hook) = &self.on_log {
+            hook(text);
+        }
+    }
 
     fn report(&self, _report: &SweepReport) {}
 }
@@ -205,6 +217,15 @@ impl Project {
         names
     }
 
+    /// The job with this seed and value of `x`.
+    fn job(&self, seed: u32, x: u32) -> JobId {
+        let has = |job: &Job, key, value: u32| job.params[key].to_string() == value.to_string();
+        let mut jobs = self.plan.graph.jobs.iter();
+        jobs.find(|job| has(job, "seed", seed) && has(job, "x", x))
+            .unwrap()
+            .id
+    }
+
     /// The status of each job of the stored plan.
     fn statuses(&self) -> Vec<JobStatus> {
         let plan = self.store.plan(self.plan.id()).unwrap();
@@ -222,7 +243,7 @@ impl Project {
 
     #[track_caller]
     fn assert_said(&self, text: &str) {
-        let messages = self.messages.0.lock().unwrap();
+        let messages = self.messages.text.lock().unwrap();
         assert!(messages.contains(text), "no `{text}` in:\n{messages}");
     }
 }
@@ -414,10 +435,7 @@ fn a_trial_that_is_always_killed_loses_in_the_end() {
 fn a_cancelled_trial_loses() {
     let mut project = Project::new(SEARCH);
     let store = project.store.clone();
-    let is_trial = |job: &&sweeps::Job| {
-        job.params["x"].to_string() == "2" && job.params["seed"].to_string() == "1"
-    };
-    let trial = project.plan.graph.jobs.iter().find(is_trial).unwrap().id;
+    let trial = project.job(1, 2);
     project.run(move |job, _| {
         if job != "fit seed=1 x=2" {
             return score_x(job);
@@ -427,4 +445,114 @@ fn a_cancelled_trial_loses() {
         Behaviour::Run
     });
     assert_eq!(project.winners(), ["1"]);
+}
+
+#[test]
+fn a_halted_search_is_incomplete_without_its_winners_jobs() {
+    let mut project = Project::new(SEARCH);
+    project.fail_fast = true;
+    let outcome = project.run(|job, _| match job {
+        "fit seed=1 x=2" => FAIL,
+        _ => score_x(job),
+    });
+    assert!(!is_complete(&outcome));
+    // The first winner's job halts the sweep, and the retried trial then wins.
+    let mut has_halted = false;
+    let outcome = project.run(move |job, _| match job {
+        "fit seed=2 x=1" => {
+            has_halted = true;
+            FAIL
+        }
+        _ if has_halted => score_x(job),
+        _ => Behaviour::Run,
+    });
+    assert_eq!(project.winners(), ["2"]);
+    assert!(matches!(
+        outcome,
+        SweepOutcome::Finished {
+            is_complete: false,
+            ..
+        }
+    ));
+}
+
+#[test]
+fn a_reopened_round_shows_its_running_jobs_and_holds_back_its_queued_jobs() {
+    for (retry_score, winner, runs_of_first_winner) in [(0.0, "1", 4), (2.0, "2", 2)] {
+        let mut project = Project::new(&SEARCH.replace("seed = [2]", "seed = [2, 3, 4, 5]"));
+        project.max_jobs = 2;
+        let (store, sweep) = (project.store.clone(), project.plan.id());
+        let (first, second) = (project.job(2, 1), project.job(3, 1));
+        let (trial, last) = (project.job(1, 2), project.job(5, 1));
+        let outcome = project.run(move |job, attempt| {
+            let plan = store.plan(sweep).unwrap();
+            let is_stored = |id| plan.graph.jobs.iter().any(|job| job.id == id);
+            match (job, attempt) {
+                ("fit seed=1 x=2", 1) => FAIL,
+                ("fit seed=1 x=2", _) if is_stored(last) => Behaviour::Run,
+                ("fit seed=1 x=2", _) => Behaviour::Succeed(retry_score),
+                // The job keeps its slot until the retry has reopened the round.
+                ("fit seed=2 x=1", _) if is_stored(last) => {
+                    send(&store, &Request::Retry(Some(trial)));
+                    Behaviour::Run
+                }
+                ("fit seed=3 x=1", _) => {
+                    assert!(is_stored(second));
+                    if store.job(trial).is_done() && store.job(first).is_done() {
+                        score_x(job)
+                    } else {
+                        Behaviour::Run
+                    }
+                }
+                _ => score_x(job),
+            }
+        });
+        assert!(is_complete(&outcome));
+        assert_eq!(project.winners(), [winner]);
+        assert_eq!(project.statuses(), [JobStatus::Done; 6]);
+        let started = project.started();
+        let with_first_winner = started.iter().filter(|job| job.ends_with("x=1"));
+        assert_eq!(with_first_winner.count(), 1 + runs_of_first_winner);
+    }
+}
+
+#[test]
+fn a_cancellation_spares_a_job_that_another_sweep_has_just_claimed() {
+    let mut project = Project::new("matrix = { seed = [1], x = [1] }");
+    project.run(|_, _| FAIL);
+    let folder = project.store.job(project.job(1, 1));
+    let _other_sweeps_lock = folder.try_lock().unwrap().unwrap();
+    let store = project.store.clone();
+    let cancel = move |line: &str| {
+        if line.contains("is left to the sweep that has it") {
+            send(&store, &Request::Cancel { kill: true });
+        }
+    };
+    Arc::get_mut(&mut project.messages).unwrap().on_log = Some(Box::new(cancel));
+    assert!(matches!(
+        project.run(|_, _| FAIL),
+        SweepOutcome::Interrupted
+    ));
+    assert_eq!(folder.attempt(1).stop_requested(), None);
+}
+
+#[test]
+fn a_cancelled_trial_that_is_retried_and_then_killed_runs_again() {
+    let mut project = Project::new(SEARCH);
+    let store = project.store.clone();
+    let trial = project.job(1, 2);
+    project.run(move |job, attempt| match (job, attempt) {
+        ("fit seed=1 x=2", 1) => {
+            store.job(trial).record_cancellation().unwrap();
+            send(&store, &Request::CancelJob(trial));
+            Behaviour::Run
+        }
+        ("fit seed=1 x=2", 2) => KILLED,
+        ("fit seed=2 x=1", _) if store.job(trial).latest_attempt_number().unwrap() == 1 => {
+            send(&store, &Request::Retry(None));
+            Behaviour::Run
+        }
+        _ => score_x(job),
+    });
+    assert_eq!(project.winners(), ["2"]);
 }

@@ -104,6 +104,18 @@ impl Scheduler {
         }
     }
 
+    /// Keeps a job that has not started from running until it is requeued. Returns whether the job
+    /// was such a job.
+    pub fn skip(&mut self, job: JobIndex) -> bool {
+        match self.jobs[job].status {
+            Status::Queued => self.queue.remove(job, &self.jobs[job]),
+            Status::Waiting => {}
+            _ => return false,
+        }
+        self.jobs[job].status = Status::Skipped;
+        true
+    }
+
     /// Applies an event that happened at `now`, and returns what to do about it.
     #[must_use]
     pub fn step(&mut self, event: Event, now: f64) -> Vec<Action> {

@@ -1,6 +1,7 @@
 //! Advances the searches of a running sweep.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use results::Reporter;
@@ -23,8 +24,10 @@ pub struct SearchRequest {
 
 /// The [`SearchDriver`]'s answer to a [`SearchRequest`].
 pub struct SearchUpdate {
-    /// The plan as now stored.
+    /// The plan as now decided.
     pub plan: Arc<Plan>,
+    /// The unsettled jobs that the plan no longer has, because a retried trial has reopened a round.
+    pub dropped: Vec<JobId>,
     /// The jobs of the rounds that have just been reached.
     pub batch: JobBatch,
     /// The jobs of killed trials, to be run again.
@@ -38,8 +41,10 @@ pub struct SearchDriver {
     sweep: Sweep,
     /// The plan with every outcome of the searches.
     outcomes: Arc<Plan>,
-    /// The decided plan that is in the store.
+    /// The decided plan, which is in the store together with the `dropped` jobs.
     plan: Arc<Plan>,
+    /// See [`SearchUpdate::dropped`].
+    dropped: Vec<JobId>,
     scorer: TrialScorer,
     loader: JobLoader,
     observer: Arc<dyn Observer>,
@@ -64,6 +69,7 @@ impl SearchDriver {
             scorer: TrialScorer::new(store.clone(), &outcomes, reporter),
             announced: finished_rounds(&plan).map(ToString::to_string).collect(),
             retried: HashSet::new(),
+            dropped: Vec::new(),
             store,
             sweep,
             outcomes,
@@ -76,9 +82,11 @@ impl SearchDriver {
     /// Decides what the stored results allow, and returns the jobs that follow from it.
     pub fn advance(&mut self, request: &SearchRequest) -> anyhow::Result<SearchUpdate> {
         let plan = self.scorer.decide(&self.outcomes, &request.unsettled)?;
-        if !finished_rounds(&plan).eq(finished_rounds(&self.plan)) {
+        let dropped = dropped_jobs(&plan, &request.unsettled);
+        if dropped != self.dropped || !finished_rounds(&plan).eq(finished_rounds(&self.plan)) {
+            self.dropped = dropped;
             // The plan is stored before its new jobs start, so that `status` and `cancel` see them.
-            save_plan(&self.store, &self.sweep, &plan)?;
+            save_plan(&self.store, &self.sweep, &self.with_dropped_jobs(&plan))?;
             for round in finished_rounds(&plan).map(ToString::to_string) {
                 if self.announced.insert(round.clone()) {
                     tracing::debug!("decided {round}");
@@ -89,6 +97,7 @@ impl SearchDriver {
         }
         let mut update = SearchUpdate {
             plan: self.plan.clone(),
+            dropped: self.dropped.clone(),
             batch: JobBatch::default(),
             requeue: Vec::new(),
         };
@@ -97,6 +106,27 @@ impl SearchDriver {
             update.batch = self.load_new_jobs()?;
         }
         Ok(update)
+    }
+
+    /// Adds the dropped jobs, and the jobs that they need, to `plan`. Dropped jobs may be running,
+    /// and `status` and `cancel` find only the jobs of the stored plan.
+    fn with_dropped_jobs<'a>(&self, plan: &'a Plan) -> Cow<'a, Plan> {
+        if self.dropped.is_empty() {
+            return Cow::Borrowed(plan);
+        }
+        let mut kept: HashSet<_> = plan.graph.jobs.iter().map(|job| job.id).collect();
+        kept.extend(&self.dropped);
+        let mut jobs = Vec::new();
+        for job in self.outcomes.graph.jobs.iter().rev() {
+            if kept.contains(&job.id) {
+                kept.extend(job.needs.values());
+                jobs.push(job.clone());
+            }
+        }
+        jobs.reverse();
+        let mut plan = plan.clone();
+        plan.graph.jobs = jobs;
+        Cow::Owned(plan)
     }
 
     fn jobs_to_requeue(&mut self, unsettled: &HashSet<JobId>) -> anyhow::Result<Vec<JobId>> {
@@ -131,4 +161,13 @@ impl SearchDriver {
         }
         Ok(batch)
     }
+}
+
+/// The `unsettled` jobs that are not in `plan`, sorted.
+fn dropped_jobs(plan: &Plan, unsettled: &HashSet<JobId>) -> Vec<JobId> {
+    let mut dropped = BTreeSet::from_iter(unsettled.iter().copied());
+    for job in &plan.graph.jobs {
+        dropped.remove(&job.id);
+    }
+    dropped.into_iter().collect()
 }
