@@ -60,6 +60,7 @@ impl<'a> JobTitles<'a> {
         format!("{} {}", short(job.id), self.full(job))
     }
 
+    /// The text of [`Self::brief`] or of [`Self::full`].
     fn title(&self, job: &Job, brief: bool) -> String {
         let mut words = Vec::new();
         if let Some(run) = self.first_runs.get(&job.id) {

@@ -223,6 +223,7 @@ pub fn main(context_file: &Path, workloads: Workloads) -> Result<Exit> {
     })
 }
 
+/// Makes SIGINT and SIGTERM set [`STOP_REQUESTED`], so that the worker can save first.
 fn install_signal_handlers() -> nix::Result<()> {
     extern "C" fn request_stop(_signal: i32) {
         STOP_REQUESTED.store(true, Ordering::Relaxed);

@@ -15,6 +15,7 @@ pub struct BackgroundWorker<Request, Response> {
 }
 
 impl<Request: Send + 'static, Response: Send + 'static> BackgroundWorker<Request, Response> {
+    /// Starts a thread that calls `answer` for each request, until the worker is dropped.
     pub fn spawn(mut answer: impl FnMut(Request) -> Response + Send + 'static) -> Self {
         let (requests, request_receiver) = mpsc::channel();
         let (response_sender, responses) = unbounded_channel();

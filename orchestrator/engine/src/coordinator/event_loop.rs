@@ -239,6 +239,7 @@ impl<E: Executor> Coordinator<E> {
         self.events.push_front(Event::Halt(Halt::StoreError));
     }
 
+    /// Halts the sweep, and asks its running jobs to stop or, with `kill`, kills them.
     fn interrupt(&mut self, kill: bool) {
         if !kill && !self.is_interrupted() {
             self.message("stopping: running jobs may save first (Ctrl-C again kills them)");
@@ -286,6 +287,7 @@ impl<E: Executor> Coordinator<E> {
         }
     }
 
+    /// Tells the executor of a new halt. An interruption also sets the deadline for jobs to stop.
     fn begin_halt(&mut self, halt: Halt) {
         tracing::debug!(?halt, "halting");
         self.executor.halt(halt);
@@ -299,6 +301,7 @@ impl<E: Executor> Coordinator<E> {
         }
     }
 
+    /// Builds the attempt that the scheduler has placed, and submits it to the executor.
     fn launch(&mut self, launch: &Launch) -> anyhow::Result<()> {
         let entry = &self.jobs[&launch.job];
         tracing::debug!(parent: &entry.span, gpus = ?launch.gpus, threads = launch.threads, "launching");
@@ -347,6 +350,7 @@ impl<E: Executor> Coordinator<E> {
         Ok(())
     }
 
+    /// Asks a job to stop through the executor, or through its folder if the job is external.
     fn stop(&mut self, job: JobIndex, kill: bool) -> anyhow::Result<()> {
         // Requests reach the scheduler before queued ends. By now another sweep may have the job.
         let ends_job = |event: &Event| matches!(event, Event::Ended(ended, _) if *ended == job);
@@ -491,6 +495,7 @@ impl<E: Executor> Coordinator<E> {
         self.events.push_back(Event::Ended(job, end));
     }
 
+    /// Applies the requests that other terminals have sent to this sweep's session.
     fn handle_requests(&mut self) {
         match self.session.requests() {
             Ok(requests) => {
@@ -543,6 +548,7 @@ impl<E: Executor> Coordinator<E> {
         Ok(())
     }
 
+    /// Sends the search driver the unsettled jobs, if a new decision is due.
     fn consult_searches(&mut self) {
         if self.is_interrupted() {
             return;
@@ -558,6 +564,7 @@ impl<E: Executor> Coordinator<E> {
             });
     }
 
+    /// Applies the search driver's answer to the scheduler, or halts if the driver has failed.
     fn handle_search_update(&mut self, update: anyhow::Result<SearchUpdate>) {
         match update {
             Ok(update) => {
@@ -600,6 +607,7 @@ impl<E: Executor> Coordinator<E> {
         }
     }
 
+    /// Builds the sweep's report, and passes it to the observer and to other terminals.
     fn publish(&mut self) {
         let now = self.now();
         if self.publisher.gpu_usage.is_none() && now < FIRST_READING_TIMEOUT {

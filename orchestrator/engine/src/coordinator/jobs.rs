@@ -274,6 +274,7 @@ impl JobLoader {
         }
     }
 
+    /// Downloads an input if needed and finds its path on this host, once for each input.
     fn resolve_input(
         &mut self,
         plan: &Plan,

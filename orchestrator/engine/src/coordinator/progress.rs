@@ -126,6 +126,7 @@ impl AttemptTracker {
         Some(job)
     }
 
+    /// Updates the latest values and the best validation score from newly logged rows.
     fn read_new_metrics(&mut self, folder: &JobFolder) -> Result<(), StoreError> {
         let new = self
             .history

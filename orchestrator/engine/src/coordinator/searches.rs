@@ -25,6 +25,7 @@ pub struct Searches {
 }
 
 impl Searches {
+    /// Moves the driver, if there is one, to a thread of its own.
     pub fn start(driver: Option<SearchDriver>) -> Self {
         let spawn = |mut driver: SearchDriver| {
             BackgroundWorker::spawn(move |request| driver.advance(&request))

@@ -212,6 +212,7 @@ fn find_resources(
     ))
 }
 
+/// The scheduler's limits, from the settings, this host, and the size of the cluster's queue.
 fn limits(settings: &Settings, cluster: Option<&Cluster>, fail_fast: bool) -> Limits {
     let mut jobs = settings.jobs.map(NonZeroUsize::get);
     if let Some(cluster) = cluster {
@@ -310,6 +311,7 @@ impl PreparedSweep {
 }
 
 impl JobsToRun {
+    /// Opens the sweep's session, runs a coordinator to its end, and reads the outcome.
     async fn run(
         self,
         plan: Arc<Plan>,

@@ -58,6 +58,7 @@ impl LocalExecutor {
         }
     }
 
+    /// Turns a runner's reply into the event for the coordinator.
     fn handle_result(&self, job: JobIndex, result: AttemptResult) -> ExecutorEvent {
         match result {
             AttemptResult::Ended(attempt) => ExecutorEvent::Finished(job, attempt),

@@ -41,6 +41,7 @@ pub fn run(
     catch_panic(|| lock_and_run(spec, workload, channel)).map_err(|message| anyhow!(message))?
 }
 
+/// Locks the job and runs an attempt, unless the job is claimed or already has a new outcome.
 fn lock_and_run(
     spec: &AttemptSpec,
     workload: &dyn Workload,
@@ -154,6 +155,7 @@ struct ActiveAttempt<'a> {
 }
 
 impl ActiveAttempt<'_> {
+    /// Runs the job, releases its GPUs, and stores the attempt's end.
     fn run_and_commit(
         &mut self,
         reservation: Reservation,
@@ -241,6 +243,7 @@ impl ActiveAttempt<'_> {
         Ok(command)
     }
 
+    /// Copies the job's measured usage, and notes on unassigned GPUs and open files, to its record.
     fn record_observations(&mut self, report: &ProcessReport) {
         self.peak_gpu_memory = report.usage.gpus.peak_memory;
         for gpu in &report.usage.gpus.unassigned {

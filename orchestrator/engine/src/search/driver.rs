@@ -129,6 +129,7 @@ impl SearchDriver {
         Cow::Owned(plan)
     }
 
+    /// The loaded jobs of killed trials, each returned once for each kill.
     fn jobs_to_requeue(&mut self, unsettled: &HashSet<JobId>) -> anyhow::Result<Vec<JobId>> {
         let mut jobs = Vec::new();
         for (job, attempt) in killed_jobs(&self.store, &self.plan, unsettled)? {
@@ -143,6 +144,7 @@ impl SearchDriver {
         Ok(jobs)
     }
 
+    /// Loads the plan's jobs that the scheduler does not have yet.
     fn load_new_jobs(&mut self) -> anyhow::Result<JobBatch> {
         let mut jobs = Vec::new();
         for job in &self.plan.graph.jobs {

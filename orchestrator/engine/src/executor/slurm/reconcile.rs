@@ -132,6 +132,7 @@ fn is_unreachable(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(slurm::Error::Unreachable(_)))
 }
 
+/// Lists Slurm's queue, cancels the tasks of cancelled jobs, and returns each job's status.
 fn poll_queue(client: &Client, jobs: &[SubmittedJob]) -> anyhow::Result<Vec<SlurmJobStatus>> {
     let users: BTreeSet<_> = jobs.iter().map(|job| job.submission.user).collect();
     let listed_at = store::now();

@@ -310,6 +310,7 @@ fn failed_attempt(
     })
 }
 
+/// The record of an attempt whose task has ended before its runner could begin one.
 fn unstarted_attempt(submission: &Submission, number: u32) -> Attempt {
     Attempt {
         number,

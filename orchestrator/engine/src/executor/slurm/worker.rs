@@ -168,6 +168,7 @@ impl Worker {
         self.emit(ExecutorEvent::Error(error));
     }
 
+    /// Adds a job that Slurm has to those that are polled.
     fn watch(&mut self, job: JobIndex, folder: JobFolder, known_attempt: u32) {
         self.statuses.lock().insert(job, SlurmJobStatus::unknown());
         self.watched.insert(
@@ -204,6 +205,7 @@ impl Worker {
         Ok(())
     }
 
+    /// Hands back a job that this sweep has not submitted, or has the next poll cancel it.
     fn cancel(&mut self, job: JobIndex, kill: bool) -> anyhow::Result<()> {
         if let Some(position) = self.queued.iter().position(|(queued, _)| *queued == job) {
             self.queued.remove(position);
