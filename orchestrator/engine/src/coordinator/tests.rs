@@ -547,7 +547,7 @@ fn a_cancelled_trial_that_is_retried_and_then_killed_runs_again() {
             send(&store, &Request::CancelJob(trial));
             Behaviour::Run
         }
-        ("fit seed=1 x=2", 2) => KILLED,
+        ("fit seed=1 x=2", 2) => Behaviour::Exit(ExitStatus::Signal(15)),
         ("fit seed=2 x=1", _) if store.job(trial).latest_attempt_number().unwrap() == 1 => {
             send(&store, &Request::Retry(None));
             Behaviour::Run
