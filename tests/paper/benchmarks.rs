@@ -55,7 +55,7 @@ fn the_diagnoses_are_the_authors() {
 }
 
 #[test]
-fn so_is_the_calibration() {
+fn the_calibration_matches_the_authors() {
     let run = "mosi/llm_fusion_default_s42";
     let found: Value = printed(run, "--steering --set steering=calibrated")
         .parse()
@@ -72,7 +72,7 @@ fn so_is_the_calibration() {
 }
 
 #[test]
-fn so_are_the_clips_and_their_pooled_scores() {
+fn the_clips_and_their_pooled_scores_match_the_authors() {
     let project = with_corpora("");
     let mut files = String::new();
     for (run, flags, file) in [
