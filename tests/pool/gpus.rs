@@ -345,6 +345,13 @@ fn a_gpu_that_stops_answering_is_named_and_used_again_when_it_recovers() {
 }
 
 #[test]
+fn a_gpu_that_hangs_does_not_stop_the_jobs_on_another() {
+    let project = Project::new(2, "echo 2 > nvml/lost-1").gpus(2);
+    let output = project.run("sweep r.toml --devices 0", 0);
+    assert!(!output.stderr.contains("GPU 0 does not answer"));
+}
+
+#[test]
 fn a_sweep_can_be_cancelled_while_nvml_hangs() {
     let script = "echo 2 > nvml/lost-0; sleep 1; note hung; gate never";
     let project = Project::new(2, script).gpus(1);

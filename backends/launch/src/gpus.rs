@@ -1,8 +1,10 @@
 //! The machine's GPUs, as NVML reports them.
 
-use std::sync::{LazyLock, mpsc};
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
+use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{env, fmt, thread};
+use std::{env, fmt, slice, thread};
 
 use cuda_toolkit::Version;
 use diagnostic::Diagnostic;
@@ -17,9 +19,13 @@ use crate::{ExclusiveMode, ProcessTag};
 
 static NVML: LazyLock<Result<Nvml, NvmlError>> = LazyLock::new(Nvml::init);
 static DEVICES: LazyLock<Result<Devices, GpuError>> = LazyLock::new(discover_with_timeout);
+/// The threads whose queries have timed out, each with the index of its GPU.
+static OVERDUE: Mutex<Vec<(u32, JoinHandle<()>)>> = Mutex::new(Vec::new());
 
 /// How long NVML may take to list the GPUs. Without persistence mode it first initializes each one.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long NVML may take to answer for one GPU.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// GPUs with their NVML handles.
 type Devices = Vec<(Gpu, Device<'static>)>;
@@ -126,8 +132,51 @@ impl Gpu {
 
     /// The bytes that the processes of one job hold now.
     pub fn used_by(&self, job: ProcessTag) -> u64 {
-        held_by(&self.tagged_processes(), job)
+        let processes = query_gpus(slice::from_ref(self), Self::tagged_processes).remove(0);
+        held_by(&processes.unwrap_or_default(), job)
     }
+}
+
+/// Applies `query` to each of `gpus`, with `None` for a GPU that does not answer in time.
+pub(crate) fn query_gpus<T: Send + 'static>(gpus: &[Gpu], query: fn(&Gpu) -> T) -> Vec<Option<T>> {
+    // Discovery has its own timeout, and must not count against that of a query.
+    LazyLock::force(&DEVICES);
+    let queries = gpus
+        .iter()
+        .cloned()
+        .map(|gpu| (gpu.index, move || query(&gpu)));
+    run_queries(queries, QUERY_TIMEOUT)
+}
+
+/// Runs queries, each given with the index of its GPU, on separate threads, because calls about a
+/// broken GPU can block for ever. The first answer may take `timeout`, and each further answer
+/// [`QUERY_TIMEOUT`]. A GPU is skipped while an earlier query about it is overdue.
+fn run_queries<T: Send + 'static>(
+    queries: impl Iterator<Item = (u32, impl FnOnce() -> T + Send + 'static)>,
+    mut timeout: Duration,
+) -> Vec<Option<T>> {
+    let overdue = || OVERDUE.lock().unwrap_or_else(PoisonError::into_inner);
+    overdue().retain(|(_, thread)| !thread.is_finished());
+    let (sender, receiver) = mpsc::channel();
+    let mut answers = Vec::new();
+    let mut threads = BTreeMap::new();
+    for (position, (index, query)) in queries.enumerate() {
+        answers.push(None);
+        let sender = sender.clone();
+        let answer = move || drop(sender.send((position, query())));
+        let is_overdue = overdue().iter().any(|(hung, _)| *hung == index);
+        if !is_overdue && let Ok(thread) = thread::Builder::new().spawn(answer) {
+            threads.insert(position, (index, thread));
+        }
+    }
+    drop(sender);
+    while let Ok((position, answer)) = receiver.recv_timeout(timeout) {
+        answers[position] = Some(answer);
+        threads.remove(&position);
+        timeout = QUERY_TIMEOUT;
+    }
+    overdue().extend(threads.into_values());
+    answers
 }
 
 /// Sums the bytes of the processes that carry the tag `job`.
@@ -159,15 +208,19 @@ fn discover() -> Result<Devices, GpuError> {
         other => GpuError::Driver(other.to_string()),
     };
     let nvml = NVML.as_ref().map_err(failed)?;
+    let count = nvml.device_count().map_err(|error| failed(&error))?;
+    let query = |index| move || schedulable_units(index, nvml.device_by_index(index)?);
+    let queries = (0..count).map(|index| (index, query(index)));
     let mut found = Vec::new();
-    for index in 0..nvml.device_count().map_err(|error| failed(&error))? {
+    for (index, answer) in run_queries(queries, DISCOVERY_TIMEOUT)
+        .into_iter()
+        .enumerate()
+    {
         // A GPU that has fallen off the bus must not hide the others.
-        match nvml
-            .device_by_index(index)
-            .and_then(|device| schedulable_units(index, device))
-        {
-            Ok(gpus) => found.extend(gpus),
-            Err(error) => tracing::warn!("GPU {index} is left out: {error}"),
+        match answer {
+            Some(Ok(gpus)) => found.extend(gpus),
+            Some(Err(error)) => tracing::warn!("GPU {index} is left out: {error}"),
+            None => tracing::warn!("GPU {index} is left out: it does not answer"),
         }
     }
     Ok(found)
@@ -217,22 +270,29 @@ fn has_mig_enabled(device: &Device<'_>) -> bool {
 /// answer, or if NVML's order is not that of the bus.
 pub fn cuda_ordinals(gpus: &[Gpu]) -> Option<Vec<u32>> {
     let nvml = NVML.as_ref().ok()?;
-    let mut addresses = Vec::new();
-    for index in 0..nvml.device_count().ok()? {
+    let identify = move |index| {
         let device = nvml.device_by_index(index).ok()?;
         if has_mig_enabled(&device) || matches!(device.memory_info(), Err(NvmlError::GpuLost)) {
             return None;
         }
-        if let Ok(pci) = device.pci_info() {
-            addresses.push((pci.domain, pci.bus, pci.device));
-        }
-    }
-    if !addresses.is_sorted() {
+        let address = device
+            .pci_info()
+            .map(|pci| (pci.domain, pci.bus, pci.device));
+        Some((device.uuid().ok()?, address.ok()))
+    };
+    let queries = (0..nvml.device_count().ok()?).map(|index| (index, move || identify(index)));
+    let answers = run_queries(queries, QUERY_TIMEOUT).into_iter();
+    let devices: Vec<_> = answers.map(Option::flatten).collect::<Option<_>>()?;
+    if !devices
+        .iter()
+        .filter_map(|(_, address)| *address)
+        .is_sorted()
+    {
         return None;
     }
     let ordinal = |gpu: &Gpu| {
-        let uuid = nvml.device_by_index(gpu.index).ok()?.uuid().ok()?;
-        (uuid == gpu.uuid).then_some(gpu.index)
+        let (uuid, _) = devices.get(gpu.index as usize)?;
+        (*uuid == gpu.uuid).then_some(gpu.index)
     };
     gpus.iter().map(ordinal).collect()
 }

@@ -12,7 +12,7 @@ use std::{io, thread};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
-use crate::gpus::held_by;
+use crate::gpus::{held_by, query_gpus};
 use crate::{Gpu, ProcessTag};
 
 /// A job that needs a whole GPU starts if other processes use at most 1/N of the memory, so that a
@@ -199,8 +199,7 @@ impl GpuReservations {
     ///
     /// This calls NVML, and fails with [`io::ErrorKind::WouldBlock`] if the folder stays locked.
     pub fn usage(&self, gpus: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
-        let _guard = self.lock()?;
-        self.read(gpus)
+        Ok(self.lock_and_read(gpus)?.1)
     }
 
     /// Reserves `request` on every one of `gpus`. Returns `None` if one of them has no room.
@@ -214,9 +213,8 @@ impl GpuReservations {
         if gpus.is_empty() {
             return Ok(Some(reservation));
         }
-        let _guard = self.lock()?;
-        if !self
-            .read(gpus)?
+        let (_guard, usages) = self.lock_and_read(gpus)?;
+        if !usages
             .into_iter()
             .all(|usage| usage.is_some_and(|usage| usage.admits(request)))
         {
@@ -239,7 +237,11 @@ impl GpuReservations {
         Ok(Some(reservation))
     }
 
-    fn read(&self, gpus: &[Gpu]) -> io::Result<Vec<Option<GpuUsage>>> {
+    /// Returns the folder's lock and the usage of `gpus`. NVML is called before the lock is taken,
+    /// so that a GPU that hangs does not block the other sweeps.
+    fn lock_and_read(&self, gpus: &[Gpu]) -> io::Result<(File, Vec<Option<GpuUsage>>)> {
+        let measurements = query_gpus(gpus, measure);
+        let guard = self.lock()?;
         let mut live = Vec::new();
         for file in fs::read_dir(&self.folder)? {
             if let Some(entry) = ReservationFile::parse(file?.path())
@@ -249,7 +251,9 @@ impl GpuReservations {
                 live.push(entry);
             }
         }
-        Ok(gpus.iter().map(|gpu| read_usage(gpu, &live)).collect())
+        let usages = gpus.iter().zip(measurements);
+        let usages = usages.map(|(gpu, measured)| Some(add_reservations(gpu, measured??, &live)));
+        Ok((guard, usages.collect()))
     }
 
     /// Locks the folder, so that no other process reserves between a reading and a reservation.
@@ -284,16 +288,25 @@ impl GpuReservations {
     }
 }
 
-/// Combines NVML's figures for a GPU with its reservations. `None` if the GPU does not answer.
-fn read_usage(gpu: &Gpu, live: &[ReservationFile]) -> Option<GpuUsage> {
+/// NVML's figures for a GPU: its usage with all memory counted as foreign, and its tagged processes.
+type Measurement = (GpuUsage, Vec<(ProcessTag, u64)>);
+
+/// Asks NVML about a GPU. `None` if the GPU is lost.
+fn measure(gpu: &Gpu) -> Option<Measurement> {
     // In this order, memory allocated between the two calls is counted as foreign, and not missed.
     let processes = gpu.tagged_processes();
-    let mut usage = GpuUsage {
+    let usage = GpuUsage {
         foreign: gpu.used_memory().ok()?,
         memory: gpu.memory,
         exclusive: gpu.exclusive_mode(),
         ..GpuUsage::default()
     };
+    Some((usage, processes))
+}
+
+/// Combines NVML's figures for a GPU with its reservations.
+fn add_reservations(gpu: &Gpu, measured: Measurement, live: &[ReservationFile]) -> GpuUsage {
+    let (mut usage, processes) = measured;
     let name = gpu.file_name();
     let entries = live.iter().filter(|entry| entry.uuid == name);
     usage.oldest_reservation = entries.clone().map(|entry| entry.created).min();
@@ -306,7 +319,7 @@ fn read_usage(gpu: &Gpu, live: &[ReservationFile]) -> Option<GpuUsage> {
             MemoryRequest::Whole => MemoryRequest::Whole,
         });
     }
-    Some(usage)
+    usage
 }
 
 #[cfg(test)]

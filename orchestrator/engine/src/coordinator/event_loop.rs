@@ -257,8 +257,9 @@ impl<E: Executor> Coordinator<E> {
         let frees_gpus = matches!(event, Event::Ended(_, end) if end != JobEnd::GpuFull);
         let is_tick = matches!(event, Event::Tick);
         let earlier_halt = self.scheduler.halt();
+        let may_settle_failure = self.scheduler.awaits_reading_after_failure();
         let actions = self.scheduler.step(event, self.now());
-        if !is_tick && !is_reading {
+        if may_settle_failure || !is_tick && !is_reading {
             self.searches.invalidate();
         }
         if let Some(halt) = self

@@ -201,8 +201,8 @@ impl Allocator {
     }
 
     /// Whether waiting will not help the job to start.
-    pub fn is_unschedulable(&self, job: &JobResources, now: f64) -> bool {
-        self.limits.shortage(job).is_some() || !self.gpus.shortage_may_end(job, now)
+    pub fn is_unschedulable(&self, job: &JobResources) -> bool {
+        self.limits.shortage(job).is_some() || !self.gpus.shortage_may_end(job)
     }
 
     /// What a queued job is waiting for.

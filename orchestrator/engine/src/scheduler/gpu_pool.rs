@@ -1,5 +1,6 @@
 //! The GPUs of a sweep: which are usable, which have room, and which are quarantined.
 
+use itertools::Itertools;
 use launch::{ExclusiveMode, GpuUsage, MemoryRequest};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,10 @@ use super::{GpuMemory, JobIndex, JobResources, Notice, Shortage, Unusable};
 const LOST_AFTER_SECONDS: f64 = 2.0;
 /// Jobs wait this many seconds for a GPU that does not answer, as during a reset.
 const RECOVERY_TIMEOUT_SECONDS: f64 = 60.0;
+/// After a failure, the sweep waits this many seconds for a reading of the job's GPUs.
+const READING_TIMEOUT_SECONDS: f64 = 15.0;
+/// At most this many sets of GPUs are considered for one job.
+const MAX_SETS: usize = 100;
 
 /// The position of a GPU in the list that the scheduler was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,6 +49,8 @@ struct Slot {
     usage: Option<GpuUsage>,
     /// Whether a job has left the GPU since the last reading. No job starts before the next one.
     is_stale: bool,
+    /// When a job last left the GPU.
+    vacated: f64,
     /// The bytes that other processes used when the GPU was last seen without a job.
     idle_foreign: u64,
     /// The time of the first reading in the current run of failed readings.
@@ -62,6 +69,7 @@ impl Slot {
             memory: None,
             usage: None,
             is_stale: true,
+            vacated: 0.0,
             idle_foreign: 0,
             silent_since: None,
             is_lost: false,
@@ -103,6 +111,8 @@ impl Slot {
 /// The state and usage of all GPUs.
 #[derive(Debug)]
 pub(super) struct GpuPool {
+    /// The time of the scheduler's current step.
+    pub now: f64,
     slots: Vec<Slot>,
     failures: GpuFailures,
     max_jobs_per_gpu: usize,
@@ -111,6 +121,7 @@ pub(super) struct GpuPool {
 impl GpuPool {
     pub fn new(states: &[GpuState], max_jobs_per_gpu: usize) -> Self {
         Self {
+            now: 0.0,
             slots: states.iter().copied().map(Slot::new).collect(),
             failures: GpuFailures::new(states.len()),
             max_jobs_per_gpu,
@@ -150,7 +161,7 @@ impl GpuPool {
     }
 
     /// Stores a reading of all GPUs, and reports those that were lost or have recovered.
-    pub fn update(&mut self, reading: Vec<Option<GpuUsage>>, now: f64) -> Vec<Notice> {
+    pub fn update(&mut self, reading: Vec<Option<GpuUsage>>) -> Vec<Notice> {
         let mut notices = Vec::new();
         for (gpu, usage) in self.all().zip(reading) {
             let slot = &mut self.slots[gpu.0];
@@ -163,10 +174,14 @@ impl GpuPool {
                     slot.idle_foreign = usage.foreign;
                 }
             } else {
-                slot.silent_since.get_or_insert(now);
+                slot.silent_since.get_or_insert(self.now);
             }
-            let silence = slot.silent_since.map(|since| now - since);
-            let is_lost = silence.is_some_and(|seconds| seconds >= LOST_AFTER_SECONDS);
+            // A GPU on which a job has just failed is named at once, since the sweep may end soon.
+            let is_lost = slot.silent_since.is_some_and(|since| {
+                slot.is_lost
+                    || self.failures.count(gpu) > 0
+                    || self.now - since >= LOST_AFTER_SECONDS
+            });
             if is_lost != slot.is_lost && slot.state != GpuState::Removed {
                 notices.push(if is_lost {
                     Notice::GpuLost(gpu)
@@ -194,6 +209,7 @@ impl GpuPool {
             let slot = &mut self.slots[gpu.0];
             slot.jobs.retain(|&(other, _)| other != job);
             slot.is_stale = true;
+            slot.vacated = self.now;
         }
     }
 
@@ -255,7 +271,7 @@ impl GpuPool {
 
     /// Whether a shortage of GPUs for the job is worth waiting out: a lost GPU may still recover,
     /// and a user who has removed a GPU may be about to add another.
-    pub fn shortage_may_end(&self, job: &JobResources, now: f64) -> bool {
+    pub fn shortage_may_end(&self, job: &JobResources) -> bool {
         let may_serve = |&gpu: &GpuIndex| {
             let slot = &self.slots[gpu.0];
             match self.why_unusable(gpu, job) {
@@ -263,7 +279,7 @@ impl GpuPool {
                 Some(Unusable::Removed) => slot.set_by_user,
                 Some(Unusable::Lost) => slot
                     .silent_since
-                    .is_some_and(|since| now - since < RECOVERY_TIMEOUT_SECONDS),
+                    .is_some_and(|since| self.now - since < RECOVERY_TIMEOUT_SECONDS),
                 Some(Unusable::Unsuitable | Unusable::Quarantined) => false,
             }
         };
@@ -329,20 +345,32 @@ impl GpuPool {
         gpus
     }
 
-    /// Takes as many of `gpus` as the job needs, in order. A job gets at most one suspect GPU if
-    /// the pool allows it, since a failure on two would not tell them apart.
-    pub fn take_first(&self, demand: &Demand, mut gpus: Vec<GpuIndex>) -> Option<Vec<GpuIndex>> {
+    /// Takes as many of `gpus` as the job needs, in order. In place of a set on which jobs keep
+    /// failing, the job gets the set that is least like the failed ones. If `gpus` has no such set,
+    /// the job waits for other GPUs until the back-off ends.
+    pub fn take_first(&self, demand: &Demand, gpus: Vec<GpuIndex>) -> Option<Vec<GpuIndex>> {
         let needed = demand.resources.gpus as usize;
-        let is_suspect = |gpu| self.failures.is_suspect(gpu);
-        if let Some(first) = gpus.iter().copied().find(|&gpu| is_suspect(gpu)) {
-            let eligible = self.eligible(demand).into_iter();
-            let sound = eligible.filter(|&gpu| self.is_dependable(gpu) && !is_suspect(gpu));
-            if sound.count() + 1 >= needed {
-                gpus.retain(|&gpu| gpu == first || !is_suspect(gpu));
-            }
+        let mut sets = gpus
+            .iter()
+            .copied()
+            .combinations(needed)
+            .update(|set| set.sort_unstable());
+        let first = sets.next()?;
+        if !self.failures.is_avoided(&first) {
+            return Some(first);
         }
-        gpus.truncate(needed);
-        (gpus.len() == needed).then_some(gpus)
+        let untried = sets
+            .take(MAX_SETS)
+            .filter(|set| !self.failures.is_avoided(set));
+        let best = untried.min_by_key(|set| self.failures.overlap(set));
+        let may_become_free = |gpu: GpuIndex| {
+            !gpus.contains(&gpu) && (self.is_dependable(gpu) || self.slots[gpu.0].is_stale)
+        };
+        let waits = first
+            .iter()
+            .all(|&gpu| self.failures.is_backing_off(gpu, self.now))
+            && self.eligible(demand).into_iter().any(may_become_free);
+        best.or((!waits).then_some(first))
     }
 
     /// For a job with several GPUs, combines one free GPU that has failures with trusted GPUs that
@@ -372,12 +400,19 @@ impl GpuPool {
         }
     }
 
-    /// Counts a job's failure against each of its GPUs that a retry could avoid.
-    pub fn record_failure(&mut self, job: JobIndex, resources: &JobResources, gpus: &[GpuIndex]) {
+    /// Counts a job's failure, after `seconds`, against each of its GPUs that a retry could avoid.
+    pub fn record_failure(
+        &mut self,
+        job: JobIndex,
+        resources: &JobResources,
+        gpus: &[GpuIndex],
+        seconds: f64,
+    ) {
         for &gpu in gpus {
             let others = self.usable(resources).filter(|&other| other != gpu);
             if others.count() >= gpus.len() {
                 self.failures.record_failure(gpu, job, gpus);
+                self.failures.back_off(gpu, seconds, self.now);
             }
         }
     }
@@ -398,10 +433,22 @@ impl GpuPool {
         reinstated
     }
 
-    /// Forgets all failures, so that none of the failed jobs is retried on another GPU.
-    pub fn clear_all_failures(&mut self) {
+    /// Whether a reading is due that may show that a job has failed because its GPU was lost.
+    pub fn awaits_reading_after_failure(&self) -> bool {
+        self.all().zip(&self.slots).any(|(gpu, slot)| {
+            slot.is_stale
+                && self.failures.count(gpu) > 0
+                && self.now - slot.vacated < READING_TIMEOUT_SECONDS
+        })
+    }
+
+    /// Forgets the failures on the GPUs that a fresh reading shows to be trusted, or with
+    /// `include_untrusted` on all GPUs, so that those jobs are not retried on another GPU.
+    pub fn settle_failures(&mut self, include_untrusted: bool) {
         for gpu in self.all() {
-            self.failures.clear_failures(gpu);
+            if include_untrusted || self.is_trusted(gpu) && !self.slots[gpu.0].is_stale {
+                self.failures.clear_failures(gpu);
+            }
         }
     }
 
@@ -425,8 +472,7 @@ impl GpuPool {
 
     /// Whether the job's failure counts against a GPU.
     pub fn has_failure_of(&self, job: JobIndex) -> bool {
-        let mut failed = self.all().flat_map(|gpu| self.failures.failed_jobs(gpu));
-        failed.any(|failed| failed == job)
+        self.failures.has_failure_of(job)
     }
 
     /// The failed jobs whose GPU may be at fault, because it is quarantined or does not answer.

@@ -119,10 +119,11 @@ impl Scheduler {
     /// Applies an event that happened at `now`, and returns what to do about it.
     #[must_use]
     pub fn step(&mut self, event: Event, now: f64) -> Vec<Action> {
+        self.allocator.gpus.now = now;
         match event {
             Event::Tick => {}
             Event::GpuUsage(reading) => {
-                for notice in self.allocator.gpus.update(reading, now) {
+                for notice in self.allocator.gpus.update(reading) {
                     self.notify(notice);
                 }
             }
@@ -146,13 +147,14 @@ impl Scheduler {
         }
         if self.halt.is_none() && !self.is_paused() {
             self.launch_jobs(now);
-            self.check_shortages(now);
+            self.check_shortages();
         } else {
             self.allocator.clear_waiters();
         }
-        if self.is_idle() {
-            // The failures so far are settled, and must stay so if more jobs are added.
-            self.allocator.gpus.clear_all_failures();
+        let is_idle = self.is_idle();
+        if is_idle || self.queue.len() == 0 {
+            // No queued job is left to test the GPUs. A settled failure stays so if jobs are added.
+            self.allocator.gpus.settle_failures(is_idle);
         }
         mem::take(&mut self.actions)
     }
@@ -166,6 +168,12 @@ impl Scheduler {
     pub fn is_idle(&self) -> bool {
         self.allocator.running().is_empty()
             && (self.halt.is_some() || self.queue.len() + self.external_jobs == 0)
+            && !self.awaits_reading_after_failure()
+    }
+
+    /// Whether the next [`Event::GpuUsage`] may settle a failure, or have its job retried.
+    pub fn awaits_reading_after_failure(&self) -> bool {
+        self.halt.is_none() && self.allocator.gpus.awaits_reading_after_failure()
     }
 
     /// Whether the job's outcome is final unless it is requeued. A failure is not final while the
@@ -194,6 +202,7 @@ impl Scheduler {
     pub fn needs_gpu_usage(&self) -> bool {
         let candidates = self.queue.candidates();
         self.halt.is_none() && candidates.iter().any(|job| job.demand.resources.gpus > 0)
+            || self.awaits_reading_after_failure()
     }
 
     /// The GPUs that other sweeps should leave to a waiting job of this sweep.
@@ -322,7 +331,7 @@ impl Scheduler {
 
     /// Reports queued jobs that would not start even on an idle host, and halts the sweep when only
     /// such jobs are left.
-    fn check_shortages(&mut self, now: f64) {
+    fn check_shortages(&mut self) {
         let reported_before = mem::take(&mut self.reported_shortages);
         let candidates = self.queue.candidates();
         let mut is_stuck = !candidates.is_empty();
@@ -332,7 +341,7 @@ impl Scheduler {
                 is_stuck = false;
                 continue;
             };
-            is_stuck &= self.allocator.is_unschedulable(resources, now);
+            is_stuck &= self.allocator.is_unschedulable(resources);
             if self.reported_shortages.insert(resources.clone())
                 && !reported_before.contains(resources)
             {
@@ -424,7 +433,7 @@ impl Scheduler {
                 self.notify(Notice::Reinstated(gpu));
             }
         } else {
-            pool.record_failure(index, &job.spec.resources, gpus);
+            pool.record_failure(index, &job.spec.resources, gpus, seconds);
         }
         self.fail(index, seconds);
     }

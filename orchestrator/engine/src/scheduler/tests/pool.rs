@@ -51,6 +51,70 @@ fn two_faulty_gpus_of_one_pair_are_both_found() {
 }
 
 #[test]
+fn a_working_set_is_found_when_each_first_set_has_a_faulty_gpu() {
+    for (pool, per_job) in [(4, 2), (8, 4)] {
+        for first in 0..pool / 2 {
+            for second in pool / 2..pool {
+                let mut harness = Harness::start(jobs(24, per_job), pool, None);
+                let progress = run_with_faulty(&mut harness, &[first, second], true);
+                assert_eq!(progress.done, 24, "GPUs {first} and {second} of {pool}");
+            }
+        }
+    }
+}
+
+#[test]
+fn jobs_that_all_fail_on_two_gpus_cost_no_gpu() {
+    let mut harness = Harness::start(jobs(40, 2), 4, None);
+    harness.run_to_end(|_| FAILURE);
+    assert_eq!(harness.scheduler.halt(), Some(Halt::AllFailing));
+    assert_eq!(harness.notices(), []);
+}
+
+#[test]
+fn gpus_on_which_jobs_keep_failing_are_tried_again_after_a_back_off() {
+    let mut harness = Harness::start(jobs(8, 2), 4, None);
+    harness.end(1, FAILURE);
+    for (job, backoff) in [(2, 1.0), (3, 2.0), (4, 4.0)] {
+        harness.end(job, FAILURE);
+        harness.advance(backoff - 0.5);
+        assert_eq!(harness.running_jobs(), [0]);
+        harness.advance(0.5);
+    }
+    harness.end(5, SUCCESS);
+    assert_eq!(harness.running[1].gpus, [2, 3]);
+}
+
+#[test]
+fn the_last_job_runs_again_if_it_dies_with_its_gpu() {
+    let mut harness = Harness::start(jobs(3, 1), 2, None);
+    harness.end(0, SUCCESS);
+    harness.end(1, SUCCESS);
+    harness.reading[0] = None;
+    harness.end(2, FAILURE);
+    assert_eq!(harness.run_to_end(|_| SUCCESS).done, 3);
+    assert_eq!(harness.notices()[0], Notice::GpuLost(GpuIndex(0)));
+}
+
+#[test]
+fn the_wait_for_a_reading_after_a_failure_ends() {
+    let mut scheduler = Harness::start(jobs(1, 1), 2, None).scheduler;
+    let _ = scheduler.step(Event::Ended(JobIndex(0), FAILURE), 0.0);
+    assert!(!scheduler.is_idle() && scheduler.needs_gpu_usage());
+    let _ = scheduler.step(Event::Tick, 60.0);
+    assert!(scheduler.is_idle());
+}
+
+#[test]
+fn a_failure_on_a_trusted_gpu_is_settled_once_the_queue_is_empty() {
+    let mut harness = Harness::start(jobs(3, 1), 2, None);
+    harness.end(1, SUCCESS);
+    harness.end(2, FAILURE);
+    assert_eq!(harness.running_jobs(), [0]);
+    assert!(harness.scheduler.is_settled(JobIndex(2)));
+}
+
+#[test]
 fn a_gpu_that_breaks_during_the_sweep_loses_no_job() {
     let mut harness = Harness::start(jobs(30, 2), 4, None);
     for job in 0..6 {
