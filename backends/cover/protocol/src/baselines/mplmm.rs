@@ -38,7 +38,7 @@ impl Settings for Mplmm {
     const NAME: &str = "mplmm";
     const TITLE: &str = "MPLMM";
     const VERSION: u32 = 1;
-    const GPU_MIB: u64 = 1659;
+    const GPU_MIB: u64 = 1667;
     const READS_HIDDEN: bool = true;
 
     fn check(&self, _: usize) -> Result<()> {
