@@ -10,11 +10,14 @@ from __future__ import annotations
 
 import argparse
 import json
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from cover import MODALITIES, Architecture, Model, Objective, losses, presence
 from decoder import Backbone
@@ -23,6 +26,20 @@ from torch_peer import DTYPES, MOSI_DIMS, MOSI_FRAMES, random_batch
 
 ARCHITECTURE = Architecture(MOSI_DIMS, MOSI_FRAMES, rank=16, dropout=0.0, lora_dropout=0.0)
 OBJECTIVE = Objective(tau=None, lambda_uni=1.0)
+
+
+class MatmulInF32(TorchDispatchMode):
+    """Computes each bf16 matmul in f32 and rounds its result, as tensor cores do.
+
+    On a CPU without bf16 instructions, PyTorch's own backward pass takes many minutes.
+    """
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        aten = torch.ops.aten
+        is_matmul = func in (aten.mm.default, aten.bmm.default, aten.addmm.default)
+        if is_matmul and args[0].dtype == torch.bfloat16:
+            return func(*(x.float() for x in args), **(kwargs or {})).bfloat16()
+        return func(*args, **(kwargs or {}))
 
 
 def save(tensors: dict[str, torch.Tensor], path: Path) -> None:
@@ -47,7 +64,8 @@ def main(folder: Path, device: str, layers: int | None) -> None:
             weights = {key: x.clone() for key, x in (model.trainable() | running).items()}
         model.load_state_dict(weights, strict=False)
         parts, outputs = losses(model.train(), batch, OBJECTIVE)
-        parts["total"].backward()
+        with MatmulInF32() if device == "cpu" else nullcontext():
+            parts["total"].backward()
         results = {key: p.grad for key, p in model.trainable().items() if p.grad is not None}
         results |= {f"output.{key}": outputs[key] for key in ("y", "y_main", "y_aux")}
         save(results, folder / f"{name}.safetensors")
